@@ -1,0 +1,1 @@
+"""The mounted view of a trace: its layer, the FUSE daemon and the sandbox."""

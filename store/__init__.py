@@ -1,0 +1,1 @@
+"""Objects, trees, traces and checkpoints in one SQLite database."""
