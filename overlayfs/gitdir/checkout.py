@@ -1,0 +1,130 @@
+"""Where the private git state of one checkout lives, and how to run git on it."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from overtrace.store.errors import OvertraceError
+
+_ROOT = "root"
+
+
+@dataclass
+class Start:
+    """What the real repository held when the trace last copied from it."""
+
+    path: str
+    pool: str
+    # A branch's full name, or a commit when detached.
+    head: str
+    refs: dict[str, str]
+    # Commits that the real repository once pointed to. They are the user's, not the trace's.
+    earlier: list[str] = field(default_factory=list)
+
+    @property
+    def commit(self) -> str | None:
+        return self.refs.get(self.head) if self.head.startswith("refs/") else self.head
+
+
+@dataclass(frozen=True)
+class Checkout:
+    folder: Path
+
+    @classmethod
+    def at(cls, trace_folder: Path, path: bytes = b"") -> Checkout:
+        return cls(trace_folder / "git" / (short_name(path) if path else _ROOT))
+
+    @classmethod
+    def all(cls, trace_folder: Path) -> list[Checkout]:
+        return [cls(found.parent) for found in sorted(trace_folder.glob("git/[!.]*/start.json"))]
+
+    @property
+    def outside(self) -> Path:
+        return self.folder / "repo"
+
+    @property
+    def inside(self) -> Path:
+        return self.folder / "sandboxed"
+
+    def start(self) -> Start:
+        return Start(**json.loads((self.folder / "start.json").read_bytes()))
+
+    def set_start(self, start: Start) -> None:
+        self.save("start.json", asdict(start))
+
+    def save(self, name: str, value: object) -> None:
+        (self.folder / "saving").write_text(json.dumps(value))
+        os.replace(self.folder / "saving", self.folder / name)
+
+    def git(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
+        """Run git on the trusted folder. It is given no worktree, so no attribute can start a filter."""
+        return run_git(self.outside, self.outside / "refs", *arguments, stdin=stdin)
+
+    def head(self) -> str:
+        return read_head(self.outside)
+
+    def refs(self) -> dict[str, str]:
+        return parse_refs(self.git(*LIST_REFS, "refs/heads", "refs/tags", "refs/remotes", "refs/replace"))[0]
+
+
+LIST_REFS = ("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
+
+
+def parse_refs(listing: bytes) -> tuple[dict[str, str], dict[str, str]]:
+    """The plain refs and the symbolic ones."""
+    rows = [os.fsdecode(line).split(" ") for line in listing.splitlines()]
+    plain = {name: commit for commit, name, target in rows if not target}
+    return plain, {name: target for _, name, target in rows if target}
+
+
+def read_head(git_dir: Path) -> str:
+    return os.fsdecode((git_dir / "HEAD").read_bytes().strip().removeprefix(b"ref:").strip())
+
+
+def short_name(path: bytes) -> str:
+    return hashlib.sha256(path).hexdigest()[:16]
+
+
+def run_git(git_dir: Path, work_tree: Path, *arguments: str | Path, stdin: bytes = b"") -> bytes:
+    kept = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name in kept}
+    done = subprocess.run(
+        ["git", f"--git-dir={git_dir}", f"--work-tree={work_tree}", "-c", "core.fsmonitor=", *arguments],
+        cwd=work_tree,
+        env={**env, "GIT_OPTIONAL_LOCKS": "0"},
+        input=stdin,
+        capture_output=True,
+    )
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip()
+        raise OvertraceError(
+            f"git {arguments[0]} failed on {git_dir}: {cause}",
+            f"look at it with: git --git-dir={git_dir} fsck",
+        )
+    return done.stdout
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def pointers(folder: Path) -> dict[bytes, bytes]:
+    """Each `.git` file that the mount serves, by its path in the mount."""
+    return {
+        os.path.join(os.fsencode(checkout.start().path), b".git"): b"gitdir: %b\n" % bytes(checkout.outside)
+        for checkout in Checkout.all(folder)
+    }

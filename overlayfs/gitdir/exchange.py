@@ -1,0 +1,229 @@
+"""Carry git's data between the trusted git folder and the sandbox's.
+
+The sandbox can write anything in its folder, so no git outside ever opens it. Only regular files with the
+names below cross over, and no symlink is followed on the way. They cross as hard links, which makes "the
+same on both sides" a matter of comparing inode numbers.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from .checkout import Checkout, locked
+from .pool import FAN_OUT, LOOSE, PACKED, index_last
+
+# A stopped rebase, `am` or cherry-pick. These hold commands to run, so they never leave the sandbox.
+OPERATIONS = ("rebase-merge", "rebase-apply", "sequencer")
+
+_STATE = re.compile(
+    r"(?:HEAD|index|sharedindex\.[0-9a-f]+|packed-refs|shallow|info/sparse-checkout|MERGE_MSG|MERGE_MODE"
+    r"|(?:ORIG|MERGE|CHERRY_PICK|REVERT|REBASE)_HEAD|(?:refs|logs)/.+(?<!\.lock))"
+)
+_OBJECT = re.compile(
+    rf"objects/(?:{FAN_OUT.pattern}/{LOOSE.pattern}|pack/{PACKED.pattern})|lfs/objects/../../{LOOSE.pattern}"
+)
+# Far deeper than any branch name.
+_DEEPEST = 40
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+# Each file's inode number and modification time.
+Listing = dict[str, list[int]]
+
+
+def sandbox_folders(folder: Path) -> list[tuple[Path, Path, Path]]:
+    """Get ready for a run. For each checkout: the sandbox's git folder, where it shows, and its pool."""
+    found = []
+    for checkout in Checkout.all(folder):
+        with locked(checkout.folder):
+            if not (checkout.folder / "exchanged.json").exists():
+                _set_up(checkout)
+            _exchange(checkout)
+        found.append((checkout.inside, checkout.outside, Path(checkout.start().pool)))
+    return found
+
+
+def exchange(folder: Path) -> None:
+    """Make both sides agree. Where both changed one file since last time, the sandbox's version stays."""
+    for checkout in Checkout.all(folder):
+        with locked(checkout.folder):
+            if (checkout.folder / "exchanged.json").exists():
+                _exchange(checkout)
+
+
+def _set_up(checkout: Checkout) -> None:
+    """No sandbox has seen the folder yet, so plain paths are safe here."""
+    shutil.rmtree(checkout.inside, ignore_errors=True)
+    (checkout.inside / "refs").mkdir(parents=True)
+    (checkout.inside / "hooks").mkdir()
+    shutil.copy(checkout.folder / "sandbox.config", checkout.inside / "config")
+    handed = [name for name in OPERATIONS if (checkout.outside / name).is_dir()]
+    for name in ("info", "objects/info", *handed):
+        shutil.copytree(checkout.outside / name, checkout.inside / name)
+    checkout.save("exchanged.json", {"files": {}, "operations": handed})
+
+
+def _exchange(checkout: Checkout) -> None:
+    last = json.loads((checkout.folder / "exchanged.json").read_bytes())
+    with _opened(checkout.inside) as inside, _opened(checkout.outside) as outside:
+        ours, theirs = _state(outside), _state(inside)
+        agreed: Listing = {}
+        inward, outward = [], []
+        for path in {*ours, *theirs}:
+            out, in_, before = ours.get(path), theirs.get(path), last["files"].get(path)
+            if out and in_ and out[0] == in_[0]:
+                agreed[path] = out
+                continue
+            if before:
+                agreed[path] = before
+            # A removal gives way to a change, and HEAD is never removed.
+            sandbox_wins = (in_ != before or (path == "HEAD" and not out)) and bool(in_)
+            if sandbox_wins or (not in_ and out == before and path != "HEAD"):
+                outward.append(path)
+            else:
+                inward.append(path)
+        # Objects go inward as copies: git outside may have linked them from the real repository.
+        _carry(outward, (inside, theirs), (outside, ours), checkout, agreed, link_objects=True)
+        _carry(inward, (outside, ours), (inside, theirs), checkout, agreed, link_objects=False)
+        operations = [name for name in last["operations"] if _still_stopped(name, inside, outside)]
+    if (agreed, operations) != (last["files"], last["operations"]):
+        checkout.save("exchanged.json", {"files": agreed, "operations": operations})
+
+
+def _still_stopped(name: str, *sides: int) -> bool:
+    """An operation that was under way at the start ends for both sides when one of them ends it."""
+    if all(os.access(name, os.F_OK, dir_fd=side) for side in sides):
+        return True
+    for side in sides:
+        shutil.rmtree(name, ignore_errors=True, dir_fd=side)
+    return False
+
+
+def _carry(
+    paths: list[str],
+    source: tuple[int, Listing],
+    target: tuple[int, Listing],
+    checkout: Checkout,
+    agreed: Listing,
+    *,
+    link_objects: bool,
+) -> None:
+    """Whatever fails here (git holds a lock, or has moved on) stays pending until the next exchange."""
+    if not paths:
+        return
+    staging = checkout.folder / "crossing"
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    # Refs are taken before objects and put in place after them, so none points at a missing object.
+    taken = {}
+    for number, path in enumerate(paths):
+        if path in source[1]:
+            with suppress(OSError):
+                taken[path] = _take(source[0], path, staging / str(number))
+    missing = _objects(source[0]).keys() - _objects(target[0]).keys()
+    for path in sorted(missing, key=index_last):
+        with suppress(OSError):
+            file = _take(source[0], path, staging / "object")
+            if not link_objects:
+                file = shutil.copyfile(file, staging / "copy")
+            with _parent(target[0], path, create=True) as (parent, name):
+                os.rename(file, name, dst_dir_fd=parent)
+    # Packed refs arrive before the loose ones that they replace go, and those go before `a/b` replaces `a`.
+    for path in sorted(paths, key=lambda path: ("/" in path, path in source[1])):
+        with suppress(OSError):
+            if path in taken:
+                signature = _signature(taken[path].lstat())
+                _put(target[0], path, taken[path], target[1].get(path))
+                agreed[path] = signature
+            elif path not in source[1]:
+                _put(target[0], path, None, target[1].get(path))
+                del agreed[path]
+    shutil.rmtree(staging)
+
+
+def _take(side: int, path: str, link: Path) -> Path:
+    link.unlink(missing_ok=True)
+    with _parent(side, path, create=False) as (parent, name):
+        os.link(name, link, src_dir_fd=parent, follow_symlinks=False)
+    if not stat.S_ISREG(link.lstat().st_mode):
+        raise OSError(f"{path} is no longer a file")
+    return link
+
+
+def _put(side: int, path: str, file: Path | None, expected: list[int] | None) -> None:
+    """Replace or remove a file under git's own lock, if it is still the one that was listed."""
+    with _parent(side, path, create=True) as (parent, name):
+        os.mknod(f"{name}.lock", 0o600, dir_fd=parent)
+        try:
+            with suppress(FileNotFoundError):
+                found = os.lstat(name, dir_fd=parent)
+                if stat.S_ISDIR(found.st_mode):
+                    _remove_empty(parent, name)
+                elif stat.S_ISREG(found.st_mode) and _signature(found) != expected:
+                    raise OSError(f"{path} has changed")
+            if file:
+                os.rename(file, name, dst_dir_fd=parent)
+            else:
+                os.unlink(name, dir_fd=parent)
+        finally:
+            os.unlink(f"{name}.lock", dir_fd=parent)
+
+
+def _remove_empty(parent: int, name: str) -> None:
+    if next(_walk(parent, name, ""), None):
+        raise OSError(f"{name} holds other refs")
+    shutil.rmtree(name, dir_fd=parent)
+
+
+def _state(side: int) -> Listing:
+    files = [
+        *_walk(side, ".", "", depth=0),
+        *(file for name in ("info", "refs", "logs") for file in _walk(side, name, f"{name}/")),
+    ]
+    return {path: signature for path, signature in files if _STATE.fullmatch(path)}
+
+
+def _objects(side: int) -> Listing:
+    files = (file for name in ("objects", "lfs") for file in _walk(side, name, f"{name}/"))
+    return {path: signature for path, signature in files if _OBJECT.fullmatch(path)}
+
+
+def _walk(parent: int, name: str, prefix: str, depth: int = _DEEPEST) -> Iterator[tuple[str, list[int]]]:
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), _opened(name, parent) as folder:
+        for entry in list(os.scandir(folder)):
+            with suppress(FileNotFoundError):
+                if entry.is_file(follow_symlinks=False):
+                    yield prefix + entry.name, _signature(entry.stat(follow_symlinks=False))
+                elif depth and entry.is_dir(follow_symlinks=False):
+                    yield from _walk(folder, entry.name, f"{prefix}{entry.name}/", depth - 1)
+
+
+def _signature(found: os.stat_result) -> list[int]:
+    return [found.st_ino, found.st_mtime_ns]
+
+
+@contextmanager
+def _opened(path: str | Path, parent: int | None = None) -> Iterator[int]:
+    descriptor = os.open(path, _FOLDER, dir_fd=parent)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _parent(side: int, path: str, *, create: bool) -> Iterator[tuple[int, str]]:
+    *folders, name = path.split("/")
+    with ExitStack() as stack:
+        for folder in folders:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=side)
+            side = stack.enter_context(_opened(folder, side))
+        yield side, name

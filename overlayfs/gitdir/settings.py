@@ -1,0 +1,110 @@
+"""Which of the user's git settings a trace gets: the ones that describe the project, less any credential."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from overtrace.worktree.secrets import find_credential, is_secret_variable
+
+LIST_SETTINGS = ("config", "--list", "--includes", "--show-scope", "-z")
+
+# A list of what passes, since third-party tools keep tokens in sections of their own.
+_SHARED = re.compile(
+    r"(?:add|advice|alias|am|apply|author|blame|branch|checkout|clean|color|column|commit|committer|core"
+    r"|delta|diff|fetch|filter|format|grep|i18n|index|init|interactive|lfs|log|mailmap|merge|pager|pretty"
+    r"|pull|push|rebase|remote|rerere|stash|status|submodule|tag|url|user)\..*"
+    r"|extensions\.(?:objectformat|partialclone)"
+)
+# These name keys, programs or places that a trace does not have.
+_LEFT_OUT = re.compile(
+    r"core\.(?:askpass|bare|fsmonitor|hookspath|logallrefupdates|repositoryformatversion|sharedrepository"
+    r"|splitindex|sshcommand|worktree)|commit\.template|init\.templatedir|lfs\.storage"
+    r"|.*\.(?:gpgsign|forcesignannotated|signingkey)"
+)
+# These often come from an `includeIf` that matches the real git folder only.
+_PERSONAL = ("user.", "author.", "committer.", "core.excludesfile", "core.attributesfile")
+_FIXED = (
+    ("core.bare", "false"),
+    ("core.logallrefupdates", "true"),
+    # A mount's inode numbers and change times are its own. With these, the copied index stays valid.
+    ("core.checkstat", "minimal"),
+    ("core.trustctime", "false"),
+    # That cache is tied to one path, and the index is used at two.
+    ("core.untrackedcache", "false"),
+)
+
+
+class Setting(NamedTuple):
+    scope: str
+    key: str
+    value: str
+
+
+def parse_settings(listing: bytes) -> list[Setting]:
+    fields = os.fsdecode(listing).split("\0")[:-1]
+    pairs = (entry.partition("\n") for entry in fields[1::2])
+    return [
+        Setting(scope, key, value if separator else "true")
+        for scope, (key, separator, value) in zip(fields[::2], pairs, strict=True)
+    ]
+
+
+def last_value(settings: Iterable[Setting], key: str) -> str:
+    return {setting.key: setting.value for setting in settings}.get(key, "")
+
+
+def repository_config(settings: list[Setting], *, sandboxed: bool) -> bytes:
+    chosen = _shareable(
+        s for s in settings if s.scope in ("local", "worktree") or s.key.startswith(_PERSONAL)
+    )
+    version = "1" if any(key.startswith("extensions.") for key, _ in chosen) else "0"
+    chosen += [("core.repositoryformatversion", version), *_FIXED]
+    hooks = last_value(settings, "core.hookspath")
+    if hooks and not hooks.startswith(("/", "~")):
+        # Hooks among the project's files are the trace's to rewrite, so they run in the sandbox only.
+        chosen.append(("core.hookspath", hooks if sandboxed else os.devnull))
+    return _render(chosen)
+
+
+def global_config(settings: list[Setting]) -> bytes:
+    """The user's own settings, for the sandbox's home folder."""
+    return _render(_shareable(setting for setting in settings if setting.scope == "global"))
+
+
+def without_login(text: str) -> str:
+    """Drop `user:password@` from each URL. An SSH user name alone is no secret; any other may be a token."""
+    text = re.sub(r"(?i)(ssh://[^/@:\s]*):[^/\s]*@", r"\1@", text)
+    return re.sub(r"(?i)(?<!ssh)://[^/\s]*@", "://", text)
+
+
+def _shareable(settings: Iterable[Setting]) -> list[tuple[str, str]]:
+    chosen = []
+    for _, key, value in settings:
+        name = key.rpartition(".")[2]
+        if not _SHARED.fullmatch(key) or _LEFT_OUT.fullmatch(key) or is_secret_variable(name):
+            continue
+        key, value = without_login(key), without_login(value)
+        if name.endswith("url"):
+            value = value.partition("?")[0]
+        if not find_credential(os.fsencode(f"{key} {value}")):
+            chosen.append((key, value))
+    return chosen
+
+
+def _render(settings: Iterable[tuple[str, str]]) -> bytes:
+    lines, previous = [], ""
+    for key, value in settings:
+        group, _, name = key.rpartition(".")
+        if group != previous:
+            section, dot, subsection = group.partition(".")
+            lines.append(f"[{section} {_quoted(subsection)}]\n" if dot else f"[{section}]\n")
+        lines.append(f"\t{name} = {_quoted(value)}\n")
+        previous = group
+    return os.fsencode("".join(lines))
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -1,0 +1,108 @@
+"""What a trace did with git: its branch, commits and stashes."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from overtrace.store.errors import NotFound, OvertraceError
+
+from .checkout import Checkout, locked
+from .exchange import exchange
+
+
+@dataclass(frozen=True)
+class Summary:
+    # Short branch names. None is a detached head, or no repository.
+    base_branch: str | None = None
+    branch: str | None = None
+    commits: int = 0
+    stashes: int = 0
+    # The full names of the refs that hold those commits. `HEAD` is among them when it is detached.
+    refs: tuple[str, ...] = ()
+    # Submodules and nested repositories with commits or stashes of the trace's own.
+    nested: tuple[str, ...] = ()
+    # Why git cannot read the folder, if a command in the trace has broken it. The files are unaffected.
+    damage: str = ""
+
+    @property
+    def branch_changed(self) -> bool:
+        return self.branch != self.base_branch
+
+
+def summary(folder: Path) -> Summary:
+    exchange(folder)
+    try:
+        return _summarise(folder)
+    except OvertraceError as error:
+        return Summary(damage=error.message)
+
+
+def _summarise(folder: Path) -> Summary:
+    root = Checkout.at(folder)
+    others = [checkout for checkout in Checkout.all(folder) if checkout != root]
+    nested = tuple(other.start().path for other in others if _own_commits(other)[0] or _stashes(other))
+    if not root.folder.exists():
+        return Summary(nested=nested)
+    commits, refs = _own_commits(root)
+    return Summary(
+        _branch(root.start().head), _branch(root.head()), commits, len(_stashes(root)), refs, nested
+    )
+
+
+def bundle(folder: Path, file: Path) -> list[str]:
+    """Write the trace's own commits and stashes as a git bundle. Returns the refs in it."""
+    exchange(folder)
+    checkout = Checkout.at(folder)
+    refs = list(_own_commits(checkout)[1]) if checkout.folder.exists() else []
+    # A bundle holds refs, and only the newest stash has one.
+    stashes = {f"refs/stashes/{number}": commit for number, commit in enumerate(_stashes(checkout))}
+    if not refs and not stashes:
+        raise NotFound("the trace holds no commits of its own", "export its changes with --patch instead")
+    with locked(checkout.folder):
+        create = "".join(f"update {name} {commit}\n" for name, commit in stashes.items())
+        checkout.git("update-ref", "--stdin", stdin=create.encode())
+        try:
+            arguments = ("bundle", "create", "--quiet", str(file.absolute()), *refs, *stashes, "--stdin")
+            checkout.git(*arguments, stdin=_not_the_users(checkout))
+        finally:
+            checkout.git("update-ref", "--stdin", stdin="".join(f"delete {n}\n" for n in stashes).encode())
+    return [*refs, *stashes]
+
+
+def _own_commits(checkout: Checkout) -> tuple[int, tuple[str, ...]]:
+    """How many commits the trace made, and the refs at their tips."""
+    start, head = checkout.start(), checkout.head()
+    tips = {
+        name: target
+        for name, target in checkout.refs().items()
+        if name.startswith(("refs/heads/", "refs/tags/")) and target != start.refs.get(name)
+    }
+    if not head.startswith("refs/") and head != start.head:
+        tips["HEAD"] = head
+    if not tips:
+        return 0, ()
+    wanted = "".join(f"{target}^{{}}\n" for target in tips.values()).encode()
+    peeled = checkout.git("cat-file", "--batch-check=%(objectname)", stdin=wanted).decode().splitlines()
+    own = set(checkout.git("rev-list", "--stdin", stdin=wanted + _not_the_users(checkout)).decode().split())
+    return len(own), tuple(name for name, commit in zip(tips, peeled, strict=True) if commit in own)
+
+
+def _not_the_users(checkout: Checkout) -> bytes:
+    start = checkout.start()
+    return "".join(
+        f"^{name}\n" for name in {*start.refs.values(), *start.earlier, start.commit} if name
+    ).encode()
+
+
+def _stashes(checkout: Checkout) -> list[str]:
+    """Newest first."""
+    log = checkout.outside / "logs/refs/stash"
+    if not log.exists():
+        return []
+    return os.fsdecode(checkout.git("rev-list", "--ignore-missing", "--walk-reflogs", "refs/stash")).split()
+
+
+def _branch(head: str) -> str | None:
+    return head.removeprefix("refs/heads/") if head.startswith("refs/") else None
