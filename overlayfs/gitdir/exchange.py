@@ -13,10 +13,12 @@ import re
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from .checkout import Checkout, locked
+from overtrace.overlayfs.untrusted import locked, opened, parent_of
+
+from .checkout import Checkout
 from .pool import FAN_OUT, LOOSE, PACKED, index_last
 
 # A stopped rebase, `am` or cherry-pick. These hold commands to run, so they never leave the sandbox.
@@ -31,7 +33,6 @@ _OBJECT = re.compile(
 )
 # Far deeper than any branch name.
 _DEEPEST = 40
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 # Each file's inode number and modification time.
 Listing = dict[str, list[int]]
@@ -71,7 +72,7 @@ def _set_up(checkout: Checkout) -> None:
 
 def _exchange(checkout: Checkout) -> None:
     last = json.loads((checkout.folder / "exchanged.json").read_bytes())
-    with _opened(checkout.inside) as inside, _opened(checkout.outside) as outside:
+    with opened(checkout.inside) as inside, opened(checkout.outside) as outside:
         ours, theirs = _state(outside), _state(inside)
         agreed: Listing = {}
         inward, outward = [], []
@@ -132,7 +133,7 @@ def _carry(
             file = _take(source[0], path, staging / "object")
             if not link_objects:
                 file = shutil.copyfile(file, staging / "copy")
-            with _parent(target[0], path, create=True) as (parent, name):
+            with parent_of(target[0], path, create=True) as (parent, name):
                 os.rename(file, name, dst_dir_fd=parent)
     # Packed refs arrive before the loose ones that they replace go, and those go before `a/b` replaces `a`.
     for path in sorted(paths, key=lambda path: ("/" in path, path in source[1])):
@@ -149,7 +150,7 @@ def _carry(
 
 def _take(side: int, path: str, link: Path) -> Path:
     link.unlink(missing_ok=True)
-    with _parent(side, path, create=False) as (parent, name):
+    with parent_of(side, path, create=False) as (parent, name):
         os.link(name, link, src_dir_fd=parent, follow_symlinks=False)
     if not stat.S_ISREG(link.lstat().st_mode):
         raise OSError(f"{path} is no longer a file")
@@ -158,7 +159,7 @@ def _take(side: int, path: str, link: Path) -> Path:
 
 def _put(side: int, path: str, file: Path | None, expected: list[int] | None) -> None:
     """Replace or remove a file under git's own lock, if it is still the one that was listed."""
-    with _parent(side, path, create=True) as (parent, name):
+    with parent_of(side, path, create=True) as (parent, name):
         os.mknod(f"{name}.lock", 0o600, dir_fd=parent)
         try:
             with suppress(FileNotFoundError):
@@ -195,7 +196,7 @@ def _objects(side: int) -> Listing:
 
 
 def _walk(parent: int, name: str, prefix: str, depth: int = _DEEPEST) -> Iterator[tuple[str, list[int]]]:
-    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), _opened(name, parent) as folder:
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), opened(name, parent) as folder:
         for entry in list(os.scandir(folder)):
             with suppress(FileNotFoundError):
                 if entry.is_file(follow_symlinks=False):
@@ -206,24 +207,3 @@ def _walk(parent: int, name: str, prefix: str, depth: int = _DEEPEST) -> Iterato
 
 def _signature(found: os.stat_result) -> list[int]:
     return [found.st_ino, found.st_mtime_ns]
-
-
-@contextmanager
-def _opened(path: str | Path, parent: int | None = None) -> Iterator[int]:
-    descriptor = os.open(path, _FOLDER, dir_fd=parent)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _parent(side: int, path: str, *, create: bool) -> Iterator[tuple[int, str]]:
-    *folders, name = path.split("/")
-    with ExitStack() as stack:
-        for folder in folders:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(folder, dir_fd=side)
-            side = stack.enter_context(_opened(folder, side))
-        yield side, name

@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import OvertraceError
 
-from .checkout import LIST_REFS, Checkout, Start, locked, parse_refs, read_head, run_git, short_name
+from .checkout import LIST_REFS, Checkout, Start, parse_refs, read_head, run_git, short_name
 from .exchange import OPERATIONS, exchange
 from .pool import fill
 from .settings import LIST_SETTINGS, Setting, last_value, parse_settings, repository_config

@@ -6,9 +6,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import NotFound, OvertraceError
 
-from .checkout import Checkout, locked
+from .checkout import Checkout
 from .exchange import exchange
 
 

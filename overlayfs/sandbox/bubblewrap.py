@@ -1,0 +1,152 @@
+"""Speak to bubblewrap: whether it works here, and a plan as its arguments."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+
+from overtrace.overlayfs.gitdir.checkout import short_name
+from overtrace.store.errors import OvertraceError
+
+from .plan import Plan
+from .view import Kind, Place
+
+_WAY_ROUND = "--no-sandbox runs the command in the mount without confining it"
+# Root would otherwise keep the capabilities to undo every mount.
+_NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
+_SWITCHES = (
+    (
+        "kernel.apparmor_restrict_unprivileged_userns",
+        "1",
+        "load AppArmor's bwrap-userns-restrict profile (package apparmor-profiles), or run"
+        " `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
+    ),
+    ("kernel.unprivileged_userns_clone", "0", "run `sudo sysctl kernel.unprivileged_userns_clone=1`"),
+    ("user.max_user_namespaces", "0", "run `sudo sysctl user.max_user_namespaces=10000`"),
+)
+
+
+class Caches(Enum):
+    """Ways to mount the caches, best first."""
+
+    BY_BUBBLEWRAP = "overlays, mounted by bubblewrap"
+    BEFOREHAND = "overlays, mounted before bubblewrap starts"
+    EMPTY = "empty folders"
+
+
+class NoSandbox(OvertraceError):
+    code = "no_sandbox"
+
+
+def find() -> str:
+    program = shutil.which("bwrap")
+    if program is None:
+        raise NoSandbox(
+            "the sandbox needs bubblewrap, which is not installed",
+            f"install it (`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`); {_WAY_ROUND}",
+        )
+    return program
+
+
+def check() -> None:
+    """Refuse, with the remedy, unless a sandbox can start on this machine."""
+    trial = [
+        find(),
+        *_NAMESPACES,
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+        "/bin/sh",
+        "-c",
+        "",
+    ]
+    done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise failure(done.stderr.decode(errors="replace").strip())
+
+
+def failure(complaint: str) -> NoSandbox:
+    cause = complaint.splitlines()[-1].removeprefix("bwrap: ") if complaint else "bubblewrap gave no reason"
+    if not any(word in cause for word in ("namespace", "uid map", "proc on", "loopback")):
+        return NoSandbox(f"the sandbox cannot start: {cause}", f"see `overtrace doctor`; {_WAY_ROUND}")
+    remedy = "in a container, allow them with --security-opt seccomp=unconfined and systempaths=unconfined"
+    for switch, blocking, cure in _SWITCHES:
+        with suppress(OSError):
+            if Path("/proc/sys", switch.replace(".", "/")).read_text().strip() == blocking:
+                remedy = cure
+    return NoSandbox(
+        f"the sandbox cannot start, because user namespaces are denied ({cause})", f"{remedy}; {_WAY_ROUND}"
+    )
+
+
+def cache_folders(place: Place, slot: Path) -> list[Path]:
+    """The upper, work and merged folders of a cache's overlay."""
+    return [slot / short_name(bytes(place.path)) / name for name in ("upper", "work", "merged")]
+
+
+def program(plan: Plan, slot: Path, caches: Caches) -> list[str]:
+    if caches is not Caches.BEFOREHAND:
+        return [find()]
+    layers = [str(path) for place in plan.caches for path in (place.source, *cache_folders(place, slot))]
+    return [
+        sys.executable,
+        "-I",
+        "-S",
+        str(Path(__file__).with_name("mount_caches.py")),
+        *layers,
+        "--",
+        find(),
+    ]
+
+
+def arguments(plan: Plan, slot: Path, caches: Caches) -> list[str]:
+    words: list[str | Path] = [*_NAMESPACES, "--as-pid-1", "--die-with-parent"]
+    if os.geteuid() == 0:
+        # Root needs this to start a sandbox within ours, as Codex does.
+        words += ["--cap-add", "CAP_SETFCAP"]
+    if not plan.network:
+        words.append("--unshare-net")
+    for path in Path("/").iterdir():
+        if path.is_symlink():
+            words += ["--symlink", path.readlink(), path]
+    for place in plan.places:
+        words += _mount(place, slot, caches)
+    # Only now, since mountpoints had to be made in them.
+    for place in plan.places:
+        if place.kind is Kind.MASK and place.source.is_dir():
+            words += ["--remount-ro", place.path]
+    for path in (place.path for place in plan.places if place.kind is Kind.EMPTY):
+        if len(path.parts) == 2 and path.name not in ("dev", "proc", "run"):
+            words += ["--remount-ro", path]
+    return [*map(str, words), "--remount-ro", "/"]
+
+
+def _mount(place: Place, slot: Path, caches: Caches) -> list[str | Path]:
+    path, source = place.path, place.source
+    match place.kind:
+        case Kind.EMPTY if path.parts[1:] in (("dev",), ("proc",)):
+            return [f"--{path.name}", path]
+        case Kind.EMPTY:
+            return ["--tmpfs", path]
+        case Kind.MASK:
+            return ["--tmpfs", path] if source.is_dir() else ["--ro-bind", os.devnull, path]
+        case Kind.READ:
+            return ["--ro-bind-try", source, path]
+        case Kind.TRACE_READ:
+            return ["--ro-bind", source, path]
+        case Kind.CACHE:
+            upper, work, merged = cache_folders(place, slot)
+            if caches is Caches.BY_BUBBLEWRAP:
+                return ["--overlay-src", source, "--overlay", upper, work, path]
+            return ["--bind", merged if caches is Caches.BEFOREHAND else upper, path]
+        case _:
+            return ["--dev-bind" if path.is_relative_to("/dev") else "--bind", source, path]

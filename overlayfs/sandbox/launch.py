@@ -1,0 +1,72 @@
+"""Carry out a plan."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from overtrace.overlayfs import gitdir
+from overtrace.store.errors import OvertraceError
+
+from . import bubblewrap
+from .bubblewrap import Caches
+from .copies import Way
+from .environment import without_repository
+from .job import NotStarted, Order, Outcome, memory_file, run_job
+from .plan import Plan
+from .private import furnished, update_copies
+from .seccomp import seccomp_filter
+
+
+def launch(plan: Plan, *, capture: bool = False, stdout: int | None = None) -> Outcome:
+    """Run the plan's command to its end. Whatever it left running ends with it."""
+    order = Order(plan.command, plan.environ, plan.cwd, capture, stdout)
+    with furnished(plan) as slot:
+        for place in plan.caches:
+            for folder in bubblewrap.cache_folders(place, slot):
+                folder.mkdir(parents=True, exist_ok=True)
+        try:
+            # Old bubblewrap, AppArmor and some filesystems each refuse one of these, and only trying tells.
+            for caches in (Caches.BY_BUBBLEWRAP, Caches.BEFOREHAND) if plan.caches else ():
+                with suppress(NotStarted):
+                    return _attempt(plan, order, slot, caches)
+            return replace(_attempt(plan, order, slot, Caches.EMPTY), caches_were_empty=bool(plan.caches))
+        except NotStarted as error:
+            raise bubblewrap.failure(str(error)) from None
+        finally:
+            gitdir.exchange(plan.site.folder)
+
+
+def launch_unconfined(
+    command: Sequence[str],
+    cwd: Path,
+    environ: Mapping[str, str],
+    *,
+    capture: bool = False,
+    stdout: int | None = None,
+) -> Outcome:
+    order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, capture, stdout)
+    try:
+        return run_job(order, (), (), lambda: None)
+    except NotStarted as error:
+        raise OvertraceError(f"the command cannot start: {error}", "see `overtrace doctor`") from None
+
+
+def _attempt(plan: Plan, order: Order, slot: Path, caches: Caches) -> Outcome:
+    def tick() -> None:
+        # A full disk must not end the command. What is pending is tried again, and at the end.
+        with suppress(OSError):
+            gitdir.exchange(plan.site.folder)
+            update_copies(plan, Way.LOGIN)
+
+    arguments = bubblewrap.arguments(plan, slot, caches)
+    rules = seccomp_filter()
+    # Through a file, so that `ps` shows the command and not a page of mounts.
+    with memory_file(rules or b"") as seccomp, memory_file(os.fsencode("\0".join([*arguments, ""]))) as words:
+        # With no filter, the only safe terminal is one that the command does not control.
+        guard = ["--seccomp", str(seccomp.fileno())] if rules else ["--new-session"]
+        wrapper = [*bubblewrap.program(plan, slot, caches), "--args", str(words.fileno()), *guard, "--"]
+        return run_job(order, wrapper, [words.fileno(), *([seccomp.fileno()] if rules else [])], tick)

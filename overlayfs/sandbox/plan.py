@@ -1,0 +1,247 @@
+"""Decide what a sandboxed command sees. This module looks at the machine and changes nothing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from overtrace.overlayfs.gitdir.checkout import short_name
+from overtrace.store.errors import NotFound, Refused, Usage
+
+from . import known
+from .agents import AGENTS, SELF_UPDATING_FOLDERS, SETTINGS_FOLDERS, Agent, choose_agent
+from .copies import Copy, Way
+from .environment import filter_environment
+from .programs import show_overtrace, show_path, show_program
+from .view import Kind, Place, View, resolved
+
+SOCKET_FOLDER = Path("/run/overtrace/socket")
+PROGRAM_FOLDER = Path("/run/overtrace/bin")
+
+# Settings are small. A larger file in an agent's folder is a log or a database.
+_LARGEST_SETTING = 1 << 20
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's choices."""
+
+    agent: str | None = None
+    network: bool = True
+    readable: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+    env: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Site:
+    """The trace to run in. Paths are absolute, with symlinks resolved."""
+
+    trace: str
+    # The worktree, and the folder that takes its place.
+    root: Path
+    mount: Path
+    # The trace's own state folder.
+    folder: Path
+    # The store, the real git folder, other worktrees and other mounts.
+    masked: Sequence[Path] = ()
+    socket: Path | None = None
+    # The command that `overtrace` stands for inside.
+    program: Sequence[str] = ()
+    # From `gitdir.sandbox_folders`.
+    git: Sequence[tuple[Path, Path, Path]] = ()
+    # Files that the user's git settings name.
+    git_files: Sequence[Path] = ()
+    git_config: bytes = b""
+
+
+@dataclass
+class Plan:
+    site: Site
+    command: Sequence[str]
+    cwd: Path
+    network: bool
+    agent: str | None
+    environ: dict[str, str]
+    # The names of the secrets that `environ` lacks.
+    dropped: list[str]
+    view: View
+    copies: list[Copy] = field(default_factory=list)
+    # The agent's real transcripts. True marks a folder. They are created if missing.
+    shared: dict[Path, bool] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        return self.site.folder / "sandbox"
+
+    @property
+    def places(self) -> list[Place]:
+        return self.view.places()
+
+    @property
+    def caches(self) -> list[Place]:
+        return [place for place in self.places if place.kind is Kind.CACHE]
+
+
+def plan(
+    site: Site, command: Sequence[str], cwd: Path, options: Options, home: Path, environ: Mapping[str, str]
+) -> Plan:
+    """`cwd` is a path in the worktree."""
+    name = choose_agent(options.agent, command)
+    if any(not variable or "=" in variable for variable in options.env):
+        raise Usage(
+            "--env takes a variable's name, without a value", "set it first: NAME=value overtrace run ..."
+        )
+    kept, dropped = filter_environment(environ, AGENTS[name].variables if name else (), options.env)
+    view = View([*site.masked, site.root, site.folder])
+    result = Plan(site, command, cwd, options.network, name, kept, dropped, view)
+
+    _add_system(result, home, environ)
+    _add_tools(result, home, environ)
+    if name:
+        _add_agent(result, AGENTS[name], home, environ)
+    for paths, kind in ((options.readable, Kind.READ), (options.writable, Kind.WRITE)):
+        for path in paths:
+            _add_chosen(result, path, kind)
+    for path in sorted(view.forbidden):
+        view.mask(path)
+    _add_trace(result, home)
+    return result
+
+
+def _make_private(plan: Plan, path: Path, name: str = "") -> None:
+    at = plan.view.find(path)
+    if len(at.parts) > 1:
+        plan.view.add(at, Kind.PRIVATE, plan.folder / (name or f"folders/{short_name(bytes(at))}"))
+
+
+def _add_system(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
+    view = plan.view
+    # One by one rather than `/`, so that the sandbox holds no reference to mounts in the hidden ones.
+    for path in Path("/").iterdir():
+        if not path.is_symlink():
+            view.add(path, Kind.READ, path)
+    for path in map(Path, (*known.HIDDEN, "/dev", "/proc")):
+        if path.is_dir():
+            view.add(resolved(path), Kind.EMPTY, path)
+    for path in (Path("/var/tmp"), Path(environ.get("TMPDIR") or "/tmp").absolute()):
+        if path.is_dir() and view.shows(view.find(path)):
+            _make_private(plan, path)
+    _make_private(plan, Path("/tmp"), "tmp")
+    _make_private(plan, home, "home")
+    for path in (resolved(home), *(Path(environ.get(name, "")) for name in known.HOME_PARTS.values())):
+        if path.is_absolute() and path.is_dir() and not view.is_forbidden(resolved(path)):
+            for spelling in (path, resolved(path)):
+                if view.shows(view.find(spelling)):
+                    _make_private(plan, spelling)
+    if environ.get("XDG_RUNTIME_DIR", "").startswith("/run/"):
+        view.add(Path(environ["XDG_RUNTIME_DIR"]), Kind.EMPTY, Path(environ["XDG_RUNTIME_DIR"]))
+    # A read-only socket still takes connections.
+    for path in _listening_sockets():
+        view.mask(resolved(path))
+    for name in ("/etc/resolv.conf", "/run/current-system", "/run/opengl-driver"):
+        view.show(Path(name))
+
+
+def _listening_sockets() -> set[Path]:
+    rows = (line.split(maxsplit=7) for line in Path("/proc/net/unix").read_bytes().splitlines())
+    named = {Path(os.fsdecode(row[7])) for row in rows if len(row) == 8 and row[7].startswith(b"/")}
+    return {path for path in named if not path.is_relative_to("/run")}
+
+
+def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
+    view = plan.view
+    for path in (*known.locate(known.TOOLCHAINS + known.SETTINGS, home, environ), *plan.site.git_files):
+        view.show(path)
+    for name in known.FILE_VARIABLES:
+        if environ.get(name, "").startswith("/"):
+            view.show(Path(environ[name]))
+    search = environ.get("PATH", os.defpath)
+    show_path(view, [Path(entry) for entry in search.split(":") if entry.startswith("/")])
+    show_overtrace(view)
+    first = plan.command[0]
+    if program := shutil.which(os.path.join(plan.cwd, first) if "/" in first else first, path=search):
+        show_program(view, plan.cwd / program)
+    # The project's own environment may lead to an interpreter anywhere.
+    for name in (".venv", "venv"):
+        show_program(view, plan.site.root / name / "bin/python")
+    for path in known.locate(known.CACHES, home, environ):
+        _add_cache(view, path)
+    plan.copies += [Copy(path, Way.SCRUBBED) for path in known.locate(known.PACKAGE_SETTINGS, home, environ)]
+    plan.copies.append(Copy(home / ".gitconfig", Way.IN, content=plan.site.git_config))
+
+
+def _add_cache(view: View, path: Path) -> None:
+    if os.path.isdir(path) and not view.is_forbidden(resolved(path)):
+        view.add(view.find(path), Kind.CACHE, resolved(path))
+
+
+def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str]) -> None:
+    view, state = plan.view, agent.state_folder(home, environ)
+    if view.is_forbidden(resolved(state)):
+        return
+    _make_private(plan, state)
+    for name in SETTINGS_FOLDERS:
+        view.show(state / name)
+    for name in SELF_UPDATING_FOLDERS:
+        _add_cache(view, state / name)
+    for name in agent.transcripts:
+        plan.shared[resolved(state / name)] = name.endswith("/")
+        view.add(view.find(state / name), Kind.WRITE, resolved(state / name))
+    for name in agent.kept_private:
+        _make_private(plan, state / name)
+
+    special = [Copy(home / name[2:] if name[0] == "~" else state / name, Way.LOGIN) for name in agent.logins]
+    if agent.mixed_file:
+        beside = state if environ.get(agent.moved_by) else home
+        special.append(Copy(beside / agent.mixed_file, Way.BY_KEY, keys=agent.harmless_keys))
+    plan.copies += special
+    with suppress(FileNotFoundError):
+        for path in sorted(set(state.iterdir()) - {copy.path for copy in special}):
+            if path.is_file() and path.stat().st_size <= _LARGEST_SETTING and ".sqlite" not in path.name:
+                plan.copies.append(Copy(path, Way.IN))
+
+
+def _add_chosen(plan: Plan, path: Path, kind: Kind) -> None:
+    view, source = plan.view, resolved(path)
+    flag = "--readable" if kind is Kind.READ else "--writable"
+    if not os.path.exists(source):
+        raise NotFound(f"{flag} {path}: no such file or folder", "create it first, or correct the path")
+    if source.is_relative_to(plan.site.root):
+        raise Refused(
+            f"{flag} {path} is in the worktree, which the sandbox sees through the trace",
+            "to show a hidden file, add it to `allow` in .overtrace.toml",
+        )
+    if view.is_forbidden(source) or len(source.parts) == 1:
+        raise Refused(
+            f"{flag} {path} would open up the store, the real repository or another trace",
+            "name a narrower folder, or use --no-sandbox",
+        )
+    for at in (view.find(path), source):
+        view.add(at, kind, source)
+
+
+def _add_trace(plan: Plan, home: Path) -> None:
+    view, site = plan.view, plan.site
+    view.cover(site.root, site.mount)
+    # A virtual environment in a trace that `mount` started names the mountpoint.
+    view.cover(site.mount, site.mount)
+    for inside, outside, pool in site.git:
+        view.add(outside, Kind.TRACE, inside)
+        view.add(pool, Kind.TRACE_READ, pool)
+    view.add(PROGRAM_FOLDER, Kind.TRACE_READ, plan.folder / "bin")
+    search = plan.environ.get("PATH", os.defpath)
+    plan.environ.update(
+        HOME=str(home),
+        PWD=str(plan.cwd),
+        TMPDIR="/tmp",
+        PATH=f"{search}:{PROGRAM_FOLDER}",
+        OVERTRACE_TRACE=site.trace,
+    )
+    if site.socket:
+        view.add(SOCKET_FOLDER, Kind.TRACE_READ, site.socket.parent)
+        plan.environ["OVERTRACE_SOCKET"] = str(SOCKET_FOLDER / site.socket.name)

@@ -1,0 +1,77 @@
+"""The first process in the sandbox. It starts the command in a process group of its own and waits for it.
+
+This file runs as a script on a bare interpreter, so it imports nothing of ours and nothing slow.
+Its arguments are three open files: a socket to `job`, the order, and the command's standard error.
+"""
+
+import ctypes
+import marshal
+import os
+import signal
+import sys
+from contextlib import suppress
+
+READY = b"\0"
+_CREATE_RULESET, _RESTRICT_SELF, _ASK_VERSION = 444, 446, 1
+_libc = ctypes.CDLL(None)
+
+
+def closes_abstract_sockets() -> bool:
+    """They have no path to mask, and X11 takes keystrokes on one. Landlock closes them since Linux 6.12."""
+    return bool(_libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION) >= 6)
+
+
+def _close_abstract_sockets() -> None:
+    scope = (ctypes.c_uint64 * 3)(0, 0, 1)
+    ruleset = _libc.syscall(_CREATE_RULESET, scope, ctypes.c_size_t(ctypes.sizeof(scope)), 0)
+    if _libc.syscall(_RESTRICT_SELF, ruleset, 0):
+        sys.exit("Landlock refused to close abstract sockets")
+    os.close(ruleset)
+
+
+def _become(command: list[bytes], environ: dict[bytes, bytes], mask: set[int | signal.Signals]) -> None:
+    # Python ignores these two, and a child would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        os.execvpe(command[0], command, environ)
+    except OSError as error:
+        os.write(2, f"overtrace: cannot run {os.fsdecode(command[0])!r}: {error.strerror}\n".encode())
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def main() -> int:
+    channel, order, errors = map(int, sys.argv[1:])
+    with open(order, "rb") as file:
+        command, environ, cwd, takes_terminal, confined = marshal.load(file)
+    os.chdir(cwd)
+    if confined and closes_abstract_sockets():
+        _close_abstract_sockets()
+    # Signals sent to the group are meant for the command.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+    if takes_terminal:
+        with suppress(OSError):
+            os.tcsetpgrp(0, os.getpid())
+    os.dup2(errors, 2)
+    os.close(errors)
+    os.set_inheritable(channel, False)
+    child = os.fork()
+    if not child:
+        _become(command, environ, mask)
+    os.write(channel, READY)
+    while True:
+        pid, status = os.waitpid(-1, os.WUNTRACED)
+        if pid == child and os.WIFSTOPPED(status):
+            os.write(channel, bytes([os.WSTOPSIG(status)]))
+        elif pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,94 @@
+"""The sandbox's filesystem, as a set of places. A deeper place covers a shallower one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+
+class Kind(Enum):
+    READ = "the user's files, read-only"
+    WRITE = "the user's files"
+    CACHE = "the user's files, with writes kept in the trace"
+    PRIVATE = "a folder that lasts as long as the trace"
+    EMPTY = "a folder that lasts as long as the run"
+    MASK = "nothing, read-only"
+    TRACE = "a part of the trace"
+    TRACE_READ = "a part of the trace, read-only"
+
+
+_USERS = (Kind.READ, Kind.WRITE, Kind.CACHE)
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    kind: Kind
+    # For a mask, the thing that it covers.
+    source: Path
+
+
+def resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+class View:
+    def __init__(self, forbidden: Iterable[Path]) -> None:
+        """No place that holds the user's files may show anything in `forbidden`."""
+        self._places: dict[Path, Place] = {}
+        self.forbidden = [resolved(path) for path in forbidden]
+
+    def places(self) -> list[Place]:
+        return sorted(self._places.values(), key=lambda place: place.path.parts)
+
+    def add(self, path: Path, kind: Kind, source: Path) -> None:
+        self._places[path] = Place(path, kind, source)
+
+    def cover(self, path: Path, source: Path) -> None:
+        """Put a part of the trace over everything at and below a path."""
+        self._places = {at: place for at, place in self._places.items() if not at.is_relative_to(path)}
+        self.add(path, Kind.TRACE, source)
+
+    def holder(self, path: Path) -> Place | None:
+        """The place that a path falls in."""
+        return next((self._places[at] for at in (path, *path.parents) if at in self._places), None)
+
+    def shows(self, path: Path) -> bool:
+        holder = self.holder(path)
+        return holder is not None and holder.kind in _USERS
+
+    def find(self, path: Path) -> Path:
+        """Where a program inside ends up when it opens a path. It follows the symlinks that it can see."""
+        found = Path("/")
+        for part in Path(os.path.normpath(path)).parts[1:]:
+            is_visible = len(found.parts) == 1 or self.shows(found)
+            found = resolved(found / part) if is_visible else found / part
+        return found
+
+    def is_forbidden(self, path: Path) -> bool:
+        return any(path.is_relative_to(other) for other in self.forbidden)
+
+    def show(self, path: Path) -> None:
+        """Make a path readable if it exists, unless that would open up a whole hidden place."""
+        if not os.path.exists(path):
+            return
+        source = resolved(path)
+        hiding = (place.path for place in self._places.values() if place.kind in (Kind.PRIVATE, Kind.EMPTY))
+        if self.is_forbidden(source) or (
+            not self.shows(source) and any(at.is_relative_to(source) for at in hiding)
+        ):
+            return
+        for at in (self.find(path), source):
+            if not self.shows(at):
+                self.add(at, Kind.READ, source)
+
+    def mask(self, source: Path) -> None:
+        """Hide one of the user's files or folders wherever it shows."""
+        for place in list(self._places.values()):
+            if place.kind in _USERS and source.is_relative_to(place.source):
+                at = place.path / source.relative_to(place.source)
+                if self.holder(at) == place and os.path.exists(source):
+                    self.add(at, Kind.MASK, source)
