@@ -31,6 +31,16 @@ _STATE = re.compile(
 _OBJECT = re.compile(
     rf"objects/(?:{FAN_OUT.pattern}/{LOOSE.pattern}|pack/{PACKED.pattern})|lfs/objects/../../{LOOSE.pattern}"
 )
+# A repository that the sandbox makes among the trace's files has settings of the sandbox's choosing.
+_STAY_OUT_OF_SUBMODULES = """\
+[diff]
+\tignoreSubmodules = dirty
+\tsubmodule = short
+[status]
+\tsubmoduleSummary = false
+[submodule]
+\trecurse = false
+"""
 # Far deeper than any branch name.
 _DEEPEST = 40
 
@@ -67,6 +77,8 @@ def _set_up(checkout: Checkout) -> None:
     handed = [name for name in OPERATIONS if (checkout.outside / name).is_dir()]
     for name in ("info", "objects/info", *handed):
         shutil.copytree(checkout.outside / name, checkout.inside / name)
+    with open(checkout.outside / "config", "a") as config:
+        config.write(_STAY_OUT_OF_SUBMODULES)
     checkout.save("exchanged.json", {"files": {}, "operations": handed})
 
 

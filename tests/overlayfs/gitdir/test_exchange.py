@@ -116,3 +116,14 @@ def test_hooks_among_the_projects_files_run_in_the_sandbox_only(real, start, git
 def test_a_broken_git_folder_is_reported_not_raised(trace):
     (trace.inside / "HEAD").write_text("nonsense")
     assert "not a git repository" in gitdir.summary(trace.folder).damage
+
+
+def test_status_outside_does_not_enter_a_repository_made_inside(trace, git, tmp_path):
+    git(trace.view, "init", "inner")
+    git(trace.view / "inner", "commit", "--allow-empty", "-m", "inner")
+    trace.sandboxed("add", "inner")
+    git(trace.view / "inner", "config", "core.fsmonitor", f"touch {tmp_path}/ran")
+    gitdir.exchange(trace.folder)
+    assert trace.git("status", "--short") == "A  inner"
+    trace.git("commit", "-m", "outside")
+    assert not (tmp_path / "ran").exists()
