@@ -1,0 +1,38 @@
+"""overtrace from Python: open a `Repo`, and pass it to one function for each operation.
+
+Results are plain data, the same as the `data` of `--json`. Failures are `OvertraceError`.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+
+TYPE_CHECKING = False
+
+# The module of each name. It loads on first use, so that a command pays only for its own.
+_MODULES = {
+    "Repo": "repo",
+    "annotate": "checkpoints",
+    "checkpoint": "checkpoints",
+    "mount": "mounts",
+    "unmount": "mounts",
+}
+
+if TYPE_CHECKING:
+    from .checkpoints import annotate as annotate
+    from .checkpoints import checkpoint as checkpoint
+    from .mounts import mount as mount
+    from .mounts import unmount as unmount
+    from .repo import Repo as Repo
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"overtrace.api has no {name}")
+        found = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        setattr(sys.modules[__name__], name, found)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted(_MODULES)

@@ -53,6 +53,12 @@ class NotFound(OvertraceError):
     exit_status = 5
 
 
+class Moved(OvertraceError):
+    """A trace changed while a new state for it was being worked out. Nothing was written."""
+
+    code = "moved"
+
+
 def error_from_json(fields: dict[str, object]) -> OvertraceError:
     """Rebuild an error that crossed a socket."""
     details = dict(fields)

@@ -1,0 +1,17 @@
+"""Every command: the module under `commands/` that defines it, and its line in `--help`."""
+
+SECTIONS = {
+    "Work in a trace": {
+        "mount": ("mounts", "Start or reopen a trace as a folder"),
+        "unmount": ("mounts", "Remove a trace's folder, and keep the trace"),
+        "checkpoint": ("checkpoints", "Cut a checkpoint now"),
+        "annotate": ("checkpoints", "Label a checkpoint"),
+    },
+    "Move through history": {},
+    "Capture and agents": {},
+    "Stories and memory": {},
+    "Share": {},
+    "Look after the store": {},
+}
+
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

@@ -1,0 +1,51 @@
+"""What a command works with: the repository, and the user's terminal."""
+
+from __future__ import annotations
+
+import sys
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from overtrace import api
+
+from .progress import progress_bar
+from .terminal import has_colour, line
+
+if TYPE_CHECKING:
+    from overtrace.api.repo import Repo
+
+
+class Invocation:
+    def __init__(self, folder: str, wants_json: bool) -> None:
+        self.folder = folder
+        self.wants_json = wants_json
+        self.exit_status = 0
+        self.colour = has_colour(sys.stdout)
+
+    @cached_property
+    def repo(self) -> Repo:
+        """For the few commands that cannot go through `call`."""
+        repo = api.Repo(self.folder)
+        repo.progress = progress_bar
+        return repo
+
+    def call(self, operation: str, /, **arguments: object) -> Any:
+        """Run a function of `overtrace.api`. It goes by name so that a sandbox can send it outside."""
+        return getattr(api, operation)(self.repo, **arguments)
+
+    def print(self, *parts: object) -> None:
+        """One line of the result, for people. The parts are escaped, and joined without spaces."""
+        if not self.wants_json:
+            sys.stdout.write(line(parts, self.colour) + "\n")
+
+    def write(self, data: bytes) -> None:
+        """Exact bytes, such as a file or a patch."""
+        if not self.wants_json:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+
+    def say(self, *parts: object) -> None:
+        """One line of progress or advice, on stderr."""
+        if not self.wants_json:
+            sys.stdout.flush()
+            print(line(parts, has_colour(sys.stderr)), file=sys.stderr)

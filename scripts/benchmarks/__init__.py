@@ -1,0 +1,1 @@
+"""Each module of `suites` has a docstring and a function `run(bench)`."""

@@ -1,0 +1,167 @@
+"""Checkpoints and their annotations."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from .changes import changed_paths
+from .database import Database, Row
+from .errors import NotFound, Usage
+from .objects import object_id
+from .trees import Trees
+
+MAX_MESSAGE = 64 << 10
+MAX_ANNOTATION = 16 << 10
+SHORTEST_PREFIX = 4
+# A longer list is worked out from the trees when someone asks.
+KEPT_PATHS = 64
+
+_ID_SIZE = 12
+_PAGE = 500
+_SELECT = """SELECT c.n, id, trace, step, parent, base, tree, time, cause, message, attached, paths,
+    pid, name, line FROM checkpoints c LEFT JOIN commands ON commands.n = c.command"""
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    command: str
+
+
+class Checkpoint(NamedTuple):
+    n: int
+    id: str
+    trace: int
+    # Its place on the trace's line. None for a base that is off the line.
+    step: int | None
+    parent: int | None
+    # The checkpoint that was the trace's base at the time. A base is its own.
+    base: int
+    tree: bytes
+    time: int
+    cause: str
+    message: str
+    attached: bytes | None
+    kept_paths: bytes | None
+    process: Process | None
+
+    @property
+    def short_id(self) -> str:
+        return self.id[:10]
+
+
+class Checkpoints:
+    def __init__(self, db: Database, trees: Trees) -> None:
+        self.db = db
+        self.trees = trees
+
+    def get(self, n: int) -> Checkpoint:
+        found = self.where("c.n = ?", n)
+        if not found:
+            raise NotFound("that checkpoint has been pruned", "`overtrace log` lists those that remain")
+        return found[0]
+
+    def where(self, condition: str, *values: object) -> list[Checkpoint]:
+        return [_checkpoint(row) for row in self.db.rows(f"{_SELECT} WHERE {condition}", *values)]
+
+    def with_prefix(self, prefix: str) -> list[Checkpoint]:
+        """Up to 20 checkpoints whose id starts this way."""
+        if not re.fullmatch(rf"[0-9a-fA-F]{{{SHORTEST_PREFIX},{_ID_SIZE * 2}}}", prefix):
+            return []
+        low, high = (bytes.fromhex(prefix.ljust(_ID_SIZE * 2, digit)) for digit in "0f")
+        return self.where(
+            "substr(id, 1, 4) BETWEEN ? AND ? AND id BETWEEN ? AND ? LIMIT 20", low[:4], high[:4], low, high
+        )
+
+    def line(self, trace: int, annotations: Mapping[str, str] | None = None) -> Iterator[Checkpoint]:
+        """A trace's checkpoints, newest first, read a page at a time."""
+        wanted = [part for pair in (annotations or {}).items() for part in pair]
+        has = " AND EXISTS (SELECT 1 FROM annotations WHERE checkpoint = c.n AND key = ? AND value = ?)"
+        condition = f"trace = ? AND step < ? {has * (len(wanted) // 2)} ORDER BY step DESC LIMIT ?"
+        before, size = 1 << 62, 32
+        while page := self.where(condition, trace, before, *wanted, size):
+            yield from page
+            before, size = page[-1].step or 0, _PAGE
+
+    def paths(self, checkpoint: Checkpoint) -> list[bytes]:
+        """What changed since its parent."""
+        if checkpoint.kept_paths is not None:
+            return checkpoint.kept_paths.split(b"\0") if checkpoint.kept_paths else []
+        parent = self.where("c.n = ?", checkpoint.parent)
+        return list(changed_paths(self.trees, parent[0].tree, checkpoint.tree)) if parent else []
+
+    def add(
+        self,
+        trace: int,
+        step: int | None,
+        parent: Checkpoint | None,
+        base: int | None,
+        tree: bytes,
+        cause: str,
+        *,
+        message: str = "",
+        process: Process | None = None,
+        when: int | None = None,
+        attached: bytes | None = None,
+        paths: Sequence[bytes] | None = None,
+        id: str | None = None,
+    ) -> Checkpoint:
+        """Insert a row. `Traces` calls this, and keeps the trace's head in step."""
+        when = when or time.time_ns()
+        message = _checked_text(message, MAX_MESSAGE, "message")
+        if paths is None:
+            changed = changed_paths(self.trees, parent.tree, tree) if parent else ()
+            paths = list(islice(changed, KEPT_PATHS + 1))
+        kept = b"\0".join(paths) if len(paths) <= KEPT_PATHS else None
+        naming = f"{parent.id if parent else ''} {trace} {step} {when} {cause} ".encode()
+        id = id or object_id(naming + tree)[:_ID_SIZE].hex()
+        above = parent.n if parent else None
+        pid, command = (process.pid, self._command(process)) if process else (None, None)
+        n = self.db.run(
+            "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(bytes.fromhex(id), trace, step, above, base, tree, when, cause, pid, command, message, kept),
+            attached,
+        )
+        return Checkpoint(
+            n, id, trace, step, above, base or n, tree, when, cause, message, attached, kept, process
+        )
+
+    def set_message(self, checkpoint: Checkpoint, message: str) -> None:
+        message = _checked_text(message, MAX_MESSAGE, "message")
+        self.db.run("UPDATE checkpoints SET message = ? WHERE n = ?", message, checkpoint.n)
+
+    def annotations(self, checkpoint: Checkpoint) -> dict[str, str]:
+        return dict(self.db.rows("SELECT key, value FROM annotations WHERE checkpoint = ?", checkpoint.n))
+
+    def annotate(self, checkpoint: Checkpoint, annotations: Mapping[str, str]) -> None:
+        """Set each key. An empty value removes it."""
+        with self.db.transaction():
+            for key, value in annotations.items():
+                if not re.fullmatch(r"\w[\w./-]{0,99}", key):
+                    raise Usage(
+                        f"{key!r} is not an annotation key", "use up to 100 letters, digits and . _ / -"
+                    )
+                self.db.run("DELETE FROM annotations WHERE checkpoint = ? AND key = ?", checkpoint.n, key)
+                if value:
+                    value = _checked_text(value, MAX_ANNOTATION, f"value of {key}")
+                    self.db.run("INSERT INTO annotations VALUES (?, ?, ?)", checkpoint.n, key, value)
+
+    def _command(self, process: Process) -> int:
+        known: int | None = self.db.value("SELECT n FROM commands WHERE name = ? AND line = ?", *process[1:])
+        return known or self.db.run("INSERT INTO commands VALUES (NULL, ?, ?)", *process[1:])
+
+
+def _checkpoint(row: Row) -> Checkpoint:
+    n, id, trace, step, parent, base, *rest, pid, name, line = row
+    process = None if pid is None else Process(pid, name, line)
+    return Checkpoint._make((n, id.hex(), trace, step, parent, base or n, *rest, process))
+
+
+def _checked_text(text: str, limit: int, what: str) -> str:
+    if len(text) > limit:
+        raise Usage(f"the {what} is longer than {limit} characters", "shorten it")
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,181 @@
+"""The one place that opens SQLite, sets its pragmas and owns transactions."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from .errors import Damaged, DiskFull, OvertraceError
+
+# Writers hold the lock for milliseconds. Only a stuck process makes anyone wait this long.
+BUSY_SECONDS = 120
+
+Row = tuple[Any, ...]
+
+
+class Database:
+    """One connection, for one thread at a time. `version` is the format that `schema` creates."""
+
+    def __init__(self, path: Path, schema: Path, version: int, vfs: str | None = None) -> None:
+        self.path = path
+        self.before_commit: Callable[[], None] = lambda: None
+        self.after_commit: Callable[[], None] = lambda: None
+        self._depth = 0
+        with self.translated():
+            self.connection = apsw.Connection(os.fspath(path), vfs=vfs)
+            try:
+                self._set_up(schema, version)
+            except BaseException:
+                self.connection.close()
+                raise
+
+    def _set_up(self, schema: Path, version: int) -> None:
+        self.connection.set_busy_timeout(BUSY_SECONDS * 1000)
+        # A commit outlives a kill. `durable` transactions also outlive a power cut.
+        self.run("PRAGMA synchronous = NORMAL")
+        # Give back the log's space after a large write, and never put users' bytes in the system's /tmp.
+        self.run("PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY")
+        # Folding the log in at each close would cost every short command two fsyncs.
+        self.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        if self.value("PRAGMA user_version") == 0:
+            self._create(schema, version)
+        found = self.value("PRAGMA user_version")
+        if found != version:
+            raise OvertraceError(
+                f"{self.path} has format {found}, and this overtrace reads format {version}",
+                "upgrade overtrace; the store is unchanged",
+            )
+
+    def _create(self, schema: Path, version: int) -> None:
+        # Changing the journal mode does not wait for other connections, so creators take turns.
+        with lock(self.path.with_suffix(".lock")):
+            if self.value("PRAGMA user_version"):
+                return
+            self.run("PRAGMA auto_vacuum = INCREMENTAL")  # lets pruning shrink the file beside live mounts
+            if self.value("PRAGMA journal_mode = WAL") != "wal":
+                raise OvertraceError(
+                    f"the filesystem of {self.path} cannot hold an SQLite database in WAL mode",
+                    "set OVERTRACE_HOME to a folder on a local disk",
+                )
+            with self.transaction():
+                self.run(f"{schema.read_text()}; PRAGMA user_version = {version}")
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def rows(self, sql: str, *values: Any) -> list[Row]:
+        try:
+            return self.connection.execute(sql, values).fetchall()
+        except apsw.Error as error:
+            raise self._explain(error) from error
+
+    def each(self, sql: str, *values: Any) -> Iterator[Row]:
+        """Rows as they come. The snapshot lasts until the iterator ends."""
+        with self.translated():
+            yield from self.connection.execute(sql, values)
+
+    def row(self, sql: str, *values: Any) -> Row | None:
+        found = self.rows(sql, *values)
+        return found[0] if found else None
+
+    def value(self, sql: str, *values: Any) -> Any:
+        found = self.rows(sql, *values)
+        return found[0][0] if found else None
+
+    def run(self, sql: str, *values: Any) -> int:
+        """Run statements, and return the row number of the last insert."""
+        self.rows(sql, *values)
+        return self.connection.last_insert_rowid()
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self.translated():
+            self.connection.executemany(sql, rows)
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._depth > 0
+
+    @contextmanager
+    def transaction(self, durable: bool = False) -> Iterator[None]:
+        """Write all or nothing. An inner transaction joins the outer one and takes its durability."""
+        if self._depth:
+            yield
+            return
+        if durable:
+            self.run("PRAGMA synchronous = FULL")
+        self._depth = 1
+        try:
+            self.run("BEGIN IMMEDIATE")
+            yield
+            if durable:
+                # SQLite syncs only a commit that wrote something, and earlier commits need the sync too.
+                self.run(f"PRAGMA user_version = {self.value('PRAGMA user_version')}")
+            self.before_commit()
+            self.run("COMMIT")
+            self.after_commit()
+        finally:
+            self._depth = 0
+            if self.connection.in_transaction:
+                with suppress(apsw.Error):  # the error that brought us here is the one to report
+                    self.connection.execute("ROLLBACK")
+            if durable:
+                self.run("PRAGMA synchronous = NORMAL")
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except apsw.Error as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: apsw.Error) -> Exception:
+        connection = getattr(self, "connection", None)
+        cause = connection.system_errno if connection and isinstance(error, apsw.IOError) else 0
+        if isinstance(error, apsw.FullError) or cause in (errno.ENOSPC, errno.EDQUOT):
+            return DiskFull(f"the disk that holds {self.path} is full", "free some space and try again")
+        if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+            return Damaged(f"{self.path} is damaged: {error}", "run `overtrace check`")
+        if isinstance(error, apsw.BusyError):
+            return OvertraceError(
+                f"another process has kept {self.path} locked for {BUSY_SECONDS} s",
+                "resume or end any stopped overtrace process",
+            )
+        if isinstance(error, apsw.IOError | apsw.CantOpenError | apsw.ReadOnlyError):
+            return OvertraceError(f"cannot use {self.path}: {error}", "check the disk and the file's owner")
+        return error
+
+
+class Busy(OvertraceError):
+    """Another process holds a lock."""
+
+    code = "busy"
+
+
+@contextmanager
+def lock(path: Path, shared: bool = False, wait: float = BUSY_SECONDS) -> Iterator[None]:
+    """Hold a lock that ends with its process.
+
+    It is SQLite's lock on an empty file, which works on every system and also between threads.
+    """
+    try:
+        connection = apsw.Connection(os.fspath(path))
+    except apsw.CantOpenError as error:
+        raise OvertraceError(f"cannot create {path}", "check the disk and the folder's owner") from error
+    try:
+        connection.set_busy_timeout(int(wait * 1000))
+        begin = (
+            "BEGIN; SELECT 1 FROM sqlite_schema" if shared else "PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE"
+        )
+        try:
+            connection.execute(begin).fetchall()
+        except apsw.BusyError:
+            raise Busy(f"another overtrace process holds {path}", "try again when it has ended") from None
+        yield
+    finally:
+        connection.close()

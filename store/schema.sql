@@ -1,0 +1,138 @@
+-- docs/store-format.md explains these tables. Times are nanoseconds since 1970. Paths are bytes.
+
+CREATE TABLE objects (
+    n INTEGER PRIMARY KEY,
+    id BLOB NOT NULL,       -- BLAKE3 of the unpacked bytes
+    base INTEGER,           -- the object that `data` is a delta against
+    depth INTEGER NOT NULL, -- deltas between this object and a whole one
+    size INTEGER NOT NULL,  -- unpacked
+    data BLOB NOT NULL
+);
+-- A prefix finds an object as well as the whole id does, in a fifth of the space.
+CREATE INDEX objects_by_id ON objects (substr(id, 1, 5));
+
+CREATE TABLE worktrees (
+    key TEXT PRIMARY KEY,   -- '' for the main one, else git's name for the linked worktree
+    root BLOB NOT NULL
+);
+
+CREATE TABLE traces (
+    n INTEGER PRIMARY KEY AUTOINCREMENT,
+    uid TEXT NOT NULL UNIQUE,                 -- random; the same on every machine
+    name TEXT NOT NULL UNIQUE COLLATE NOCASE, -- names become folder names, which may ignore case
+    kind TEXT NOT NULL,     -- 'overlay', or 'worktree' for the history of a real folder
+    state TEXT NOT NULL,    -- 'open', 'accepted' or 'discarded'
+    worktree TEXT NOT NULL,
+    created INTEGER NOT NULL,
+    closed INTEGER,
+    base INTEGER,           -- checkpoints.n
+    head INTEGER
+);
+
+CREATE TABLE checkpoints (
+    n INTEGER PRIMARY KEY AUTOINCREMENT,
+    id BLOB NOT NULL,
+    trace INTEGER NOT NULL,
+    step INTEGER,           -- the place on the trace's line, from 0; NULL for a base that is off the line
+    parent INTEGER,
+    base INTEGER,           -- the trace's base at the time; NULL in a base itself
+    tree BLOB NOT NULL,
+    time INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    pid INTEGER,
+    command INTEGER,
+    message TEXT NOT NULL,
+    paths BLOB,             -- changed paths, joined by NUL; NULL when there are too many to be worth keeping
+    attached BLOB           -- a tree of side data, such as git's index
+);
+CREATE INDEX checkpoints_by_id ON checkpoints (substr(id, 1, 4));
+CREATE UNIQUE INDEX checkpoints_by_step ON checkpoints (trace, step);
+
+CREATE TABLE commands (
+    n INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    line TEXT NOT NULL,     -- scrubbed and capped
+    UNIQUE (name, line)
+);
+
+CREATE TABLE annotations (
+    checkpoint INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (checkpoint, key)
+) WITHOUT ROWID;
+CREATE INDEX annotations_by_value ON annotations (key, value, checkpoint);
+
+CREATE TABLE holds (
+    trace INTEGER NOT NULL,
+    holder TEXT NOT NULL,
+    PRIMARY KEY (trace, holder)
+) WITHOUT ROWID;
+
+-- One row for each captured folder of a worktree, as the last scan saw it.
+CREATE TABLE stat_cache (
+    worktree TEXT NOT NULL,
+    path BLOB NOT NULL,
+    stats BLOB NOT NULL,
+    tree BLOB NOT NULL,
+    times BLOB NOT NULL,
+    PRIMARY KEY (worktree, path)
+);
+
+-- A layer is what a mount shows, stored as its differences from the tree `origin`.
+CREATE TABLE layers (
+    trace INTEGER PRIMARY KEY,
+    origin BLOB NOT NULL,
+    times BLOB,             -- the modification times of `origin`
+    tree BLOB NOT NULL,     -- the captured files at the last cut
+    next_inode INTEGER NOT NULL,
+    uncut INTEGER NOT NULL  -- whether it holds captured writes that are in no checkpoint yet
+);
+
+CREATE TABLE layer_nodes (
+    trace INTEGER NOT NULL,
+    inode INTEGER NOT NULL,
+    mode INTEGER NOT NULL,
+    uid INTEGER NOT NULL,   -- -1 is whoever mounts it
+    gid INTEGER NOT NULL,
+    rdev INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    atime INTEGER NOT NULL,
+    mtime INTEGER NOT NULL,
+    ctime INTEGER NOT NULL,
+    object BLOB,            -- the stored file or tree that lies under the node
+    object_size INTEGER NOT NULL,
+    kept INTEGER NOT NULL,  -- how much of `object` a truncation has left
+    times BLOB,             -- for a folder, the modification times of `object`
+    source BLOB,            -- the worktree path of a dependency, or of a folder that may hold some
+    PRIMARY KEY (trace, inode)
+) WITHOUT ROWID;
+
+CREATE TABLE layer_links (
+    trace INTEGER NOT NULL,
+    folder INTEGER NOT NULL,
+    name BLOB NOT NULL,
+    inode INTEGER,          -- NULL hides the name that lies underneath
+    PRIMARY KEY (trace, folder, name)
+) WITHOUT ROWID;
+
+-- Written bytes, one row for each chunk of a file. Forks share rows of `blocks`.
+CREATE TABLE layer_blocks (
+    trace INTEGER NOT NULL,
+    inode INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    block INTEGER NOT NULL,
+    PRIMARY KEY (trace, inode, position)
+) WITHOUT ROWID;
+CREATE INDEX layer_blocks_by_block ON layer_blocks (block);
+
+CREATE TABLE blocks (
+    n INTEGER PRIMARY KEY AUTOINCREMENT,
+    checksum INTEGER NOT NULL, -- CRC-32
+    data BLOB NOT NULL
+);
+CREATE TRIGGER free_unused_block AFTER DELETE ON layer_blocks
+WHEN NOT EXISTS (SELECT 1 FROM layer_blocks WHERE block = OLD.block)
+BEGIN
+    DELETE FROM blocks WHERE n = OLD.block;
+END;

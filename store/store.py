@@ -1,0 +1,67 @@
+"""One repository's store: a database, and a folder for each trace's private state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Self
+
+from .checkpoints import Checkpoints
+from .database import BUSY_SECONDS, Database, lock
+from .files import Files
+from .objects import Objects
+from .traces import Trace, Traces
+from .trees import Trees
+
+FORMAT = 1
+
+
+class Store:
+    """Each thread opens its own."""
+
+    def __init__(self, folder: Path, vfs: str | None = None) -> None:
+        self.folder = folder
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.db = Database(folder / "store.db", Path(__file__).with_name("schema.sql"), FORMAT, vfs)
+        self.objects = Objects(self.db)
+        self.files = Files(self.objects)
+        self.trees = Trees(self.objects)
+        self.checkpoints = Checkpoints(self.db, self.trees)
+        self.traces = Traces(self.db, self.checkpoints)
+        self._is_pinned = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.db.close()
+
+    def trace_folder(self, trace: Trace) -> Path:
+        return self.folder / "traces" / str(trace.n)
+
+    def lock(
+        self, name: str, shared: bool = False, wait: float = BUSY_SECONDS
+    ) -> AbstractContextManager[None]:
+        return lock(self.folder / f"{name}.lock", shared, wait)
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        """Keep pruning from deleting objects that nothing refers to yet. New ones are stored by the end.
+
+        Pruning sweeps under the exclusive side of the same lock.
+        """
+        if self._is_pinned:
+            yield
+            return
+        with self.lock("objects", shared=True):
+            self._is_pinned = True
+            try:
+                yield
+                self.objects.flush()
+            finally:
+                self._is_pinned = False
+                self.objects.drop_pending()

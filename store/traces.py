@@ -1,0 +1,144 @@
+"""Traces: a base and a line of checkpoints."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .checkpoints import Checkpoint, Checkpoints, Process
+from .database import Database
+from .errors import NotFound, Refused, Usage
+
+OPEN, ACCEPTED, DISCARDED = "open", "accepted", "discarded"
+OVERLAY, WORKTREE = "overlay", "worktree"
+
+# Without `~`, `@` and `:`, which a revision uses, and without `/`, since a name becomes a folder.
+_NAME = r"\w[\w.+-]{0,79}"
+_SELECT = "SELECT n, uid, name, kind, state, worktree, created, closed, base, head FROM traces"
+
+
+class Trace(NamedTuple):
+    """A trace as it was when it was read. `base` and `head` are checkpoint numbers."""
+
+    n: int
+    uid: str
+    name: str
+    kind: str
+    state: str
+    worktree: str
+    created: int
+    closed: int | None
+    base: int
+    head: int
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(_NAME, name):
+        raise Usage(
+            f"{name!r} is not a trace name",
+            "use up to 80 letters, digits and . _ + -, starting with a letter or digit",
+        )
+
+
+class Traces:
+    def __init__(self, db: Database, checkpoints: Checkpoints) -> None:
+        self.db = db
+        self.checkpoints = checkpoints
+
+    def where(self, condition: str = "1", *values: object) -> list[Trace]:
+        return [Trace(*row) for row in self.db.rows(f"{_SELECT} WHERE {condition} ORDER BY n", *values)]
+
+    def find(self, name: str) -> Trace | None:
+        check_name(name)
+        return next(iter(self.where("name = ?", name)), None)
+
+    def get(self, n: int) -> Trace:
+        found = self.where("n = ?", n)
+        if not found:
+            raise NotFound("that trace has been pruned", "`overtrace list --all` shows those that remain")
+        return found[0]
+
+    def head(self, trace: Trace) -> Checkpoint:
+        return self.checkpoints.get(trace.head)
+
+    def base(self, trace: Trace) -> Checkpoint:
+        return self.checkpoints.get(trace.base)
+
+    def create(
+        self,
+        name: str,
+        tree: bytes,
+        worktree: str = "",
+        *,
+        kind: str = OVERLAY,
+        parent: Checkpoint | None = None,
+        annotations: Mapping[str, str] | None = None,
+        attached: bytes | None = None,
+    ) -> Trace:
+        """A trace whose base and head are `tree`. `parent` is the checkpoint that it branches from."""
+        with self.db.transaction():
+            if self.find(name):
+                raise Refused(f"a trace named {name} exists", "choose another name")
+            n = self.db.run(
+                "INSERT INTO traces (uid, name, kind, state, worktree, created) VALUES (?, ?, ?, ?, ?, ?)",
+                *(os.urandom(16).hex(), name, kind, OPEN, worktree, time.time_ns()),
+            )
+            base = self.checkpoints.add(n, 0, parent, None, tree, "base", paths=(), attached=attached)
+            self.checkpoints.annotate(base, annotations or {})
+            self.db.run("UPDATE traces SET base = ?1, head = ?1 WHERE n = ?2", base.n, n)
+            return self.get(n)
+
+    def append(
+        self,
+        trace: Trace,
+        tree: bytes,
+        cause: str,
+        *,
+        message: str = "",
+        process: Process | None = None,
+        when: int | None = None,
+        attached: bytes | None = None,
+        paths: Sequence[bytes] | None = None,
+    ) -> Checkpoint:
+        """Add a checkpoint after the trace's present head. New work reopens an accepted trace."""
+        with self.db.transaction():
+            trace = self.get(trace.n)
+            head = self.head(trace)
+            new = self.checkpoints.add(
+                *(trace.n, (head.step or 0) + 1, head, trace.base, tree, cause),
+                message=message,
+                process=process,
+                when=when,
+                attached=attached,
+                paths=paths,
+            )
+            self.db.run("UPDATE traces SET head = ? WHERE n = ?", new.n, trace.n)
+            if trace.state == ACCEPTED and tree != self.base(trace).tree:
+                self.set_state(trace, OPEN)
+            return new
+
+    def rebase(self, trace: Trace, tree: bytes, annotations: Mapping[str, str] | None = None) -> Checkpoint:
+        """Give the trace a new base, which keeps the old one's annotations unless it is given its own."""
+        with self.db.transaction():
+            old = self.base(self.get(trace.n))
+            new = self.checkpoints.add(trace.n, None, old, None, tree, "base", paths=())
+            kept = self.checkpoints.annotations(old) if annotations is None else annotations
+            self.checkpoints.annotate(new, kept)
+            self.db.run("UPDATE traces SET base = ? WHERE n = ?", new.n, trace.n)
+            return new
+
+    def set_state(self, trace: Trace, state: str) -> None:
+        closed = None if state == OPEN else time.time_ns()
+        self.db.run("UPDATE traces SET state = ?, closed = ? WHERE n = ?", state, closed, trace.n)
+
+    def hold(self, trace: Trace, holder: str) -> None:
+        self.db.run("INSERT OR IGNORE INTO holds VALUES (?, ?)", trace.n, holder)
+
+    def release(self, trace: Trace, holder: str) -> None:
+        self.db.run("DELETE FROM holds WHERE trace = ? AND holder = ?", trace.n, holder)
+
+    def holders(self, trace: Trace) -> list[str]:
+        return [holder for (holder,) in self.db.rows("SELECT holder FROM holds WHERE trace = ?", trace.n)]

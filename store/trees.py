@@ -1,0 +1,159 @@
+"""Trees: immutable folders, named by their content."""
+
+from __future__ import annotations
+
+import stat
+import struct
+from collections.abc import Iterator, Mapping
+from itertools import starmap
+from typing import NamedTuple
+
+from .errors import Damaged
+from .objects import Objects, object_id
+
+FOLDER = stat.S_IFDIR | 0o755
+FILE = stat.S_IFREG | 0o644
+SYMLINK = stat.S_IFLNK | 0o777
+
+_COUNT = struct.Struct("<I")
+_RECORD = struct.Struct("<HQ32s")
+_CACHED_ENTRIES = 50_000
+
+
+class Entry(NamedTuple):
+    """A file, symlink or folder. `mode` is `st_mode`; a folder's size is 0 and its id names a tree."""
+
+    mode: int
+    size: int
+    id: bytes
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_symlink(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+
+Tree = Mapping[bytes, Entry]
+
+
+def encode(tree: Tree) -> bytes:
+    names = sorted(tree)
+    records = starmap(_RECORD.pack, map(tree.__getitem__, names))
+    return b"".join([_COUNT.pack(len(names)), *records, b"\0".join(names)])
+
+
+def decode(data: bytes) -> dict[bytes, Entry]:
+    """Entries in the order of their names. The names themselves are not validated."""
+    try:
+        (count,) = _COUNT.unpack_from(data)
+        end = _COUNT.size + count * _RECORD.size
+        names = data[end:].split(b"\0") if count else []
+        return dict(zip(names, map(Entry._make, _RECORD.iter_unpack(data[_COUNT.size : end])), strict=True))
+    except (struct.error, ValueError):
+        raise Damaged(f"object {object_id(data).hex()[:12]} is not a tree", "run `overtrace check`") from None
+
+
+EMPTY = object_id(encode({}))
+
+
+def join(folder: bytes, name: bytes) -> bytes:
+    """Paths are relative to the root, with `/` between names. The root itself is empty."""
+    return folder + b"/" + name if folder else name
+
+
+def is_within(path: bytes, folder: bytes) -> bool:
+    return not folder or path == folder or path.startswith(folder + b"/")
+
+
+def parents(path: bytes) -> Iterator[bytes]:
+    """The folders above a path, nearest first, ending with the root."""
+    while path:
+        path = path.rpartition(b"/")[0]
+        yield path
+
+
+class Trees:
+    def __init__(self, objects: Objects) -> None:
+        self.objects = objects
+        self._cache: dict[bytes, Tree] = {}
+        self._cached_entries = 0
+
+    def get(self, id: bytes) -> Tree:
+        tree = self._cache.get(id)
+        if tree is None:
+            tree = {} if id == EMPTY else decode(self.objects.get(id))
+            self._remember(id, tree)
+        return tree
+
+    def put(self, tree: Tree, like: bytes | None = None) -> bytes:
+        return self.objects.put(encode(tree), like)
+
+    def find(self, root: bytes, path: bytes) -> Entry | None:
+        entry: Entry | None = Entry(FOLDER, 0, root)
+        for name in path.split(b"/") if path else ():
+            if entry is None or not entry.is_folder:
+                return None
+            entry = self.get(entry.id).get(name)
+        return entry
+
+    def walk(self, root: bytes, folder: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
+        """Everything in a tree, each folder before its content. Paths start with `folder`."""
+        stack = [(folder, iter(self.get(root).items()))]
+        while stack:
+            folder, entries = stack[-1]
+            for name, entry in entries:
+                path = join(folder, name)
+                yield path, entry
+                if entry.is_folder:
+                    stack.append((path, iter(self.get(entry.id).items())))
+                    break
+            else:
+                stack.pop()
+
+    def edit(self, root: bytes, edits: Mapping[bytes, Entry | None]) -> bytes:
+        """A tree with these paths set, or removed for None. Missing parents become folders.
+
+        An edit to a folder applies before the edits inside it.
+        """
+        opened: dict[bytes, tuple[Entry, dict[bytes, Entry]]] = {
+            b"": (Entry(FOLDER, 0, root), dict(self.get(root)))
+        }
+        for path in sorted(edits):
+            entry = edits[path]
+            folder, _, name = path.rpartition(b"/")
+            if folder in opened or self._open(opened, folder, create=entry is not None):
+                if entry is None:
+                    opened[folder][1].pop(name, None)
+                else:
+                    opened[folder][1][name] = entry
+        for path in sorted(opened, reverse=True):
+            before, tree = opened[path]
+            root = self.put(tree, before.id)
+            if path:
+                folder, _, name = path.rpartition(b"/")
+                opened[folder][1][name] = Entry(before.mode, 0, root)
+            self._remember(root, dict(sorted(tree.items())))
+        return root
+
+    def _open(self, opened: dict[bytes, tuple[Entry, dict[bytes, Entry]]], path: bytes, create: bool) -> bool:
+        folder = b""
+        for name in path.split(b"/"):
+            above, folder = folder, join(folder, name)
+            if folder not in opened:
+                entry = opened[above][1].get(name)
+                if entry is None or not entry.is_folder:
+                    if not create:
+                        return False
+                    entry = Entry(FOLDER, 0, EMPTY)
+                opened[folder] = entry, dict(self.get(entry.id))
+        return True
+
+    def _remember(self, id: bytes, tree: Tree) -> None:
+        if self._cached_entries > _CACHED_ENTRIES:
+            self._cache.clear()
+            self._cached_entries = 0
+        self._cache[id] = tree
+        self._cached_entries += len(tree) + 1

@@ -1,0 +1,67 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from overtrace.store.store import Store
+from support.project import Project
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A private home folder, git identity and store, for this process and those it starts."""
+    folder = tmp_path / "home"
+    folder.mkdir()
+    (folder / ".gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n[gc]\nauto = 0\n"
+    )
+    for name in [name for name in os.environ if name.startswith(("GIT_", "OVERTRACE_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("OVERTRACE_HOME", str(tmp_path / "overtrace"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    return folder
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store") as opened:
+        yield opened
+
+
+@pytest.fixture
+def new_project(home, tmp_path):
+    """Make empty git repositories. Their mounts end with the test, and their stores must then be sound."""
+    made = []
+
+    def make(name="repo", *init_options):
+        made.append(Project.create(tmp_path / name, *init_options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.finish()
+
+
+@pytest.fixture
+def project(new_project):
+    """A repository with a.txt (lines 1 to 40), b.txt, dir/one.txt and dir/sub/two.txt, committed."""
+    made = new_project()
+    made.write(
+        {
+            "a.txt": "".join(f"{line}\n" for line in range(1, 41)),
+            "b.txt": "b\n",
+            "dir/one.txt": "one\n",
+            "dir/sub/two.txt": "two\n",
+        }
+    )
+    made.commit("start")
+    return made

@@ -1,0 +1,85 @@
+"""Find the user's checkout, and read git without ever writing to it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from overtrace.store.errors import OvertraceError
+
+# Every other GIT_ variable could point git at another repository, as it does inside a git hook.
+_KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+
+
+def git_environment() -> dict[str, str]:
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _KEPT_VARIABLES}
+    # Neither refresh the index nor download a partial clone's objects: both write under .git.
+    return {**kept, "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
+
+
+class Worktree(NamedTuple):
+    """A real folder. One that is not a git checkout has no `git_dir`."""
+
+    root: Path
+    git_dir: Path | None = None
+    common_dir: Path | None = None
+    # Tells the worktrees of one store apart. The main one's is empty.
+    key: str = ""
+
+    @classmethod
+    def at(cls, root: Path) -> Worktree:
+        """The checkout whose top is exactly `root`, or the plain folder."""
+        git_dir = root / ".git"
+        if git_dir.is_file():
+            git_dir = (root / _first_line(git_dir).removeprefix("gitdir: ")).resolve()
+        if not (git_dir / "HEAD").is_file():
+            return cls(root)
+        if not (git_dir / "commondir").is_file():
+            return cls(root, git_dir, git_dir)
+        return cls(root, git_dir, (git_dir / _first_line(git_dir / "commondir")).resolve(), git_dir.name)
+
+    @classmethod
+    def around(cls, folder: Path) -> Worktree | None:
+        for root in (folder, *folder.parents):
+            if os.path.lexists(root / ".git") and (found := cls.at(root)).git_dir:
+                return found
+        return None
+
+    def git(self, *arguments: str | bytes, stdin: bytes = b"", check: bool = True) -> bytes:
+        """The output of a git command that only reads. With `check` off, a failure gives no output."""
+        import subprocess
+
+        if self.git_dir is None:
+            return b""
+        place = [f"--git-dir={self.git_dir}", f"--work-tree={self.root}", "-c", "core.fsmonitor="]
+        try:
+            done = subprocess.run(
+                ["git", *place, *arguments],
+                cwd=self.root,
+                env=git_environment(),
+                input=stdin,
+                capture_output=True,
+            )
+        except FileNotFoundError:
+            raise OvertraceError("git is not installed", "install it: apt install git") from None
+        if done.returncode and check:
+            raise OvertraceError(
+                f"git {os.fsdecode(arguments[0])} failed in {self.root}: {os.fsdecode(done.stderr).strip()}",
+                "check that `git status` works there",
+            )
+        return b"" if done.returncode else done.stdout
+
+    def head(self) -> dict[str, str]:
+        """The annotations that tie a checkpoint to git. Each is missing where git has none."""
+        found = os.fsdecode(
+            self.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", check=False)
+        ).split()
+        if not found:
+            return {}
+        commit, name = found
+        return {"git.commit": commit} | ({} if name == "HEAD" else {"git.branch": name.split("/", 2)[-1]})
+
+
+def _first_line(file: Path) -> str:
+    return os.fsdecode(file.read_bytes().rstrip(b"\r\n"))

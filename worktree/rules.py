@@ -1,0 +1,248 @@
+"""Which paths of a worktree are captured, which are only visible, and which are hidden."""
+
+from __future__ import annotations
+
+import enum
+import os
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from overtrace.store.errors import Usage
+from overtrace.store.trees import join, parents
+
+from .checkout import Worktree
+from .config import REPOSITORY_FILE, Settings
+from .ignore import MAX_IGNORE_FILE, Ignores, Patterns
+from .secrets import is_secret_in_dependency, is_secret_name
+
+ALLOW_FILES = (".gitfsallow", ".worktreeinclude")
+# A folder with one of these is a virtual environment or a cache, whatever its name.
+MARKERS = (b"pyvenv.cfg", b"CACHEDIR.TAG")
+
+_DEPENDENCY_FOLDERS = frozenset(
+    b"""node_modules bower_components jspm_packages .pnpm-store .yarn .next .nuxt .svelte-kit .turbo .vite
+    .parcel-cache .angular __pycache__ __pypackages__ .eggs .tox .nox .mypy_cache .ruff_cache .pytest_cache
+    .hypothesis site-packages target build dist out obj vendor _build deps .build .gradle .dart_tool Pods
+    .stack-work dist-newstyle zig-out .zig-cache CMakeFiles elm-stuff""".split()
+)
+_DEPENDENCY_ENDINGS = (
+    *(b".egg-info", b".dist-info", b".egg-link", b".pyc", b".pyd", b".so", b".dylib", b".dll"),
+    *(b".o", b".a", b".lo", b".la", b".class", b".node", b".tsbuildinfo", b".pnp.cjs", b".pnp.loader.mjs"),
+)
+# What editors keep beside a file while it is open.
+_SCRATCH_FILES = (
+    b".*.sw[a-px]",
+    b".sw[a-px]",
+    b"4913",
+    b".#*",
+    rb"\#*#",
+    b"*~",
+    b"*___jb_???___",
+    b".*.kate-swp",
+)
+
+
+class Kind(enum.Enum):
+    CAPTURED = "captured"
+    # Shown in a mount, read from the worktree, and in no checkpoint.
+    VISIBLE = "visible"
+    HIDDEN = "hidden"
+
+
+def is_git_name(name: bytes) -> bool:
+    """Whether git, or a filesystem that ignores case, takes this name for `.git`."""
+    return name.lower().rstrip(b". ") in (b".git", b"git~1")
+
+
+def is_dependency_name(name: bytes, is_folder: bool) -> bool:
+    return (is_folder and name in _DEPENDENCY_FOLDERS) or name.endswith(_DEPENDENCY_ENDINGS)
+
+
+def is_scratch_name(name: bytes) -> bool:
+    return bool(_scratch().match(name, False))
+
+
+@cache
+def _scratch() -> Patterns:
+    return Patterns(_SCRATCH_FILES)
+
+
+class _Repository:
+    """The worktree itself, or a submodule or repository inside it."""
+
+    def __init__(self, checkout: Worktree, path: bytes) -> None:
+        self.checkout = checkout
+        self.path = path
+
+    @cached_property
+    def tracked(self) -> frozenset[bytes]:
+        """Tracked files and the folders that hold them, as paths from the outermost root."""
+        files = self.checkout.git("ls-files", "-z").split(b"\0")[:-1]
+        if self.path:
+            files = [join(self.path, file) for file in files]
+        folders = {file.rpartition(b"/")[0] for file in files}
+        return frozenset(files).union(folders, *map(parents, folders))
+
+    @cached_property
+    def ignores(self) -> Ignores:
+        """What applies before any `.gitignore`."""
+        listed = self.checkout.git(
+            "config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$", check=False
+        )
+        settings = dict(item.partition(b"\n")[::2] for item in listed.split(b"\0"))
+        ignore_case = settings.get(b"core.ignorecase", b"false").lower() in (
+            b"",
+            b"true",
+            b"yes",
+            b"on",
+            b"1",
+        )
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
+        chosen = os.path.expanduser(settings.get(b"core.excludesfile", bytes(default)))
+        files = [self.checkout.root / os.fsdecode(chosen)]
+        files += [self.checkout.common_dir / "info" / "exclude"] if self.checkout.common_dir else []
+        ignores = Ignores((), ignore_case)
+        for file in files:
+            ignores = ignores.with_file(self.path, _read(bytes(file), MAX_IGNORE_FILE))
+        return ignores
+
+
+class _Inherited(NamedTuple):
+    is_ignored: bool = False
+    # Inside a folder that is named like a dependency, or is allowed.
+    is_dependency: bool = False
+    is_allowed: bool = False
+
+
+class Scope:
+    """The rules in one folder. They are worked out only if the folder holds something untracked."""
+
+    def __init__(self, rules: Rules, path: bytes, parent: Scope | None) -> None:
+        self.rules = rules
+        self.path = path
+        self.parent = parent
+        self.repository: _Repository = parent.repository if parent else _Repository(rules.worktree, b"")
+
+    def enter_repository(self) -> bool:
+        """Call this for a captured folder that holds a `.git`. Returns whether that is a real one."""
+        checkout = Worktree.at(self.rules.worktree.root / os.fsdecode(self.path))
+        if checkout.git_dir and self.repository.path != self.path:
+            self.repository = _Repository(checkout, self.path)
+        return checkout.git_dir is not None
+
+    @property
+    def is_repository(self) -> bool:
+        return self.repository.path == self.path
+
+    @cached_property
+    def ignores(self) -> Ignores:
+        self._settle_parents()
+        if self.inherited.is_ignored:
+            return Ignores()
+        above = self.parent.ignores if self.parent and not self.is_repository else self.repository.ignores
+        file = self.rules.absolute(join(self.path, b".gitignore"))
+        return above.with_file(self.path, b"" if os.path.islink(file) else _read(file, MAX_IGNORE_FILE))
+
+    @cached_property
+    def inherited(self) -> _Inherited:
+        self._settle_parents()
+        if self.parent is None or self.is_repository:
+            return _Inherited()
+        return self.parent._describe(self.path, self.path.rpartition(b"/")[2], True)
+
+    def classify(self, name: bytes, is_folder: bool) -> Kind:
+        path = join(self.path, name)
+        if path in self.repository.tracked:
+            return Kind.CAPTURED
+        if is_git_name(name):
+            return Kind.HIDDEN
+        is_ignored, is_dependency, is_allowed = self._describe(path, name, is_folder)
+        is_secret = not is_folder and is_secret_name(name)
+        if not is_ignored and not is_secret:
+            return Kind.CAPTURED if is_folder or not is_scratch_name(name) else Kind.HIDDEN
+        if is_secret and not self.rules.allowed.match(path, False):
+            in_dependency = is_ignored and (is_dependency or is_allowed)
+            if not in_dependency or is_secret_in_dependency(name, lambda: _read(self.rules.absolute(path))):
+                return Kind.HIDDEN
+        if is_allowed or is_dependency or (is_folder and self.rules.allowed.may_match_inside(path)):
+            return Kind.VISIBLE
+        return Kind.HIDDEN
+
+    def _describe(self, path: bytes, name: bytes, is_folder: bool) -> _Inherited:
+        is_ignored, is_dependency, is_allowed = self.inherited
+        is_ignored = is_ignored or self.ignores.match(path, is_folder)
+        is_dependency = is_dependency or is_dependency_name(name, is_folder)
+        if is_folder and not (is_ignored and is_dependency) and path not in self.repository.tracked:
+            inside = self.rules.absolute(path) + b"/"
+            is_dependency = is_dependency or any(os.path.exists(inside + marker) for marker in MARKERS)
+            # Tools mark their own folders this way, so that projects need not list them.
+            is_ignored = is_ignored or ignores_everything(_read(inside + b".gitignore"))
+        allowed = self.rules.allowed.match(path, is_folder)
+        return _Inherited(is_ignored, is_dependency, is_allowed if allowed is None else allowed)
+
+    def _settle_parents(self) -> None:
+        """Work from the root down, since folders can nest deeper than Python can recurse."""
+        waiting = []
+        scope = self.parent
+        while scope and "ignores" not in vars(scope):
+            waiting.append(scope)
+            scope = scope.parent
+        for scope in reversed(waiting):
+            _ = scope.ignores
+
+
+class Rules:
+    """Reads each policy and ignore file once. Make a new one after they, or git's index, change."""
+
+    def __init__(self, worktree: Worktree) -> None:
+        self.worktree = worktree
+        self.root = Scope(self, b"", None)
+        self._root = bytes(worktree.root)
+        self._scopes = {b"": self.root}
+
+    @cached_property
+    def allowed(self) -> Patterns:
+        lines = Settings.read(self.worktree.root / REPOSITORY_FILE).strings("allow")
+        for file in (self.worktree.root / name for name in ALLOW_FILES):
+            try:
+                lines += file.read_text(encoding="utf-8-sig").splitlines() if file.is_file() else []
+            except UnicodeDecodeError:
+                raise Usage(f"{file} is not UTF-8 text", "save it as UTF-8") from None
+        return Patterns(os.fsencode(line.strip().removeprefix("./")) for line in lines)
+
+    def absolute(self, path: bytes) -> bytes:
+        return self._root + b"/" + path
+
+    def scope(self, folder: bytes) -> Scope:
+        if folder not in self._scopes:
+            for path in reversed([folder, *parents(folder)]):
+                if path not in self._scopes:
+                    above, _, name = path.rpartition(b"/")
+                    scope = self._scopes[path] = Scope(self, path, self._scopes[above])
+                    has_git = os.path.lexists(self.absolute(join(path, b".git")))
+                    if has_git and self._scopes[above].classify(name, True) is Kind.CAPTURED:
+                        scope.enter_repository()
+        return self._scopes[folder]
+
+    def classify(self, path: bytes, is_folder: bool) -> Kind:
+        """What this path is, or would be if it existed."""
+        if any(map(is_git_name, path.split(b"/"))):
+            return Kind.HIDDEN
+        folder, _, name = path.rpartition(b"/")
+        return self.scope(folder).classify(name, is_folder)
+
+
+def ignores_everything(content: bytes) -> bool:
+    return [line for line in content.splitlines() if line and not line.startswith(b"#")] == [b"*"]
+
+
+def _read(file: bytes, limit: int = 1 << 16) -> bytes:
+    """The start of a regular file. Like git, take one that cannot be read as empty."""
+    if not os.path.isfile(file):
+        return b""
+    try:
+        with open(file, "rb") as stream:
+            return stream.read(min(limit, os.fstat(stream.fileno()).st_size))
+    except OSError:
+        return b""

@@ -1,0 +1,237 @@
+"""Store a worktree as a tree. After the first time, an unchanged file costs one `lstat`."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import struct
+import time
+from collections.abc import Callable, Generator, Iterable
+from typing import NamedTuple
+
+from overtrace.store.errors import OvertraceError
+from overtrace.store.files import split
+from overtrace.store.store import Store
+from overtrace.store.times import encode_times
+from overtrace.store.trees import SYMLINK, Entry, Tree, join, parents
+
+from .rules import Kind, Rules, is_git_name, is_scratch_name
+
+# Called with the number of files and bytes read so far.
+Progress = Callable[[int, int], None]
+
+# Mode, size, mtime, ctime and inode number.
+_STAT = struct.Struct("<HQqqQ")
+# A write can leave a file's times as they were if it comes within one tick of the filesystem's clock.
+_FINE_TICK = 20_000_000
+_COARSE_TICK = 2_000_000_000
+_READ_FLAGS = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+_ATTEMPTS = 3
+
+
+class Scan(NamedTuple):
+    tree: bytes
+    times: bytes
+    # The topmost paths of each kind, in the folders that were visited. A hidden folder ends with a slash.
+    hidden: list[bytes]
+    visible: list[bytes]
+    unreadable: list[bytes]
+    # Submodules and repositories inside the worktree.
+    nested: list[bytes]
+
+
+class _Folder(NamedTuple):
+    stats: bytes
+    tree: bytes
+    times: bytes
+
+
+def scan(
+    store: Store, rules: Rules, changed: Iterable[bytes] | None = None, progress: Progress | None = None
+) -> Scan:
+    """With `changed`, look only at and under those paths, and take the rest from the last scan."""
+    with store.pinned():
+        return _Scanner(store, rules, changed, progress).run()
+
+
+class _Scanner:
+    def __init__(
+        self, store: Store, rules: Rules, changed: Iterable[bytes] | None, progress: Progress | None
+    ) -> None:
+        self.store = store
+        self.rules = rules
+        self.progress = progress
+        self.key = rules.worktree.key
+        self.changed = {b""} if changed is None else set(changed)
+        self.above_changed = {folder for path in self.changed for folder in parents(path)}
+        self.started = time.time_ns()
+        self.found = Scan(b"", b"", [], [], [], [])
+        self.updates: dict[bytes, _Folder] = {}
+        self.gone: list[bytes] = []
+        self.files = self.bytes = 0
+
+    def run(self) -> Scan:
+        # Generators on a stack, since folders can nest deeper than Python can recurse.
+        stack = [self._visit(b"", b"" in self.changed)]
+        result: _Folder | None = None
+        while stack:
+            try:
+                stack.append(self._visit(*stack[-1].send(result)))
+                result = None
+            except StopIteration as done:
+                stack.pop()
+                result = done.value
+        if result is None:
+            raise OvertraceError(f"cannot list {self.rules.worktree.root}", "check that you may read it")
+        self._save()
+        return self.found._replace(tree=result.tree, times=result.times)
+
+    def _visit(
+        self, path: bytes, whole: bool
+    ) -> Generator[tuple[bytes, bool], _Folder | None, _Folder | None]:
+        row = self.store.db.row(
+            "SELECT stats, tree, times FROM stat_cache WHERE worktree = ? AND path = ?", self.key, path
+        )
+        cached = _Folder(*row) if row else None
+        if cached and not whole and path not in self.above_changed:
+            return cached
+        listing = self._list(path)
+        if listing is None:
+            return None
+        folders = {}
+        for name, status in list(listing.items()):
+            if stat.S_ISDIR(status.st_mode):
+                inner = join(path, name)
+                if folder := (yield inner, whole or inner in self.changed or cached is None):
+                    folders[name] = folder
+                else:
+                    del listing[name]
+        if cached and cached.stats == self._stats(listing, folders, trusting=True):
+            return cached
+        tree = self._read_entries(path, listing, folders, cached)
+        times = encode_times([s.st_mtime_ns for s in listing.values()], [f.times for f in folders.values()])
+        self.updates[path] = _Folder(
+            self._stats(listing, folders, trusting=False),
+            self.store.trees.put(tree, cached.tree if cached else None),
+            self.store.objects.put(times, cached.times if cached else None),
+        )
+        return self.updates[path]
+
+    def _list(self, path: bytes) -> dict[bytes, os.stat_result] | None:
+        """The captured entries of a folder, by name."""
+        absolute = self.rules.absolute(path) + b"/"
+        try:
+            names = sorted(os.listdir(absolute))
+        except OSError as error:
+            self._skip(path, error)
+            return None
+        scope = self.rules.scope(path)
+        if path and scope.is_repository:
+            self.found.nested.append(path)
+        tracked = scope.repository.tracked
+        prefix = path + b"/" if path else b""
+        listing = {}
+        for name in names:
+            try:
+                status = os.lstat(absolute + name)
+            except OSError as error:
+                self._skip(prefix + name, error)
+                continue
+            kind = stat.S_IFMT(status.st_mode)
+            if kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                continue
+            verdict = (
+                Kind.CAPTURED if prefix + name in tracked else scope.classify(name, kind == stat.S_IFDIR)
+            )
+            if verdict is Kind.CAPTURED:
+                listing[name] = status
+            elif verdict is Kind.VISIBLE:
+                self.found.visible.append(prefix + name)
+            elif not is_git_name(name) and not is_scratch_name(name):
+                self.found.hidden.append(prefix + name + b"/" * (kind == stat.S_IFDIR))
+        return listing
+
+    def _stats(
+        self, listing: dict[bytes, os.stat_result], folders: dict[bytes, _Folder], trusting: bool
+    ) -> bytes:
+        """Everything that the folder's tree depends on. Unless `trusting`, a young file will not match."""
+        pack = _STAT.pack
+        records = [
+            pack(s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns if trusting else self._aged(s), s.st_ino)
+            for s in listing.values()
+        ]
+        return b"".join([*records, b"\0".join(listing), *(f.tree + f.times for f in folders.values())])
+
+    def _aged(self, status: os.stat_result) -> int:
+        tick = _FINE_TICK if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK
+        is_young = not stat.S_ISDIR(status.st_mode) and status.st_ctime_ns > self.started - tick
+        return -1 if is_young else status.st_ctime_ns
+
+    def _read_entries(
+        self,
+        path: bytes,
+        listing: dict[bytes, os.stat_result],
+        folders: dict[bytes, _Folder],
+        cached: _Folder | None,
+    ) -> Tree:
+        """Read the files that have changed, and drop from `listing` those that cannot be read."""
+        earlier = self.store.trees.get(cached.tree) if cached else {}
+        records = _STAT.iter_unpack(cached.stats[: len(earlier) * _STAT.size] if cached else b"")
+        known = dict(zip(earlier, records, strict=True))
+        tree = {}
+        for name, s in list(listing.items()):
+            if name in folders:
+                tree[name] = Entry(s.st_mode, 0, folders[name].tree)
+            elif known.get(name) == (s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino):
+                tree[name] = earlier[name]
+            else:
+                try:
+                    tree[name] = self._read(join(path, name), s, earlier.get(name))
+                except OSError as error:
+                    self._skip(join(path, name), error)
+                    del listing[name]
+        self.gone += [
+            join(path, name) for name, old in earlier.items() if old.is_folder and name not in folders
+        ]
+        return tree
+
+    def _read(self, path: bytes, status: os.stat_result, like: Entry | None) -> Entry:
+        absolute = self.rules.absolute(path)
+        if stat.S_ISLNK(status.st_mode):
+            return self.store.files.put(os.readlink(absolute), SYMLINK)
+        mode = status.st_mode
+        # A file that is being written is read again. One that never rests is stored as it was read.
+        for _ in range(_ATTEMPTS):
+            with open(os.open(absolute, _READ_FLAGS), "rb") as file:
+                entry = self.store.files.put_chunks(split(file.read), mode, like)
+                before, status = status, os.fstat(file.fileno())
+            if (before.st_ctime_ns, before.st_size) == (status.st_ctime_ns, status.st_size):
+                break
+        self.files += 1
+        self.bytes += entry.size
+        if self.progress:
+            self.progress(self.files, self.bytes)
+        return entry
+
+    def _skip(self, path: bytes, error: OSError) -> None:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG):
+            self.found.unreadable.append(path)
+        elif error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP):
+            raise OvertraceError(
+                f"cannot read {os.fsdecode(self.rules.absolute(path))}: {error.strerror}",
+                "fix that, or add the path to .gitignore",
+            ) from error
+
+    def _save(self) -> None:
+        if not self.updates:
+            return
+        with self.store.db.transaction():
+            self.store.db.run_many(
+                "DELETE FROM stat_cache WHERE worktree = ? AND (path = ? OR path BETWEEN ? AND ?)",
+                ((self.key, path, path + b"/", path + b"/\xff\xff\xff\xff") for path in self.gone),
+            )
+            self.store.db.run_many(
+                "INSERT OR REPLACE INTO stat_cache VALUES (?, ?, ?, ?, ?)",
+                ((self.key, path, *folder) for path, folder in self.updates.items()),
+            )
