@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from overtrace import api
+from overtrace.store.errors import Refused
 
 from .progress import progress_bar
 from .terminal import has_colour, line
@@ -21,16 +23,24 @@ class Invocation:
         self.wants_json = wants_json
         self.exit_status = 0
         self.colour = has_colour(sys.stdout)
+        # Set inside a sandbox, which has no store: the way to the `run` process outside.
+        self.socket = os.environ.get("OVERTRACE_SOCKET")
 
     @cached_property
     def repo(self) -> Repo:
         """For the few commands that cannot go through `call`."""
+        if self.socket:
+            raise Refused("a sandbox may not use this command", "run it outside the sandbox")
         repo = api.Repo(self.folder)
         repo.progress = progress_bar
         return repo
 
     def call(self, operation: str, /, **arguments: object) -> Any:
         """Run a function of `overtrace.api`. It goes by name so that a sandbox can send it outside."""
+        if self.socket:
+            from .forward import forward
+
+            return forward(self.socket, self.folder, operation, arguments)
         return getattr(api, operation)(self.repo, **arguments)
 
     def print(self, *parts: object) -> None:

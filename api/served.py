@@ -1,0 +1,55 @@
+"""What a sandbox may ask of the outside.
+
+These operations run outside with `Repo.confined_to` set, on arguments that the sandbox chose. So one belongs
+here only if its listed arguments cannot make it read or write a path, run a program or reach another trace.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from overtrace import api
+from overtrace.store.errors import Refused
+
+from .repo import Repo
+
+OUTSIDE = "run it outside the sandbox"
+
+
+class Served(NamedTuple):
+    # The arguments that the sandbox may choose, between spaces. Every other keeps its default.
+    free: str = ""
+    # Flags that must be on.
+    required: str = ""
+
+
+SERVED = {
+    "annotate": Served("revision annotations"),
+    "checkpoint": Served("trace message annotations"),
+}
+
+
+def call_confined(repo: Repo, operation: str, arguments: Mapping[str, object]) -> object:
+    assert repo.confined_to is not None
+    title = operation.replace("_", " ")
+    if operation not in SERVED:
+        raise Refused(f"a sandbox may not use `{title}`", OUTSIDE)
+    function = getattr(api, operation)
+    free, required = (names.split() for names in SERVED[operation])
+    for name in required:
+        if arguments.get(name) is not True:
+            raise Refused(f"a sandbox may use `{title}` only with {_flag(name)}", f"add it, or {OUTSIDE}")
+    chosen = {name: value for name, value in arguments.items() if name in free or name in required}
+    parameters = inspect.signature(function).parameters
+    for name, value in arguments.items():
+        # The command line sends every argument, also those that the user left out.
+        is_unused = name in parameters and (value or None) == (parameters[name].default or None)
+        if name not in chosen and not is_unused:
+            raise Refused(f"a sandbox may not use `{title}` with {_flag(name)}", OUTSIDE)
+    return function(repo, **chosen)
+
+
+def _flag(argument: str) -> str:
+    return "--" + argument.replace("_", "-")
