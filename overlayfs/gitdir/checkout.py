@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import subprocess
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from overtrace.store.errors import OvertraceError
+from overtrace.worktree.checkout import Worktree
 
 _ROOT = "root"
 
@@ -61,9 +61,13 @@ class Checkout:
         (self.folder / "saving").write_text(json.dumps(value))
         os.replace(self.folder / "saving", self.folder / name)
 
-    def git(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
+    def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """Run git on the trusted folder. It is given no worktree, so no attribute can start a filter."""
-        return run_git(self.outside, self.outside / "refs", *arguments, stdin=stdin)
+        try:
+            return Worktree(self.outside / "refs", self.outside).git(*arguments, stdin=stdin)
+        except OvertraceError as error:
+            error.hint = f"look at it with: git --git-dir={self.outside} fsck"
+            raise
 
     def head(self) -> str:
         return read_head(self.outside)
@@ -88,25 +92,6 @@ def read_head(git_dir: Path) -> str:
 
 def short_name(path: bytes) -> str:
     return hashlib.sha256(path).hexdigest()[:16]
-
-
-def run_git(git_dir: Path, work_tree: Path, *arguments: str | Path, stdin: bytes = b"") -> bytes:
-    kept = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name in kept}
-    done = subprocess.run(
-        ["git", f"--git-dir={git_dir}", f"--work-tree={work_tree}", "-c", "core.fsmonitor=", *arguments],
-        cwd=work_tree,
-        env={**env, "GIT_OPTIONAL_LOCKS": "0"},
-        input=stdin,
-        capture_output=True,
-    )
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip()
-        raise OvertraceError(
-            f"git {arguments[0]} failed on {git_dir}: {cause}",
-            f"look at it with: git --git-dir={git_dir} fsck",
-        )
-    return done.stdout
 
 
 def pointers(folder: Path) -> dict[bytes, bytes]:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import OvertraceError
+from overtrace.worktree.checkout import Worktree
 
-from .checkout import LIST_REFS, Checkout, Start, parse_refs, read_head, run_git, short_name
+from .checkout import LIST_REFS, Checkout, Start, parse_refs, read_head, short_name
 from .exchange import OPERATIONS, exchange
 from .pool import fill
 from .settings import LIST_SETTINGS, Setting, last_value, parse_settings, repository_config
@@ -31,7 +32,7 @@ class _Real:
     pool: Path
 
     def git(self, *arguments: str) -> bytes:
-        return run_git(self.git_dir, self.root, *arguments)
+        return Worktree(self.root, self.git_dir, self.common_dir).git(*arguments)
 
     def settings(self) -> list[Setting]:
         return parse_settings(self.git(*LIST_SETTINGS))
@@ -102,17 +103,10 @@ def _real_checkouts(
     if git_dir and common_dir:
         yield _Real(b"", root, git_dir, common_dir, pool / "root")
     for path in nested:
-        inner = root / os.fsdecode(path)
-        own = inner / ".git"
-        if own.is_file():
-            own = inner / os.fsdecode(own.read_bytes().removeprefix(b"gitdir: ").rstrip(b"\r\n"))
-        if not (own / "HEAD").exists():
-            continue
-        common = own
-        with suppress(FileNotFoundError):
-            common = own / os.fsdecode((own / "commondir").read_bytes().rstrip(b"\r\n"))
-        shares_objects = common_dir is not None and common.samefile(common_dir)
-        yield _Real(path, inner, own, common, pool / ("root" if shares_objects else short_name(path)))
+        inner, own, common, _ = Worktree.at(root / os.fsdecode(path))
+        if own and common:
+            shares_objects = common_dir is not None and common.samefile(common_dir)
+            yield _Real(path, inner, own, common, pool / ("root" if shares_objects else short_name(path)))
 
 
 @contextmanager
