@@ -15,7 +15,9 @@ _MODULES = {
     "Repo": "repo",
     "annotate": "checkpoints",
     "checkpoint": "checkpoints",
+    "diff": "review",
     "mount": "mounts",
+    "status": "review",
     "unmount": "mounts",
 }
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from .mounts import mount as mount
     from .mounts import unmount as unmount
     from .repo import Repo as Repo
+    from .review import diff as diff
+    from .review import status as status
 else:
 
     def __getattr__(name: str) -> object:

@@ -4,6 +4,8 @@ SECTIONS = {
     "Work in a trace": {
         "mount": ("mounts", "Start or reopen a trace as a folder"),
         "unmount": ("mounts", "Remove a trace's folder, and keep the trace"),
+        "status": ("review", "List what a trace has changed"),
+        "diff": ("review", "Show a change as a patch"),
         "checkpoint": ("checkpoints", "Cut a checkpoint now"),
         "annotate": ("checkpoints", "Label a checkpoint"),
     },

@@ -46,6 +46,14 @@ class Worktree(NamedTuple):
                 return found
         return None
 
+    def all_roots(self) -> list[Path]:
+        """The top of every worktree of this repository."""
+        common = self.common_dir
+        if common is None:
+            return [self.root]
+        linked = [(file.parent / _first_line(file)).parent for file in common.glob("worktrees/*/gitdir")]
+        return [self.root, *linked, *([common.parent] if common.name == ".git" else [])]
+
     def git(self, *arguments: str | bytes, stdin: bytes = b"", check: bool = True) -> bytes:
         """The output of a git command that only reads. With `check` off, a failure gives no output."""
         import subprocess
@@ -69,6 +77,10 @@ class Worktree(NamedTuple):
                 "check that `git status` works there",
             )
         return b"" if done.returncode else done.stdout
+
+    def object_format(self) -> str:
+        """The hash that names the repository's objects."""
+        return self.git("rev-parse", "--show-object-format").decode().strip() or "sha1"
 
     def head(self) -> dict[str, str]:
         """The annotations that tie a checkpoint to git. Each is missing where git has none."""

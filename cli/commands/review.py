@@ -1,0 +1,117 @@
+"""`status` and `diff`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.invocation import Invocation
+from overtrace.cli.terminal import count, styled
+
+if TYPE_CHECKING:
+    from overtrace.api.review import ChangeData, FileData
+
+_KIND_STYLES = {"added": "green", "modified": "yellow", "deleted": "red", "renamed": "cyan"}
+_LINE_STYLES = {"+": "green", "-": "red", "\\": "dim"}
+_BAR = 40
+_LISTED_UNCAPTURED = 20
+
+
+@command("status", TRACE, rest="PATH...")
+def status(cli: Invocation, arguments: Arguments) -> object:
+    """List what differs from the trace's base, and what it wrote that no checkpoint holds."""
+    data = cli.call("status", trace=arguments.trace, paths=arguments.rest)
+    changes = count(len(data["changes"]), "change") if data["changes"] else "no changes"
+    cli.print(styled("bold", data["trace"]), f" ({data['state']}): {changes}")
+    print_changes(cli, data["changes"])
+    print_uncaptured(cli, data["uncaptured_reasons"])
+    return data
+
+
+@command(
+    "diff",
+    option("revision", nargs="?", metavar="REV", help="default: the trace you are in, or the only open one"),
+    option("other", nargs="?", metavar="REV", help="compare with this, not with the base"),
+    flag("--stat", help="count the changed lines of each file"),
+    rest="PATH...",
+)
+def diff(cli: Invocation, arguments: Arguments) -> object:
+    """Show a change as a patch. One REV is compared with its base.
+
+    Piped or redirected, the output is exact and `git apply` takes it. On a terminal, each hunk shows the id
+    that `accept --hunk` and `discard --hunk` take.
+    """
+    is_exact = not (sys.stdout.isatty() or cli.wants_json or arguments.stat)
+    data = cli.call(
+        "diff", revision=arguments.revision, other=arguments.other, paths=arguments.rest, binary=is_exact
+    )
+    if arguments.stat:
+        _print_stat(cli, data["files"])
+    elif is_exact:
+        _write_patch(cli, data["files"])
+    elif not cli.wants_json:
+        for file in data["files"]:
+            _print_file(cli, file)
+    return data
+
+
+def print_changes(cli: Invocation, changes: Sequence[ChangeData]) -> None:
+    for change in changes:
+        cli.print("  ", styled(_KIND_STYLES[change["kind"]], f"{change['kind']:<10}"), _name(change))
+
+
+def print_uncaptured(cli: Invocation, reasons: Mapping[str, str]) -> None:
+    if not reasons:
+        return
+    cli.print("Not captured (`overtrace accept -- PATH` takes one by name):")
+    # Caches can number hundreds, and must not crowd out a file that someone will miss.
+    ordered = sorted(reasons, key=lambda path: reasons[path] == "dependency")
+    for path in ordered[:_LISTED_UNCAPTURED]:
+        cli.print("  ", styled("dim", f"{reasons[path]:<12}"), path)
+    if len(ordered) > _LISTED_UNCAPTURED:
+        cli.print(f"  and {len(ordered) - _LISTED_UNCAPTURED:,} more; --json lists them all")
+
+
+def _name(change: ChangeData) -> str:
+    path = change["path"] + "/" * (change["type"] == "folder")
+    return f"{change['old_path']} -> {path}" if change["old_path"] else path
+
+
+def _write_patch(cli: Invocation, files: Sequence[FileData]) -> None:
+    for file in files:
+        cli.write(os.fsencode(file["patch"]))
+        if file["binary"] and "\nBinary files " in file["patch"]:
+            cli.say(file["path"], " is too large for `diff`; `overtrace export --patch` includes it")
+
+
+def _print_file(cli: Invocation, file: FileData) -> None:
+    if not file["patch"]:
+        modes = " -> ".join(mode[2:] for mode in (file["old_mode"], file["new_mode"]) if mode)
+        cli.print(styled("bold", f"{file['kind']} {_name(file)} (mode {modes})"))
+    ids = (hunk["id"] for hunk in file["hunks"])
+    in_header = True
+    for line in file["patch"].split("\n")[:-1]:
+        if line.startswith("@@"):
+            in_header = False
+            cli.print(styled("cyan", line), styled("dim", f" hunk {next(ids)}"))
+        elif in_header or line.startswith("diff"):
+            in_header = True
+            cli.print(styled("bold", line.rstrip("\t")))
+        else:
+            text = line[0] + line[1:].expandtabs()
+            cli.print(styled(_LINE_STYLES[line[0]], text) if line[0] != " " else text)
+
+
+def _print_stat(cli: Invocation, files: Sequence[FileData]) -> None:
+    width = min(60, max((len(_name(file)) for file in files), default=0))
+    most = max([_BAR, *(file["added"] + file["removed"] for file in files)])
+    for file in files:
+        size = "binary" if file["binary"] else file["added"] + file["removed"]
+        added, removed = (-(-lines * _BAR // most) for lines in (file["added"], file["removed"]))
+        bar = (" ", styled("green", "+" * added), styled("red", "-" * removed)) if added or removed else ()
+        cli.print(f" {_name(file):<{width}} | {size:>6}", *bar)
+    added, removed = sum(file["added"] for file in files), sum(file["removed"] for file in files)
+    cli.print(f" {count(len(files), 'file')} changed, {count(added, 'line')} added, {removed:,} removed")
