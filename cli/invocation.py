@@ -29,11 +29,14 @@ class Invocation:
     @cached_property
     def repo(self) -> Repo:
         """For the few commands that cannot go through `call`."""
-        if self.socket:
-            raise Refused("a sandbox may not use this command", "run it outside the sandbox")
+        self.refuse_in_sandbox()
         repo = api.Repo(self.folder)
         repo.progress = progress_bar
         return repo
+
+    def refuse_in_sandbox(self) -> None:
+        if self.socket:
+            raise Refused("a sandbox may not use this command", "run it outside the sandbox")
 
     def call(self, operation: str, /, **arguments: object) -> Any:
         """Run a function of `overtrace.api`. It goes by name so that a sandbox can send it outside."""
