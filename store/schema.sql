@@ -20,7 +20,7 @@ CREATE TABLE traces (
     n INTEGER PRIMARY KEY AUTOINCREMENT,
     uid TEXT NOT NULL UNIQUE,                 -- random; the same on every machine
     name TEXT NOT NULL UNIQUE COLLATE NOCASE, -- names become folder names, which may ignore case
-    kind TEXT NOT NULL,     -- 'overlay', or 'worktree' for the history of a real folder
+    kind TEXT NOT NULL,     -- 'overlay', 'worktree' for the history of a real folder, or 'unit' for a part of that
     state TEXT NOT NULL,    -- 'open', 'accepted' or 'discarded'
     worktree TEXT NOT NULL,
     created INTEGER NOT NULL,
@@ -69,6 +69,37 @@ CREATE TABLE holds (
     PRIMARY KEY (trace, holder)
 ) WITHOUT ROWID;
 
+-- File content that a received tree names, and that is fetched from a remote when it is first read.
+CREATE TABLE promised (
+    id BLOB PRIMARY KEY,
+    source BLOB             -- COMMIT:PATH at which git may have the same bytes
+) WITHOUT ROWID;
+
+-- Checkpoints that changed after they were cut, in order, so that sync need not compare them all.
+CREATE TABLE amended (
+    n INTEGER PRIMARY KEY AUTOINCREMENT,
+    checkpoint INTEGER NOT NULL UNIQUE
+);
+CREATE TRIGGER note_rewrite AFTER UPDATE ON checkpoints
+BEGIN
+    DELETE FROM amended WHERE checkpoint = NEW.n;
+    INSERT INTO amended VALUES (NULL, NEW.n);
+END;
+CREATE TRIGGER note_annotation AFTER INSERT ON annotations
+BEGIN
+    DELETE FROM amended WHERE checkpoint = NEW.checkpoint;
+    INSERT INTO amended VALUES (NULL, NEW.checkpoint);
+END;
+CREATE TRIGGER note_removed_annotation AFTER DELETE ON annotations
+BEGIN
+    DELETE FROM amended WHERE checkpoint = OLD.checkpoint;
+    INSERT INTO amended SELECT NULL, n FROM checkpoints WHERE n = OLD.checkpoint;
+END;
+CREATE TRIGGER forget_amendment AFTER DELETE ON checkpoints
+BEGIN
+    DELETE FROM amended WHERE checkpoint = OLD.n;
+END;
+
 -- One row for each captured folder of a worktree, as the last scan saw it.
 CREATE TABLE stat_cache (
     worktree TEXT NOT NULL,
@@ -78,6 +109,47 @@ CREATE TABLE stat_cache (
     times BLOB NOT NULL,
     PRIMARY KEY (worktree, path)
 );
+
+-- What git's state was when a worktree's trace was last brought up to date.
+CREATE TABLE git_marks (
+    trace INTEGER PRIMARY KEY,
+    stamp BLOB NOT NULL,    -- changes when HEAD or the index may have
+    branch TEXT NOT NULL    -- the last one that was checked out; a detached HEAD leaves it as it is
+);
+
+-- The unit that a worktree's new checkpoints are copied to.
+CREATE TABLE recordings (
+    trace INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    is_automatic INTEGER NOT NULL,
+    unit INTEGER            -- NULL until an automatic unit has a change to hold
+);
+
+CREATE TABLE unit_copies (
+    original INTEGER PRIMARY KEY,
+    copy INTEGER NOT NULL UNIQUE
+);
+
+-- What hooks remember between the events of an agent's session.
+CREATE TABLE sessions (
+    trace INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    prompt TEXT NOT NULL,   -- scrubbed and capped
+    seen INTEGER NOT NULL,  -- when its last event was handled
+    calls TEXT NOT NULL,    -- JSON: when each tool call that is still running began
+    PRIMARY KEY (trace, id)
+);
+
+CREATE TRIGGER forget_trace AFTER DELETE ON traces
+BEGIN
+    DELETE FROM git_marks WHERE trace = OLD.n;
+    DELETE FROM recordings WHERE OLD.n IN (trace, unit);
+    DELETE FROM sessions WHERE trace = OLD.n;
+END;
+CREATE TRIGGER forget_copy AFTER DELETE ON checkpoints
+BEGIN
+    DELETE FROM unit_copies WHERE original = OLD.n OR copy = OLD.n;
+END;
 
 -- A layer is what a mount shows, stored as its differences from the tree `origin`.
 CREATE TABLE layers (

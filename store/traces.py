@@ -13,7 +13,9 @@ from .database import Database
 from .errors import NotFound, Refused, Usage
 
 OPEN, ACCEPTED, DISCARDED = "open", "accepted", "discarded"
-OVERLAY, WORKTREE = "overlay", "worktree"
+OVERLAY, WORKTREE, UNIT = "overlay", "worktree", "unit"
+# The history of a real folder on another machine.
+REMOTE_WORKTREE = "remote-worktree"
 
 # Without `~`, `@` and `:`, which a revision uses, and without `/`, since a name becomes a folder.
 _NAME = r"\w[\w.+-]{0,79}"
