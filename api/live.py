@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from overtrace.overlayfs import control, mount_table
+from overtrace.store import units
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.traces import WORKTREE, Trace
+from overtrace.store.traces import UNIT, WORKTREE, Trace
 from overtrace.store.trees import Entry
 
 from .repo import Repo
@@ -36,6 +37,8 @@ def settle(repo: Repo, trace: Trace, durable: bool = False) -> Trace:
         from .snapshots import snapshot
 
         return snapshot(repo, repo.worktree_of(trace)).trace
+    if trace.kind == UNIT and (source := units.source(repo.store, trace)):
+        settle(repo, source)
     if control.is_served(repo.store, trace) or control.has_uncut_writes(repo.store, trace):
         _ask(repo, trace, "cut", durable=durable)
     return repo.store.traces.get(trace.n)

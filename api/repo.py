@@ -136,7 +136,8 @@ class Repo:
                 f"the store's folder {self.home} is inside {worktree.root}",
                 "run overtrace in a project's folder, or set OVERTRACE_HOME to a folder outside it",
             )
-        store = Store(registry.store_folder(self.home, worktree))
+        folder, worktree = registry.locate(self.home, worktree)
+        store = Store(folder)
         root = bytes(worktree.root)
         if store.db.value("SELECT root FROM worktrees WHERE key = ?", worktree.key) != root:
             store.db.run("INSERT OR REPLACE INTO worktrees VALUES (?, ?)", worktree.key, root)

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from overtrace.store import units
+from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE, Trace
+from overtrace.worktree import git_state, registry
 from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.git_state import GitState
 from overtrace.worktree.rules import Rules
 from overtrace.worktree.scan import Scan, scan
 
 from .repo import Repo, worktree_trace_name
+
+_NO_GIT = GitState("", "", "", [], [])
 
 
 class Snapshot(NamedTuple):
@@ -24,16 +32,76 @@ def read_worktree(repo: Repo, rules: Rules) -> Scan:
 
 
 def snapshot(repo: Repo, worktree: Worktree, cause: str = "edit") -> Snapshot:
-    """Scan the worktree, and add a checkpoint if it has changed."""
-    traces = repo.store.traces
-    name = worktree_trace_name(worktree)
+    """Scan the worktree, and add a checkpoint if its files, HEAD or the index have changed."""
     rules = Rules(worktree)
-    # In turns, so that an older scan never lands on top of a newer one.
-    with repo.store.lock(f"scan.{name}"), repo.store.pinned():
+    with scan_lock(repo.store, worktree), repo.store.pinned():
         found = read_worktree(repo, rules)
-        trace = traces.find(name)
-        if trace is None:
-            trace = traces.create(name, found.tree, worktree.key, kind=WORKTREE, annotations=worktree.head())
-        elif traces.head(trace).tree != found.tree:
-            traces.append(trace, found.tree, cause)
-    return Snapshot(traces.get(trace.n), found, rules)
+        return Snapshot(record(repo, worktree, found.tree, found.nested, cause), found, rules)
+
+
+def scan_lock(store: Store, worktree: Worktree) -> AbstractContextManager[None]:
+    """Scans take turns, so that an older one never lands on top of a newer one."""
+    return store.lock(f"scan.{worktree_trace_name(worktree)}")
+
+
+def record(repo: Repo, worktree: Worktree, tree: bytes, nested: Iterable[bytes], cause: str) -> Trace:
+    """Make a scanned tree the newest checkpoint. Call it under the scan's lock and pin."""
+    store = repo.store
+    trace = store.traces.find(worktree_trace_name(worktree))
+    head = store.traces.head(trace) if trace else None
+    mark = store.db.row("SELECT stamp, branch FROM git_marks WHERE trace = ?", trace.n) if trace else None
+    old_stamp, old_branch = mark or (None, "")
+    checkouts = git_state.checkouts(worktree, nested)
+    stamp = git_state.stamp(checkouts)
+    before = head.attached if head else None
+    if trace and head and (stamp, tree) == (old_stamp, head.tree):
+        return trace
+    attached = before if stamp == old_stamp else git_state.capture(store, checkouts, before)
+    state = _outermost(store, attached)
+    with store.db.transaction():
+        if not trace or not head:
+            trace = _create(repo, worktree, tree, attached, state)
+        elif (tree, attached) != (head.tree, before):
+            has_switched = state.branch not in ("", old_branch)
+            if has_switched:
+                units.start_automatic(store, trace, state.branch)
+            # What a checkout changes is nobody's work, so the branch's unit begins after it.
+            is_checkout = has_switched and state.commit != _outermost(store, before).commit
+            cause = "git" if cause == "edit" and (is_checkout or tree == head.tree) else cause
+            present = units.recording(store, trace)
+            if is_checkout and present and present.is_automatic:
+                new = store.traces.append(trace, tree, cause, attached=attached)
+            else:
+                new = units.append(store, trace, tree, cause, attached)
+            store.checkpoints.annotate(new, state.annotations)
+        store.db.run(
+            "INSERT OR REPLACE INTO git_marks VALUES (?, ?, ?)",
+            *(trace.n, stamp, state.branch or old_branch),
+        )
+    return store.traces.get(trace.n)
+
+
+def _create(repo: Repo, worktree: Worktree, tree: bytes, attached: bytes | None, state: GitState) -> Trace:
+    """The history of a folder that `restore` made begins at the checkpoint that it was made from."""
+    store = repo.store
+    origin = next(iter(store.checkpoints.with_prefix(registry.origin(repo.home, worktree))), None)
+    trace = store.traces.create(
+        *(worktree_trace_name(worktree), origin.tree if origin else tree, worktree.key),
+        kind=WORKTREE,
+        parent=origin,
+        annotations=state.annotations,
+        attached=attached,
+    )
+    if origin and origin.tree != tree:
+        store.checkpoints.annotate(
+            store.traces.append(trace, tree, "edit", attached=attached), state.annotations
+        )
+    return trace
+
+
+def _outermost(store: Store, attached: bytes | None) -> GitState:
+    states = git_state.load(store, attached)
+    if not states or states[0].path:
+        return _NO_GIT
+    # A branch's name is any bytes, and the database holds text.
+    return states[0]._replace(branch=states[0].branch.encode(errors="replace").decode())

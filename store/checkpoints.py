@@ -77,12 +77,14 @@ class Checkpoints:
             "substr(id, 1, 4) BETWEEN ? AND ? AND id BETWEEN ? AND ? LIMIT 20", low[:4], high[:4], low, high
         )
 
-    def line(self, trace: int, annotations: Mapping[str, str] | None = None) -> Iterator[Checkpoint]:
-        """A trace's checkpoints, newest first, read a page at a time."""
+    def line(
+        self, trace: int, annotations: Mapping[str, str] | None = None, before: int = 1 << 62
+    ) -> Iterator[Checkpoint]:
+        """A trace's checkpoints before that step, newest first, read a page at a time."""
         wanted = [part for pair in (annotations or {}).items() for part in pair]
         has = " AND EXISTS (SELECT 1 FROM annotations WHERE checkpoint = c.n AND key = ? AND value = ?)"
         condition = f"trace = ? AND step < ? {has * (len(wanted) // 2)} ORDER BY step DESC LIMIT ?"
-        before, size = 1 << 62, 32
+        size = 64
         while page := self.where(condition, trace, before, *wanted, size):
             yield from page
             before, size = page[-1].step or 0, _PAGE
@@ -132,7 +134,8 @@ class Checkpoints:
 
     def set_message(self, checkpoint: Checkpoint, message: str) -> None:
         message = _checked_text(message, MAX_MESSAGE, "message")
-        self.db.run("UPDATE checkpoints SET message = ? WHERE n = ?", message, checkpoint.n)
+        for n in self._with_copy(checkpoint):
+            self.db.run("UPDATE checkpoints SET message = ? WHERE n = ?", message, n)
 
     def annotations(self, checkpoint: Checkpoint) -> dict[str, str]:
         return dict(self.db.rows("SELECT key, value FROM annotations WHERE checkpoint = ?", checkpoint.n))
@@ -145,10 +148,16 @@ class Checkpoints:
                     raise Usage(
                         f"{key!r} is not an annotation key", "use up to 100 letters, digits and . _ / -"
                     )
-                self.db.run("DELETE FROM annotations WHERE checkpoint = ? AND key = ?", checkpoint.n, key)
-                if value:
-                    value = _checked_text(value, MAX_ANNOTATION, f"value of {key}")
-                    self.db.run("INSERT INTO annotations VALUES (?, ?, ?)", checkpoint.n, key, value)
+                value = _checked_text(value, MAX_ANNOTATION, f"value of {key}")
+                for n in self._with_copy(checkpoint):
+                    self.db.run("DELETE FROM annotations WHERE checkpoint = ? AND key = ?", n, key)
+                    if value:
+                        self.db.run("INSERT INTO annotations VALUES (?, ?, ?)", n, key, value)
+
+    def _with_copy(self, checkpoint: Checkpoint) -> Row:
+        """A worktree's checkpoint and its copy in a unit are labelled together."""
+        pair = self.db.row("SELECT * FROM unit_copies WHERE original = ?1 OR copy = ?1", checkpoint.n)
+        return pair or (checkpoint.n,)
 
     def _command(self, process: Process) -> int:
         known: int | None = self.db.value("SELECT n FROM commands WHERE name = ? AND line = ?", *process[1:])

@@ -69,6 +69,23 @@ class Traces:
     def base(self, trace: Trace) -> Checkpoint:
         return self.checkpoints.get(trace.base)
 
+    def first(self, trace: Trace) -> Checkpoint:
+        """The oldest checkpoint on its line that pruning has left."""
+        return self.checkpoints.where("trace = ? AND step >= 0 ORDER BY step LIMIT 1", trace.n)[0]
+
+    def source(self, trace: Trace) -> Checkpoint | None:
+        """The checkpoint of another trace that this one was forked from."""
+        found = self.checkpoints.where("c.n = ? AND trace != ?", self.first(trace).parent, trace.n)
+        return found[0] if found else None
+
+    def work(self, trace: Trace) -> tuple[Checkpoint, Checkpoint] | None:
+        """Its last state that differed from the base of the time, after that base. Accepting leaves it be."""
+        differs = "c.tree != (SELECT tree FROM checkpoints WHERE n = c.base)"
+        found = self.checkpoints.where(
+            f"trace = ? AND step > 0 AND {differs} ORDER BY step DESC LIMIT 1", trace.n
+        )
+        return (self.checkpoints.get(found[0].base), found[0]) if found else None
+
     def create(
         self,
         name: str,

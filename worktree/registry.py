@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from overtrace.store.database import lock
 from overtrace.store.objects import object_id
@@ -21,6 +21,9 @@ class _Record(TypedDict):
     stamp: int
     # An old commit, by which a new clone at the same path is known for the same project.
     anchor: str
+    # For a folder that `restore` made: the checkpoint that it held, and its worktree's key in that store.
+    origin: NotRequired[str]
+    key: NotRequired[str]
 
 
 def known_folder(home: Path, folder: Path) -> Path | None:
@@ -28,10 +31,12 @@ def known_folder(home: Path, folder: Path) -> Path | None:
     return next((root for root in (folder, *folder.parents) if _record_file(home, root).exists()), None)
 
 
-def store_folder(home: Path, worktree: Worktree) -> Path:
-    """Find the repository's store, also after a move, or give it a new one."""
-    common = worktree.common_dir
-    path = worktree.root if common is None else common.parent if common.name == ".git" else common
+def locate(home: Path, worktree: Worktree) -> tuple[Path, Worktree]:
+    """Find the repository's store, also after a move, or give it a new one.
+
+    The worktree comes back with the key that it has in that store.
+    """
+    path = _repository_path(worktree)
     file = _record_file(home, path)
     record = _read(file)
     if record is None or record["stamp"] != _stamp(path):
@@ -40,7 +45,27 @@ def store_folder(home: Path, worktree: Worktree) -> Path:
             (home / name).mkdir(mode=0o700, exist_ok=True)
         with lock(home / "repositories.lock"):
             record = _register(file, path, worktree)
-    return home / "stores" / record["store"]
+    key = ".".join(filter(None, (record.get("key"), worktree.key)))
+    return home / "stores" / record["store"], worktree._replace(key=key)
+
+
+def adopt(home: Path, root: Path, store: str, checkpoint: str) -> None:
+    """Have a folder that was just restored from this checkpoint share the checkpoint's store."""
+    key = f"{root.name[:40].encode(errors='replace').decode()}-{os.urandom(2).hex()}"
+    record = _Record(store=store, path=str(root), stamp=_stamp(root), anchor="", origin=checkpoint, key=key)
+    with lock(home / "repositories.lock"):
+        _write(_record_file(home, root), record)
+
+
+def origin(home: Path, worktree: Worktree) -> str:
+    """The id of the checkpoint that this worktree was restored from, if any."""
+    record = _read(_record_file(home, worktree.root))
+    return record.get("origin", "") if record else ""
+
+
+def _repository_path(worktree: Worktree) -> Path:
+    common = worktree.common_dir
+    return worktree.root if common is None else common.parent if common.name == ".git" else common
 
 
 def _register(file: Path, path: Path, worktree: Worktree) -> _Record:
@@ -48,29 +73,29 @@ def _register(file: Path, path: Path, worktree: Worktree) -> _Record:
     here = _read(file)
     if here and here["stamp"] == stamp:
         return here
-    store = None
-    moved = None
+    same, moved = None, None
     for other in file.parent.glob("*.json"):
         record = _read(other)
         if record and record["stamp"] == stamp and _stamp(Path(record["path"])) != stamp:
-            store, moved = record["store"], other
-    if (
-        here
-        and not store
-        and (not here["anchor"] or worktree.git("cat-file", "-t", here["anchor"], check=False))
-    ):
-        store = here["store"]
-    if here and store != here["store"]:
-        # The repository that was here may only have moved, and will look for its record.
-        file.replace(file.with_name(f"{here['store']}.json"))
+            same, moved = record, other
+    if here and not same and "origin" not in here:
+        is_same_project = not here["anchor"] or worktree.git("cat-file", "-t", here["anchor"], check=False)
+        same = here if is_same_project else None
     anchor = worktree.git("rev-list", "--first-parent", "-n", "200", "HEAD", check=False).split()[-1:]
-    record = _Record(
-        store=store or os.urandom(6).hex(), path=str(path), stamp=stamp, anchor=b"".join(anchor).decode()
-    )
-    replace_file(file, json.dumps(record).encode())
+    record = (same or _Record(store=os.urandom(6).hex(), path="", stamp=0, anchor="")).copy()
+    record.update({"path": str(path), "stamp": stamp, "anchor": b"".join(anchor).decode()})
+    _write(file, record)
     if moved:
         moved.unlink()
     return record
+
+
+def _write(file: Path, record: _Record) -> None:
+    here = _read(file)
+    if here and here["store"] != record["store"] and "origin" not in here:
+        # The repository that was here may only have moved, and will look for its record.
+        file.replace(file.with_name(f"{here['store']}.json"))
+    replace_file(file, json.dumps(record).encode())
 
 
 def _stamp(path: Path) -> int:

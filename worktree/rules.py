@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+from collections.abc import Collection
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -224,6 +225,12 @@ class Rules:
                     if has_git and self._scopes[above].classify(name, True) is Kind.CAPTURED:
                         scope.enter_repository()
         return self._scopes[folder]
+
+    def forget(self, folders: Collection[bytes]) -> None:
+        """Work the rules out afresh in and under these folders, none of which is the root."""
+        if not self._scopes.keys().isdisjoint(folders):
+            inside = tuple(folder + b"/" for folder in folders)
+            self._scopes = {k: v for k, v in self._scopes.items() if not (k + b"/").startswith(inside)}
 
     def classify(self, path: bytes, is_folder: bool) -> Kind:
         """What this path is, or would be if it existed."""

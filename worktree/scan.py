@@ -48,17 +48,30 @@ class _Folder(NamedTuple):
 
 
 def scan(
-    store: Store, rules: Rules, changed: Iterable[bytes] | None = None, progress: Progress | None = None
+    store: Store,
+    rules: Rules,
+    changed: Iterable[bytes] | None = None,
+    progress: Progress | None = None,
+    entering: Callable[[bytes], None] = lambda _: None,
 ) -> Scan:
-    """With `changed`, look only at and under those paths, and take the rest from the last scan."""
+    """With `changed`, look only at and under those paths, and take the rest from the last scan.
+
+    `entering` is told of each folder just before it is listed.
+    """
     with store.pinned():
-        return _Scanner(store, rules, changed, progress).run()
+        return _Scanner(store, rules, changed, progress, entering).run()
 
 
 class _Scanner:
     def __init__(
-        self, store: Store, rules: Rules, changed: Iterable[bytes] | None, progress: Progress | None
+        self,
+        store: Store,
+        rules: Rules,
+        changed: Iterable[bytes] | None,
+        progress: Progress | None,
+        entering: Callable[[bytes], None],
     ) -> None:
+        self.entering = entering
         self.store = store
         self.rules = rules
         self.progress = progress
@@ -96,6 +109,7 @@ class _Scanner:
         cached = _Folder(*row) if row else None
         if cached and not whole and path not in self.above_changed:
             return cached
+        self.entering(path)
         listing = self._list(path)
         if listing is None:
             return None
