@@ -14,16 +14,28 @@ TYPE_CHECKING = False
 _MODULES = {
     "Repo": "repo",
     "annotate": "checkpoints",
+    "check": "checking",
     "checkpoint": "checkpoints",
     "diff": "review",
+    "list_files": "contents",
+    "list_traces": "listing",
+    "log": "history",
     "mount": "mounts",
+    "read_file": "contents",
+    "show": "contents",
     "status": "review",
     "unmount": "mounts",
 }
 
 if TYPE_CHECKING:
+    from .checking import check as check
     from .checkpoints import annotate as annotate
     from .checkpoints import checkpoint as checkpoint
+    from .contents import list_files as list_files
+    from .contents import read_file as read_file
+    from .contents import show as show
+    from .history import log as log
+    from .listing import list_traces as list_traces
     from .mounts import mount as mount
     from .mounts import unmount as unmount
     from .repo import Repo as Repo

@@ -28,6 +28,11 @@ class Served(NamedTuple):
 SERVED = {
     "annotate": Served("revision annotations"),
     "checkpoint": Served("trace message annotations"),
+    "list_files": Served("revision paths"),
+    "list_traces": Served("all"),
+    "log": Served("trace annotations limit paths all skip"),
+    "read_file": Served("revision path offset length"),
+    "show": Served("revision"),
 }
 
 

@@ -8,12 +8,18 @@ SECTIONS = {
         "diff": ("review", "Show a change as a patch"),
         "checkpoint": ("checkpoints", "Cut a checkpoint now"),
         "annotate": ("checkpoints", "Label a checkpoint"),
+        "list": ("history", "List traces"),
+        "log": ("history", "List checkpoints, or those that changed a file"),
+        "show": ("history", "Show a checkpoint, or one of its files"),
+        "ls": ("history", "List a checkpoint's files"),
     },
     "Move through history": {},
     "Capture and agents": {},
     "Stories and memory": {},
     "Share": {},
-    "Look after the store": {},
+    "Look after the store": {
+        "check": ("upkeep", "Verify the store, or repair it"),
+    },
 }
 
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

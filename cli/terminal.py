@@ -42,6 +42,21 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def size(number: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if number < 999.5:
+            return f"{number:.3g} {unit}"
+        number /= 1000
+    return f"{number:.3g} TB"
+
+
+def local_time(timestamp: str) -> str:
+    """A time of the API, to the second, in the user's zone."""
+    from datetime import datetime
+
+    return datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
 def _escape_character(character: str) -> str:
     if character.isprintable() or character in "\u00a0\u200c\u200d\u3000":  # harmless, and needed by scripts
         return character

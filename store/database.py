@@ -69,6 +69,11 @@ class Database:
     def close(self) -> None:
         self.connection.close()
 
+    def size(self) -> int:
+        """The bytes that it takes on disk, with its log."""
+        files = (self.path, self.path.with_name(f"{self.path.name}-wal"))
+        return sum(file.stat().st_size for file in files if file.exists())
+
     def rows(self, sql: str, *values: Any) -> list[Row]:
         try:
             return self.connection.execute(sql, values).fetchall()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import zstandard
@@ -60,7 +60,7 @@ class Objects:
         id = object_id(data)
         if id not in self:
             delta = self._delta(data, like) if like else None
-            self._pending[id] = delta or _Pending(data, self._compressor.compress(data), None, 0)
+            self._pending[id] = delta or self._whole(data)
             self._pending_bytes += len(data) + 200
             if like:
                 self._remember(id, data)  # what has changed once tends to change again
@@ -97,6 +97,25 @@ class Objects:
             raise _damaged(id, "does not match its hash")
         return data
 
+    def size(self, id: bytes) -> int | None:
+        """The unpacked size, or None if the database has no such row."""
+        size: int | None = self.db.value(f"SELECT size FROM objects WHERE {BY_ID}", id)
+        return size
+
+    def rewrite(self, data: bytes, like: bytes | None = None) -> None:
+        """Store an object afresh, in its old row if it has one. `like` must be older than that row."""
+        id = object_id(data)
+        new = (self._delta(data, like) if like else None) or self._whole(data)
+        with self.db.transaction():
+            base = self.db.value(f"SELECT n FROM objects WHERE {BY_ID}", new.base) if new.base else None
+            n = self.db.value(f"SELECT n FROM objects WHERE {BY_ID}", id)
+            row = (n, id, base, new.depth, len(data), new.packed)
+            self.db.run("INSERT OR REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?)", *row)
+
+    def remove(self, ids: Iterable[bytes]) -> None:
+        with self.db.transaction():
+            self.db.run_many(f"DELETE FROM objects WHERE {BY_ID}", ((id,) for id in ids))
+
     def flush(self) -> None:
         """Commit the waiting objects, unless a transaction is open, whose commit will take them."""
         if self._pending:
@@ -116,6 +135,9 @@ class Objects:
             return self._pending[id].depth
         depth: int | None = self.db.value(f"SELECT depth FROM objects WHERE {BY_ID}", id)
         return depth
+
+    def _whole(self, data: bytes) -> _Pending:
+        return _Pending(data, self._compressor.compress(data), None, 0)
 
     def _delta(self, data: bytes, like: bytes) -> _Pending | None:
         depth = self._depth(like)

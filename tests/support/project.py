@@ -11,6 +11,7 @@ from pathlib import Path
 
 from overtrace import api
 from overtrace.overlayfs import mount_table
+from overtrace.store.errors import Damaged
 
 OVERTRACE = str(Path(sys.executable).with_name("overtrace"))
 
@@ -115,3 +116,7 @@ class Project:
             if not self.expects_damage:
                 for log in repo.store.folder.glob("traces/*/daemon.log"):
                     assert log.read_text() == ""
+                try:
+                    api.check(repo)
+                except Damaged as error:
+                    raise AssertionError(error.details["lines"]) from None

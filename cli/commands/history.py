@@ -1,0 +1,173 @@
+"""`list`, `log`, `show` and `ls`."""
+
+from __future__ import annotations
+
+import binascii
+from typing import TYPE_CHECKING
+
+from overtrace.cli.command import TRACE, Arguments, command, flag, option, pairs
+from overtrace.cli.graph import draw
+from overtrace.cli.invocation import Invocation
+from overtrace.cli.terminal import count, local_time, size, styled
+
+if TYPE_CHECKING:
+    from overtrace.api.describe import CheckpointData
+    from overtrace.api.listing import TraceData
+
+_REV = "an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"
+_FIRST_PAGE = 50
+_NAMED_PATHS = 3
+_LABEL_WIDTH = 40
+
+
+@command("list", flag("--all", help="add closed traces, and the worktree's own history"))
+def list_traces(cli: Invocation, arguments: Arguments) -> object:
+    """List traces with their sizes, and the open ones that change the same files."""
+    data = cli.call("list_traces", all=arguments.all)
+    traces: list[TraceData] = data["traces"]
+    if not traces:
+        cli.say("No trace is open. Start one with `overtrace run -- COMMAND`.")
+        return data
+    rows = [("TRACE", "STATE", "CHANGED", "CHECKPOINTS", "SIZE", "UPDATED", "MOUNTED AT"), *map(_row, traces)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        text = "  ".join(map(str.ljust, row, widths)).rstrip()
+        cli.print(styled("bold", text) if row is rows[0] else text)
+    for trace in traces:
+        for other, paths in trace["overlaps"].items():
+            if trace["name"] < other:
+                cli.print(styled("yellow", f"{trace['name']} and {other} both change "), _some(paths))
+    return data
+
+
+def _row(trace: TraceData) -> tuple[str, ...]:
+    return (
+        trace["name"],
+        trace["state"] + (", held" if trace["holds"] else ""),
+        f"{trace['changed']:,}",
+        f"{trace['checkpoints']:,}",
+        size(trace["size"]),
+        local_time(trace["updated"]),
+        trace["path"] or "",
+    )
+
+
+@command(
+    "log",
+    TRACE,
+    option("--annotation", action="append", metavar="K=V", help="only checkpoints with this label"),
+    option("-n", type=int, metavar="N", help=f"at most N (default: {_FIRST_PAGE}, or all with --json)"),
+    flag("--all", help="every trace, as one graph"),
+    rest="PATH...",
+)
+def log(cli: Invocation, arguments: Arguments) -> object:
+    """List checkpoints, newest first, with the process that made each.
+
+    With paths, list those that changed them, across renames. Outside a trace and with none named, that
+    covers every trace.
+    """
+    data = cli.call(
+        "log",
+        trace=arguments.trace,
+        annotations=pairs(arguments.annotation),
+        limit=_FIRST_PAGE if arguments.n is None and not cli.wants_json else arguments.n,
+        paths=arguments.rest,
+        all=arguments.all,
+    )
+    if cli.wants_json:
+        return data
+    names_traces = arguments.rest or not data["trace"]
+    for drawing, item in draw(data["checkpoints"], data["forks"]):
+        if isinstance(item, str):
+            cli.print(drawing, styled("cyan", item and f" {item}"))
+        else:
+            cli.print(drawing, " ", *_summary(item, names_traces))
+    if data["more"] and arguments.n is None:
+        cli.say(f"These are the newest {_FIRST_PAGE}; -n N shows more.")
+    elif not data["checkpoints"] and not data["more"]:
+        cli.say("No checkpoint matches.")
+    return data
+
+
+def _summary(checkpoint: CheckpointData, names_trace: bool) -> list[str]:
+    process = checkpoint["process"]
+    labels = (f"{key}={value}" for key, value in checkpoint["annotations"].items())
+    parts = [
+        styled("yellow", checkpoint["id"][:10]),
+        styled("dim", local_time(checkpoint["time"])),
+        styled("cyan", checkpoint["trace"] if names_trace else ""),
+        checkpoint["cause"],
+        styled("magenta", process["name"] if process else ""),
+        _some(checkpoint["paths"]),
+        styled("bold", checkpoint["message"].partition("\n")[0]),
+        styled("green", " ".join(_clipped(label) for label in labels)),
+    ]
+    return [piece for part in parts if part for piece in ("  ", part)][1:]
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LABEL_WIDTH else f"{text[: _LABEL_WIDTH - 1]}…"
+
+
+def _some(paths: list[str]) -> str:
+    more = len(paths) - _NAMED_PATHS
+    return ", ".join(paths[:_NAMED_PATHS]) + (f" and {more:,} more" if more > 0 else "")
+
+
+@command("show", option("revision", nargs="?", default="", metavar="REV[:PATH]", help=_REV))
+def show(cli: Invocation, arguments: Arguments) -> object:
+    """Describe a checkpoint, or write the exact bytes of one of its files."""
+    revision, colon, path = arguments.revision.partition(":")
+    if colon:
+        return _show_file(cli, revision, path)
+    data = cli.call("show", revision=revision)
+    cli.print(styled("yellow", f"checkpoint {data['id']}"))
+    process = data["process"]
+    fields = {
+        "trace": data["trace"],
+        "time": local_time(data["time"]),
+        "cause": data["cause"],
+        "process": process and f"{process['command'] or process['name']} (pid {process['pid']})",
+        "parent": data["parent"],
+    }
+    for name, value in (*fields.items(), *data["annotations"].items()):
+        if value:
+            cli.print(styled("dim", f"{name:<10} "), value)
+    for title, lines in (
+        ("message", data["message"].splitlines()),
+        (count(len(data["paths"]), "changed path"), data["paths"]),
+    ):
+        if lines:
+            cli.print()
+            cli.print(styled("bold", title))
+        for line in lines:
+            cli.print("  ", line)
+    return data
+
+
+def _show_file(cli: Invocation, revision: str, path: str) -> object:
+    whole = bytearray()
+    offset = 0
+    while offset is not None:
+        page = cli.call("read_file", revision=revision, path=path, offset=offset)
+        revision, offset = page["checkpoint"], page["next"]
+        content = binascii.a2b_base64(page["base64"])
+        cli.write(content)
+        if cli.wants_json:
+            whole += content
+    return {**page, "offset": 0, "base64": binascii.b2a_base64(whole, newline=False).decode()}
+
+
+@command(
+    "ls",
+    option("revision", nargs="?", metavar="REV", help=_REV),
+    flag("-l", "--long", help="add each file's permissions and size"),
+    rest="PATH...",
+)
+def ls(cli: Invocation, arguments: Arguments) -> object:
+    """List a checkpoint's files. An empty folder ends with a slash."""
+    data = cli.call("list_files", revision=arguments.revision, paths=arguments.rest)
+    for file in data["files"]:
+        details = f"{file['kind']:<7} {file['mode']} {file['size']:>12,}  " if arguments.long else ""
+        cli.print(details, file["path"], "/" if file["kind"] == "folder" else "")
+    return data

@@ -1,0 +1,43 @@
+"""Measure and remove folders that a sandbox may have filled with anything."""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+
+def folder_size(folder: Path) -> int:
+    """The bytes that removing it would free. A file with another link elsewhere frees none."""
+    total = 0
+    waiting = [os.fspath(folder)]
+    while waiting:
+        # What cannot be listed, or has just gone, is not counted.
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                status = entry.stat(follow_symlinks=False)
+                if stat.S_ISDIR(status.st_mode):
+                    waiting.append(entry.path)
+                elif status.st_nlink <= 1:
+                    total += status.st_size
+    return total
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove it whole, read-only folders too, as Go's module cache has. No symlink is followed."""
+    if not os.path.lexists(folder):
+        return
+    waiting = [folder]
+    while waiting:
+        current = waiting.pop()
+        for entry in list(os.scandir(current)):
+            if entry.is_dir(follow_symlinks=False):
+                os.chmod(entry.path, 0o700)
+                # Each folder moves to the top first, so that no depth outgrows the longest path.
+                waiting.append(Path(entry.path).rename(folder / os.urandom(8).hex()))
+            else:
+                os.unlink(entry.path)
+        if current != folder:
+            current.rmdir()
+    folder.rmdir()
