@@ -86,25 +86,25 @@ class _Repository:
         return frozenset(files).union(folders, *map(parents, folders))
 
     @cached_property
-    def ignores(self) -> Ignores:
-        """What applies before any `.gitignore`."""
+    def _settings(self) -> dict[bytes, bytes]:
         listed = self.checkout.git(
             "config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$", check=False
         )
-        settings = dict(item.partition(b"\n")[::2] for item in listed.split(b"\0"))
-        ignore_case = settings.get(b"core.ignorecase", b"false").lower() in (
-            b"",
-            b"true",
-            b"yes",
-            b"on",
-            b"1",
-        )
+        return dict(item.partition(b"\n")[::2] for item in listed.split(b"\0"))
+
+    @cached_property
+    def exclude_files(self) -> list[Path]:
         default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
-        chosen = os.path.expanduser(settings.get(b"core.excludesfile", bytes(default)))
-        files = [self.checkout.root / os.fsdecode(chosen)]
-        files += [self.checkout.common_dir / "info" / "exclude"] if self.checkout.common_dir else []
-        ignores = Ignores((), ignore_case)
-        for file in files:
+        chosen = os.path.expanduser(self._settings.get(b"core.excludesfile", bytes(default)))
+        own = [self.checkout.common_dir / "info" / "exclude"] if self.checkout.common_dir else []
+        return [self.checkout.root / os.fsdecode(chosen), *own]
+
+    @cached_property
+    def ignores(self) -> Ignores:
+        """What applies before any `.gitignore`."""
+        ignore_case = self._settings.get(b"core.ignorecase", b"false").lower()
+        ignores = Ignores((), ignore_case in (b"", b"true", b"yes", b"on", b"1"))
+        for file in self.exclude_files:
             ignores = ignores.with_file(self.path, _read(bytes(file), MAX_IGNORE_FILE))
         return ignores
 
