@@ -159,6 +159,14 @@ class Checkpoints:
         pair = self.db.row("SELECT * FROM unit_copies WHERE original = ?1 OR copy = ?1", checkpoint.n)
         return pair or (checkpoint.n,)
 
+    def forget_command_line(self, command: int) -> None:
+        """Keep only the program's name, in every checkpoint that this command made."""
+        name = self.db.value("SELECT name FROM commands WHERE n = ? AND line != ''", command)
+        if name is not None:
+            bare = self._command(Process(0, name, ""))
+            self.db.run("UPDATE checkpoints SET command = ? WHERE command = ?", bare, command)
+            self.db.run("DELETE FROM commands WHERE n = ?", command)
+
     def _command(self, process: Process) -> int:
         known: int | None = self.db.value("SELECT n FROM commands WHERE name = ? AND line = ?", *process[1:])
         return known or self.db.run("INSERT INTO commands VALUES (NULL, ?, ?)", *process[1:])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -73,6 +74,28 @@ class Database:
         """The bytes that it takes on disk, with its log."""
         files = (self.path, self.path.with_name(f"{self.path.name}-wal"))
         return sum(file.stat().st_size for file in files if file.exists())
+
+    def empty_log(self, wait: float = BUSY_SECONDS) -> bool:
+        """Fold the log into the database and cut it to nothing. False if a reader was in the way."""
+        self.connection.set_busy_timeout(int(wait * 1000))  # writers wait for as long as this does
+        try:
+            return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self.connection.set_busy_timeout(BUSY_SECONDS * 1000)
+
+    def rebuild(self) -> bool:
+        """Write the file afresh, so that no page keeps a byte of a deleted row. Returns as `empty_log` does."""
+        # The working copy is as large as the database: it belongs beside it, not in memory or in /tmp.
+        folder = os.fspath(self.path.parent).replace("'", "''")
+        self.run(f"PRAGMA temp_store = FILE; PRAGMA temp_store_directory = '{folder}'")
+        try:
+            self.run("VACUUM")
+        finally:
+            self.run("PRAGMA temp_store_directory = ''; PRAGMA temp_store = MEMORY")
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not (is_empty := self.empty_log(wait=0.2)) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return is_empty
 
     def rows(self, sql: str, *values: Any) -> list[Row]:
         try:

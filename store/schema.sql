@@ -69,6 +69,19 @@ CREATE TABLE holds (
     PRIMARY KEY (trace, holder)
 ) WITHOUT ROWID;
 
+-- What went for good, so that sync can remove it from a remote and never brings it back.
+CREATE TABLE pruned (
+    uid TEXT PRIMARY KEY,   -- the trace's
+    time INTEGER NOT NULL,
+    step INTEGER            -- the checkpoints before this step went; NULL for the whole trace
+) WITHOUT ROWID;
+
+-- The paths that were removed from every checkpoint. A scan leaves them out until they change.
+CREATE TABLE redactions (
+    path BLOB PRIMARY KEY,
+    time INTEGER NOT NULL
+) WITHOUT ROWID;
+
 -- File content that a received tree names, and that is fetched from a remote when it is first read.
 CREATE TABLE promised (
     id BLOB PRIMARY KEY,
@@ -150,6 +163,13 @@ CREATE TRIGGER forget_copy AFTER DELETE ON checkpoints
 BEGIN
     DELETE FROM unit_copies WHERE original = OLD.n OR copy = OLD.n;
 END;
+
+-- A write to a worktree that is under way, or whose process was killed. It refers to no stored object.
+CREATE TABLE journals (
+    worktree TEXT PRIMARY KEY,
+    phase TEXT NOT NULL,    -- 'staging', 'swapping' or 'committed'
+    steps TEXT NOT NULL     -- JSON
+);
 
 -- A layer is what a mount shows, stored as its differences from the tree `origin`.
 CREATE TABLE layers (

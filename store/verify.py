@@ -96,7 +96,8 @@ class Verifier:
             size = self.store.objects.size(ref.id)
             name = f"object {ref.id.hex()[:12]}"
             if size is None:
-                self.damaged[ref.id] = f"{name} is missing from the store"
+                if not (ref.is_leaf and self.store.db.row("SELECT 1 FROM promised WHERE id = ?", ref.id)):
+                    self.damaged[ref.id] = f"{name} is missing from the store"
             elif ref.is_leaf and size != ref.size:
                 self.damaged[ref.id] = f"{name} has another size than its folder gives"
             else:

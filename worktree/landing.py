@@ -72,6 +72,13 @@ def main_branches(worktree: Worktree) -> list[str]:
     return ["HEAD"]
 
 
+def last_commit_time(worktree: Worktree, before: int) -> int | None:
+    """When the main branch last moved before that time, in nanoseconds."""
+    until = f"--min-age={max(0, before // 10**9)}"
+    found = worktree.git("rev-list", "--timestamp", "-1", until, *main_branches(worktree), "--", check=False)
+    return int(found.split()[0]) * 10**9 if found else None
+
+
 def trace_landing(store: Store, worktree: Worktree, trace: Trace) -> Landing | None:
     work = store.traces.work(trace)
     if work is None:
