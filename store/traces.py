@@ -16,6 +16,8 @@ OPEN, ACCEPTED, DISCARDED = "open", "accepted", "discarded"
 OVERLAY, WORKTREE, UNIT = "overlay", "worktree", "unit"
 # The history of a real folder on another machine.
 REMOTE_WORKTREE = "remote-worktree"
+# A fork that lasts for one command, and is never listed or shared.
+THROWAWAY = "throwaway"
 
 # Without `~`, `@` and `:`, which a revision uses, and without `/`, since a name becomes a folder.
 _NAME = r"\w[\w.+-]{0,79}"
