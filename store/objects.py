@@ -116,6 +116,11 @@ class Objects:
         with self.db.transaction():
             self.db.run_many(f"DELETE FROM objects WHERE {BY_ID}", ((id,) for id in ids))
 
+    def packed(self, id: bytes) -> tuple[bytes, int, bytes | None] | None:
+        """The object as it is stored: its zstd frame, its size, and the object that it is a delta against."""
+        base = "(SELECT b.id FROM objects b WHERE b.n = objects.base)"
+        return self.db.row(f"SELECT data, size, {base} FROM objects WHERE {BY_ID}", id)
+
     def flush(self) -> None:
         """Commit the waiting objects, unless a transaction is open, whose commit will take them."""
         if self._pending:
