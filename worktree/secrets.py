@@ -51,6 +51,7 @@ _TOKENS = (
     ("PyPI token", r"pypi-AgE[\w-]{50,}+"),
     ("Hugging Face token", r"hf_[A-Za-z]{34}\b"),
     ("SendGrid key", r"SG\.[\w-]{22}\.[\w-]{43}"),
+    ("overtrace token", r"overtrace_[0-9a-f]{64}"),
     ("age key", r"AGE-SECRET-KEY-1[A-Z0-9]{58}"),
 )
 
