@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import time
 from typing import TypedDict
 
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.store import Store
+from overtrace.store.times import timestamp as timestamp
 
 
 class ProcessData(TypedDict):
@@ -41,9 +41,3 @@ def describe(store: Store, checkpoint: Checkpoint, trace_name: str | None = None
         "message": checkpoint.message,
         "annotations": store.checkpoints.annotations(checkpoint),
     }
-
-
-def timestamp(nanoseconds: int) -> str:
-    """RFC 3339 in UTC, to the millisecond."""
-    seconds, rest = divmod(nanoseconds, 10**9)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{rest // 10**6:03}Z"
