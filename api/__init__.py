@@ -17,13 +17,20 @@ _MODULES = {
     "check": "checking",
     "checkpoint": "checkpoints",
     "diff": "review",
+    "export_bundle": "exports",
+    "export_patch": "exports",
+    "fork": "forks",
+    "gc": "retention",
+    "hold": "retention",
     "list_files": "contents",
     "list_traces": "listing",
     "log": "history",
     "mount": "mounts",
     "read_file": "contents",
+    "release": "retention",
     "show": "contents",
     "status": "review",
+    "stream_patch": "exports",
     "unmount": "mounts",
 }
 
@@ -34,11 +41,18 @@ if TYPE_CHECKING:
     from .contents import list_files as list_files
     from .contents import read_file as read_file
     from .contents import show as show
+    from .exports import export_bundle as export_bundle
+    from .exports import export_patch as export_patch
+    from .exports import stream_patch as stream_patch
+    from .forks import fork as fork
     from .history import log as log
     from .listing import list_traces as list_traces
     from .mounts import mount as mount
     from .mounts import unmount as unmount
     from .repo import Repo as Repo
+    from .retention import gc as gc
+    from .retention import hold as hold
+    from .retention import release as release
     from .review import diff as diff
     from .review import status as status
 else:

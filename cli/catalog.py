@@ -13,12 +13,18 @@ SECTIONS = {
         "show": ("history", "Show a checkpoint, or one of its files"),
         "ls": ("history", "List a checkpoint's files"),
     },
-    "Move through history": {},
+    "Move through history": {
+        "fork": ("forks", "Start a new trace from any checkpoint"),
+        "export": ("forks", "Write a trace's work as a patch or a git bundle"),
+    },
     "Capture and agents": {},
     "Stories and memory": {},
     "Share": {},
     "Look after the store": {
         "check": ("upkeep", "Verify the store, or repair it"),
+        "hold": ("upkeep", "Keep a trace from being pruned"),
+        "release": ("upkeep", "End a hold"),
+        "gc": ("upkeep", "Prune old traces and give their space back"),
     },
 }
 

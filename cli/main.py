@@ -13,6 +13,7 @@ from .catalog import COMMANDS, SECTIONS
 from .command import DEFINED, Command
 from .invocation import Invocation
 from .terminal import escape, styled
+from .upkeep import prune_if_due
 
 SCHEMA = "overtrace/v1"
 _LISTED_PATHS = 50
@@ -36,6 +37,8 @@ def run(words: Sequence[str]) -> int:
     try:
         own = _take_folder([word for word in words[:split] if word != "--json"], invocation)
         data = _dispatch(invocation, own, words[split + 1 :])
+        if "repo" in vars(invocation) and own[0] != "gc":
+            prune_if_due(invocation.repo)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -113,7 +113,7 @@ class _Marks:
 
 
 def _detach(store: Store, dead: dict[int, _Row], newest: int) -> set[int]:
-    """Pack each live delta whose base is dead against its nearest live ancestor. Returns the bases that stay."""
+    """Pack each live delta with a dead base against its nearest live ancestor. Returns bases that stay."""
     deltas = store.db.each("SELECT n, id, base FROM objects WHERE n <= ? AND base NOT NULL", newest)
     kept = set()
     for id, base in [(id, base) for n, id, base in deltas if base in dead and n not in dead]:

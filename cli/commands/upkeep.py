@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from overtrace.cli.command import Arguments, command, flag
+from typing import TYPE_CHECKING
+
+from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count
+from overtrace.cli.terminal import count, local_time, size, styled
+
+if TYPE_CHECKING:
+    from overtrace.api.retention import HoldsData
 
 
 @command("check", flag("--repair", help="take damaged content from the worktree or from git"))
@@ -15,4 +20,51 @@ def check(cli: Invocation, arguments: Arguments) -> object:
         cli.print("Repaired ", count(data["repaired"], "object"), ".")
     totals = (count(data[f"{noun}s"], noun) for noun in ("trace", "checkpoint", "object"))
     cli.print("The store is sound: ", ", ".join(totals), ".")
+    return data
+
+
+_BY = option("--by", default="user", metavar="NAME", help="who holds it (default: user)")
+
+
+@command("hold", TRACE, _BY)
+def hold(cli: Invocation, arguments: Arguments) -> object:
+    """Keep a trace from being pruned, until each of its holders has released it."""
+    return _print_holds(cli, cli.call("hold", trace=arguments.trace, by=arguments.by))
+
+
+@command("release", TRACE, _BY)
+def release(cli: Invocation, arguments: Arguments) -> object:
+    """End a hold. Those of other holders stay."""
+    return _print_holds(cli, cli.call("release", trace=arguments.trace, by=arguments.by))
+
+
+def _print_holds(cli: Invocation, data: HoldsData) -> object:
+    cli.print(data["trace"], f" is held by {', '.join(data['holds'])}." if data["holds"] else " is not held.")
+    return data
+
+
+@command(
+    "gc",
+    option("traces", nargs="*", metavar="TRACE", help="prune just these, now, with their uncaptured files"),
+    flag("--dry-run", help="only say what would go"),
+    option("--days", type=int, metavar="N", help="how long to keep them (default: 30, or retention.days)"),
+)
+def gc(cli: Invocation, arguments: Arguments) -> object:
+    """Prune traces that landed or were discarded long ago, and give their disk space back.
+
+    This also runs by itself, once a day. Open, held and mounted traces always stay.
+    """
+    data = cli.call("gc", dry_run=arguments.dry_run, traces=arguments.traces, days=arguments.days)
+    verb = "Would prune" if data["dry_run"] else "Pruned"
+    for name in data["pruned"]:
+        cli.print(f"{verb} {name}")
+    for name, number in data["trimmed"].items():
+        cli.print(f"{verb} the oldest {count(number, 'checkpoint')} of {name}")
+    for kept in data["kept"]:
+        why = f"until {local_time(kept['until'])}" if kept["until"] else f"({kept['reason']})"
+        cli.print(styled("dim", f"Keeping {kept['trace']} {why}"))
+    if not data["dry_run"]:
+        cli.print(f"Freed {size(data['freed'])}.")
+    elif not data["pruned"] and not data["trimmed"]:
+        cli.print("Nothing is due.")
     return data

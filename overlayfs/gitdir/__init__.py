@@ -6,7 +6,9 @@ same path. `exchange` carries commits, refs and the index between them, and noth
 
 from .checkout import pointers
 from .exchange import exchange, sandbox_folders
+from .settings import user_settings
 from .start import fork, prepare, refresh
+from .trim import trim
 from .work import Summary, bundle, summary
 
 __all__ = [
@@ -19,4 +21,6 @@ __all__ = [
     "refresh",
     "sandbox_folders",
     "summary",
+    "trim",
+    "user_settings",
 ]

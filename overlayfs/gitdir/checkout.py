@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from overtrace.store.errors import OvertraceError
 from overtrace.worktree.checkout import Worktree
 
-_ROOT = "root"
+ROOT = "root"
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Start:
     refs: dict[str, str]
     # Commits that the real repository once pointed to. They are the user's, not the trace's.
     earlier: list[str] = field(default_factory=list)
+    # When this state was first copied. Forks and pulls keep it, and the pool keeps what has existed since.
+    born: int = field(default_factory=time.time_ns)
 
     @property
     def commit(self) -> str | None:
@@ -37,7 +40,7 @@ class Checkout:
 
     @classmethod
     def at(cls, trace_folder: Path, path: bytes = b"") -> Checkout:
-        return cls(trace_folder / "git" / (short_name(path) if path else _ROOT))
+        return cls(trace_folder / "git" / (short_name(path) if path else ROOT))
 
     @classmethod
     def all(cls, trace_folder: Path) -> list[Checkout]:

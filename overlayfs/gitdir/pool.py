@@ -19,7 +19,7 @@ FAN_OUT = re.compile(r"[0-9a-f]{2}")
 def fill(pool: Path, objects: Path, lfs_objects: Path) -> None:
     """Add what the pool lacks. Every step is atomic and can be repeated, so no lock is needed."""
     (pool / "objects").mkdir(parents=True, exist_ok=True)
-    for source in _with_alternates(objects, []):
+    for source in with_alternates(objects, []):
         # A repack that removes a file has already put its objects in a pack, which the next pass finds.
         while not _add_objects(str(source), str(pool / "objects")):
             pass
@@ -34,7 +34,7 @@ def index_last(name: str) -> bool:
     return name.endswith(".idx")
 
 
-def _with_alternates(objects: Path, found: list[Path]) -> list[Path]:
+def with_alternates(objects: Path, found: list[Path]) -> list[Path]:
     objects = objects.resolve()
     if objects in found or not objects.is_dir():
         return found
@@ -43,7 +43,7 @@ def _with_alternates(objects: Path, found: list[Path]) -> list[Path]:
         for line in (objects / "info/alternates").read_bytes().splitlines():
             if line and not line.startswith(b"#"):
                 path = ast.literal_eval("b" + line.decode()) if line.startswith(b'"') else line
-                _with_alternates(objects / os.fsdecode(path), found)
+                with_alternates(objects / os.fsdecode(path), found)
     return found
 
 

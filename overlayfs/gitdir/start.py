@@ -200,6 +200,7 @@ def _follow(real: _Real, checkout: Checkout) -> None:
         # The head stayed where it was, and the next pull must not mistake that for a move by the trace.
         new.head = old.head
         new.refs.update({name: old.refs[name] for name in {head} & old.refs.keys()})
+    new.born = old.born
     new.earlier = sorted(seen - {*new.refs.values(), ""})
     checkout.set_start(new)
 

@@ -1,0 +1,78 @@
+"""Start a trace from a checkpoint of another."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from overtrace.overlayfs import control
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.errors import Usage
+from overtrace.store.prune import drop_trace
+from overtrace.store.store import Store
+from overtrace.store.traces import OVERLAY, WORKTREE, Trace, check_name
+
+from . import live
+from .repo import Repo
+from .revisions import resolve
+
+
+class ForkData(TypedDict):
+    trace: str
+    # The new trace's head.
+    id: str
+    # The trace and the checkpoint that it left from.
+    source: str
+    at: str
+
+
+def fork(repo: Repo, revision: str, name: str) -> ForkData:
+    """A new trace that holds a checkpoint's files, and the packages and git state of its trace.
+
+    It has the base that its source had then, so accepting it lands the source's work up to there too. A
+    checkpoint of a real folder becomes the base itself.
+    """
+    check_name(name)
+    if name.lower().partition(".")[0] == WORKTREE:
+        raise Usage(f"{name} names a worktree's own history", "choose another name")
+    store = repo.store
+    point = resolve(repo, revision)
+    source = store.traces.get(point.trace)
+    if source.kind == OVERLAY:
+        live.settle(repo, source)  # a package that was just installed may still be in the daemon's memory
+    with store.pinned(), store.db.transaction(durable=True):
+        # Read again, now that neither pruning nor redaction can come between.
+        point = store.checkpoints.get(point.n)
+        new = _create(store, source, point, name)
+        if control.has_layer(store, source):
+            from overtrace.overlayfs.layer_tables import copy_layer
+
+            copy_layer(store, source, new)
+    try:
+        _copy_git(store, source, new)
+    except BaseException:
+        drop_trace(store, new)
+        raise
+    return {"trace": new.name, "id": store.traces.head(new).id, "source": source.name, "at": point.id}
+
+
+def _create(store: Store, source: Trace, point: Checkpoint, name: str) -> Trace:
+    base = store.checkpoints.get(point.base) if source.kind == OVERLAY else point
+    labels = {
+        key: value for key, value in store.checkpoints.annotations(base).items() if key.startswith("git.")
+    }
+    new = store.traces.create(name, base.tree, source.worktree, parent=point, annotations=labels)
+    head = store.traces.append(new, point.tree, "fork") if point.tree != base.tree else store.traces.head(new)
+    # The same files give the same results, so the fork can go back to green from its first step.
+    results = {
+        key: value for key, value in store.checkpoints.annotations(point).items() if key.startswith("tests")
+    }
+    store.checkpoints.annotate(head, results)
+    return store.traces.get(new.n)
+
+
+def _copy_git(store: Store, source: Trace, new: Trace) -> None:
+    if (store.trace_folder(source) / "git").exists():
+        from overtrace.overlayfs import gitdir
+
+        store.trace_folder(new).mkdir(mode=0o700, exist_ok=True)
+        gitdir.fork(store.trace_folder(source), store.trace_folder(new))

@@ -1,0 +1,51 @@
+"""`fork` and `export`."""
+
+from __future__ import annotations
+
+import shlex
+
+from overtrace import api
+from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.invocation import Invocation
+from overtrace.store.errors import Usage
+
+
+@command(
+    "fork",
+    option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"),
+    option("name", metavar="NAME", help="the new trace's name"),
+)
+def fork(cli: Invocation, arguments: Arguments) -> object:
+    """Start a new trace from any checkpoint, with the packages and commits of that checkpoint's trace."""
+    data = cli.call("fork", revision=arguments.revision, name=arguments.name)
+    cli.print(f"Forked {data['trace']} from {data['source']} at {data['at'][:10]}.")
+    cli.say(f"Work in it with `overtrace run {data['trace']} -- COMMAND`.")
+    return data
+
+
+@command(
+    "export",
+    TRACE,
+    flag("--patch", help="write the change to stdout, as a patch for `git apply`"),
+    option("--bundle", metavar="FILE", help="write the commits made inside the trace as a git bundle"),
+)
+def export(cli: Invocation, arguments: Arguments) -> object:
+    """Take a trace's work out of overtrace."""
+    if arguments.patch == bool(arguments.bundle):
+        raise Usage("choose one format", "see `overtrace export --help`")
+    if arguments.bundle:
+        return _bundle(cli, arguments)
+    if cli.wants_json:
+        return cli.call("export_patch", trace=arguments.trace)
+    for piece in api.stream_patch(cli.repo, arguments.trace):
+        cli.write(piece)
+    return None
+
+
+def _bundle(cli: Invocation, arguments: Arguments) -> object:
+    data = cli.call("export_bundle", file=arguments.bundle, trace=arguments.trace)
+    cli.print(data["path"])
+    for ref in data["refs"]:
+        verb = "fetch" if ref.startswith(("refs/stashes/", "refs/tags/")) else "pull"
+        cli.say("  ", shlex.join(["git", verb, data["path"], ref]))
+    return data
