@@ -3,7 +3,8 @@
 `plan` decides what the command sees and changes nothing; `launch` carries a plan out.
 """
 
-from .agents import AGENTS
+from overtrace.worktree.agents import AGENTS
+
 from .bubblewrap import check
 from .job import Outcome
 from .launch import launch, launch_unconfined

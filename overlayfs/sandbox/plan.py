@@ -11,9 +11,9 @@ from pathlib import Path
 
 from overtrace.overlayfs.gitdir.checkout import short_name
 from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.worktree.agents import AGENTS, SELF_UPDATING_FOLDERS, SETTINGS_FOLDERS, Agent, choose_agent
 
 from . import known
-from .agents import AGENTS, SELF_UPDATING_FOLDERS, SETTINGS_FOLDERS, Agent, choose_agent
 from .copies import Copy, Way
 from .environment import filter_environment
 from .programs import show_overtrace, show_path, show_program
@@ -35,6 +35,17 @@ class Options:
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     env: Sequence[str] = ()
+
+    def check(self, root: Path, masked: Sequence[Path]) -> None:
+        """Refuse what `plan` would, before there is a trace to plan for."""
+        choose_agent(self.agent, ())
+        if any(not variable or "=" in variable for variable in self.env):
+            raise Usage(
+                "--env takes a variable's name, without a value", "set it first: NAME=value overtrace run ..."
+            )
+        for flag, paths in (("--readable", self.readable), ("--writable", self.writable)):
+            for path in paths:
+                _check_chosen(f"{flag} {path}", resolved(path), root, View(masked))
 
 
 @dataclass(frozen=True)
@@ -86,16 +97,18 @@ class Plan:
     def caches(self) -> list[Place]:
         return [place for place in self.places if place.kind is Kind.CACHE]
 
+    def outside(self, path: Path) -> Path:
+        """Where we find a file that the command has written at this path."""
+        holder = self.view.holder(path)
+        return holder.source / path.relative_to(holder.path) if holder else path
+
 
 def plan(
     site: Site, command: Sequence[str], cwd: Path, options: Options, home: Path, environ: Mapping[str, str]
 ) -> Plan:
     """`cwd` is a path in the worktree."""
+    options.check(site.root, [*site.masked, site.folder])
     name = choose_agent(options.agent, command)
-    if any(not variable or "=" in variable for variable in options.env):
-        raise Usage(
-            "--env takes a variable's name, without a value", "set it first: NAME=value overtrace run ..."
-        )
     kept, dropped = filter_environment(environ, AGENTS[name].variables if name else (), options.env)
     view = View([*site.masked, site.root, site.folder])
     result = Plan(site, command, cwd, options.network, name, kept, dropped, view)
@@ -106,7 +119,8 @@ def plan(
         _add_agent(result, AGENTS[name], home, environ)
     for paths, kind in ((options.readable, Kind.READ), (options.writable, Kind.WRITE)):
         for path in paths:
-            _add_chosen(result, path, kind)
+            for at in (view.find(path), resolved(path)):
+                view.add(at, kind, resolved(path))
     for path in sorted(view.forbidden):
         view.mask(path)
     _add_trace(result, home)
@@ -206,23 +220,19 @@ def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str])
                 plan.copies.append(Copy(path, Way.IN))
 
 
-def _add_chosen(plan: Plan, path: Path, kind: Kind) -> None:
-    view, source = plan.view, resolved(path)
-    flag = "--readable" if kind is Kind.READ else "--writable"
+def _check_chosen(choice: str, source: Path, root: Path, view: View) -> None:
     if not os.path.exists(source):
-        raise NotFound(f"{flag} {path}: no such file or folder", "create it first, or correct the path")
-    if source.is_relative_to(plan.site.root):
+        raise NotFound(f"{choice}: no such file or folder", "create it first, or correct the path")
+    if source.is_relative_to(root):
         raise Refused(
-            f"{flag} {path} is in the worktree, which the sandbox sees through the trace",
+            f"{choice} is in the worktree, which the sandbox sees through the trace",
             "to show a hidden file, add it to `allow` in .overtrace.toml",
         )
     if view.is_forbidden(source) or len(source.parts) == 1:
         raise Refused(
-            f"{flag} {path} would open up the store, the real repository or another trace",
+            f"{choice} would open up the store, the real repository or another trace",
             "name a narrower folder, or use --no-sandbox",
         )
-    for at in (view.find(path), source):
-        view.add(at, kind, source)
 
 
 def _add_trace(plan: Plan, home: Path) -> None:
