@@ -24,7 +24,8 @@ _LEAD = re.compile(
 _RUNNER = re.compile(
     r"(?:py\.?test|unittest|nose2|tox|nox|jest|vitest|mocha|ava|rspec|phpunit|ctest|bats|gotestsum"
     r"|(?:run[_-]?)?tests?(?:\.py|\.sh)|run[_-]?tests?|(?:manage\.py|django-admin|django|playwright) test"
-    r"|(?:npm|pnpm|yarn|bun|deno)(?: \S+)*? (?:t|test|test:\S+|jest|vitest|mocha)|node(?: -\S+)* --test"
+    r"|(?:npm|pnpm|yarn|bun|deno)(?: (?!(?:add|i|install|remove|uninstall|view|why) )\S+)*?"
+    r" (?:t|test|test:\S+|jest|vitest|mocha)|node(?: -\S+)* --test"
     r"|cargo(?: [+-]\S+)* (?:t|test|nextest run)|(?:go|dotnet|swift|mix|zig build|bazel|rails) test"
     r"|(?:make|just|rake|mvnw?|gradlew?)(?: \S+)*? (?:\S*:)?(?:tests?|check|verify))(?: |$)"
 )
@@ -105,7 +106,7 @@ class Tally:
     """Reads a runner's output as it comes, and keeps only the counts."""
 
     def __init__(self, output: str = "") -> None:
-        self.is_broken = False
+        self.is_broken = self.was_interrupted = False
         self._totals: dict[str, Counter[str]] = {}
         self._ran: int | None = None
         self._unfinished: dict[int, bytes] = {}
@@ -148,6 +149,8 @@ class Tally:
             self._add("go", Counter())
         elif _BROKEN.match(bare):
             self.is_broken = True
+        elif line.startswith("!!!") and " KeyboardInterrupt !!!" in line:
+            self.was_interrupted = True
 
     def _add(self, runner: str, numbers: Counter[str]) -> None:
         self._totals.setdefault(runner, Counter()).update(numbers)
@@ -161,11 +164,11 @@ def _numbers(pairs: Iterable[Sequence[str]]) -> Counter[str]:
     return found
 
 
-def reports(folder: Path, command: Sequence[str]) -> dict[Path, int]:
+def reports(folder: Path, named: Iterable[Path]) -> dict[Path, int]:
     """The files that may be JUnit reports of a command run in this folder, with their change times."""
-    named = (folder / word.rpartition("=")[2] for word in command if word.lower().endswith(".xml"))
+    usual = (file for pattern in _USUAL_REPORTS for file in folder.glob(pattern))
     found = {}
-    for file in (*named, *(file for pattern in _USUAL_REPORTS for file in folder.glob(pattern))):
+    for file in (*(folder / path for path in named), *usual):
         with suppress(OSError):
             if file.is_file():
                 found[file] = file.stat().st_ctime_ns
@@ -208,7 +211,11 @@ def result_annotations(
     tally = Tally(output) if isinstance(output, str) else output
     counts = report or tally.counts
     # Not started, or interrupted: neither says anything about the code.
-    if status in (126, 127, 130) or (status is None and counts is None and not tally.is_broken):
+    if (
+        status in (126, 127, 130)
+        or tally.was_interrupted
+        or (status is None and counts is None and not tally.is_broken)
+    ):
         return {}
     # The status alone will not do: that of `pytest | tail` is tail's.
     failed = status or tally.is_broken or (counts and counts.failed)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.secrets import find_credential, is_secret_variable
 
 LIST_SETTINGS = ("config", "--list", "--includes", "--show-scope", "-z")
@@ -69,9 +71,16 @@ def repository_config(settings: list[Setting], *, sandboxed: bool) -> bytes:
     return _render(chosen)
 
 
-def global_config(settings: list[Setting]) -> bytes:
-    """The user's own settings, for the sandbox's home folder."""
-    return _render(_shareable(setting for setting in settings if setting.scope == "global"))
+def user_settings(worktree: Worktree) -> tuple[bytes, list[Path]]:
+    """The user's own settings, for the sandbox's home folder, and the files that they name."""
+    # A plain folder has no settings, but a repository made in it needs the user's name.
+    reader = worktree._replace(git_dir=worktree.git_dir or Path(os.devnull))
+    settings = parse_settings(reader.git(*LIST_SETTINGS))
+    named = (
+        os.path.expanduser(last_value(settings, f"core.{kind}file")) for kind in ("excludes", "attributes")
+    )
+    config = _render(_shareable(setting for setting in settings if setting.scope == "global"))
+    return config, [Path(file) for file in named if os.path.isabs(file)]
 
 
 def without_login(text: str) -> str:

@@ -21,6 +21,7 @@ from typing import IO
 _SUPERVISOR = "import marshal, sys; exec(marshal.load(open(int(sys.argv[2]), 'rb', 0, closefd=False)))"
 # How often git's state and the agent's login are carried across while the command runs.
 _TICK = 0.25
+_KEPT_OUTPUT = 64 << 10
 _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP, signal.SIGWINCH)
 
 
@@ -28,7 +29,7 @@ _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, sign
 class Outcome:
     # As a shell reports it: 128 + N after signal N, and 127 if there is no such program.
     status: int
-    # Standard output and error together, if they were captured.
+    # The end of standard output and error together, if they were captured.
     output: bytes = b""
     # The machine refused to mount overlays, so the package caches did not start with the user's contents.
     caches_were_empty: bool = False
@@ -41,8 +42,8 @@ class Order:
     cwd: Path
     # Collect the output, and give the command no input and no terminal.
     capture: bool = False
-    # An open file for standard output, in place of ours.
-    stdout: int | None = None
+    # Open files for standard output and error.
+    streams: tuple[int, int] = (1, 2)
 
 
 class NotStarted(Exception):
@@ -75,7 +76,7 @@ def run_job(order: Order, wrapper: Sequence[str], files: Sequence[int], tick: Ca
             stack.enter_context(memory_file(d))
             for d in (marshal.dumps(script) + marshal.dumps(fields), b"", b"")
         )
-        errors = os.dup(output.fileno() if order.capture else 2)
+        errors = os.dup(output.fileno() if order.capture else order.streams[1])
         stack.callback(os.close, errors)
         passed = (theirs.fileno(), sent.fileno(), errors)
         if not order.capture:
@@ -83,7 +84,7 @@ def run_job(order: Order, wrapper: Sequence[str], files: Sequence[int], tick: Ca
         process = subprocess.Popen(
             [*wrapper, os.path.realpath(sys.executable), "-I", "-S", "-c", _SUPERVISOR, *map(str, passed)],
             stdin=subprocess.DEVNULL if order.capture else None,
-            stdout=output if order.capture else order.stdout,
+            stdout=output if order.capture else order.streams[0],
             stderr=complaint,
             cwd="/",
             env=order.environ,
@@ -102,7 +103,7 @@ def run_job(order: Order, wrapper: Sequence[str], files: Sequence[int], tick: Ca
             status = process.wait()
             job.take_terminal_back()
         for file in (output, complaint):
-            file.seek(0)
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
         if not job.group:
             raise NotStarted(complaint.read().decode(errors="replace").strip())
         return Outcome(status if status >= 0 else 128 - status, output.read())

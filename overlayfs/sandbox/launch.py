@@ -21,9 +21,9 @@ from .private import furnished, update_copies
 from .seccomp import seccomp_filter
 
 
-def launch(plan: Plan, *, capture: bool = False, stdout: int | None = None) -> Outcome:
+def launch(plan: Plan, *, capture: bool = False, streams: tuple[int, int] = (1, 2)) -> Outcome:
     """Run the plan's command to its end. Whatever it left running ends with it."""
-    order = Order(plan.command, plan.environ, plan.cwd, capture, stdout)
+    order = Order(plan.command, plan.environ, plan.cwd, capture, streams)
     with furnished(plan) as slot:
         for place in plan.caches:
             for folder in bubblewrap.cache_folders(place, slot):
@@ -46,9 +46,9 @@ def launch_unconfined(
     environ: Mapping[str, str],
     *,
     capture: bool = False,
-    stdout: int | None = None,
+    streams: tuple[int, int] = (1, 2),
 ) -> Outcome:
-    order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, capture, stdout)
+    order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, capture, streams)
     try:
         return run_job(order, (), (), lambda: None)
     except NotStarted as error:
