@@ -14,39 +14,60 @@ TYPE_CHECKING = False
 _MODULES = {
     "Repo": "repo",
     "annotate": "checkpoints",
+    "bisect": "bisection",
     "check": "checking",
     "checkpoint": "checkpoints",
+    "delete_file": "editing",
     "diff": "review",
+    "doctor": "machine",
+    "edit_file": "editing",
     "export_bundle": "exports",
     "export_patch": "exports",
+    "finish": "units",
     "fork": "forks",
     "gc": "retention",
     "hold": "retention",
+    "hook": "hooks",
     "list_files": "contents",
+    "list_folder": "searching",
     "list_traces": "listing",
     "log": "history",
     "mount": "mounts",
     "read_file": "contents",
+    "read_lines": "searching",
     "release": "retention",
+    "run": "runs",
+    "search": "searching",
     "show": "contents",
+    "start": "units",
     "status": "review",
+    "stop_watching": "watching",
     "stream_patch": "exports",
+    "test": "test_runs",
     "unmount": "mounts",
+    "watch": "watching",
+    "write_file": "editing",
 }
 
 if TYPE_CHECKING:
+    from .bisection import bisect as bisect
     from .checking import check as check
     from .checkpoints import annotate as annotate
     from .checkpoints import checkpoint as checkpoint
     from .contents import list_files as list_files
     from .contents import read_file as read_file
     from .contents import show as show
+    from .editing import delete_file as delete_file
+    from .editing import edit_file as edit_file
+    from .editing import write_file as write_file
     from .exports import export_bundle as export_bundle
     from .exports import export_patch as export_patch
     from .exports import stream_patch as stream_patch
     from .forks import fork as fork
     from .history import log as log
+    from .hooks import hook as hook
     from .listing import list_traces as list_traces
+    from .machine import doctor as doctor
     from .mounts import mount as mount
     from .mounts import unmount as unmount
     from .repo import Repo as Repo
@@ -55,6 +76,15 @@ if TYPE_CHECKING:
     from .retention import release as release
     from .review import diff as diff
     from .review import status as status
+    from .runs import run as run
+    from .searching import list_folder as list_folder
+    from .searching import read_lines as read_lines
+    from .searching import search as search
+    from .test_runs import test as test
+    from .units import finish as finish
+    from .units import start as start
+    from .watching import stop_watching as stop_watching
+    from .watching import watch as watch
 else:
 
     def __getattr__(name: str) -> object:

@@ -25,7 +25,7 @@ class ForkData(TypedDict):
     at: str
 
 
-def fork(repo: Repo, revision: str, name: str) -> ForkData:
+def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkData:
     """A new trace that holds a checkpoint's files, and the packages and git state of its trace.
 
     It has the base that its source had then, so accepting it lands the source's work up to there too. A
@@ -42,7 +42,7 @@ def fork(repo: Repo, revision: str, name: str) -> ForkData:
     with store.pinned(), store.db.transaction(durable=True):
         # Read again, now that neither pruning nor redaction can come between.
         point = store.checkpoints.get(point.n)
-        new = _create(store, source, point, name)
+        new = _create(store, source, point, name, kind)
         if control.has_layer(store, source):
             from overtrace.overlayfs.layer_tables import copy_layer
 
@@ -55,12 +55,12 @@ def fork(repo: Repo, revision: str, name: str) -> ForkData:
     return {"trace": new.name, "id": store.traces.head(new).id, "source": source.name, "at": point.id}
 
 
-def _create(store: Store, source: Trace, point: Checkpoint, name: str) -> Trace:
+def _create(store: Store, source: Trace, point: Checkpoint, name: str, kind: str) -> Trace:
     base = store.checkpoints.get(point.base) if source.kind == OVERLAY else point
     labels = {
         key: value for key, value in store.checkpoints.annotations(base).items() if key.startswith("git.")
     }
-    new = store.traces.create(name, base.tree, source.worktree, parent=point, annotations=labels)
+    new = store.traces.create(name, base.tree, source.worktree, kind=kind, parent=point, annotations=labels)
     head = store.traces.append(new, point.tree, "fork") if point.tree != base.tree else store.traces.head(new)
     # The same files give the same results, so the fork can go back to green from its first step.
     results = {

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import TypedDict
 
 from overtrace.store.changes import changes
-from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
+from overtrace.store.traces import OPEN, OVERLAY, THROWAWAY, WORKTREE, Trace
 from overtrace.worktree.disk import folder_size
 
 from . import live
@@ -46,7 +46,7 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
     listed = []
     touching: dict[bytes, list[TraceData]] = defaultdict(list)
     for trace in store.traces.where():
-        if repo.confined_to not in (None, trace.n):
+        if repo.confined_to not in (None, trace.n) or trace.kind == THROWAWAY:
             continue
         path = live.mount_path(repo, trace)
         if not (all or path or (trace.state == OPEN and trace.kind != WORKTREE)):

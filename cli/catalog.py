@@ -2,12 +2,14 @@
 
 SECTIONS = {
     "Work in a trace": {
+        "run": ("jobs", "Run a command in a sandboxed trace"),
         "mount": ("mounts", "Start or reopen a trace as a folder"),
         "unmount": ("mounts", "Remove a trace's folder, and keep the trace"),
         "status": ("review", "List what a trace has changed"),
         "diff": ("review", "Show a change as a patch"),
         "checkpoint": ("checkpoints", "Cut a checkpoint now"),
         "annotate": ("checkpoints", "Label a checkpoint"),
+        "test": ("jobs", "Run tests, and label the state with the result"),
         "list": ("history", "List traces"),
         "log": ("history", "List checkpoints, or those that changed a file"),
         "show": ("history", "Show a checkpoint, or one of its files"),
@@ -15,12 +17,23 @@ SECTIONS = {
     },
     "Move through history": {
         "fork": ("forks", "Start a new trace from any checkpoint"),
+        "bisect": ("jobs", "Find the checkpoint that broke a command"),
         "export": ("forks", "Write a trace's work as a patch or a git bundle"),
     },
-    "Capture and agents": {},
+    "Capture and agents": {
+        "watch": ("capture", "Record the worktree as it changes, with no mount"),
+        "start": ("capture", "Begin a unit of work in the worktree"),
+        "finish": ("capture", "End that unit"),
+        "install": ("setup", "Plug into an agent, git or your login"),
+        "uninstall": ("setup", "Reverse an install"),
+        "hook": ("hook", "Record an agent's event; agents run this"),
+        "mcp": ("mcp", "Serve traces to an agent over MCP"),
+        "completion": ("completion", "Print completion for bash, zsh or fish"),
+    },
     "Stories and memory": {},
     "Share": {},
     "Look after the store": {
+        "doctor": ("doctor", "Verify this machine, and say how to fix it"),
         "check": ("upkeep", "Verify the store, or repair it"),
         "hold": ("upkeep", "Keep a trace from being pruned"),
         "release": ("upkeep", "End a hold"),

@@ -1,0 +1,29 @@
+"""The choices that `run`, `test` and `bisect` take about their command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from overtrace.store.errors import Usage
+
+
+class Confinement(TypedDict, total=False):
+    # Whose state the command gets, when its name does not say: claude, codex, cursor or gemini.
+    agent: str | None
+    # Both are on unless they are turned off.
+    network: bool
+    sandbox: bool
+    # More paths to show, and variables to pass although they look secret.
+    readable: Sequence[str]
+    writable: Sequence[str]
+    env: Sequence[str]
+
+
+def check_command(operation: str, command: Sequence[str]) -> None:
+    if isinstance(command, str) or not command or not command[0]:
+        example = "claude" if operation == "run" else "pytest"
+        raise Usage(
+            f"{operation} needs a program and its arguments, after --",
+            f"for example: overtrace {operation} -- {example}",
+        )
