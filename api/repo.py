@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from overtrace.overlayfs import mount_table
+from overtrace.store.database import Busy
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
@@ -35,6 +36,7 @@ class Repo:
         self.confined_to: int | None = None
         self._mount = mount_table.around(self.cwd)
         self.store, self.worktree = self._open_mount(self._mount) if self._mount else self._open_folder()
+        self._recover_writes()
 
     def __enter__(self) -> Self:
         return self
@@ -56,6 +58,11 @@ class Repo:
             self.environ.get("HOME") or Path.home(), ".config"
         )
         return Settings.read(Path(folder, "overtrace", "config.toml"))
+
+    @property
+    def is_mount(self) -> bool:
+        """Whether the folder that we stand in is in a mount."""
+        return self._mount is not None
 
     @property
     def worktree_trace_name(self) -> str:
@@ -114,6 +121,17 @@ class Repo:
 
     def paths(self, given: Sequence[str | os.PathLike[str]]) -> list[bytes]:
         return [self.path(path) for path in ([given] if isinstance(given, str) else given)]
+
+    def _recover_writes(self) -> None:
+        """Finish or roll back what a killed command was writing to a worktree."""
+        for key, root in self.store.db.rows(
+            "SELECT key, root FROM journals JOIN worktrees ON key = worktree"
+        ):
+            from .snapshots import scan_lock
+
+            # Taking the lock recovers. Whoever holds it now is still writing, or has done that.
+            with suppress(Busy), scan_lock(self.store, Worktree(Path(os.fsdecode(root)), key=key), wait=0):
+                pass
 
     def _open_mount(self, mount: mount_table.Mounted) -> tuple[Store, Worktree]:
         folder = self.home / "stores" / mount.store

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from overtrace.store import units
+from overtrace.store.database import BUSY_SECONDS
 from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE, Trace
 from overtrace.worktree import git_state, registry
@@ -39,9 +40,15 @@ def snapshot(repo: Repo, worktree: Worktree, cause: str = "edit") -> Snapshot:
         return Snapshot(record(repo, worktree, found.tree, found.nested, cause), found, rules)
 
 
-def scan_lock(store: Store, worktree: Worktree) -> AbstractContextManager[None]:
-    """Scans take turns, so that an older one never lands on top of a newer one."""
-    return store.lock(f"scan.{worktree_trace_name(worktree)}")
+@contextmanager
+def scan_lock(store: Store, worktree: Worktree, wait: float = BUSY_SECONDS) -> Iterator[None]:
+    """Scans and writes take turns, so that no scan lands on top of a newer one or sees half a write."""
+    with store.lock(f"scan.{worktree_trace_name(worktree)}", wait=wait):
+        if store.db.row("SELECT 1 FROM journals WHERE worktree = ?", worktree.key):
+            from overtrace.worktree.writer import recover
+
+            recover(store, worktree)
+        yield
 
 
 def record(repo: Repo, worktree: Worktree, tree: bytes, nested: Iterable[bytes], cause: str) -> Trace:

@@ -37,7 +37,7 @@ def split_lines(text: bytes) -> list[bytes]:
 
 def diff_lines(old: Lines, new: Lines) -> list[Edit]:
     """The edits in order, with at least one unchanged line between neighbours."""
-    middle = _trim(old, new, Edit(0, len(old), 0, len(new)))
+    middle = trim(old, new, Edit(0, len(old), 0, len(new)))
     old_changed = _flags(len(old), middle.old_start, middle.old_end)
     new_changed = _flags(len(new), middle.new_start, middle.new_end)
     # A line that the other side lacks cannot match, and most changed lines are of that kind.
@@ -56,7 +56,8 @@ def _flags(size: int, start: int, end: int) -> bytearray:
     return bytearray(start) + b"\1" * (end - start) + bytes(size - end + 1)
 
 
-def _trim(old: Lines, new: Lines, box: Edit) -> Edit:
+def trim(old: Lines, new: Lines, box: Edit) -> Edit:
+    """The box without the lines that both sides begin or end with."""
     left, right, top, bottom = box
     while left < right and top < bottom and old[left] == new[top]:
         left, top = left + 1, top + 1
@@ -77,7 +78,7 @@ class _Matcher:
         boxes = [Edit(0, len(self.old), 0, len(self.new))]
         while boxes:
             outer = boxes.pop()
-            left, right, top, bottom = box = _trim(self.old, self.new, outer)
+            left, right, top, bottom = box = trim(self.old, self.new, outer)
             found += zip(range(outer.old_start, left), range(outer.new_start, top), strict=True)
             found += zip(range(right, outer.old_end), range(bottom, outer.new_end), strict=True)
             if left < right and top < bottom and self.budget > 0:

@@ -171,14 +171,12 @@ CREATE TABLE journals (
     steps TEXT NOT NULL     -- JSON
 );
 
--- A layer is what a mount shows, stored as its differences from the tree `origin`.
+-- A layer is what a mount shows, stored as its differences from the tree under its root, inode 1.
 CREATE TABLE layers (
     trace INTEGER PRIMARY KEY,
-    origin BLOB NOT NULL,
-    times BLOB,             -- the modification times of `origin`
     tree BLOB NOT NULL,     -- the captured files at the last cut
     next_inode INTEGER NOT NULL,
-    uncut INTEGER NOT NULL  -- whether it holds captured writes that are in no checkpoint yet
+    uncut INTEGER NOT NULL  -- 1 if it holds writes that are in no checkpoint yet; -1 if those are another trace's
 );
 
 CREATE TABLE layer_nodes (
@@ -195,8 +193,9 @@ CREATE TABLE layer_nodes (
     object BLOB,            -- the stored file or tree that lies under the node
     object_size INTEGER NOT NULL,
     kept INTEGER NOT NULL,  -- how much of `object` a truncation has left
-    times BLOB,             -- for a folder, the modification times of `object`
-    source BLOB,            -- the worktree path of a dependency, or of a folder that may hold some
+    times BLOB,             -- for a folder, the times object of `object`, or one time for all in 8 bytes
+    source BLOB,            -- for a folder, the worktree path whose dependencies show in it
+    cut BLOB,               -- for a folder, its tree at the last cut
     PRIMARY KEY (trace, inode)
 ) WITHOUT ROWID;
 
@@ -211,12 +210,13 @@ CREATE TABLE layer_links (
 -- Written bytes, one row for each chunk of a file. Forks share rows of `blocks`.
 CREATE TABLE layer_blocks (
     trace INTEGER NOT NULL,
-    inode INTEGER NOT NULL,
+    inode INTEGER NOT NULL, -- 0 keeps a replaced block for as long as the daemon may read it
     position INTEGER NOT NULL,
-    block INTEGER NOT NULL,
+    block INTEGER,
+    object BLOB,            -- in place of `block`, for a whole chunk of a captured file
     PRIMARY KEY (trace, inode, position)
 ) WITHOUT ROWID;
-CREATE INDEX layer_blocks_by_block ON layer_blocks (block);
+CREATE INDEX layer_blocks_by_block ON layer_blocks (block) WHERE block IS NOT NULL;
 
 CREATE TABLE blocks (
     n INTEGER PRIMARY KEY AUTOINCREMENT,

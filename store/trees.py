@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import stat
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import starmap
 from typing import NamedTuple
 
@@ -137,6 +137,32 @@ class Trees:
                 opened[folder][1][name] = Entry(before.mode, 0, root)
             self._remember(root, dict(sorted(tree.items())))
         return root
+
+    def graft(self, root: bytes, source: bytes, paths: Set[bytes]) -> bytes:
+        """A tree with these paths as `source` has them. Folders above them come and go as they do there."""
+        if b"" in paths:
+            return source
+        edits = {path: self.find(source, path) for path in paths}
+        doomed = []
+        for folder in {folder for path in paths for folder in parents(path)} - {b"", *paths}:
+            wanted = self.find(source, folder)
+            if wanted is None or not wanted.is_folder:
+                doomed.append(folder)
+        for folder in {folder for path in paths if edits[path] for folder in parents(path)} - {b"", *paths}:
+            present, wanted = self.find(root, folder), self.find(source, folder)
+            is_covered = any(above in paths for above in parents(folder))
+            if wanted and not is_covered and (present is None or not present.is_folder):
+                edits[folder] = wanted._replace(id=EMPTY)
+        return self.without_empty(self.edit(root, edits), doomed)
+
+    def without_empty(self, root: bytes, folders: Iterable[bytes]) -> bytes:
+        """Remove each of these folders that holds nothing but others that are removed."""
+        removed: dict[bytes, None] = {}
+        for path in sorted(folders, reverse=True):
+            entry = self.find(root, path)
+            if entry and entry.is_folder and all(join(path, name) in removed for name in self.get(entry.id)):
+                removed[path] = None
+        return self.edit(root, removed) if removed else root
 
     def _open(self, opened: dict[bytes, tuple[Entry, dict[bytes, Entry]]], path: bytes, create: bool) -> bool:
         folder = b""
