@@ -31,7 +31,7 @@ def mount_path(repo: Repo, trace: Trace) -> Path | None:
     return found[0].path if found and control.is_served(repo.store, trace) else None
 
 
-def settle(repo: Repo, trace: Trace, durable: bool = False) -> Trace:
+def settle(repo: Repo, trace: Trace) -> Trace:
     """Put every write so far into a checkpoint, and return the trace as it then is."""
     if trace.kind == WORKTREE:
         from .snapshots import snapshot
@@ -40,7 +40,7 @@ def settle(repo: Repo, trace: Trace, durable: bool = False) -> Trace:
     if trace.kind == UNIT and (source := units.source(repo.store, trace)):
         settle(repo, source)
     if control.is_served(repo.store, trace) or control.has_uncut_writes(repo.store, trace):
-        _ask(repo, trace, "cut", durable=durable)
+        _ask(repo, trace, "cut")
     return repo.store.traces.get(trace.n)
 
 

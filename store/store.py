@@ -40,6 +40,11 @@ class Store:
     def close(self) -> None:
         self.db.close()
 
+    def sync(self) -> None:
+        """Make every commit so far outlive a power cut."""
+        with self.db.transaction(durable=True):
+            pass
+
     def trace_folder(self, trace: Trace) -> Path:
         return self.folder / "traces" / str(trace.n)
 

@@ -1,0 +1,50 @@
+"""`mount` and `unmount`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.invocation import Invocation
+from overtrace.cli.terminal import some, styled
+
+
+@command(
+    "mount",
+    option("trace", nargs="?", metavar="TRACE", help="a new or existing name; default: a new trace"),
+    option("--at", metavar="DIR", help="an empty folder outside the repository"),
+    flag("--allow-other", help="let other users in, as containers need"),
+)
+def mount(cli: Invocation, arguments: Arguments) -> object:
+    """Show a trace as a folder, and print its path.
+
+    A new trace starts from the worktree as it is now. Whatever is written in the folder becomes checkpoints,
+    and the worktree stays as it is until `overtrace accept`. For example:
+
+      cd "$(overtrace mount fix-login)"
+    """
+    data = cli.call("mount", trace=arguments.trace, at=arguments.at, allow_other=arguments.allow_other)
+    cli.say("Mounted ", styled("bold", data["trace"]), ".")
+    say_what_is_hidden(cli, data)
+    cli.print(data["path"])
+    return data
+
+
+@command("unmount", TRACE, flag("--force", help="go ahead while programs use it; they get errors"))
+def unmount(cli: Invocation, arguments: Arguments) -> object:
+    """Remove a trace's folder. The trace keeps everything, and `overtrace mount` brings it back."""
+    data = cli.call("unmount", trace=arguments.trace, force=arguments.force)
+    cli.say("Unmounted " if data["path"] else "Not mounted: ", data["trace"], ".")
+    return data
+
+
+def say_what_is_hidden(cli: Invocation, mount: Mapping[str, Any]) -> None:
+    if hidden := mount["hidden"]:
+        # Suggest the path that is least likely to be a secret.
+        example = min(hidden, key=lambda path: path.rpartition("/")[2].startswith("."))
+        cli.say("Hidden, because they are ignored or look secret: ", some(hidden))
+        cli.say(styled("dim", f"To show one, add this to .overtrace.toml: allow = [{json.dumps(example)}]"))
+    if mount["unreadable"]:
+        cli.say("Left out, because you may not read them: ", some(mount["unreadable"]))

@@ -1,0 +1,184 @@
+"""The bytes of a layer's files: written blocks, over stored or borrowed content."""
+
+from __future__ import annotations
+
+import errno
+import zlib
+from collections.abc import Mapping
+
+from overtrace.store.errors import Damaged
+from overtrace.store.files import CHUNK, MAX_FILE_SIZE
+from overtrace.store.store import Store
+from overtrace.store.trees import Entry
+
+from .layer import Layer
+from .nodes import Block, File, Later, failure
+
+Bytes = bytes | bytearray | memoryview
+
+# Chunks of a dependency to copy before other requests get a turn.
+_COPY_STEP = 16
+
+
+def block_bytes(store: Store, block: Block) -> bytes | bytearray:
+    data = block.data
+    if data is not None:
+        return data
+    if block.object:
+        return store.objects.get(block.object)
+    row = store.db.row("SELECT checksum, data FROM blocks WHERE n = ?", block.row)
+    if row is None or zlib.crc32(row[1]) != row[0]:
+        raise Damaged(f"block {block.row} of a layer is damaged", "run `overtrace check`")
+    stored: bytes = row[1]
+    return stored
+
+
+def chunk_bytes(
+    store: Store, blocks: Mapping[int, Block] | None, beneath: Entry | None, kept: int, position: int
+) -> bytes | bytearray:
+    """One chunk, without the zeros that may end it."""
+    block = blocks.get(position) if blocks else None
+    if block:
+        return block_bytes(store, block)
+    if beneath is None or kept <= position * CHUNK:
+        return b""
+    return store.objects.get(store.files.chunk_id(beneath, position))[: kept - position * CHUNK]
+
+
+class Content:
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+        self.store = layer.store
+        # Blocks of an earlier epoch are frozen, because a cut or a save refers to them.
+        self.epoch = 1
+        self.unsaved_bytes = 0
+
+    def read(self, node: File, offset: int, size: int) -> list[Bytes]:
+        """The bytes, in pieces."""
+        end = min(offset + size, node.size)
+        if node.borrowed:
+            return [self._read_borrowed(node, offset, end - offset)] if end > offset else []
+        pieces: list[Bytes] = []
+        while offset < end:
+            position, start = divmod(offset, CHUNK)
+            length = min(CHUNK - start, end - offset)
+            chunk = chunk_bytes(self.store, node.blocks, node.beneath, node.kept, position)
+            piece = memoryview(chunk)[start : start + length]
+            pieces.append(piece)
+            if len(piece) < length:
+                pieces.append(bytes(length - len(piece)))
+            offset += length
+        return pieces
+
+    def read_all(self, node: File) -> bytes:
+        return b"".join(self.read(node, 0, node.size))
+
+    def write(self, node: File, offset: int, data: Bytes) -> None:
+        end = offset + len(data)
+        if end > MAX_FILE_SIZE:
+            raise failure(errno.EFBIG)
+        if node.borrowed:
+            self.copy_up(node)
+        if offset > node.size:
+            self.resize(node, offset)
+        # First the step that can fail, so that a failed write changes nothing.
+        first, last = offset // CHUNK, (end - 1) // CHUNK
+        buffers = [
+            self._writable(node, position, offset <= position * CHUNK and end >= (position + 1) * CHUNK)
+            for position in ((first,) if first == last else (first, last, *range(first + 1, last)))
+        ]
+        if first != last:
+            buffers.append(buffers.pop(1))
+        start, done = offset - first * CHUNK, 0
+        for buffer in buffers:
+            length = min(CHUNK - start, len(data) - done)
+            if len(buffer) < start:
+                buffer.extend(bytes(start - len(buffer)))
+            if len(buffer) == start:
+                buffer += data[done : done + length]
+            else:
+                buffer[start : start + length] = data[done : done + length]
+            start, done = 0, done + length
+        self.unsaved_bytes += done
+        if end > node.size:
+            node.size = end
+        self._rewritten(node)
+
+    def resize(self, node: File, size: int) -> None:
+        if size > MAX_FILE_SIZE:
+            raise failure(errno.EFBIG)
+        if node.borrowed:
+            self.copy_up(node, size)
+        # The chunk that is cut or padded is read now, when damage can still be reported to the caller.
+        position, length = divmod(min(size, node.size), CHUNK)
+        if length:
+            del self._writable(node, position, False)[length:]
+        if size < node.size:
+            node.kept = min(node.kept, size)
+            node.shrinks += 1
+            if node.blocks:
+                gone = [each for each in node.blocks if each * CHUNK >= size]
+                node.unsaved = {*(node.unsaved or ()), *gone}
+                for each in gone:
+                    del node.blocks[each]
+        node.size = size
+        self._rewritten(node)
+
+    def replace(self, node: File, entry: Entry) -> None:
+        """Give the same inode other content, which the last cut already holds."""
+        node.unsaved = {*(node.unsaved or ()), *(node.blocks or ())}
+        node.blocks = node.borrowed = None
+        node.beneath = node.version = entry
+        node.mode, node.size, node.kept = entry.mode, entry.size, entry.size
+        node.shrinks += 1
+        self.layer.changed(node)
+
+    def copy_up(self, node: File, limit: int = MAX_FILE_SIZE) -> None:
+        """Take a borrowed file's content into the layer. A large one raises `Later` until it is all there."""
+        if node.borrowed is None:
+            return
+        if node.borrowed.is_pointer:
+            raise failure(errno.EPERM)
+        first, count = len(node.blocks or ()), -(-min(limit, node.size) // CHUNK)
+        self.layer.unsaved_nodes.add(node)
+        for position in range(first, min(count, first + _COPY_STEP)):
+            data = self._read_borrowed(node, position * CHUNK, CHUNK)
+            self._writable(node, position, True).extend(data)
+            self.unsaved_bytes += len(data)
+        if first + _COPY_STEP < count:
+            raise Later
+        node.borrowed = None
+        node.kept = 0
+        self._rewritten(node)
+
+    def _read_borrowed(self, node: File, offset: int, size: int) -> bytes:
+        assert node.borrowed
+        try:
+            return self.layer.dependencies.read(node.borrowed, offset, size)
+        except OSError as error:
+            if error.errno == errno.ESTALE and node.links:
+                self.layer.refresh_dependencies(node.links[0][0])
+            raise
+
+    def _writable(self, node: File, position: int, overwritten: bool) -> bytearray:
+        if node.blocks is None:
+            node.blocks = {}
+        old = node.blocks.get(position)
+        if old and old.epoch == self.epoch and old.data is not None:
+            return old.data
+        data = bytearray(
+            b"" if overwritten else chunk_bytes(self.store, node.blocks, node.beneath, node.kept, position)
+        )
+        is_streamed = node.size < (position + 1) * CHUNK and (old.is_streamed if old else not data)
+        node.blocks[position] = Block(data, self.epoch, is_streamed)
+        if node.unsaved is None:
+            node.unsaved = set()
+        node.unsaved.add(position)
+        self.unsaved_bytes += len(data)
+        return data
+
+    def _rewritten(self, node: File) -> None:
+        node.version = None
+        self.layer.changed(node)
+        for folder, name in node.links:
+            self.layer.touch(folder, name)

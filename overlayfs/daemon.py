@@ -1,0 +1,206 @@
+"""The process that serves one mounted trace, and its control socket."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import trio
+
+from overtrace.store.errors import OvertraceError
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.worktree.checkout import Worktree
+
+from . import control, fusermount, mount_table
+from .dependencies import Dependencies
+from .filesystem import Filesystem
+from .gitdir import pointers
+from .handlers import Handlers
+from .nodes import Folder
+from .operations import Operations, check_head, record_move
+from .pacing import Pacer
+from .relay import Relay
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST = 64 << 20
+# Long enough for a command that is reading the unmounted layer to finish.
+_LOCK_SECONDS = 60
+
+
+class Order(NamedTuple):
+    trace: Trace
+    worktree: Worktree
+    path: Path
+    allow_other: bool
+    # Started by `mount`: it outlasts any `run`, and programs use it at its own path.
+    is_kept: bool
+
+
+def serve(open_store: Callable[[], Store], order: Order, on_ready: Callable[[], None]) -> None:
+    """Mount, and return when the mount has ended and everything is saved."""
+    with (
+        open_store() as store,
+        open_store() as saving_store,
+        control.layer_lock(store, order.trace, wait=_LOCK_SECONDS),
+    ):
+        trio.run(_Daemon(store, order).run, saving_store, on_ready)
+
+
+class _Daemon:
+    def __init__(self, store: Store, order: Order) -> None:
+        self.store = store
+        self.order = order
+        self.trace = order.trace
+        self.folder = store.trace_folder(order.trace)
+        self.dependencies = Dependencies(order.worktree)
+        self._reset_dependencies()
+        self.operations = Operations(store, order.trace, self.dependencies)
+        self.stopping = trio.Event()
+        # Commands that change the layer take turns.
+        self.turn = trio.Lock()
+
+    async def run(self, saving_store: Store, on_ready: Callable[[], None]) -> None:
+        operations, path = self.operations, self.order.path
+        source = mount_table.source_name(self.store.folder.name, self.trace.n)
+        relay = Relay(fusermount.mount(path, source, self.order.allow_other))
+        try:
+            self.pacer = Pacer(operations, relay, saving_store)
+            filesystem = Filesystem(operations.layer, operations.content, operations.recorder)
+            handlers = Handlers(filesystem, relay, self.pacer)
+            listener = self._listen()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._serve_kernel, relay, handlers)
+                nursery.start_soon(self.pacer.run)
+                nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
+                await nursery.start(self._stop_on_signal)
+                on_ready()
+                await self.stopping.wait()
+                await self._save_for_good()
+                nursery.cancel_scope.cancel()
+        finally:
+            (self.folder / control.SOCKET).unlink(missing_ok=True)
+            # Closing first fails whatever still asks, fusermount included, so that nothing waits for us.
+            os.close(relay.device)
+            for mount in mount_table.of_trace(self.store.folder.name, self.trace.n):
+                fusermount.unmount(mount.path, lazily=True)
+
+    async def _serve_kernel(self, relay: Relay, handlers: Handlers) -> None:
+        await relay.serve(handlers, handlers)
+        self.stopping.set()
+
+    async def _stop_on_signal(self, task_status: trio.TaskStatus[None]) -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            task_status.started()
+            async for _ in signals:
+                self.stopping.set()
+
+    async def _save_for_good(self) -> None:
+        """With a full disk this waits for space, since leaving would lose what was written."""
+        await self.turn.acquire()
+        self.pacer.pause()
+        while True:
+            with suppress(OvertraceError):
+                await self.pacer.cut()
+                await self.pacer.save()
+                return await self.pacer.with_store(Store.sync)
+            await trio.sleep(1)
+
+    def _listen(self) -> trio.SocketListener:
+        (self.folder / control.SOCKET).unlink(missing_ok=True)
+        listening = socket.socket(socket.AF_UNIX)
+        with control.socket_address(self.store, self.trace) as address:
+            listening.bind(address)
+            os.chmod(address, 0o600)
+        listening.listen(128)
+        return trio.SocketListener(trio.socket.from_stdlib_socket(listening))
+
+    async def _serve_command(self, stream: trio.SocketStream) -> None:
+        with suppress(trio.BrokenResourceError):
+            credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+            if struct.unpack("3i", credentials)[1] != os.getuid():
+                return
+            line = bytearray()
+            while not line.endswith(b"\n"):
+                received = await stream.receive_some()
+                if not received or len(line) > MAX_REQUEST:
+                    return
+                line += received
+            await stream.send_all(json.dumps(await self._answer(line)).encode() + b"\n")
+
+    async def _answer(self, line: bytearray) -> dict[str, object]:
+        try:
+            operation, arguments = json.loads(line)
+            return {"result": await getattr(self, f"do_{operation}")(**arguments)}
+        except OvertraceError as error:
+            return {"error": error.to_json()}
+        except Exception as error:
+            log.error("a command failed", exc_info=error)
+            failure = OvertraceError(f"the daemon failed: {error!r}", f"see {self.folder / 'daemon.log'}")
+            return {"error": failure.to_json()}
+
+    def _reset_dependencies(self) -> None:
+        self.dependencies.reset(pointers(self.folder), self.order.path if self.order.is_kept else None)
+
+    async def do_describe(self, keep: bool = False) -> dict[str, object]:
+        if keep and not self.order.is_kept:
+            self.order = self.order._replace(is_kept=True)
+            await self.do_refresh()
+        return {"pid": os.getpid(), "path": str(self.order.path), "is_kept": self.order.is_kept}
+
+    async def do_cut(self) -> None:
+        await self.pacer.cut()
+
+    async def do_move(self, **move: Any) -> int:
+        async with self.turn:
+            await self.pacer.cut()
+            self.pacer.pause()
+            try:
+                await self.pacer.cut()
+                check_head(self.store, self.trace, move["head"])
+                self.operations.adopter.check(self.operations.tree, bytes.fromhex(move["tree"]))
+                n = await self.pacer.with_store(lambda store: record_move(store, self.trace, move))
+                self.operations.adopt(move["tree"], move["base"])
+            finally:
+                self.pacer.unpause()
+        await self._publish()
+        return n
+
+    async def do_uncaptured(self) -> object:
+        return self.operations.uncaptured()
+
+    async def do_store_uncaptured(self, paths: list[str]) -> object:
+        return self.operations.store_uncaptured(paths)
+
+    async def do_drop_uncaptured(self, paths: list[str]) -> None:
+        async with self.turn:
+            self.operations.drop_uncaptured(paths)
+        await self._publish()
+
+    async def do_refresh(self) -> None:
+        layer = self.operations.layer
+        self._reset_dependencies()
+        layer.rules_epoch += 1
+        stack = [layer.root]
+        while stack:
+            folder = stack.pop()
+            layer.refresh_dependencies(folder)
+            stack += [node for node in (folder.children or {}).values() if isinstance(node, Folder)]
+            await trio.lowlevel.checkpoint()
+        await self.pacer.inform_kernel()
+
+    async def do_stop(self) -> None:
+        self.stopping.set()
+
+    async def _publish(self) -> None:
+        self.pacer.idle()
+        await self.pacer.inform_kernel()

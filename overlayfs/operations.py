@@ -1,0 +1,171 @@
+"""A loaded layer, and what commands can ask of it. Arguments and results are JSON."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from overtrace.store.errors import Moved
+from overtrace.store.files import CHUNK
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.store.trees import Entry, join
+from overtrace.worktree.checkout import Worktree
+
+from .adoption import Adopter
+from .capture import Capture
+from .content import Content
+from .control import has_layer
+from .cutting import Cutter
+from .dependencies import Dependencies
+from .layer import Layer
+from .layer_tables import load_layer
+from .nodes import File, Folder, Node, path_of
+from .recorder import Recorder
+from .saving import Saver, write
+
+
+class Operations:
+    """The caller holds the layer's lock. Loading recovers what a kill left, and catches up with the head."""
+
+    def __init__(self, store: Store, trace: Trace, dependencies: Dependencies) -> None:
+        self.store = store
+        self.trace = trace
+        loaded = load_layer(store, trace)
+        self.layer = layer = Layer(store, dependencies, loaded.nodes, loaded.next_inode)
+        self.content = Content(layer)
+        self.capture = Capture(layer, self.content, store.traces.base(trace).tree)
+        self.recorder = Recorder(layer, self.capture, Cutter(layer, self.content, self.capture))
+        self.adopter = Adopter(layer, self.content, self.capture)
+        for folder in layer.own_folders():
+            # Only a cut clears these marks, and none visits a folder while it is ignored.
+            folder.touched = set(folder.own)
+            if loaded.uncut:
+                folder.touched |= self.capture.recorded(folder) - layer.children(folder).keys()
+                folder.is_queued = True
+        self.saver = Saver(layer, self.content, self.capture, self.recorder)
+        for block in loaded.blocks:
+            block.graveyard = self.saver.graveyard
+        if loaded.uncut:
+            self.recorder.cut_all("partial")
+            self.save(record=loaded.uncut > 0)
+        head = store.traces.head(store.traces.get(trace.n)).tree
+        if head != self.tree or loaded.uncut < 0:
+            self.adopter.adopt(self.tree, head)
+            self.save()
+        layer.outdated.clear()
+
+    @property
+    def tree(self) -> bytes:
+        """The captured files at the last cut, which must have been saved."""
+        version = self.layer.root.version
+        entry = version if isinstance(version, Entry) else version and version.entry
+        assert entry
+        return entry.id
+
+    def save(self, record: bool = True) -> None:
+        batch = self.saver.collect()
+        self.saver.settle(batch, write(self.store, self.trace, batch, record=record))
+
+    def adopt(self, tree: str, base: str | None) -> None:
+        self.adopter.adopt(self.tree, bytes.fromhex(tree))
+        self.capture.base = bytes.fromhex(base) if base else self.capture.base
+
+    def uncaptured(self) -> list[tuple[str, bool, str]]:
+        found = []
+        for folder, name, node in self._uncaptured():
+            reason = self.capture.reason_to_skip(folder, name, node) or "ignored"
+            found.append((os.fsdecode(path_of(folder, name)), isinstance(node, Folder), reason))
+        return sorted(found)
+
+    def store_uncaptured(self, paths: list[str]) -> list[tuple[str, int, int, str]]:
+        with self.store.pinned():
+            stored = [(path, self._store(node)) for path, node in self._named(paths)]
+        return [(path, entry.mode, entry.size, entry.id.hex()) for path, entry in stored if entry]
+
+    def drop_uncaptured(self, paths: list[str]) -> None:
+        for path, _ in list(self._named(paths)):
+            above, _, name = os.fsencode(path).rpartition(b"/")
+            if isinstance(folder := self.layer.find(above), Folder):
+                self.adopter.put(folder, name, None, time.time_ns())
+                self.layer.outdated.append((folder.inode, b""))
+
+    def _uncaptured(self) -> Iterator[tuple[Folder, bytes, Node]]:
+        stack = [(self.layer.root, True)]
+        while stack:
+            folder, is_recorded = stack.pop()
+            for name, node in folder.own.items():
+                if node is None:
+                    continue
+                if is_recorded and name in self.capture.recorded(folder):
+                    stack += [(node, True)] if isinstance(node, Folder) else []
+                elif not self.capture.would_hold(folder, name, node):
+                    yield folder, name, node
+                elif isinstance(node, Folder):  # a restore left it, for the uncaptured files in it
+                    stack.append((node, False))
+
+    def _named(self, paths: list[str]) -> Iterator[tuple[str, Node]]:
+        for path in paths:
+            above, _, name = os.fsencode(path).rpartition(b"/")
+            folder = self.layer.find(above)
+            node = folder.own.get(name) if isinstance(folder, Folder) else None
+            if isinstance(folder, Folder) and node and not self.capture.would_hold(folder, name, node):
+                yield path, node
+
+    def _store(self, top: Node) -> Entry | None:
+        """What the trace wrote at and under a node, without repositories and special files."""
+        entries: dict[bytes, Entry | None] = {}
+        stack = [(b"top", top)]
+        empty = self.store.trees.put({})
+        while stack:
+            path, node = stack.pop()
+            if isinstance(node, Folder):
+                entries[path] = Entry(node.mode, 0, empty)
+                stack += [(join(path, name), n) for name, n in node.own.items() if n and name != b".git"]
+            elif isinstance(node, File) and (stat.S_ISREG(node.mode) or stat.S_ISLNK(node.mode)):
+                chunks = (b"".join(self.content.read(node, at, CHUNK)) for at in range(0, node.size, CHUNK))
+                entries[path] = self.store.files.put_chunks(chunks, node.mode)
+        return self.store.trees.find(self.store.trees.edit(empty, entries), b"top")
+
+
+def check_head(store: Store, trace: Trace, head: int) -> None:
+    if store.traces.get(trace.n).head != head:
+        raise Moved(f"{trace.name} changed meanwhile", "try again when it is quiet")
+
+
+def record_move(store: Store, trace: Trace, move: Mapping[str, Any]) -> int:
+    """The checkpoint comes first. If the layer is not saved after it, loading catches up."""
+    with store.db.transaction(durable=True):
+        check_head(store, trace, move["head"])
+        if move["base"]:
+            store.traces.rebase(trace, bytes.fromhex(move["base"]), move["base_annotations"])
+        new = store.traces.append(trace, bytes.fromhex(move["tree"]), move["cause"], message=move["message"])
+        store.checkpoints.annotate(new, move["annotations"])
+    return new.n
+
+
+def run_unmounted(
+    store: Store, trace: Trace, worktree: Worktree, operation: str, arguments: Mapping[str, Any]
+) -> Any:
+    if not has_layer(store, trace):
+        return record_move(store, trace, arguments) if operation == "move" else []
+    from .gitdir import pointers
+
+    dependencies = Dependencies(worktree)
+    dependencies.reset(pointers(store.trace_folder(trace)), None)
+    operations = Operations(store, trace, dependencies)
+    result = None
+    if operation == "move":
+        check_head(store, trace, arguments["head"])
+        operations.adopter.check(operations.tree, bytes.fromhex(arguments["tree"]))
+        result = record_move(store, trace, arguments)
+        operations.adopt(arguments["tree"], arguments["base"])
+    elif operation not in ("cut", "refresh"):
+        result = getattr(operations, operation)(**arguments)
+    if operations.saver.has_work:
+        operations.recorder.cut_all()
+        operations.save()
+    return result

@@ -1,0 +1,158 @@
+"""When to cut a checkpoint. Handlers tell the recorder what they are about to do."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import NamedTuple
+
+from overtrace.worktree.rules import is_scratch_name
+
+from .capture import Capture
+from .cutting import Cutter, NewVersions
+from .layer import Layer
+from .nodes import File, Folder, Node
+from .writers import Writer, Writers
+
+# A file that rests this long has a version.
+QUIET = 0.05
+# Under steady writes, a cut comes at least this often.
+STEADY = 1.0
+# A new file with such a name is probably the first half of an atomic save. It is given this long to be
+# renamed, which keeps it out of the history, and with it a secret that is saved this way.
+_TEMPORARY = re.compile(
+    rb"(?is)sed\w{6}|\.goutputstream-.*|\..+\.\w{6}|.*(?<![a-z])te?mp(?!l).*|.*\.(?:new|part)"
+)
+_TEMPORARY_SECONDS = 1.0
+
+
+class Cut(NamedTuple):
+    versions: NewVersions
+    time: int
+    cause: str
+    writer: Writer | None
+
+
+class Recorder:
+    def __init__(self, layer: Layer, capture: Capture, cutter: Cutter) -> None:
+        self.layer = layer
+        self.capture = capture
+        self.cutter = cutter
+        # Waiting to be saved.
+        self.cuts: list[Cut] = []
+        self.now = time.monotonic()
+        self._writers = Writers()
+        # Who is making the present request, who made the last captured change, and all since the last cut.
+        self._caller: Writer | None = None
+        self._author: Writer | None = None
+        self._authors: set[int] = set()
+        self._first_change = self._last_change = 0.0
+        self._is_holding_only = False
+
+    @property
+    def due(self) -> float | None:
+        """When to call `tick`, on the monotonic clock."""
+        if not self.layer.root.is_queued:
+            return None
+        if self._is_holding_only:
+            return self._last_change + _TEMPORARY_SECONDS + QUIET
+        return min(self._last_change + QUIET, self._first_change + STEADY)
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self._first_change + STEADY
+
+    def tick(self) -> None:
+        self.now = time.monotonic()
+        if (due := self.due) is not None and self.now >= due:
+            self._cut("edit" if self.now >= self._last_change + QUIET else "partial")
+
+    def cut_all(self, cause: str = "edit") -> None:
+        self._finish(self.cutter.cut(lambda *_: False), cause)
+
+    def stay_busy(self) -> None:
+        """The time that a writer spent waiting for us was no rest."""
+        if self.layer.root.is_queued and not self._is_holding_only:
+            self._last_change = time.monotonic()
+
+    def before_change(self, thread: int, folder: Folder, name: bytes, node: Node) -> None:
+        """The thread is about to change this name, or the node that has it."""
+        self.now = now = time.monotonic()
+        caller = self._caller = self._writers.find(thread, now)
+        if not self.layer.root.is_queued or self._is_holding_only:
+            self._first_change = self._last_change = now
+            self._is_holding_only = False
+        if caller is self._author and caller is not None:
+            self._authors.add(caller.pid)
+            self._last_change = now
+        elif self.capture.would_hold(folder, name, node):
+            self._hand_over(caller, node)
+            self._last_change = now
+
+    def before_write(self, thread: int, node: File, offset: int) -> None:
+        earlier, written = node.writer, node.written
+        self.before_node_change(thread, node)
+        caller = self._caller
+        if caller and not caller.has_written:
+            # A shell opens the file, and only then becomes the program that writes it.
+            caller.has_written = True
+            caller.look()
+        if node.version is None and node.size:
+            is_taken_over = earlier and caller and earlier.pid != caller.pid and offset < node.size
+            if is_taken_over or self.now - written >= QUIET:
+                self.before_loss(node)
+        self.wrote(node)
+
+    def before_node_change(self, thread: int, node: Node) -> None:
+        if node.links:
+            self.before_change(thread, *node.links[0], node)
+
+    def wrote(self, node: File) -> None:
+        node.writer, node.written = self._caller, time.monotonic()
+
+    def before_loss(self, node: Node, replacement: Node | None = None) -> None:
+        """The node's content is about to be truncated, removed or replaced."""
+        if type(node) is File and node.version is None and node.size and self.capture.holds(node):
+            self._cut("edit", needed=node, unwanted=replacement)
+            self._author = self._caller
+            self._authors = {self._caller.pid} if self._caller else set()
+
+    def before_move(self, folder: Folder, name: bytes, node: Node, to: Folder, new_name: bytes) -> None:
+        """A move out of the captured paths loses a version too, as when an editor makes its backup."""
+        has_news = node.is_queued if isinstance(node, Folder) else node.version is None
+        is_known = has_news and (name in self.capture.recorded(folder) or is_scratch_name(new_name))
+        if is_known and self.capture.holds(node) and not self.capture.would_hold(to, new_name, node):
+            self._cut("edit", needed=node)
+
+    def _hand_over(self, caller: Writer | None, node: Node) -> None:
+        """Give each process its own checkpoint, unless several are writing side by side."""
+        author = self._author
+        is_other = author and caller and author.pid != caller.pid and self._authors
+        if is_other and author and caller and (caller.pid not in self._authors or not author.is_alive):
+            # What a shell has only emptied for its child belongs to the child.
+            self._cut("edit", unwanted=None if node.size else node)
+            self._is_holding_only = False
+        if caller or not self._authors:
+            self._author = caller
+        if caller:
+            self._authors.add(caller.pid)
+
+    def _cut(self, cause: str, needed: Node | None = None, unwanted: Node | None = None) -> None:
+        def hold_back(folder: Folder, name: bytes, node: File) -> bool:
+            if node is needed:
+                return False
+            if name in self.capture.recorded(folder):
+                return node is unwanted and not node.size
+            is_young = self.now - node.written < _TEMPORARY_SECONDS
+            return node is unwanted or (is_young and _TEMPORARY.fullmatch(name) is not None)
+
+        self._finish(self.cutter.cut(hold_back), cause)
+        self._first_change = self.now
+        self._is_holding_only = needed is None and self.layer.root.is_queued
+
+    def _finish(self, versions: NewVersions, cause: str) -> None:
+        if versions:
+            self.cuts.append(Cut(versions, time.time_ns(), cause, self._author))
+        self._authors = set()
+        if not self.layer.root.is_queued:
+            self._author = None
