@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Literal, TypedDict, Unpack
 
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
+from overtrace.store.traces import Trace
 
 from . import live
 from .confinement import Confinement, check_command
@@ -61,8 +61,6 @@ def bisect(
         # A test that the trace itself added fails at its start.
         green = store.checkpoints.line(found.n, {"tests": "pass"})
         starts += islice((each for each in green if (each.step or 0) < (last.step or 0)), 1)
-    # Python checks a cached module against its source's time in whole seconds, and a fork has those caches.
-    time.sleep(min(1, max(0, last.time // 10**9 + 1 - time.time())))
 
     remove_abandoned(repo)
     tries = _Tries(jobs, on_probe)
@@ -117,6 +115,7 @@ class _Tries:
     def result(self, checkpoint: Checkpoint) -> Result:
         if checkpoint.tree not in self._known:
             with throwaway(self._jobs.repo, checkpoint) as name, self._jobs.ready(name) as job:
+                _drop_bytecode(self._jobs.repo, job.trace)
                 outcome = job.launch(capture=True)
             status = outcome.status
             result: Result = "pass" if status == 0 else "skip" if status == _SKIP else "fail"
@@ -124,3 +123,9 @@ class _Tries:
             self.probes.append({"id": checkpoint.id, "result": result, "exit_status": status})
             self._on_probe(self.probes[-1])
         return self._known[checkpoint.tree][0]
+
+
+def _drop_bytecode(repo: Repo, fork: Trace) -> None:
+    """Python takes a cached module for current if its source has the same size and the same whole second."""
+    written = (each.path for each in live.uncaptured(repo, fork))
+    live.drop_uncaptured(repo, fork, [path for path in written if b"__pycache__" in path.split(b"/")])

@@ -109,7 +109,7 @@ def _options(repo: Repo, choices: Confinement) -> sandbox.Options:
         listed = [_home(repo) / path.removeprefix("~/") for path in settings.strings(key)]
         # One settings file serves many machines and projects, so it may name what is not here.
         usable = [path for path in listed if path.exists() and not path.is_relative_to(repo.worktree.root)]
-        return [Path(os.path.normpath(repo.cwd / path)) for path in (*usable, *given)]
+        return [Path(os.path.normpath(repo.cwd / path)) for path in [*usable, *map(Path, given)]]
 
     return sandbox.Options(
         agent=choices.get("agent"),

@@ -28,11 +28,20 @@ class Served(NamedTuple):
 SERVED = {
     "annotate": Served("revision annotations"),
     "checkpoint": Served("trace message annotations"),
+    "delete_file": Served("trace path recursive annotations"),
+    "diff": Served("revision other paths binary"),
+    "edit_file": Served("trace path old new everywhere annotations"),
+    "hook": Served("event"),
     "list_files": Served("revision paths"),
+    "list_folder": Served("revision path recursive skip limit"),
     "list_traces": Served("all"),
     "log": Served("trace annotations limit paths all skip"),
     "read_file": Served("revision path offset length"),
+    "read_lines": Served("revision path first limit"),
+    "search": Served("revision text path glob ignore_case skip limit"),
     "show": Served("revision"),
+    "status": Served("trace paths"),
+    "write_file": Served("trace path content annotations"),
 }
 
 
