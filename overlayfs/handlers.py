@@ -62,6 +62,8 @@ class Handlers(pyfuse3.Operations):
             self.pacer.resume_soon()
             return FUSEError(errno.EAGAIN)
         if isinstance(error, OSError) and error.errno:
+            if error.errno == errno.ESTALE and self.layer.outdated:
+                self.relay.park()  # until the kernel has forgotten the name, so that a second try succeeds
             return FUSEError(error.errno)
         if isinstance(error, DiskFull):
             return FUSEError(errno.ENOSPC)

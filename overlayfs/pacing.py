@@ -154,6 +154,7 @@ class Pacer:
             await self._has_outdated.wait()
             self._has_outdated = trio.Event()
             await self.inform_kernel()
+            self.relay.resume()
 
     def _due(self) -> float:
         if self._syncs or self._is_wanted:

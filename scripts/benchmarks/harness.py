@@ -53,6 +53,18 @@ def seconds(action: Action) -> float:
     return time.perf_counter() - start
 
 
+def peak_memory(pid: int) -> float:
+    """In MB."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def cpu_time(pid: int) -> float:
+    """In milliseconds, over all threads."""
+    return (
+        sum(int(each.read_text().split()[0]) for each in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e6
+    )
+
+
 @dataclass
 class Bench:
     source: Path
@@ -76,13 +88,17 @@ class Bench:
         return self.only in job
 
     def compare(
-        self, job: str, actions: Mapping[str, Action], before: Mapping[str, Action] | None = None
+        self,
+        job: str,
+        actions: Mapping[str, Action],
+        before: Mapping[str, Action] | None = None,
+        rounds: int = 0,
     ) -> dict[str, float]:
         """Time each contender in turn, round after round. `before` runs untimed ahead of each."""
         if not self.wants(job):
             return {}
         times: dict[str, list[float]] = {name: [] for name in actions}
-        for _ in range(self.rounds):
+        for _ in range(rounds or self.rounds):
             for name, action in actions.items():
                 if before and name in before:
                     before[name]()

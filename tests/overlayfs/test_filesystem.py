@@ -14,7 +14,7 @@ import pytest
 
 from overtrace import api
 from overtrace.store.files import CHUNK
-from support.history import newest
+from support.recorded import newest
 from support.project import contents, shell
 
 

@@ -1,0 +1,110 @@
+"""What a mount shows of the worktree's ignored files."""
+
+import errno
+import os
+import random
+import sys
+
+import pytest
+
+from overtrace import api
+from overtrace.api import live
+from overtrace.store.files import CHUNK
+from support.recorded import checkpoints, newest
+from support.project import contents, shell, write
+
+
+@pytest.fixture
+def project(project):
+    project.write({".gitignore": "node_modules\n.venv\n*.cfg\n.env\n", "node_modules/m/index.js": "js"})
+    return project
+
+
+def test_dependencies_show_and_secrets_do_not(project):
+    project.write({".env": "KEY=topsecret", "node_modules/m/.env": "KEY=topsecret", "local.cfg": "topsecret"})
+    done = project.cli("mount", "work")
+    assert ".env, local.cfg" in done.stderr and 'allow = ["local.cfg"]' in done.stderr
+    mount = project.mount()
+    assert shell("cat node_modules/m/index.js; grep -rl topsecret . || true", mount) == "js"
+    assert shell("grep -rl topsecret . || true", project.repo.store.folder) == ""
+
+
+def test_an_allowed_file_is_readable_and_is_no_change(project):
+    project.write({"local.cfg": "mine", ".overtrace.toml": 'allow = ["local.cfg"]\n'})
+    mount = project.mount()
+    assert (mount / "local.cfg").read_text() == "mine"
+    assert len(checkpoints(project)) == 1
+    shell("echo > .gitignore; echo more >> local.cfg", mount)
+    assert "local.cfg" not in newest(project)
+
+
+def test_a_trace_cannot_widen_what_it_sees(project):
+    project.write({"dir/local.cfg": "topsecret"})
+    write(project.mount(), {".overtrace.toml": 'allow = ["*"]', ".gitfsallow": "*", ".gitignore": ""})
+    api.unmount(project.repo, "work")
+    assert not (project.mount() / "dir/local.cfg").exists()
+
+
+def test_changes_to_dependencies_stay_in_the_trace(project):
+    large = random.Random(1).randbytes(40 * CHUNK + 7)
+    project.write({"node_modules/large": large, "node_modules/gone/x": "x"})
+    before = contents(project.root)
+    shell("cd node_modules; echo more >> large; rm -r gone; mv m/index.js m/main.js", project.mount())
+    assert contents(project.root) == before
+    api.unmount(project.repo, "work")
+    shell("rm -r node_modules", project.root)
+    assert {path: held for path, (_, held) in contents(project.mount() / "node_modules").items()} == {
+        "large": large + b"more\n",
+        "m": None,
+        "m/main.js": b"js",
+    }
+
+
+def test_a_dependency_moved_to_a_captured_path_is_recorded(project):
+    shell("mv node_modules/m vendored", project.mount())
+    assert newest(project)["vendored/index.js"] == b"js"
+
+
+@pytest.mark.parametrize("replace", ["cp new node_modules/big", "mv new node_modules/big"])
+def test_a_replaced_dependency_is_never_a_mix(project, replace):
+    size = 8 << 20
+    project.write({"node_modules/big": b"o" * size})
+    path = project.mount() / "node_modules/big"
+    project.write({"new": b"n" * size})
+    with open(path, "rb", buffering=0) as file:
+        assert file.read(10) == b"o" * 10
+        shell(replace, project.root)
+        with pytest.raises(OSError) as raised:
+            file.readall()
+    assert raised.value.errno in (errno.ESTALE, errno.EIO)
+    assert path.read_bytes() == b"n" * size
+
+
+def test_a_refresh_shows_what_was_absent(project):
+    mount = project.mount()
+    assert os.listdir(mount / "node_modules") == ["m"] and not (mount / "node_modules/new").exists()
+    project.write({"node_modules/new/x": "x", "node_modules/m/index.js": None})
+    live.refresh_dependencies(project.repo, project.repo.trace("work"))
+    assert shell("find node_modules -type f; cat node_modules/new/x", mount) == "node_modules/new/x\nx"
+
+
+def test_a_virtual_environment_uses_the_mount_and_leaves_the_real_one_alone(project):
+    shell(f"{sys.executable} -m venv .venv", project.root)
+    packages = next(project.root.glob(".venv/lib/*/site-packages"))
+    project.write({"src/mine.py": "VALUE = 'real'"})
+    write(
+        packages,
+        {
+            "__editable__.mine.pth": f"{project.root}/src\n",
+            "extra.py": "",
+            "extra-1.dist-info/METADATA": "Name: extra\nVersion: 1\n",
+            "extra-1.dist-info/RECORD": "extra.py,,\nextra-1.dist-info/METADATA,,\nextra-1.dist-info/RECORD,,\n",
+        },
+    )
+    before = contents(project.root)
+    mount = project.mount()
+    write(mount, {"src/mine.py": "VALUE = 'edited'"})
+    script = ". .venv/bin/activate; python -c 'import mine; print(mine.VALUE)'; pip uninstall -qy extra"
+    assert shell(script, mount) == "edited\n"
+    assert not list(mount.glob(".venv/lib/*/site-packages/extra*"))
+    assert contents(project.root) == before
