@@ -13,17 +13,22 @@ TYPE_CHECKING = False
 # The module of each name. It loads on first use, so that a command pays only for its own.
 _MODULES = {
     "Repo": "repo",
+    "accept": "accepting",
     "annotate": "checkpoints",
+    "apply": "merging",
     "bisect": "bisection",
     "check": "checking",
     "checkpoint": "checkpoints",
     "delete_file": "editing",
     "diff": "review",
+    "discard": "accepting",
     "doctor": "machine",
     "edit_file": "editing",
+    "export_agent_trace": "attribution",
     "export_bundle": "exports",
     "export_patch": "exports",
     "finish": "units",
+    "follow": "pulling",
     "fork": "forks",
     "gc": "retention",
     "hold": "retention",
@@ -32,10 +37,14 @@ _MODULES = {
     "list_folder": "searching",
     "list_traces": "listing",
     "log": "history",
+    "merge": "merging",
     "mount": "mounts",
+    "pull": "pulling",
     "read_file": "contents",
     "read_lines": "searching",
+    "redact": "redacting",
     "release": "retention",
+    "restore": "restoring",
     "run": "runs",
     "search": "searching",
     "show": "contents",
@@ -44,12 +53,18 @@ _MODULES = {
     "stop_watching": "watching",
     "stream_patch": "exports",
     "test": "test_runs",
+    "trace_kind": "names",
+    "trace_names": "names",
+    "undo": "undoing",
     "unmount": "mounts",
     "watch": "watching",
     "write_file": "editing",
 }
 
 if TYPE_CHECKING:
+    from .accepting import accept as accept
+    from .accepting import discard as discard
+    from .attribution import export_agent_trace as export_agent_trace
     from .bisection import bisect as bisect
     from .checking import check as check
     from .checkpoints import annotate as annotate
@@ -68,9 +83,17 @@ if TYPE_CHECKING:
     from .hooks import hook as hook
     from .listing import list_traces as list_traces
     from .machine import doctor as doctor
+    from .merging import apply as apply
+    from .merging import merge as merge
     from .mounts import mount as mount
     from .mounts import unmount as unmount
+    from .names import trace_kind as trace_kind
+    from .names import trace_names as trace_names
+    from .pulling import follow as follow
+    from .pulling import pull as pull
+    from .redacting import redact as redact
     from .repo import Repo as Repo
+    from .restoring import restore as restore
     from .retention import gc as gc
     from .retention import hold as hold
     from .retention import release as release
@@ -81,6 +104,7 @@ if TYPE_CHECKING:
     from .searching import read_lines as read_lines
     from .searching import search as search
     from .test_runs import test as test
+    from .undoing import undo as undo
     from .units import finish as finish
     from .units import start as start
     from .watching import stop_watching as stop_watching

@@ -67,7 +67,7 @@ def read_file(repo: Repo, revision: str | None, path: str, offset: int = 0, leng
     if offset < 0 or length < 1:
         raise Usage("the offset is negative or the length is not positive", "start at offset 0")
     found, name = resolve(repo, revision), repo.path(path)
-    entry = _entry(repo, found, name)
+    entry = find_entry(repo, found, name)
     if entry.is_folder:
         raise Usage(f"{path or '.'} is a folder", f"list it with `overtrace ls {found.short_id} -- {path}`")
     end = min(entry.size, offset + min(length, PAGE))
@@ -75,7 +75,7 @@ def read_file(repo: Repo, revision: str | None, path: str, offset: int = 0, leng
     data = b"".join(repo.store.objects.get(repo.store.files.chunk_id(entry, at)) for at in positions)
     skipped = positions.start * CHUNK
     return {
-        **_file(name, entry),
+        **describe_file(name, entry),
         "checkpoint": found.id,
         "offset": offset,
         "base64": binascii.b2a_base64(data[offset - skipped : end - skipped], newline=False).decode(),
@@ -89,15 +89,15 @@ def list_files(repo: Repo, revision: str | None = None, paths: Sequence[str] = (
     found = resolve(repo, revision)
     listed: dict[bytes, Entry] = {}
     for path in repo.paths(paths) or [b""]:
-        entry = _entry(repo, found, path)
+        entry = find_entry(repo, found, path)
         listed.update(trees.walk(entry.id, path) if entry.is_folder else ())
         if path:
             listed[path] = entry
     leaves = (item for item in sorted(listed.items()) if not (item[1].is_folder and trees.get(item[1].id)))
-    return {"checkpoint": found.id, "files": [_file(*leaf) for leaf in leaves]}
+    return {"checkpoint": found.id, "files": [describe_file(*leaf) for leaf in leaves]}
 
 
-def _entry(repo: Repo, checkpoint: Checkpoint, path: bytes) -> Entry:
+def find_entry(repo: Repo, checkpoint: Checkpoint, path: bytes) -> Entry:
     entry = repo.store.trees.find(checkpoint.tree, path)
     if entry is None:
         raise NotFound(
@@ -107,7 +107,7 @@ def _entry(repo: Repo, checkpoint: Checkpoint, path: bytes) -> Entry:
     return entry
 
 
-def _file(path: bytes, entry: Entry) -> FileData:
+def describe_file(path: bytes, entry: Entry) -> FileData:
     return {
         "path": os.fsdecode(path),
         "kind": "folder" if entry.is_folder else "symlink" if entry.is_symlink else "file",

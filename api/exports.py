@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypedDict
 
+from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, Refused
 from overtrace.store.patches import patch
-from overtrace.store.traces import OPEN
+from overtrace.store.traces import OPEN, Trace
 
 from . import live
 from .repo import Repo
@@ -31,11 +32,16 @@ class BundleData(TypedDict):
 
 def stream_patch(repo: Repo, trace: str | None = None) -> Iterator[bytes]:
     """The trace's change as a patch for `git apply`, piece by piece. An accepted trace gives what landed."""
+    _, base, head = exported_states(repo, trace)
+    return patch(repo.store, base.tree, head.tree, (), repo.worktree.object_format())
+
+
+def exported_states(repo: Repo, trace: str | None) -> tuple[Trace, Checkpoint, Checkpoint]:
+    """The trace, and the checkpoints before and after its work."""
     traces = repo.store.traces
     found = live.settle(repo, repo.trace(trace))
     work = None if found.state == OPEN else traces.work(found)
-    base, head = work or (traces.base(found), traces.head(found))
-    return patch(repo.store, base.tree, head.tree, (), repo.worktree.object_format())
+    return found, *(work or (traces.base(found), traces.head(found)))
 
 
 def export_patch(repo: Repo, trace: str | None = None) -> PatchData:

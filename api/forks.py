@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TypedDict
 
 from overtrace.overlayfs import control
+from overtrace.overlayfs.layer_tables import copy_layer
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.errors import Usage
 from overtrace.store.prune import drop_trace
 from overtrace.store.store import Store
-from overtrace.store.traces import OVERLAY, WORKTREE, Trace, check_name
+from overtrace.store.traces import OVERLAY, Trace, check_new_name
 
 from . import live
 from .repo import Repo
@@ -31,9 +31,7 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
     It has the base that its source had then, so accepting it lands the source's work up to there too. A
     checkpoint of a real folder becomes the base itself.
     """
-    check_name(name)
-    if name.lower().partition(".")[0] == WORKTREE:
-        raise Usage(f"{name} names a worktree's own history", "choose another name")
+    check_new_name(name)
     store = repo.store
     point = resolve(repo, revision)
     source = store.traces.get(point.trace)
@@ -44,8 +42,6 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
         point = store.checkpoints.get(point.n)
         new = _create(store, source, point, name, kind)
         if control.has_layer(store, source):
-            from overtrace.overlayfs.layer_tables import copy_layer
-
             copy_layer(store, source, new)
     try:
         _copy_git(store, source, new)

@@ -10,7 +10,7 @@ from typing import TypedDict
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
-from overtrace.store.traces import OVERLAY, Trace
+from overtrace.store.traces import OVERLAY
 from overtrace.store.trees import is_within
 
 from . import live
@@ -62,7 +62,8 @@ def log(
         found = _every_trace(repo, early_filter)
     else:
         chosen = live.settle(repo, repo.trace(trace))
-        found = _with_sources(repo, chosen) if wanted else store.checkpoints.line(chosen.n, early_filter)
+        head = store.traces.head(chosen)
+        found = with_sources(repo, head) if wanted else store.checkpoints.line(chosen.n, early_filter)
     if wanted:
         found = (
             checkpoint
@@ -89,10 +90,10 @@ def _every_trace(repo: Repo, annotations: Mapping[str, str]) -> Iterator[Checkpo
     return iter(heapq.merge(*lines, key=lambda checkpoint: checkpoint.time, reverse=True))
 
 
-def _with_sources(repo: Repo, trace: Trace) -> Iterator[Checkpoint]:
-    """A trace's line, then its source's from the fork backwards, and so on."""
+def with_sources(repo: Repo, start: Checkpoint) -> Iterator[Checkpoint]:
+    """A trace's line from `start` backwards, then its source's from the fork backwards, and so on."""
     store = repo.store
-    last: Checkpoint | None = store.traces.head(trace)
+    last: Checkpoint | None = start
     while last:
         source = None if repo.confined_to else store.traces.source(store.traces.get(last.trace))
         line = store.checkpoints.line(last.trace, before=(last.step or 0) + 1)

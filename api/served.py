@@ -38,9 +38,12 @@ SERVED = {
     "log": Served("trace annotations limit paths all skip"),
     "read_file": Served("revision path offset length"),
     "read_lines": Served("revision path first limit"),
+    "restore": Served("revision paths", required="in_place"),
     "search": Served("revision text path glob ignore_case skip limit"),
     "show": Served("revision"),
     "status": Served("trace paths"),
+    "trace_kind": Served("trace"),
+    "trace_names": Served(),
     "write_file": Served("trace path content annotations"),
 }
 

@@ -7,6 +7,8 @@ SECTIONS = {
         "unmount": ("mounts", "Remove a trace's folder, and keep the trace"),
         "status": ("review", "List what a trace has changed"),
         "diff": ("review", "Show a change as a patch"),
+        "accept": ("accept", "Write a trace's work into the worktree"),
+        "discard": ("accept", "Drop a trace, or some of its changes"),
         "checkpoint": ("checkpoints", "Cut a checkpoint now"),
         "annotate": ("checkpoints", "Label a checkpoint"),
         "test": ("jobs", "Run tests, and label the state with the result"),
@@ -16,6 +18,11 @@ SECTIONS = {
         "ls": ("history", "List a checkpoint's files"),
     },
     "Move through history": {
+        "restore": ("rewind", "Get a checkpoint back, as a folder or in place"),
+        "undo": ("rewind", "Reverse the last accept, discard, restore, apply, merge or pull"),
+        "apply": ("rewind", "Repeat one checkpoint's change elsewhere"),
+        "merge": ("rewind", "Merge traces into another"),
+        "pull": ("rewind", "Bring the worktree's changes into a trace"),
         "fork": ("forks", "Start a new trace from any checkpoint"),
         "bisect": ("jobs", "Find the checkpoint that broke a command"),
         "export": ("forks", "Write a trace's work as a patch or a git bundle"),
@@ -38,6 +45,7 @@ SECTIONS = {
         "hold": ("upkeep", "Keep a trace from being pruned"),
         "release": ("upkeep", "End a hold"),
         "gc": ("upkeep", "Prune old traces and give their space back"),
+        "redact": ("upkeep", "Remove a leaked file from all history"),
     },
 }
 

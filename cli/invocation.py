@@ -21,6 +21,7 @@ class Invocation:
     def __init__(self, folder: str, wants_json: bool) -> None:
         self.folder = folder
         self.wants_json = wants_json
+        self.command = ""
         self.exit_status = 0
         self.colour = has_colour(sys.stdout)
         # Set inside a sandbox, which has no store: the way to the `run` process outside.

@@ -34,6 +34,12 @@ def main() -> None:
 def run(words: Sequence[str]) -> int:
     split = words.index("--") if "--" in words else len(words)
     invocation = Invocation(".", "--json" in words[:split])
+    status = _run(invocation, words, split)
+    # Any other status makes an agent show an error, and 2 makes it refuse the user's prompt.
+    return 0 if invocation.command == "hook" else status
+
+
+def _run(invocation: Invocation, words: Sequence[str], split: int) -> int:
     try:
         own = _take_folder([word for word in words[:split] if word != "--json"], invocation)
         data = _dispatch(invocation, own, words[split + 1 :])
@@ -73,6 +79,7 @@ def _dispatch(invocation: Invocation, words: list[str], rest: Sequence[str]) -> 
 
         invocation.print("overtrace ", version("overtrace"))
         return {"version": version("overtrace")}
+    invocation.command = words[0]
     if words[0] not in COMMANDS:
         raise _unknown(words[0], list(COMMANDS), "overtrace")
     import_module(f"overtrace.cli.commands.{COMMANDS[words[0]][0]}")

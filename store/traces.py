@@ -47,6 +47,13 @@ def check_name(name: str) -> None:
         )
 
 
+def check_new_name(name: str) -> None:
+    """For a trace that the user names."""
+    check_name(name)
+    if name.lower().partition(".")[0] == WORKTREE:
+        raise Usage(f"{name} names a worktree's own history", "choose another name")
+
+
 class Traces:
     def __init__(self, db: Database, checkpoints: Checkpoints) -> None:
         self.db = db

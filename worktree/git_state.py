@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.errors import OvertraceError
@@ -22,6 +23,7 @@ from .checkout import Worktree, git_environment
 GITLINK = "160000"
 REMOVED = "000000"
 _DESCRIPTION = b"git.json"
+STAGE_FOLDERS = (b"stage0", b"stage1", b"stage2", b"stage3")
 
 
 class Staged(NamedTuple):
@@ -46,7 +48,7 @@ class GitState(NamedTuple):
     staged: list[Staged]
 
     def stored_path(self, entry: Staged) -> bytes:
-        return join(b"stage%d" % entry.stage, join(os.fsencode(self.path), os.fsencode(entry.path)))
+        return join(STAGE_FOLDERS[entry.stage], join(os.fsencode(self.path), os.fsencode(entry.path)))
 
     @property
     def annotations(self) -> dict[str, str]:
@@ -66,8 +68,16 @@ def stamp(found: dict[bytes, Worktree]) -> bytes:
         files = [own + "index", own + "MERGE_HEAD", own + "reftable/tables.list"]
         files += [common + "packed-refs", common + "reftable/tables.list"]
         head = _text(own + "HEAD")
-        marks += [path, head, _text(common + head.removeprefix("ref: ")), *map(_identity, files)]
+        marks += [path, head, _text(common + head.removeprefix("ref: ")), *map(identity, files)]
     return object_id(repr(marks).encode())
+
+
+def folders(checkout: Worktree) -> set[Path]:
+    """Where the files that `stamp` looks at are, and git's own file of excludes."""
+    own, common = Path(checkout.git_dir or ""), Path(checkout.common_dir or "")
+    branch = common / _text(f"{own}/HEAD").removeprefix("ref: ")
+    holders = [folder for folder in branch.parents if folder.is_relative_to(common)]
+    return {own, own / "reftable", common / "reftable", common / "info", *holders}
 
 
 def capture(store: Store, found: dict[bytes, Worktree], previous: bytes | None) -> bytes | None:
@@ -162,7 +172,7 @@ def _text(file: str) -> str:
         return ""
 
 
-def _identity(file: str) -> tuple[int, int, int] | None:
+def identity(file: str | Path) -> tuple[int, int, int] | None:
     try:
         status = os.stat(file)
     except OSError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 
 from overtrace import api
@@ -28,11 +29,16 @@ def fork(cli: Invocation, arguments: Arguments) -> object:
     TRACE,
     flag("--patch", help="write the change to stdout, as a patch for `git apply`"),
     option("--bundle", metavar="FILE", help="write the commits made inside the trace as a git bundle"),
+    flag("--agent-trace", help="write who wrote each changed line to stdout, in the Agent Trace format"),
 )
 def export(cli: Invocation, arguments: Arguments) -> object:
     """Take a trace's work out of overtrace."""
-    if arguments.patch == bool(arguments.bundle):
+    if arguments.patch + bool(arguments.bundle) + arguments.agent_trace != 1:
         raise Usage("choose one format", "see `overtrace export --help`")
+    if arguments.agent_trace:
+        record = cli.call("export_agent_trace", trace=arguments.trace)
+        cli.write(json.dumps(record, indent=2).encode() + b"\n")
+        return record
     if arguments.bundle:
         return _bundle(cli, arguments)
     if cli.wants_json:

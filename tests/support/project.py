@@ -110,6 +110,7 @@ class Project:
         if not self.root.exists():
             return
         with self.repo as repo:
+            api.stop_watching(repo)
             for mount in mount_table.mounts():
                 if mount.store == repo.store.folder.name:
                     api.unmount(repo, repo.store.traces.get(mount.trace).name, force=True)

@@ -1,0 +1,146 @@
+"""Turn an agent's hook events into labelled checkpoints."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, TypedDict
+
+from overtrace.store import sessions, units
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.errors import OvertraceError, Usage
+from overtrace.store.sessions import Session
+from overtrace.store.traces import WORKTREE, Trace
+from overtrace.worktree.hook_formats import AFTER, BEFORE, PROMPT, START, STOP, Event
+from overtrace.worktree.secrets import is_secret_variable, scrub
+
+from . import live
+from .repo import Repo
+
+MAX_PROMPT = 2000
+_MAX_COMMAND = 500
+# How far back a tool call is taken to reach when nothing tells when it began.
+_UNKNOWN_CALL_NANOSECONDS = 30 * 10**9
+# The other causes are overtrace's own operations.
+_WRITTEN = ("edit", "partial", "git")
+
+
+class HookData(TypedDict):
+    trace: str
+    # The checkpoints that this event labelled, oldest first.
+    labelled: list[str]
+    # Text for the agent's model to read.
+    context: str
+
+
+def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
+    """Record one event of an agent. `event` holds the fields of `hook_formats.Event`."""
+    happened = Event(**event)
+    if repo.confined_to is None and not repo.is_mount and happened.kind in (START, PROMPT):
+        from .watching import watch_for_hooks
+
+        with suppress(OvertraceError, OSError):  # hooks work without it, only more slowly
+            watch_for_hooks(repo)
+    return record_event(repo, happened, lambda trace: live.settle(repo, trace))
+
+
+def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> HookData:
+    """`settle` brings the trace up to date. A watcher has a quicker way to do that."""
+    store = repo.store
+    arrived = time.time_ns()
+    # An agent's tools write where it stands, whatever $OVERTRACE_TRACE says.
+    name = repo.current_name() if repo.is_mount or repo.confined_to else WORKTREE
+    trace = repo.trace(name)
+    known = sessions.find(store, trace, event.session)
+    # A session that announces itself has changed nothing yet. One that is first heard of later may have.
+    has_worked = event.kind == AFTER or _is_whole_turn(event)
+    if not has_worked:
+        trace = settle(trace)
+    if known is None and event.session and trace.kind == WORKTREE:
+        units.start_automatic(store, trace, f"{event.agent}-{event.session[-8:]}")
+    if has_worked:
+        trace = settle(trace)
+    prompt = _scrubbed(repo, event.prompt, MAX_PROMPT)
+    labels = _labels(repo, event) if has_worked else {}
+    results = _test_results(repo, event)
+    with store.db.transaction():
+        # Read again, since the hooks of parallel tool calls run at the same time.
+        session = sessions.find(store, trace, event.session)
+        if session is None:
+            sessions.forget_old(store, arrived)
+            # Nothing tells when its work began, so it can claim the newest checkpoint at most.
+            recently = arrived - _UNKNOWN_CALL_NANOSECONDS
+            session = Session(event.session, "", max(recently, store.traces.head(trace).time), {})
+        session = session._replace(prompt=prompt or session.prompt)
+        labelled = _work_of(repo, trace, event, session, arrived) if has_worked else []
+        for checkpoint in labelled:
+            store.checkpoints.annotate(checkpoint, {**labels, "prompt": session.prompt})
+        store.checkpoints.annotate(store.traces.head(trace), results)
+        now = time.time_ns()
+        if event.kind == BEFORE:
+            session.calls[event.call] = now
+        elif event.kind == AFTER:
+            session.calls.pop(event.call, None)
+        sessions.save(store, trace, session._replace(seen=now))
+    return {"trace": trace.name, "labelled": [each.id for each in reversed(labelled)], "context": ""}
+
+
+def _is_whole_turn(event: Event) -> bool:
+    """Codex's `notify` comes once, after all the tool calls of a turn."""
+    return event.kind == STOP and event.name == "agent-turn-complete"
+
+
+def _work_of(repo: Repo, trace: Trace, event: Event, session: Session, arrived: int) -> list[Checkpoint]:
+    """The checkpoints since the call began that nobody has claimed, newest first."""
+    checkpoints = repo.store.checkpoints
+    since = event.began or session.calls.get(event.call, session.seen)
+    recent = takewhile(lambda checkpoint: checkpoint.time >= since, checkpoints.line(trace.n))
+    unclaimed = [
+        checkpoint
+        for checkpoint in recent
+        # A base holds the call's work only if this very hook was the first to capture the worktree.
+        if (checkpoint.cause in _WRITTEN or (checkpoint.cause == "base" and checkpoint.time > arrived))
+        and "agent" not in checkpoints.annotations(checkpoint)
+    ]
+    # While a tool edits one file, the user or a parallel call may be editing another.
+    named = set()
+    for path in event.paths:
+        with suppress(Usage):
+            named.add(repo.path(path))
+    touching = [each for each in unclaimed if not named.isdisjoint(checkpoints.paths(each))] if named else []
+    return touching or unclaimed
+
+
+def _labels(repo: Repo, event: Event) -> dict[str, str]:
+    return {
+        "agent": event.agent,
+        "session": event.session,
+        "tool": event.tool,
+        "model": event.model,
+        "transcript": event.transcript,
+        "command": _scrubbed(repo, event.command, _MAX_COMMAND),
+    }
+
+
+def _test_results(repo: Repo, event: Event) -> dict[str, str]:
+    """They go on the state after the command, since agents often edit and test in one line."""
+    if event.kind != AFTER or not event.command:
+        return {}
+    from overtrace.worktree.test_results import is_test_command, result_annotations
+
+    if not is_test_command(event.command):
+        return {}
+    return result_annotations(_scrubbed(repo, event.command, _MAX_COMMAND), event.status, event.output)
+
+
+def _scrubbed(repo: Repo, text: str, limit: int) -> str:
+    """Scrubbed before it is cut, since half a secret is no longer recognised."""
+    if not text:
+        return ""
+    known = [
+        value for name, value in repo.environ.items() if is_secret_variable(name) and not os.path.isabs(value)
+    ]
+    return scrub(text[: 4 * limit], known)[:limit]

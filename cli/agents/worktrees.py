@@ -1,0 +1,43 @@
+"""Give Claude Code an overlay where it asks for a git worktree."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from overtrace.cli.invocation import Invocation
+from overtrace.overlayfs import mount_table
+from overtrace.worktree.hook_formats import CREATE_WORKTREE, Event
+
+from . import quick_hook
+
+# The first mount of a large repository reads all of it. The plugin allows these hooks 10 minutes.
+_PATIENCE = 590.0
+
+
+def handle(cli: Invocation, event: Event) -> object:
+    quick_hook.allow(_PATIENCE)
+    return _create(cli, event.worktree) if event.kind == CREATE_WORKTREE else _remove(cli, event.worktree)
+
+
+def _create(cli: Invocation, wanted: str) -> object:
+    """Claude Code takes the last line of stdout for the folder. The same name reopens the same trace."""
+    name = re.sub(r"[^\w.+-]+", "-", wanted).lstrip(".+-")[:80] or f"claude-{os.urandom(3).hex()}"
+    # A subagent of an agent that is in an overlay itself starts from that agent's work.
+    if cli.repo.is_mount and not cli.repo.find_trace(name):
+        cli.call("fork", revision=cli.repo.current_name(), name=name)
+    data = cli.call("mount", trace=name)
+    cli.write(os.fsencode(data["path"]) + b"\n")
+    return data
+
+
+def _remove(cli: Invocation, path: str) -> object:
+    """Only the folder goes. The trace stays open, to be accepted, discarded or mounted again."""
+    mount = mount_table.around(Path(os.path.realpath(path))) if path else None
+    if mount is None:
+        return None
+    cli.folder = str(mount.path)
+    os.chdir(mount.path.anchor)
+    # By force, since Claude Code itself may still be standing in it.
+    return cli.call("unmount", force=True)

@@ -1,0 +1,124 @@
+"""`restore`, `undo`, `apply`, `merge` and `pull`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from overtrace import api
+from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.invocation import Invocation
+from overtrace.cli.terminal import count, some, styled
+from overtrace.store.errors import Conflict
+
+from .accept import MARKERS, print_conflicts, print_left_over
+
+if TYPE_CHECKING:
+    from overtrace.api.transitions import Outcome
+
+REVISION = option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE")
+
+
+@command(
+    "restore",
+    REVISION,
+    option("--to", metavar="DIR", help="a new or empty folder; default: one beside the worktree"),
+    flag("--in-place", help="rewind REV's own trace, or the worktree, instead"),
+    rest="PATH...",
+)
+def restore(cli: Invocation, arguments: Arguments) -> object:
+    """Get a checkpoint's files back, in a new folder whose path is printed.
+
+    A checkpoint of the worktree comes back as a git checkout, with the HEAD and the index that it had.
+    --in-place rewinds the checkpoint's own trace, mounted or not. That is itself a checkpoint, so nothing is
+    lost and `overtrace undo` reverses it. Files that no checkpoint holds stay as they are.
+    """
+    data = cli.call(
+        "restore",
+        revision=arguments.revision,
+        to=arguments.to,
+        in_place=arguments.in_place,
+        paths=arguments.rest,
+    )
+    if arguments.in_place:
+        _report(cli, f"Restored {data['restored'][:10]} in", data)
+    else:
+        cli.print(data["path"])
+        cli.say(f"Restored {count(data['files'], 'file')} of {data['restored'][:10]}.")
+        for path in data["without_git"]:
+            cli.say(path, " is a plain folder: git no longer has the commit that it was at.")
+    return data
+
+
+@command(
+    "undo",
+    option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or else any"),
+    MARKERS,
+)
+def undo(cli: Invocation, arguments: Arguments) -> object:
+    """Reverse the last accept, discard, restore, apply, merge or pull, and keep the edits made since.
+
+    Run it again to reverse the undo.
+    """
+    data = cli.call("undo", trace=arguments.trace, markers=arguments.markers)
+    _report(cli, f"Undid the {data['undone']} in", data)
+    print_conflicts(cli, data["conflicts"])
+    return data
+
+
+@command(
+    "apply",
+    REVISION,
+    option("--onto", metavar="TRACE", help="a trace or `worktree`; default: the trace you are in"),
+    MARKERS,
+)
+def apply(cli: Invocation, arguments: Arguments) -> object:
+    """Make the change that one checkpoint made, in another trace or the worktree: all of it, or nothing."""
+    data = cli.call("apply", revision=arguments.revision, onto=arguments.onto, markers=arguments.markers)
+    _report(cli, f"Applied {arguments.revision} to", data)
+    print_conflicts(cli, data["conflicts"])
+    return data
+
+
+@command(
+    "merge",
+    option("traces", nargs="+", metavar="TRACE", help="the traces whose work to take; they stay as they are"),
+    option("--into", metavar="TRACE", help="default: the trace you are in"),
+    MARKERS,
+)
+def merge(cli: Invocation, arguments: Arguments) -> object:
+    """Merge the work of traces into another, as one checkpoint. A conflict writes nothing."""
+    data = cli.call("merge", traces=arguments.traces, into=arguments.into, markers=arguments.markers)
+    _report(cli, f"Merged {some(arguments.traces)} into", data)
+    print_conflicts(cli, data["conflicts"])
+    return data
+
+
+@command("pull", TRACE, flag("--follow", help="keep pulling untouched files, until Ctrl-C"), MARKERS)
+def pull(cli: Invocation, arguments: Arguments) -> object:
+    """Bring the worktree's changes into a trace, and make its present state the trace's base.
+
+    Git inside the trace, and its view of dependency folders, catch up too.
+    """
+    data: Any = {"trace": arguments.trace, "paths": [], "conflicts": []}
+    try:
+        data = cli.call("pull", trace=arguments.trace, markers=arguments.markers)
+        _report(cli, "Pulled the worktree into", data)
+        print_conflicts(cli, data["conflicts"])
+    except Conflict:
+        if not arguments.follow:
+            raise
+        cli.say(styled("yellow", "note: "), "some changes conflict, so only untouched files are pulled")
+    if arguments.follow:
+        cli.say("Following the worktree. Ctrl-C stops.")
+        with suppress(KeyboardInterrupt):
+            for step in api.follow(cli.repo, arguments.trace):
+                cli.say("pulled ", some(step["paths"]))
+                data = {**data, **step, "paths": sorted({*data["paths"], *step["paths"]})}
+    return data
+
+
+def _report(cli: Invocation, action: str, data: Outcome) -> None:
+    changed = some(data["paths"]) if data["paths"] else "no file changed"
+    cli.print(action, " ", styled("bold", data["trace"]), ": ", changed)
+    print_left_over(cli, data)

@@ -1,0 +1,177 @@
+"""What Claude Code, Cursor, Codex and Gemini CLI send to a hook, and what they take back.
+
+The formats gain fields with each release, and a payload may be anything at all. A field that is missing or
+of the wrong type counts as empty.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from typing import Any, NamedTuple
+
+AGENTS = ("claude", "cursor", "codex", "gemini")
+
+START, PROMPT, BEFORE, AFTER, STOP, END = "start", "prompt", "before", "after", "stop", "end"
+CREATE_WORKTREE, REMOVE_WORKTREE = "create-worktree", "remove-worktree"
+
+# The events of all four, in small letters.
+_KINDS = {
+    name: kind
+    for kind, names in {
+        START: "sessionstart",
+        PROMPT: "userpromptsubmit beforesubmitprompt beforeagent",
+        BEFORE: "pretooluse beforetool beforeshellexecution",
+        AFTER: "posttooluse posttoolusefailure aftertool afterfileedit aftertabfileedit aftershellexecution",
+        STOP: "stop afteragent agent-turn-complete",
+        END: "sessionend",
+        CREATE_WORKTREE: "worktreecreate",
+        REMOVE_WORKTREE: "worktreeremove",
+    }.items()
+    for name in names.split()
+}
+_SHELL_TOOLS = ("Bash", "PowerShell", "Shell", "run_shell_command")
+# Cursor's older events say by their own name which tool ran.
+_IMPLIED_TOOLS = {"afterFileEdit": "Write", "beforeShellExecution": "Shell", "afterShellExecution": "Shell"}
+_LONGEST_NAME = 200
+_LONGEST_PATH = 4096
+_LONGEST_TEXT = 20_000
+_MOST_PATHS = 100
+
+
+class Event(NamedTuple):
+    """One hook call, in terms that are the same for every agent. Its size is bounded."""
+
+    kind: str
+    agent: str
+    # The agent's own name for the event.
+    name: str = ""
+    session: str = ""
+    folder: str = ""
+    transcript: str = ""
+    model: str = ""
+    prompt: str = ""
+    # The agent's last words in a turn.
+    reply: str = ""
+    tool: str = ""
+    # Pairs the events before and after one tool call.
+    call: str = ""
+    # The files that an editing tool names, absolute or from `folder`.
+    paths: tuple[str, ...] = ()
+    command: str = ""
+    # The end of the command's output, and its exit status where that is known.
+    output: str = ""
+    status: int | None = None
+    # For an event that sums up a whole turn: when that began, in nanoseconds.
+    began: int | None = None
+    # The name or the path of the worktree that is to be created or removed.
+    worktree: str = ""
+
+
+def read_event(agent: str, payload: bytes) -> Event | None:
+    """None if the payload is no event that is of use here."""
+    fields = _object(payload.decode("utf-8-sig", "replace"))
+    name = _text(fields, "hook_event_name", "type")[:_LONGEST_NAME]
+    if name.lower() not in _KINDS:
+        return None
+    given = _object(fields.get("tool_input")) or fields
+    tool = _text(fields, "tool_name")[:_LONGEST_NAME] or _IMPLIED_TOOLS.get(name, "")
+    command = _text(given, "command")
+    output, status = _outcome(agent, fields) if tool in _SHELL_TOOLS else ("", None)
+    patched = re.findall(
+        r"(?m)^\*\*\* (?:\w+ File|Move to): (.+?)\r?$", command if tool == "apply_patch" else ""
+    )
+    paths = filter(None, [_text(given, "file_path", "notebook_path"), *patched[:_MOST_PATHS]])
+    return Event(
+        kind=_KINDS[name.lower()],
+        # Cursor also runs the hooks that it finds in Claude Code's settings.
+        agent="cursor" if "cursor_version" in fields else agent,
+        name=name,
+        session=_text(fields, "conversation_id", "session_id", "thread-id")[:_LONGEST_NAME],
+        folder=(_text(fields, "cwd") or _item(fields, "workspace_roots", 0))[:_LONGEST_PATH],
+        transcript=_text(fields, "transcript_path")[:_LONGEST_PATH],
+        model=_text(fields, "model")[:_LONGEST_NAME],
+        prompt=(_text(fields, "prompt") or _item(fields, "input-messages", -1))[:_LONGEST_TEXT],
+        reply=_text(fields, "last_assistant_message", "last-assistant-message", "prompt_response")[
+            :_LONGEST_TEXT
+        ],
+        tool=tool,
+        call=_text(fields, "tool_use_id")[:_LONGEST_NAME] or tool,
+        paths=tuple(path[:_LONGEST_PATH] for path in paths),
+        command=command[:_LONGEST_TEXT] if tool in _SHELL_TOOLS else "",
+        output=output,
+        status=status,
+        began=_uuid_time(_text(fields, "turn-id")),
+        worktree=_text(fields, "worktree_path", "name")[:_LONGEST_PATH],
+    )
+
+
+def folder_of(event: Event, own_folder: str) -> str:
+    """Where the event happened. `own_folder` is where the hook was started."""
+    return os.path.realpath(os.path.join(own_folder, event.folder))
+
+
+def answer(event: Event, context: str) -> bytes:
+    """What the hook prints, so that the model reads `context`. It never holds a decision."""
+    if not context or event.kind in (STOP, END):  # there it would make the agent go on
+        return b""
+    if event.agent == "cursor":
+        return json.dumps({"additional_context": context}).encode()
+    specific = {"hookEventName": event.name, "additionalContext": context}
+    return json.dumps({"hookSpecificOutput": specific}).encode()
+
+
+def _outcome(agent: str, fields: dict[str, Any]) -> tuple[str, int | None]:
+    result = fields.get("tool_response") or fields.get("tool_output")
+    details = _object(result)
+    parts = [_text(details, key) for key in ("stdout", "stderr", "output", "llmContent")]
+    parts += [_text(fields, "output", "error", "error_message")]
+    parts += [result] if isinstance(result, str) and not details else []
+    whole = "\n".join(filter(None, parts))
+    output = whole[-5 * _LONGEST_TEXT :]
+    stated = details.get("exitCode", details.get("exit_code"))
+    if fields.get("is_interrupt") or details.get("interrupted"):
+        return output, 130
+    if type(stated) is int:
+        return output, stated
+    has_failed = str(fields.get("hook_event_name")).lower().endswith("failure")
+    if agent == "claude" and "cursor_version" not in fields and not has_failed:
+        # A failure has an event of its own. A command in the background has not ended yet.
+        is_running = details.get("backgroundTaskId") or _object(fields.get("tool_input")).get(
+            "run_in_background"
+        )
+        return output, None if is_running else 0
+    said = r"(?im)^(?:exit code:?|process exited with code) (\d{1,3})\b"
+    found = re.search(said, whole[:300]) or re.search(said, whole[-300:])
+    return output, int(found[1]) if found else None
+
+
+def _uuid_time(text: str) -> int | None:
+    """A version 7 UUID starts with the time at which it was made."""
+    found = re.match(r"(0[0-4][0-9a-f]{6})-([0-9a-f]{4})-7", text)
+    return int(found[1] + found[2], 16) * 1_000_000 if found else None
+
+
+def _object(value: object) -> dict[str, Any]:
+    """An object, also where it comes as JSON in a string."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _text(fields: dict[str, Any], *keys: str) -> str:
+    return next((_clean(value) for key in keys if (value := fields.get(key)) and isinstance(value, str)), "")
+
+
+def _item(fields: dict[str, Any], key: str, index: int) -> str:
+    items = fields.get(key)
+    return _clean(items[index]) if isinstance(items, list) and items and isinstance(items[index], str) else ""
+
+
+def _clean(text: str) -> str:
+    """JSON can spell half a surrogate pair and NUL, which neither a path nor the database can hold."""
+    return text.encode(errors="replace").decode().replace("\0", "")
