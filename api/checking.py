@@ -6,15 +6,15 @@ import os
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+from overtrace.overlayfs.layer_checks import check_layers, layer_roots
 from overtrace.store.errors import Damaged
-from overtrace.store.references import checkpoint_roots
+from overtrace.store.references import checkpoint_roots, table_roots
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
 from overtrace.store.verify import Verifier, row_problems, sqlite_problems
 from overtrace.worktree.checkout import Worktree
 
 from .repo import Repo
-from .roots import other_roots
 
 _NAMED_CHECKPOINTS = 5
 
@@ -75,10 +75,19 @@ def _inspect(store: Store) -> _Findings:
         if not verifier.is_sound(root):
             affected[n] = None
             losses.update(verifier.losses(root.id, seen))
-    unsound = [root for root in other_roots(store) if not verifier.is_sound(root)]
-    problems = [*row_problems(store), *verifier.damaged.values()]
+    unsound = [root for root in table_roots(store) if not verifier.is_sound(root)]
+    layers = {trace for trace, root in layer_roots(store) if not verifier.is_sound(root)}
+    faults = {*check_layers(store), *((trace, "lies on damaged objects") for trace in layers)}
+    names = {trace.n: trace.name for trace in store.traces.where()}
+    problems = [f"the layer of {names.get(trace, trace)} {fault}" for trace, fault in sorted(faults)]
+    problems += [*row_problems(store), *verifier.damaged.values()]
     return _Findings(
-        verifier.objects, problems, set(verifier.damaged), list(affected), losses, bool(affected or unsound)
+        verifier.objects,
+        problems,
+        set(verifier.damaged),
+        list(affected),
+        losses,
+        bool(affected or unsound or layers),
     )
 
 

@@ -6,8 +6,9 @@ import os
 from collections import defaultdict
 from typing import TypedDict
 
+from overtrace.overlayfs.layer_tables import layer_size
 from overtrace.store.changes import changes
-from overtrace.store.traces import OPEN, OVERLAY, THROWAWAY, WORKTREE, Trace
+from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
 from overtrace.worktree.disk import folder_size
 
 from . import live
@@ -49,7 +50,7 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
         if repo.confined_to not in (None, trace.n) or trace.kind == THROWAWAY:
             continue
         path = live.mount_path(repo, trace)
-        if not (all or path or (trace.state == OPEN and trace.kind != WORKTREE)):
+        if not (all or path or (trace.state == OPEN and trace.kind not in (WORKTREE, REMOTE_WORKTREE))):
             continue
         if path:
             trace = live.settle(repo, trace)
@@ -89,7 +90,7 @@ def _describe(repo: Repo, trace: Trace, changed: dict[bytes, int]) -> TraceData:
         "updated": timestamp(max(head.time, trace.closed or 0)),
         "checkpoints": (head.step or 0) - (first.step or 0) + 1,
         "changed": len(changed),
-        "size": sum(changed.values()) + folder_size(store.trace_folder(trace)),
+        "size": sum(changed.values()) + layer_size(store, trace) + folder_size(store.trace_folder(trace)),
         "holds": store.traces.holders(trace),
         "forked_from": store.traces.get(source.trace).name if source else None,
         "overlaps": {},

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from overtrace.overlayfs.layer_checks import layer_roots
 from overtrace.store.references import Ref, table_roots
 from overtrace.store.store import Store
 
 
 def other_roots(store: Store) -> list[Ref]:
-    return table_roots(store)
+    return [*table_roots(store), *(root for _, root in layer_roots(store))]

@@ -68,7 +68,7 @@ class Folder(NamedTuple):
 
 
 class Rewriter:
-    """Gives trees without some paths. Use it inside `Store.pinned`."""
+    """Gives trees without some paths. Keep pruning out until something refers to them."""
 
     def __init__(self, store: Store, paths: Iterable[bytes]) -> None:
         self.store = store
@@ -81,11 +81,8 @@ class Rewriter:
     def tree(self, tree: bytes) -> bytes:
         return self.folder(Folder(tree)).tree
 
-    def folder(self, top: Folder, at: bytes = b"") -> Folder:
-        """`at` is the path at which `top` lies."""
-        if at not in self._above:
-            return top
-        stack = [(at, top)]
+    def folder(self, top: Folder) -> Folder:
+        stack = [(b"", top)]
         while stack:
             path, folder = stack[-1]
             inner = {} if stack[-1] in self._done else self._inner(path, folder)
@@ -95,7 +92,7 @@ class Rewriter:
                 stack += waiting
             elif stack.pop() not in self._done:
                 self._done[path, folder] = self._without(path, folder, inner)
-        return self._done[at, top]
+        return self._done[b"", top]
 
     def _inner(self, path: bytes, folder: Folder) -> dict[bytes, tuple[bytes, Folder]]:
         """The path and content of each folder in this one, by name."""
@@ -148,16 +145,19 @@ class History:
                     self._writers.add(command)
             self._last = n
 
-    def commit(self) -> int:
-        """Returns how many checkpoints changed. Call it while nothing else can write."""
+    @property
+    def checkpoints(self) -> int:
+        """How many change."""
+        return len(self._updates)
+
+    def commit(self) -> None:
+        """Nothing else may have written since `prepare`."""
         db = self.store.db
-        self.prepare()
         with db.transaction():
             db.run_many("UPDATE checkpoints SET tree = ?, attached = ?, paths = ? WHERE n = ?", self._updates)
             for command in self._writers:
                 self.store.checkpoints.forget_command_line(command)
             db.run("DELETE FROM stat_cache")
-        return len(self._updates)
 
     def _covers(self, path: bytes) -> bool:
         return not self.files.paths.isdisjoint((path, *parents(path)))

@@ -78,6 +78,7 @@ class _Scanner:
         self.key = rules.worktree.key
         self.changed = {b""} if changed is None else set(changed)
         self.above_changed = {folder for path in self.changed for folder in parents(path)}
+        self.redacted: dict[bytes, int] = dict(store.db.rows("SELECT path, time FROM redactions"))
         self.started = time.time_ns()
         self.found = Scan(b"", b"", [], [], [], [])
         self.updates: dict[bytes, _Folder] = {}
@@ -158,6 +159,8 @@ class _Scanner:
             verdict = (
                 Kind.CAPTURED if prefix + name in tracked else scope.classify(name, kind == stat.S_IFDIR)
             )
+            if self.redacted and prefix + name not in tracked and self._is_redacted(prefix + name, status):
+                verdict = Kind.HIDDEN
             if verdict is Kind.CAPTURED:
                 listing[name] = status
             elif verdict is Kind.VISIBLE:
@@ -165,6 +168,11 @@ class _Scanner:
             elif not is_git_name(name) and not is_scratch_name(name):
                 self.found.hidden.append(prefix + name + b"/" * (kind == stat.S_IFDIR))
         return listing
+
+    def _is_redacted(self, path: bytes, status: os.stat_result) -> bool:
+        """What `redact` removed would otherwise come straight back. A later edit is new content."""
+        times = [self.redacted[each] for each in (path, *parents(path)) if each in self.redacted]
+        return bool(times) and not stat.S_ISDIR(status.st_mode) and status.st_mtime_ns <= max(times)
 
     def _stats(
         self, listing: dict[bytes, os.stat_result], folders: dict[bytes, _Folder], trusting: bool

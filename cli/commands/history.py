@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from overtrace.cli.command import TRACE, Arguments, command, flag, option, pairs
 from overtrace.cli.graph import draw
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, local_time, size, styled
+from overtrace.cli.terminal import count, local_time, size, some, styled
 
 if TYPE_CHECKING:
     from overtrace.api.describe import CheckpointData
@@ -36,7 +36,7 @@ def list_traces(cli: Invocation, arguments: Arguments) -> object:
     for trace in traces:
         for other, paths in trace["overlaps"].items():
             if trace["name"] < other:
-                cli.print(styled("yellow", f"{trace['name']} and {other} both change "), _some(paths))
+                cli.print(styled("yellow", f"{trace['name']} and {other} both change "), some(paths))
     return data
 
 
@@ -98,7 +98,7 @@ def _summary(checkpoint: CheckpointData, names_trace: bool) -> list[str]:
         styled("cyan", checkpoint["trace"] if names_trace else ""),
         checkpoint["cause"],
         styled("magenta", process["name"] if process else ""),
-        _some(checkpoint["paths"]),
+        some(checkpoint["paths"], _NAMED_PATHS),
         styled("bold", checkpoint["message"].partition("\n")[0]),
         styled("green", " ".join(_clipped(label) for label in labels)),
     ]
@@ -107,11 +107,6 @@ def _summary(checkpoint: CheckpointData, names_trace: bool) -> list[str]:
 
 def _clipped(text: str) -> str:
     return text if len(text) <= _LABEL_WIDTH else f"{text[: _LABEL_WIDTH - 1]}…"
-
-
-def _some(paths: list[str]) -> str:
-    more = len(paths) - _NAMED_PATHS
-    return ", ".join(paths[:_NAMED_PATHS]) + (f" and {more:,} more" if more > 0 else "")
 
 
 @command("show", option("revision", nargs="?", default="", metavar="REV[:PATH]", help=_REV))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, local_time, size, styled
+from overtrace.cli.terminal import count, local_time, size, some, styled
 
 if TYPE_CHECKING:
     from overtrace.api.retention import HoldsData
@@ -67,4 +67,32 @@ def gc(cli: Invocation, arguments: Arguments) -> object:
         cli.print(f"Freed {size(data['freed'])}.")
     elif not data["pruned"] and not data["trimmed"]:
         cli.print("Nothing is due.")
+    return data
+
+
+@command("redact", flag("--dry-run", help="only say what would go"), rest="PATH...")
+def redact(cli: Invocation, arguments: Arguments) -> object:
+    """Remove leaked files from every checkpoint of every trace, and wipe their bytes from the store.
+
+    Their earlier names and copies go too. This cannot be undone. The worktree and git stay as they are.
+    """
+    data = cli.call("redact", paths=arguments.rest, dry_run=arguments.dry_run)
+    verb = "Would remove" if data["dry_run"] else "Removed"
+    where = f"{count(data['checkpoints'], 'checkpoint')} of {count(len(data['traces']), 'trace')}"
+    cli.print(f"{verb} from {where}:" if data["paths"] else "That has been removed already.")
+    for path in data["paths"]:
+        cli.print("  ", path)
+    warning = styled("yellow", "warning: ")
+    if data["related"]:
+        cli.say(
+            warning, "these once held the same bytes, and stay unless you name them: ", some(data["related"])
+        )
+    if data["in_repository"]:
+        cli.say(
+            warning, "git's history or index has it too, and a tracked file is captured again as it is now"
+        )
+    for name in data["in_git_of"]:
+        cli.say(
+            warning, f"git in {name} has it too, until you close that trace and run `overtrace gc {name}`"
+        )
     return data

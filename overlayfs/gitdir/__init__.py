@@ -9,13 +9,14 @@ from .exchange import exchange, sandbox_folders
 from .settings import user_settings
 from .start import fork, prepare, refresh
 from .trim import trim
-from .work import Summary, bundle, summary
+from .work import Summary, bundle, has_added, summary
 
 __all__ = [
     "Summary",
     "bundle",
     "exchange",
     "fork",
+    "has_added",
     "pointers",
     "prepare",
     "refresh",

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import NotFound, OvertraceError
+from overtrace.store.trees import is_within
 
 from .checkout import Checkout
 from .exchange import exchange
@@ -70,6 +72,23 @@ def bundle(folder: Path, file: Path) -> list[str]:
         finally:
             checkout.git("update-ref", "--stdin", stdin="".join(f"delete {n}\n" for n in stashes).encode())
     return [*refs, *stashes]
+
+
+def has_added(folder: Path, paths: Collection[bytes]) -> bool:
+    """Whether the trace's own commits, its stashes or its index hold a version of one of these paths."""
+    exchange(folder)
+    for checkout in Checkout.all(folder):
+        top = os.fsencode(checkout.start().path)
+        inside = [os.fsdecode(b":(literal)" + p[len(top) :].lstrip(b"/")) for p in paths if is_within(p, top)]
+        own = ("rev-list", "--all", "--reflog", "--full-history", "-1", "--stdin", "--", *inside)
+        staged = ("diff", "--cached", "--name-only", "--diff-filter=d", "--", *inside)
+        # A folder that git cannot read may hold anything.
+        try:
+            if inside and (checkout.git(*own, stdin=_not_the_users(checkout)) or checkout.git(*staged)):
+                return True
+        except OvertraceError:
+            return True
+    return False
 
 
 def _own_commits(checkout: Checkout) -> tuple[int, tuple[str, ...]]:
