@@ -91,6 +91,14 @@ def has_added(folder: Path, paths: Collection[bytes]) -> bool:
     return False
 
 
+def list_own_commits(folder: Path, *rev_list: str) -> bytes:
+    """The output of a `git rev-list` command over the commits that the trace made."""
+    exchange(folder)
+    checkout = Checkout.at(folder)
+    refs = _own_commits(checkout)[1] if checkout.folder.exists() else ()
+    return checkout.git(*rev_list, *refs, "--stdin", stdin=_not_the_users(checkout)) if refs else b""
+
+
 def _own_commits(checkout: Checkout) -> tuple[int, tuple[str, ...]]:
     """How many commits the trace made, and the refs at their tips."""
     start, head = checkout.start(), checkout.head()
