@@ -8,7 +8,6 @@ from itertools import count
 from typing import NamedTuple
 
 from .changes import changes
-from .errors import Conflict
 from .file_changes import file_changes
 from .hunks import text_lines
 from .line_merge import Labels, merge_lines
@@ -26,21 +25,6 @@ class Merged(NamedTuple):
     # version with theirs beside it as NAME~LABEL. So it loses nothing of either side.
     tree: bytes
     conflicts: list[Clash]
-
-    def conflict_data(self) -> list[dict[str, str]]:
-        return [{"path": os.fsdecode(path), "reason": reason} for path, reason in self.conflicts]
-
-    def require_clean(self, hint: str) -> bytes:
-        if not self.conflicts:
-            return self.tree
-        listed = self.conflict_data()
-        raise Conflict(
-            "the changes conflict, so nothing was written",
-            hint,
-            paths=list(dict.fromkeys(each["path"] for each in listed)),
-            conflicts=listed,
-            lines=[f"{each['path']}: {each['reason']}" for each in listed],
-        )
 
 
 def merge_trees(store: Store, base: bytes, ours: bytes, theirs: bytes, labels: Labels) -> Merged:

@@ -78,7 +78,7 @@ def hunk_body(hunk: Hunk) -> bytes:
 
 def binary_body(store: Store, change: FileChange, object_format: str) -> Iterator[bytes]:
     """Both versions whole, so that the patch also applies in reverse."""
-    old, new = (_git_id(store, entry, object_format) for entry in (change.old, change.new))
+    old, new = (git_id(store, entry, object_format) for entry in (change.old, change.new))
     yield f"index {old}..{new}\nGIT binary patch\n".encode()
     for entry in (change.new, change.old):
         yield from _literal(store, entry)
@@ -96,7 +96,7 @@ def _git_mode(entry: Entry) -> int:
     return stat.S_IFLNK if entry.is_symlink else 0o100755 if entry.mode & stat.S_IXUSR else 0o100644
 
 
-def _git_id(store: Store, entry: Entry | None, object_format: str) -> str:
+def git_id(store: Store, entry: Entry | None, object_format: str) -> str:
     import hashlib
 
     digest = hashlib.new(object_format, usedforsecurity=False)

@@ -105,7 +105,7 @@ class _Repository:
         ignore_case = self._settings.get(b"core.ignorecase", b"false").lower()
         ignores = Ignores((), ignore_case in (b"", b"true", b"yes", b"on", b"1"))
         for file in self.exclude_files:
-            ignores = ignores.with_file(self.path, _read(bytes(file), MAX_IGNORE_FILE))
+            ignores = ignores.with_file(self.path, read_start(bytes(file), MAX_IGNORE_FILE))
         return ignores
 
 
@@ -143,7 +143,7 @@ class Scope:
             return Ignores()
         above = self.parent.ignores if self.parent and not self.is_repository else self.repository.ignores
         file = self.rules.absolute(join(self.path, b".gitignore"))
-        return above.with_file(self.path, b"" if os.path.islink(file) else _read(file, MAX_IGNORE_FILE))
+        return above.with_file(self.path, b"" if os.path.islink(file) else read_start(file, MAX_IGNORE_FILE))
 
     @cached_property
     def inherited(self) -> _Inherited:
@@ -164,7 +164,7 @@ class Scope:
             return Kind.CAPTURED if is_folder or not is_scratch_name(name) else Kind.HIDDEN
         if is_secret and not self.rules.allowed.match(path, False):
             in_dependency = is_ignored and (is_dependency or is_allowed)
-            if not in_dependency or is_secret_in_dependency(name, lambda: _read(self.rules.absolute(path))):
+            if not in_dependency or is_secret_in_dependency(name, lambda: read_start(self.rules.absolute(path))):
                 return Kind.HIDDEN
         if is_allowed or is_dependency or (is_folder and self.rules.allowed.may_match_inside(path)):
             return Kind.VISIBLE
@@ -178,7 +178,7 @@ class Scope:
             inside = self.rules.absolute(path) + b"/"
             is_dependency = is_dependency or any(os.path.exists(inside + marker) for marker in MARKERS)
             # Tools mark their own folders this way, so that projects need not list them.
-            is_ignored = is_ignored or ignores_everything(_read(inside + b".gitignore"))
+            is_ignored = is_ignored or ignores_everything(read_start(inside + b".gitignore"))
         allowed = self.rules.allowed.match(path, is_folder)
         return _Inherited(is_ignored, is_dependency, is_allowed if allowed is None else allowed)
 
@@ -244,7 +244,7 @@ def ignores_everything(content: bytes) -> bool:
     return [line for line in content.splitlines() if line and not line.startswith(b"#")] == [b"*"]
 
 
-def _read(file: bytes, limit: int = 1 << 16) -> bytes:
+def read_start(file: bytes, limit: int = 1 << 16) -> bytes:
     """The start of a regular file. Like git, take one that cannot be read as empty."""
     if not os.path.isfile(file):
         return b""

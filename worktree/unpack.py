@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from overtrace.store.errors import Refused
@@ -12,6 +13,7 @@ from overtrace.store.files import CHUNK, identify, split
 from overtrace.store.store import Store
 from overtrace.store.trees import SYMLINK, Entry, join
 
+from .disk import remove_folder
 from .rules import is_git_name
 
 _BINARY = getattr(os, "O_BINARY", 0)
@@ -65,6 +67,29 @@ def holds(file: bytes, entry: Entry) -> bool:
             return identify(split(stream.read)) == entry.id
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return False
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A place to fill, whose content reaches `folder` only once it is complete.
+
+    An empty folder that exists is kept, since it may be a mountpoint or someone's working directory.
+    """
+    exists = folder.is_dir()
+    partial = (folder if exists else folder.parent) / f".overtrace-partial-{os.urandom(4).hex()}"
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for source in list(partial.iterdir()) if exists else [partial]:
+            mode = source.lstat().st_mode
+            target = folder / source.name if exists else folder
+            if stat.S_ISDIR(mode):  # moving a folder takes the right to write to it
+                source.chmod(0o700)
+            source.rename(target)
+            if stat.S_ISDIR(mode):
+                target.chmod(stat.S_IMODE(mode))
+    finally:
+        remove_folder(partial)
 
 
 def unpack(

@@ -141,7 +141,7 @@ def _strays(store: Store, disk: Disk, change: Change) -> list[bytes]:
 
 def _steps(found: list[Change]) -> list[Step]:
     """Folders are opened up first and closed last. In between, everything goes before anything comes."""
-    opening, going, coming, closing = [], [], [], []
+    opening, going, coming, closing = (list[Step]() for _ in range(4))
     for path, old, new in found:
         if old and new and old.is_folder == new.is_folder and (old.is_folder or _same_content(old, new)):
             is_open = new.is_folder and _opened(new) == new

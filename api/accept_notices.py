@@ -1,0 +1,73 @@
+"""What an accept cannot do for the user, with the command that does."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.worktree.config import REPOSITORY_FILE
+from overtrace.worktree.rules import ALLOW_FILES
+
+_INSTALLERS = {
+    "package-lock.json": "npm ci",
+    "npm-shrinkwrap.json": "npm ci",
+    "pnpm-lock.yaml": "pnpm install",
+    "yarn.lock": "yarn install",
+    "bun.lock": "bun install",
+    "bun.lockb": "bun install",
+    "uv.lock": "uv sync",
+    "poetry.lock": "poetry install",
+    "pdm.lock": "pdm sync",
+    "Pipfile.lock": "pipenv sync",
+    "requirements.txt": "pip install -r requirements.txt",
+    "Cargo.lock": "cargo fetch",
+    "go.sum": "go mod download",
+    "Gemfile.lock": "bundle install",
+    "composer.lock": "composer install",
+    "mix.lock": "mix deps.get",
+    "Podfile.lock": "pod install",
+    "pubspec.lock": "dart pub get",
+}
+
+
+def notices(store: Store, trace: Trace, written: Sequence[bytes]) -> list[str]:
+    return [*_about_git(store, trace), *_about_files(list(map(os.fsdecode, written)))]
+
+
+def _about_git(store: Store, trace: Trace) -> Iterator[str]:
+    from overtrace.overlayfs import gitdir
+
+    folder = store.trace_folder(trace)
+    if not folder.exists():
+        return
+    work = gitdir.summary(folder)
+    if work.damage:
+        yield f"git cannot read the repository inside {trace.name}, so its commits are unknown: {work.damage}"
+    if work.branch_changed:
+        start, end = (name or "a detached HEAD" for name in (work.base_branch, work.branch))
+        yield f"{trace.name} went from {start} to {end}. Its files come over as they are; your branch stays."
+    if work.commits or work.stashes:
+        numbers = (work.commits, "commit", "commits"), (work.stashes, "stash", "stashes")
+        held = " and ".join(f"{n} {one if n == 1 else many}" for n, one, many in numbers if n)
+        file = shlex.quote(f"{trace.name}.bundle")
+        heads = "HEAD" if "HEAD" in work.refs else ""
+        yield (
+            f"{trace.name} holds {held}, which accept leaves there. To bring that over: "
+            f"overtrace export {trace.name} --bundle {file} && "
+            f"git fetch {file} 'refs/*:refs/overtrace/{trace.name}/*' {heads}"
+        ).rstrip()
+    for path in work.nested:
+        yield f"{path} has commits or stashes of its own in {trace.name}, which accept leaves there."
+
+
+def _about_files(written: list[str]) -> Iterator[str]:
+    for path in written:
+        folder, _, name = path.rpartition("/")
+        if name in _INSTALLERS:
+            where = f" in {folder}" if folder else ""
+            yield f"{path} changed, and packages do not come over. Run `{_INSTALLERS[name]}`{where}."
+        if path in (REPOSITORY_FILE, *ALLOW_FILES):
+            yield f"{path} decides which hidden files a trace sees. Read it before you start another."

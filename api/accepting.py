@@ -1,0 +1,213 @@
+"""Write a trace's work into the worktree, or drop it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+
+from overtrace.store.changes import Change
+from overtrace.store.checkpoints import MAX_ANNOTATION
+from overtrace.store.errors import Moved, Refused, Usage
+from overtrace.store.file_changes import file_changes
+from overtrace.store.line_merge import Labels
+from overtrace.store.merge import merge_trees
+from overtrace.store.selection import Selection
+from overtrace.store.store import Store
+from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, UNIT, Trace
+from overtrace.store.trees import Entry, is_within
+from overtrace.worktree.uncommitted import dropped_work
+
+from . import live
+from .accept_notices import notices
+from .merging import MergeData, Merging
+from .repo import Repo
+from .review import ChangeData, describe_change, describe_uncaptured
+from .transitions import (
+    Outcome,
+    Target,
+    change_state,
+    decoded,
+    editing,
+    mark,
+    move_trace,
+    outcome,
+    require_kept,
+    require_overlay,
+)
+from .worktree_edit import CREATED, PAIRED, WorktreeEdit
+
+
+class AcceptData(MergeData):
+    # "accepted", or "open" while some of its changes are pending.
+    state: str
+    dry_run: bool
+    changes: list[ChangeData]
+    # What stays in the trace because no checkpoint holds it.
+    uncaptured: list[str]
+    uncaptured_reasons: dict[str, str]
+    notices: list[str]
+
+
+class DiscardData(Outcome):
+    state: str
+
+
+def accept(
+    repo: Repo,
+    trace: str | None = None,
+    paths: Sequence[str] = (),
+    hunks: Sequence[str] = (),
+    markers: bool = False,
+    drop_uncommitted: bool = False,
+    dry_run: bool = False,
+) -> AcceptData:
+    """Merge the trace's changes, or those named, into the worktree. All of them are written, or none."""
+    store = repo.store
+    found = repo.trace(trace)
+    require_overlay(found, "accept")
+    merging = Merging(markers)
+    with editing(repo, repo.worktree_of(found)) as edit:
+        found = live.settle(repo, found)
+        require_kept(found)
+        base, head = store.traces.base(found).tree, store.traces.head(found).tree
+        uncaptured = live.uncaptured(repo, found)
+        captured, named = _sort_paths(repo.paths(paths), uncaptured)
+        is_only_named = named and not captured and not hunks
+        taken = base if is_only_named else Selection(store, base, head, captured, hunks).taken()
+        merged = merging.tree(merge_trees(store, base, edit.tree, taken, Labels("the worktree", found.name)))
+        if not drop_uncommitted:
+            _protect_uncommitted(edit, found, taken, merged)
+        prepared = edit.prepare(merged, _new_uncaptured(repo, edit, found, named))
+        prepared.refuse_exposure()
+        state = ACCEPTED if taken == head and not is_only_named else found.state if taken == base else OPEN
+        result = prepared.result
+        if not dry_run and (taken != base or named or state != found.state):
+            message = f"accept {found.name}"
+            result = edit.commit(
+                prepared, "accept", message, lambda: _record(store, found, taken, state, named)
+            )
+        changes = file_changes(store, edit.tree, prepared.plan.tree)
+    reasons = describe_uncaptured([each for each in uncaptured if each.path not in named])
+    return {
+        **merging.data(result),
+        "trace": found.name,
+        "state": store.traces.get(found.n).state,
+        "dry_run": dry_run,
+        "changes": list(map(describe_change, changes)),
+        "uncaptured": list(reasons),
+        "uncaptured_reasons": reasons,
+        "notices": notices(store, found, [change.path for change in changes]),
+    }
+
+
+def discard(
+    repo: Repo, trace: str | None = None, paths: Sequence[str] = (), hunks: Sequence[str] = ()
+) -> DiscardData:
+    """Drop a trace, or the changes named. Until it is pruned, `undo` brings all of it back."""
+    found = repo.trace(trace)
+    is_whole = not paths and not hunks
+    if not (is_whole and found.kind == UNIT):
+        require_overlay(found, "discard")
+    result = _discard_trace(repo, found) if is_whole else _discard_part(repo, found, paths, hunks)
+    return {**result, "state": repo.store.traces.get(found.n).state}
+
+
+def stored_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> dict[bytes, Entry]:
+    """Each file at or under these uncaptured paths. Call it inside `Store.pinned`."""
+    tops = live.store_uncaptured(repo, trace, paths) if paths else {}
+    inner = (
+        pair for path, top in tops.items() if top.is_folder for pair in repo.store.trees.walk(top.id, path)
+    )
+    return {path: entry for path, entry in (*tops.items(), *inner) if not entry.is_folder}
+
+
+def _sort_paths(paths: list[bytes], uncaptured: list[live.Uncaptured]) -> tuple[list[bytes], list[bytes]]:
+    """Captured paths, then uncaptured ones. Naming a folder does not name the ignored files in it."""
+    named = [path for path in paths if any(is_within(path, each.path) for each in uncaptured)]
+    return [path for path in paths if path not in named], named
+
+
+def _new_uncaptured(repo: Repo, edit: WorktreeEdit, trace: Trace, paths: list[bytes]) -> dict[bytes, Entry]:
+    if len(json.dumps(decoded(paths))) > MAX_ANNOTATION:
+        raise Usage("too many uncaptured paths are named at once", "name their folder, or fewer of them")
+    if taken := [path for path in paths if not edit.is_free(path)]:
+        raise Refused(
+            "an uncaptured file is only ever created, and the worktree has something in its place",
+            "move that aside, or copy what you need from the trace's mount",
+            paths=decoded(taken),
+        )
+    files = stored_uncaptured(repo, trace, paths)
+    if missing := [path for path in paths if not any(is_within(file, path) for file in files)]:
+        raise Refused(
+            "the trace wrote nothing at these paths that can be taken, such as a file outside any .git",
+            "`overtrace status` lists what it wrote",
+            paths=decoded(missing),
+        )
+    return files
+
+
+def _record(store: Store, trace: Trace, taken: bytes, state: str, named: list[bytes]) -> Mapping[str, str]:
+    now = store.traces.get(trace.n)
+    if (now.base, now.state == DISCARDED) != (trace.base, False):
+        raise Moved(f"{trace.name} was pulled or discarded meanwhile, so nothing was written", "try again")
+    store.traces.rebase(now, taken)
+    new = mark(store, now, "accept", "", state)
+    return {PAIRED: new.id, CREATED: json.dumps(decoded(named)) if named else ""}
+
+
+def _protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: bytes) -> None:
+    store, find = edit.store, edit.store.trees.find
+    base = store.traces.base(trace)
+    earlier = _earlier_accepts(store, trace)
+    found = []
+    for change in file_changes(store, base.tree, taken):
+        path, users = change.old_path, change.old
+        if change.is_folder or find(edit.tree, path) == find(merged, path):
+            continue
+        # What an earlier accept put in the base is the trace's own work, which it may take back.
+        for before, after in earlier:
+            users = find(before, path) if find(after, path) == users else users
+        if not (users and users.is_folder):
+            found.append(Change(path, users, change.new))
+    commit = store.checkpoints.annotations(base).get("git.commit")
+    if lost := dropped_work(store, edit.rules, commit, found):
+        raise Refused(
+            f"{trace.name} would drop work of yours that is not committed, so nothing was written",
+            f"keep it with `overtrace discard {trace.name} -- PATH`, or go ahead with --drop-uncommitted",
+            paths=decoded(lost),
+        )
+
+
+def _earlier_accepts(store: Store, trace: Trace) -> list[tuple[bytes, bytes]]:
+    """The base before and after each, newest first."""
+    checkpoints = store.checkpoints
+    if store.traces.base(trace).step is not None:
+        return []
+    accepts = checkpoints.where("trace = ? AND cause = 'accept' ORDER BY step DESC", trace.n)
+    bases = (checkpoints.get(each.base) for each in accepts)
+    return [(old.tree, new.tree) for new in bases for old in checkpoints.where("c.n = ?", new.parent)]
+
+
+def _discard_trace(repo: Repo, trace: Trace) -> Outcome:
+    if trace.state == DISCARDED:
+        head = repo.store.traces.head(trace)
+        return outcome(repo.store, trace, head.tree, head)
+    return change_state(repo, trace, "discard", "", DISCARDED)
+
+
+def _discard_part(repo: Repo, trace: Trace, paths: Sequence[str], hunks: Sequence[str]) -> Outcome:
+    store = repo.store
+    require_kept(trace)
+    captured, named = _sort_paths(repo.paths(paths), live.uncaptured(repo, trace))
+    if named:
+        raise Refused(
+            "no checkpoint holds these paths, so dropping them could not be undone",
+            f"remove them yourself: overtrace run {trace.name} -- rm -r PATH",
+            paths=decoded(named),
+        )
+
+    def aim(now: Trace) -> Target:
+        base, head = store.traces.base(now).tree, store.traces.head(now).tree
+        return Target(Selection(store, base, head, captured, hunks).dropped(), "")
+
+    return move_trace(repo, trace, "discard", aim)

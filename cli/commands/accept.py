@@ -1,0 +1,89 @@
+"""`accept` and `discard`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.invocation import Invocation
+from overtrace.cli.terminal import count, some, styled
+
+from .review import print_changes, print_uncaptured
+
+if TYPE_CHECKING:
+    from overtrace.api.accepting import AcceptData
+    from overtrace.api.transitions import Outcome
+
+HUNK = option("--hunk", action="append", default=[], metavar="ID", help="only this hunk; can be repeated")
+MARKERS = flag("--markers", help="on a conflict, write both versions instead of nothing")
+
+
+@command(
+    "accept",
+    TRACE,
+    HUNK,
+    MARKERS,
+    flag("--drop-uncommitted", help="go ahead even if the trace took back work that you have not committed"),
+    flag("--dry-run", help="say what would be written"),
+    rest="PATH...",
+)
+def accept(cli: Invocation, arguments: Arguments) -> object:
+    """Write a trace's work into the worktree, merged with what you have done there since.
+
+    Everything is written, or nothing. With paths or hunks, the rest stays pending in the trace. A file that
+    is not captured, such as an ignored one, comes over only if you name it. `overtrace undo` reverses it all.
+    """
+    data = cli.call(
+        "accept",
+        trace=arguments.trace,
+        paths=arguments.rest,
+        hunks=arguments.hunk,
+        markers=arguments.markers,
+        drop_uncommitted=arguments.drop_uncommitted,
+        dry_run=arguments.dry_run,
+    )
+    print_accepted(cli, data)
+    return data
+
+
+@command("discard", TRACE, HUNK, rest="PATH...")
+def discard(cli: Invocation, arguments: Arguments) -> object:
+    """Drop a trace, or only its changes to some paths or hunks. The worktree is not touched.
+
+    A discarded trace is unmounted, and kept until it is pruned: `overtrace undo TRACE` brings it back.
+    """
+    data = cli.call("discard", trace=arguments.trace, paths=arguments.rest, hunks=arguments.hunk)
+    part = f"changes to {some(data['paths'])} in " if data["state"] != "discarded" else ""
+    cli.print("Discarded ", part, styled("bold", data["trace"]))
+    cli.say(f"To take that back: overtrace undo {data['trace']}")
+    return data
+
+
+def print_accepted(cli: Invocation, data: AcceptData) -> None:
+    name = data["trace"]
+    written = count(len(data["changes"]), "change") if data["changes"] else "nothing new"
+    cli.print("Would accept " if data["dry_run"] else "Accepted ", written, " from ", styled("bold", name))
+    print_changes(cli, data["changes"])
+    print_conflicts(cli, data["conflicts"])
+    print_left_over(cli, data)
+    print_uncaptured(cli, data["uncaptured_reasons"])
+    for notice in data["notices"]:
+        cli.say(styled("yellow", "note: "), notice)
+    if not data["dry_run"] and data["state"] == "open":
+        cli.say(f"The rest is pending: overtrace status {name}")
+    if not data["dry_run"] and data["changes"]:
+        cli.say(f"To take that back: overtrace undo {name}")
+
+
+def print_conflicts(cli: Invocation, conflicts: list[dict[str, str]]) -> None:
+    if conflicts:
+        cli.print(styled("red", "Conflicts for you to resolve:"))
+    for conflict in conflicts:
+        cli.print("  ", conflict["path"], ": ", conflict["reason"])
+
+
+def print_left_over(cli: Invocation, data: Outcome) -> None:
+    if data["left_behind"]:
+        cli.print("Left behind, because they are hidden or ignored: ", some(data["left_behind"], 20))
+    if data["exposed"]:
+        cli.say(styled("yellow", "warning: "), "git no longer ignores ", some(data["exposed"], 20))

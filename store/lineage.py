@@ -1,0 +1,61 @@
+"""What two traces have in common, through forks and earlier merges."""
+
+from __future__ import annotations
+
+from .checkpoints import Checkpoint
+from .line_merge import Labels
+from .merge import merge_trees
+from .store import Store
+from .traces import OVERLAY
+
+# On a merge's checkpoint: the ids of the checkpoints that it took in, between spaces.
+MERGED = "merged"
+
+
+def common_checkpoint(store: Store, first: Checkpoint, second: Checkpoint) -> Checkpoint | None:
+    """The newest checkpoint whose work both already hold."""
+    ours, theirs = _held(store, first), _held(store, second)
+    shared = [min(ours[trace], theirs[trace], key=_step) for trace in ours.keys() & theirs.keys()]
+    return max(shared, key=lambda checkpoint: checkpoint.n, default=None)
+
+
+def merge_base(store: Store, base: Checkpoint, common: Checkpoint | None) -> bytes:
+    """The tree that a trace with this present `base` differs from by just its work since `common`."""
+    # A trace that was forked from a real folder's history has that checkpoint as its base.
+    if common is None or (common.trace != base.trace and store.traces.get(common.trace).kind != OVERLAY):
+        return base.tree
+    # What a pull has brought into the source since then is the worktree's, and not its own work.
+    then = store.checkpoints.get(common.base)
+    moved = merge_trees(store, then.tree, base.tree, common.tree, Labels())
+    return base.tree if moved.conflicts else moved.tree
+
+
+def _held(store: Store, head: Checkpoint) -> dict[int, Checkpoint]:
+    """For each trace, the furthest checkpoint that `head` descends from."""
+    held: dict[int, Checkpoint] = {}
+    waiting = [head]
+    while waiting:
+        each = waiting.pop()
+        if each.trace not in held or _step(held[each.trace]) < _step(each):
+            held[each.trace] = each
+            waiting += store.checkpoints.where(
+                "c.n = (SELECT parent FROM checkpoints WHERE trace = ? AND step = 0)", each.trace
+            )
+            waiting += _merged_into(store, each)
+    return held
+
+
+def _merged_into(store: Store, head: Checkpoint) -> list[Checkpoint]:
+    """Merges from before a step back do not count, since that may have removed what they brought."""
+    rows = store.db.rows(
+        """SELECT value FROM annotations JOIN checkpoints ON n = checkpoint
+           WHERE key = ?1 AND trace = ?2 AND step <= ?3 AND step > (
+               SELECT coalesce(max(step), 0) FROM checkpoints
+               WHERE trace = ?2 AND step <= ?3 AND cause IN ('undo', 'restore', 'discard'))""",
+        *(MERGED, head.trace, _step(head)),
+    )
+    return [found for (ids,) in rows for id in ids.split() for found in store.checkpoints.with_prefix(id)]
+
+
+def _step(checkpoint: Checkpoint) -> int:
+    return checkpoint.step or 0
