@@ -84,9 +84,11 @@ CREATE TABLE redactions (
 
 -- File content that a received tree names, and that is fetched from a remote when it is first read.
 CREATE TABLE promised (
-    id BLOB PRIMARY KEY,
+    n INTEGER PRIMARY KEY,  -- neighbours in a folder are neighbours here, and are fetched together
+    id BLOB NOT NULL UNIQUE,
+    size INTEGER NOT NULL,
     source BLOB             -- COMMIT:PATH at which git may have the same bytes
-) WITHOUT ROWID;
+);
 
 -- Checkpoints that changed after they were cut, in order, so that sync need not compare them all.
 CREATE TABLE amended (

@@ -95,7 +95,7 @@ def capture(store: Store, found: dict[bytes, Worktree], previous: bytes | None) 
     for path, checkout in found.items():
         states.append(state := _read(checkout, path))
         wanted = [entry for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)]
-        known.update(_blobs(store, checkout, {entry.blob for entry in wanted} - known.keys()))
+        known.update(copy_blobs(store, checkout, {entry.blob for entry in wanted} - known.keys()))
         files |= {state.stored_path(entry): known[entry.blob] for entry in wanted if entry.blob in known}
     description = [state._asdict() for state in states]
     files[_DESCRIPTION] = store.files.put(json.dumps(description).encode(), FILE)
@@ -142,7 +142,7 @@ def _staged(checkout: Worktree, tree: str) -> list[Staged]:
     return staged
 
 
-def _blobs(store: Store, checkout: Worktree, names: set[str]) -> Iterator[tuple[str, Entry]]:
+def copy_blobs(store: Store, checkout: Worktree, names: set[str]) -> Iterator[tuple[str, Entry]]:
     """Copy blobs into the store. One that git lacks, as a partial clone may, is left out."""
     if not names:
         return
@@ -152,12 +152,12 @@ def _blobs(store: Store, checkout: Worktree, names: set[str]) -> Iterator[tuple[
     with Popen(command, stdin=PIPE, stdout=PIPE, env=git_environment()) as git:
         assert git.stdin and git.stdout
         for name in names:
-            git.stdin.write(f"{name}\n".encode())
+            git.stdin.write(os.fsencode(f"{name}\n"))
             git.stdin.flush()
             header = git.stdout.readline().split()
             if not header:
                 raise OvertraceError(f"git cannot read blob {name} in {checkout.root}", "run `git fsck`")
-            if header[1] == b"blob":
+            if header[1] == b"blob" and header[-1].isdigit():
                 size = int(header[2])
                 chunks = (git.stdout.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
                 yield name, store.files.put_chunks(chunks, FILE)
