@@ -53,8 +53,12 @@ def bisect(
     check_command("bisect", command)
     jobs, store = Jobs(repo, command, choices), repo.store
     found = live.settle(repo, repo.trace(trace))
-    last = resolve(repo, bad) if bad else store.traces.head(found)
-    starts = [resolve(repo, good)] if good else [store.traces.first(found)]
+
+    def named(revision: str) -> Checkpoint:
+        return resolve(repo, found.name + revision if revision[0] in "~@" else revision)
+
+    last = named(bad) if bad else store.traces.head(found)
+    starts = [named(good) if good else store.traces.first(found)]
     if any(end.trace != found.n for end in (starts[0], last)) or (starts[0].step or 0) > (last.step or 0):
         raise Usage(f"--good must come before --bad, and both in {found.name}", "see `overtrace log`")
     if not good:

@@ -53,7 +53,10 @@ def test(
 
     `junit` names reports that it writes, and `streams` are the open files that take its output.
     """
+    # Here, since a sandbox imports this module for `run_here` alone.
     from . import live
+    from .checkpoints import annotate
+    from .revisions import resolve
 
     check_command("test", command)
     name = trace or repo.current_name()
@@ -70,10 +73,13 @@ def test(
     else:
         check_unconfined(choices)
         start = repo.store.traces.head(live.settle(repo, found))
+        if found.kind != WORKTREE and start.tree != resolve(repo, WORKTREE).tree:
+            raise Usage(
+                f"the worktree no longer holds the files of {found.name}",
+                f"test a copy of it: overtrace fork {found.name} NAME",
+            )
         folder = repo.worktree_of(found).root / os.fsdecode(repo.path("."))
         result = run_here(command, folder, junit, streams)
-    from .checkpoints import annotate
-
     annotate(repo, start.id, result.annotations)
     return result.to_data(found.name, start.id)
 

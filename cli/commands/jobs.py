@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, some, styled
+from overtrace.cli.terminal import count, has_colour, some, styled
 
 from .mounts import say_what_is_hidden
 
@@ -188,7 +190,9 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
     if data["accepted"]:
         from .accept import print_accepted
 
-        print_accepted(cli, data["accepted"])
+        cli.colour = has_colour(sys.stderr)
+        with redirect_stdout(sys.stderr):  # stdout is the command's
+            print_accepted(cli, data["accepted"])
         return
     if missed := [path for path, reason in data["uncaptured_reasons"].items() if reason != "dependency"]:
         cli.say(f"  in the trace, but in no checkpoint: {some(missed)}")
