@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 
-from overtrace.store.changes import Change
+from overtrace.store.changes import Change, changes
 from overtrace.store.checkpoints import MAX_ANNOTATION
 from overtrace.store.errors import Moved, Refused, Usage
 from overtrace.store.file_changes import file_changes
@@ -86,17 +86,17 @@ def accept(
             result = edit.commit(
                 prepared, "accept", message, lambda: _record(store, found, taken, state, named)
             )
-        changes = file_changes(store, edit.tree, prepared.plan.tree)
+        written = file_changes(store, edit.tree, prepared.plan.tree)
     reasons = describe_uncaptured([each for each in uncaptured if each.path not in named])
     return {
         **merging.data(result),
         "trace": found.name,
         "state": store.traces.get(found.n).state,
         "dry_run": dry_run,
-        "changes": list(map(describe_change, changes)),
+        "changes": list(map(describe_change, written)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
-        "notices": notices(store, found, [change.path for change in changes]),
+        "notices": notices(store, found, [change.path for change in written]),
     }
 
 
@@ -156,19 +156,20 @@ def _record(store: Store, trace: Trace, taken: bytes, state: str, named: list[by
 
 
 def _protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: bytes) -> None:
-    store, find = edit.store, edit.store.trees.find
+    store = edit.store
     base = store.traces.base(trace)
-    earlier = _earlier_accepts(store, trace)
+    written = {change.path for change in changes(store.trees, edit.tree, merged)}
+    earlier = _accepted_before(store, trace)
     found = []
     for change in file_changes(store, base.tree, taken):
-        path, users = change.old_path, change.old
-        if change.is_folder or find(edit.tree, path) == find(merged, path):
+        if change.is_folder or change.old_path not in written:
             continue
         # What an earlier accept put in the base is the trace's own work, which it may take back.
-        for before, after in earlier:
-            users = find(before, path) if find(after, path) == users else users
+        users = change.old
+        for step in earlier.get(change.old_path, ()):
+            users = step.old if step.new == users else users
         if not (users and users.is_folder):
-            found.append(Change(path, users, change.new))
+            found.append(Change(change.old_path, users, change.new))
     commit = store.checkpoints.annotations(base).get("git.commit")
     if lost := dropped_work(store, edit.rules, commit, found):
         raise Refused(
@@ -178,14 +179,16 @@ def _protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged:
         )
 
 
-def _earlier_accepts(store: Store, trace: Trace) -> list[tuple[bytes, bytes]]:
-    """The base before and after each, newest first."""
+def _accepted_before(store: Store, trace: Trace) -> dict[bytes, list[Change]]:
+    """What earlier accepts did to each path of the base, newest first."""
     checkpoints = store.checkpoints
-    if store.traces.base(trace).step is not None:
-        return []
-    accepts = checkpoints.where("trace = ? AND cause = 'accept' ORDER BY step DESC", trace.n)
-    bases = (checkpoints.get(each.base) for each in accepts)
-    return [(old.tree, new.tree) for new in bases for old in checkpoints.where("c.n = ?", new.parent)]
+    found: dict[bytes, list[Change]] = {}
+    for each in checkpoints.where("trace = ? AND cause = 'accept' ORDER BY step DESC", trace.n):
+        new = checkpoints.get(each.base)
+        for old in checkpoints.where("c.n = ?", new.parent):
+            for change in changes(store.trees, old.tree, new.tree):
+                found.setdefault(change.path, []).append(change)
+    return found
 
 
 def _discard_trace(repo: Repo, trace: Trace) -> Outcome:

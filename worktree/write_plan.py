@@ -63,7 +63,7 @@ def plan_write(store: Store, worktree: Worktree, old: bytes, new: bytes) -> Plan
     if blocked:
         raise Refused(
             "files that no checkpoint holds are in the way, so nothing was written",
-            "they are hidden, ignored or unreadable; move them aside and try again",
+            "they are hidden, ignored, unreadable or brand new; move them aside and try again",
             paths=sorted(map(os.fsdecode, blocked)),
         )
     return Plan(store.trees.edit(new, adjusted) if adjusted else new, _steps(needed), sorted(left_behind))

@@ -191,7 +191,7 @@ def _roll_back(disk: Disk, task: _Task) -> None:
     elif old and action == RMDIR and disk.is_reachable(path):
         if status is None:
             os.mkdir(target, 0o700)
-        if status is None or stat.S_ISDIR(mode):
+        if status is None or mode == stat.S_IFDIR | 0o700 != old.mode:
             os.chmod(target, stat.S_IMODE(old.mode))
     elif old and new and action == CHMOD and mode == new.mode:
         os.chmod(target, stat.S_IMODE(old.mode))

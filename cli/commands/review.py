@@ -36,6 +36,7 @@ def status(cli: Invocation, arguments: Arguments) -> object:
     option("revision", nargs="?", metavar="REV", help="default: the trace you are in, or the only open one"),
     option("other", nargs="?", metavar="REV", help="compare with this, not with the base"),
     flag("--stat", help="count the changed lines of each file"),
+    flag("--tool", help="open the change in the tool that `git difftool` uses"),
     rest="PATH...",
 )
 def diff(cli: Invocation, arguments: Arguments) -> object:
@@ -44,11 +45,15 @@ def diff(cli: Invocation, arguments: Arguments) -> object:
     Piped or redirected, the output is exact and `git apply` takes it. On a terminal, each hunk shows the id
     that `accept --hunk` and `discard --hunk` take.
     """
-    is_exact = not (sys.stdout.isatty() or cli.wants_json or arguments.stat)
+    is_exact = not (sys.stdout.isatty() or cli.wants_json or arguments.stat or arguments.tool)
     data = cli.call(
         "diff", revision=arguments.revision, other=arguments.other, paths=arguments.rest, binary=is_exact
     )
-    if arguments.stat:
+    if arguments.tool and not cli.wants_json:
+        from overtrace.cli.difftool import open_tool
+
+        open_tool(cli.repo, data)
+    elif arguments.stat:
         _print_stat(cli, data["files"])
     elif is_exact:
         _write_patch(cli, data["files"])

@@ -4,9 +4,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from hypothesis import strategies as st
+
 from overtrace import api
 from overtrace.api import live
-from overtrace.store.trees import FILE, Entry
+from overtrace.store.trees import FILE, SYMLINK, Entry
 from overtrace.worktree.unpack import unpack
 
 from .project import contents, shell
@@ -15,6 +17,18 @@ from .project import contents, shell
 def numbered(**replaced):
     """Lines 1 to 40, as a.txt starts. `l2="x"` replaces line 2."""
     return "".join(f"{replaced.get(f'l{line}', line)}\n" for line in range(1, 41))
+
+
+_texts = st.builds(numbered, l2=st.sampled_from(["2", "x", "y"]), l30=st.sampled_from(["30", "z", "z\r"]))
+_contents = _texts | st.sampled_from(["", "short", "\0binary", "\0other\n"])
+_held = (
+    _contents
+    | st.tuples(st.just(0o100755), _contents)
+    | st.sampled_from([(SYMLINK, "z"), (SYMLINK, "../nowhere"), {}])
+)
+_paths = st.lists(st.sampled_from("abc"), min_size=1, max_size=3).map("/".join)
+# Arguments for `tree_of`, from so few names and contents that any two have much to do with each other.
+trees = st.dictionaries(_paths, _held, max_size=6)
 
 
 def tree_of(store, files):
