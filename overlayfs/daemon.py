@@ -8,6 +8,8 @@ import os
 import signal
 import socket
 import struct
+import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +37,8 @@ log = logging.getLogger(__name__)
 MAX_REQUEST = 64 << 20
 # Long enough for a command that is reading the unmounted layer to finish.
 _LOCK_SECONDS = 60
+# With fewer folders than this, a first walk costs less than starting a process to make it.
+_WORTH_WARMING = 100
 
 
 class Order(NamedTuple):
@@ -66,6 +70,8 @@ class _Daemon:
         self._reset_dependencies()
         self.operations = Operations(store, order.trace, self.dependencies)
         self.stopping = trio.Event()
+        self.warming = trio.CancelScope()
+        self.has_warmed = trio.Event()
         # Commands that change the layer take turns.
         self.turn = trio.Lock()
 
@@ -84,7 +90,9 @@ class _Daemon:
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
                 on_ready()
+                nursery.start_soon(self._warm)
                 await self.stopping.wait()
+                await self.do_stop_warming()
                 await self._save_for_good()
                 nursery.cancel_scope.cancel()
         finally:
@@ -97,6 +105,15 @@ class _Daemon:
     async def _serve_kernel(self, relay: Relay, handlers: Handlers) -> None:
         await relay.serve(handlers, handlers)
         self.stopping.set()
+
+    async def _warm(self) -> None:
+        with self.warming, suppress(OSError):
+            if self.store.db.value("SELECT count(*) FROM stat_cache") >= _WORTH_WARMING:
+                tree = self.store.traces.head(self.store.traces.get(self.trace.n)).tree
+                module = [sys.executable, "-P", "-m", f"{__package__}.warming"]
+                command = [*module, str(self.store.folder), tree.hex(), str(self.order.path)]
+                await trio.run_process(command, check=False, stderr=subprocess.DEVNULL)
+        self.has_warmed.set()
 
     async def _stop_on_signal(self, task_status: trio.TaskStatus[None]) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -155,7 +172,8 @@ class _Daemon:
         if keep and not self.order.is_kept:
             self.order = self.order._replace(is_kept=True)
             await self.do_refresh()
-        return {"pid": os.getpid(), "path": str(self.order.path), "is_kept": self.order.is_kept}
+        options = {"is_kept": self.order.is_kept, "allow_other": self.order.allow_other}
+        return {"pid": os.getpid(), "path": str(self.order.path), **options}
 
     async def do_cut(self) -> None:
         await self.pacer.cut()
@@ -197,6 +215,11 @@ class _Daemon:
             stack += [node for node in (folder.children or {}).values() if isinstance(node, Folder)]
             await trio.lowlevel.checkpoint()
         await self.pacer.inform_kernel()
+
+    async def do_stop_warming(self) -> None:
+        """It would keep the mount busy."""
+        self.warming.cancel()
+        await self.has_warmed.wait()
 
     async def do_stop(self) -> None:
         self.stopping.set()
