@@ -190,6 +190,7 @@ def _clear_stale(repo: Repo, trace: Trace) -> Path | None:
 def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
     found = mount_table.of_trace(repo.store.folder.name, trace.n)
     if control.is_served(repo.store, trace):
+        control.tell_daemon(repo.store, trace, "stop_warming")
         control.tell_daemon(repo.store, trace, "cut")
         try:
             with ExitStack() as alone:

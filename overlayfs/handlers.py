@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import errno
 import logging
 import os
@@ -14,10 +15,11 @@ from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 
 from overtrace.store.errors import DiskFull
 
+from . import change_feed
 from .content import Bytes
 from .filesystem import NAME_MAX, Attributes, Filesystem
 from .listing import DOTS, Listing
-from .nodes import File, Folder, Later, Node, failure
+from .nodes import ROOT, File, Folder, Later, Node, failure
 from .pacing import Pacer
 from .relay import NO_OPEN, NO_OPENDIR, Relay
 
@@ -49,6 +51,7 @@ class Handlers(pyfuse3.Operations):
         self.layer = filesystem.layer
         self.relay = relay
         self.pacer = pacer
+        self._feed = change_feed.ChangeFeed(self.layer)
         self.admit, self.sync, self.idle = pacer.admit, pacer.sync, pacer.idle
         # Each reply is sent before the next is made, so one object serves for all.
         self._attributes = EntryAttributes()
@@ -101,6 +104,11 @@ class Handlers(pyfuse3.Operations):
 
     @_served
     def lookup(self, parent: int, name: bytes, _: RequestContext) -> EntryAttributes:
+        if parent == ROOT and name.startswith(change_feed.PREFIX):
+            self._entry(self._feed.answer(name))
+            fleeting = copy.copy(self._attributes)
+            fleeting.entry_timeout = 0
+            return fleeting
         node = self.filesystem.lookup(parent, name)
         return self._entry(node) if node else self._absent
 

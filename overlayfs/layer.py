@@ -22,6 +22,8 @@ IGNORE_FILE = b".gitignore"
 # New inodes are counted up from 2. Those that come from a tree are hashed into the range above this one,
 # which keeps them the same on every mount and still exact as JavaScript numbers.
 _HASHED = 1 << 52
+# After more changes than this, git is as quick when it looks for itself.
+_LOGGED_CHANGES = 10_000
 
 
 class Layer:
@@ -39,6 +41,9 @@ class Layer:
         self.forgotten: list[int] = []
         # Goes up when a folder's path or an ignore file changes.
         self.rules_epoch = 0
+        # For `change_feed`: a count of changes, and the count at each name's last one.
+        self.changes = 0
+        self.change_log: dict[tuple[Folder, bytes], int] = {}
         # Names that the kernel may have cached wrongly, and inodes, given with an empty name.
         self.outdated: list[tuple[int, bytes]] = []
 
@@ -120,8 +125,10 @@ class Layer:
 
     def touch(self, folder: Folder, name: bytes) -> None:
         """Have the next cut look at this name."""
-        if name == IGNORE_FILE:
+        if name == IGNORE_FILE or len(self.change_log) > _LOGGED_CHANGES:
             self.rules_epoch += 1
+            self.change_log.clear()
+        self.change_log[folder, name] = self.changes = self.changes + 1
         folder.touched.add(name)
         while not folder.is_queued:
             folder.is_queued = True
@@ -157,6 +164,7 @@ class Layer:
             if folder.listing:
                 folder.listing.is_stale = True
             self.outdated += [(folder.inode, name), (folder.inode, b"")]
+            self.rules_epoch += 1
         folder.under = frozenset([*tree, *found])
 
     def _relinked(self, folder: Folder, name: bytes, now: int) -> None:

@@ -34,8 +34,13 @@ _FIXED = (
     # A mount's inode numbers and change times are its own. With these, the copied index stays valid.
     ("core.checkstat", "minimal"),
     ("core.trustctime", "false"),
-    # That cache is tied to one path, and the index is used at two.
-    ("core.untrackedcache", "false"),
+)
+# The mount says what has changed through a file whose name starts this way: see `change_feed`.
+CHANGES_FILE = ".overtrace-changes:"
+_MONITORED = (
+    ("core.fsmonitor", f'changes() {{ exec cat "{CHANGES_FILE}$2" 2>/dev/null; }}; changes'),
+    ("core.fsmonitorhookversion", "2"),
+    ("core.untrackedcache", "true"),
 )
 
 
@@ -58,12 +63,13 @@ def last_value(settings: Iterable[Setting], key: str) -> str:
     return {setting.key: setting.value for setting in settings}.get(key, "")
 
 
-def repository_config(settings: list[Setting], *, sandboxed: bool) -> bytes:
+def repository_config(settings: list[Setting], *, sandboxed: bool, is_root: bool) -> bytes:
     chosen = _shareable(
         s for s in settings if s.scope in ("local", "worktree") or s.key.startswith(_PERSONAL)
     )
     version = "1" if any(key.startswith("extensions.") for key, _ in chosen) else "0"
     chosen += [("core.repositoryformatversion", version), *_FIXED]
+    chosen += _MONITORED if is_root else [("core.untrackedcache", "false")]
     hooks = last_value(settings, "core.hookspath")
     if hooks and not hooks.startswith(("/", "~")):
         # Hooks among the project's files are the trace's to rewrite, so they run in the sandbox only.

@@ -134,8 +134,8 @@ def _create(real: _Real, checkout: Checkout) -> None:
         target = new.outside
         for name in ("objects/info", "refs", "info"):
             (target / name).mkdir(parents=True)
-        (target / "config").write_bytes(repository_config(settings, sandboxed=False))
-        (new.folder / "sandbox.config").write_bytes(repository_config(settings, sandboxed=True))
+        for file, sandboxed in ((target / "config", False), (new.folder / "sandbox.config", True)):
+            file.write_bytes(repository_config(settings, sandboxed=sandboxed, is_root=not real.path))
         (target / "objects/info/alternates").write_bytes(bytes(real.pool / "objects") + b"\n")
         (target / "packed-refs").write_bytes(
             os.fsencode("".join(f"{commit} {name}\n" for name, commit in start.refs.items()))
