@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypedDict
 
-from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.file_changes import FileChange, file_changes
 from overtrace.store.store import Store
 
@@ -89,19 +88,13 @@ def diff(
 
     old = new = resolve(repo, revision)
     if other is None:
-        old = base_of(repo.store, new)
+        old = repo.store.traces.base_of(new)
     else:
         new = resolve(repo, other)
     changed = file_changes(repo.store, old.tree, new.tree, repo.paths(paths))
     object_format = cache(repo.worktree.object_format) if binary else None
     files = [_describe_file(repo.store, change, object_format) for change in changed]
     return {"old": old.id, "new": new.id, "files": files}
-
-
-def base_of(store: Store, checkpoint: Checkpoint) -> Checkpoint:
-    """The trace's base as it was then, or as it is now for the newest checkpoint."""
-    trace = store.traces.get(checkpoint.trace)
-    return store.checkpoints.get(trace.base if trace.head == checkpoint.n else checkpoint.base)
 
 
 def describe_change(change: FileChange) -> ChangeData:

@@ -78,6 +78,11 @@ class Traces:
     def base(self, trace: Trace) -> Checkpoint:
         return self.checkpoints.get(trace.base)
 
+    def base_of(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The trace's base as it was then, or as it is now for the newest checkpoint."""
+        trace = self.get(checkpoint.trace)
+        return self.checkpoints.get(trace.base if trace.head == checkpoint.n else checkpoint.base)
+
     def first(self, trace: Trace) -> Checkpoint:
         """The oldest checkpoint on its line that pruning has left."""
         return self.checkpoints.where("trace = ? AND step >= 0 ORDER BY step LIMIT 1", trace.n)[0]

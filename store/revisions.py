@@ -1,0 +1,66 @@
+"""What a revision names: an id or its prefix, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from .checkpoints import Checkpoint
+from .errors import NotFound, Usage
+from .store import Store
+from .traces import Trace
+
+
+def find_revision(
+    store: Store, revision: str, named: Callable[[str], Trace], within: int | None = None
+) -> Checkpoint:
+    """`named` gives the trace for a name, which may be empty. `within` keeps ids to that trace's."""
+    parts = re.fullmatch(r"(?s)([^~@]*)(?:@(.+?))?(?:~(\d{0,18}))?", revision)
+    if parts is None:
+        raise Usage(
+            f"{revision!r} is not a revision", "use an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"
+        )
+    name, mark, back = parts.groups()
+    found = _by_id(store, name, within) if name and mark is None else None
+    if found is None:
+        trace = named(name)
+        found = store.traces.head(trace) if mark is None else _marked(store, trace, mark)
+    return found if back is None else _earlier(store, found, int(back or 1))
+
+
+def _by_id(store: Store, prefix: str, within: int | None) -> Checkpoint | None:
+    if store.traces.find(prefix):
+        return None
+    found = [c for c in store.checkpoints.with_prefix(prefix) if within in (None, c.trace)]
+    if len(found) > 1:
+        ids = [checkpoint.id for checkpoint in found]
+        raise Usage(f"{prefix} names several checkpoints", f"use one of: {', '.join(ids)}", candidates=ids)
+    if not found and re.fullmatch(r"[0-9a-fA-F]{4,}", prefix):
+        raise NotFound(f"no checkpoint or trace matches {prefix}", "`overtrace log TRACE` lists checkpoints")
+    return found[0] if found else None
+
+
+def _marked(store: Store, trace: Trace, mark: str) -> Checkpoint:
+    if mark == "base":
+        return store.traces.base(trace)
+    key, equals, value = mark.partition("=")
+    if not equals:
+        raise Usage(f"@{mark} is neither @base nor @KEY=VALUE", f"for example: {trace.name}@tests=pass")
+    found = next(store.checkpoints.line(trace.n, {key: value}), None)
+    if found is None:
+        raise NotFound(
+            f"no checkpoint of {trace.name} has {mark}", f"`overtrace log {trace.name}` shows the annotations"
+        )
+    return found
+
+
+def _earlier(store: Store, start: Checkpoint, steps: int) -> Checkpoint:
+    if steps == 0:
+        return start
+    found = store.checkpoints.where("trace = ? AND step = ?", start.trace, (start.step or 0) - steps)
+    if not found:
+        name = store.traces.get(start.trace).name
+        raise NotFound(
+            f"{name} has no checkpoint {steps} before {start.short_id}", f"`overtrace log {name}` lists them"
+        )
+    return found[0]
