@@ -14,11 +14,13 @@ TYPE_CHECKING = False
 _MODULES = {
     "Repo": "repo",
     "accept": "accepting",
+    "add_remote": "remotes",
     "annotate": "checkpoints",
     "apply": "merging",
     "bisect": "bisection",
     "check": "checking",
     "checkpoint": "checkpoints",
+    "create_token": "serving",
     "delete_file": "editing",
     "diff": "review",
     "discard": "accepting",
@@ -35,6 +37,8 @@ _MODULES = {
     "hook": "hooks",
     "list_files": "contents",
     "list_folder": "searching",
+    "list_remotes": "remotes",
+    "list_tokens": "serving",
     "list_traces": "listing",
     "log": "history",
     "merge": "merging",
@@ -44,14 +48,18 @@ _MODULES = {
     "read_lines": "searching",
     "redact": "redacting",
     "release": "retention",
+    "remove_remote": "remotes",
     "restore": "restoring",
+    "revoke_token": "serving",
     "run": "runs",
     "search": "searching",
+    "serve": "serving",
     "show": "contents",
     "start": "units",
     "status": "review",
     "stop_watching": "watching",
     "stream_patch": "exports",
+    "sync": "syncing",
     "test": "test_runs",
     "trace_kind": "names",
     "trace_names": "names",
@@ -92,6 +100,9 @@ if TYPE_CHECKING:
     from .pulling import follow as follow
     from .pulling import pull as pull
     from .redacting import redact as redact
+    from .remotes import add_remote as add_remote
+    from .remotes import list_remotes as list_remotes
+    from .remotes import remove_remote as remove_remote
     from .repo import Repo as Repo
     from .restoring import restore as restore
     from .retention import gc as gc
@@ -103,6 +114,11 @@ if TYPE_CHECKING:
     from .searching import list_folder as list_folder
     from .searching import read_lines as read_lines
     from .searching import search as search
+    from .serving import create_token as create_token
+    from .serving import list_tokens as list_tokens
+    from .serving import revoke_token as revoke_token
+    from .serving import serve as serve
+    from .syncing import sync as sync
     from .test_runs import test as test
     from .undoing import undo as undo
     from .units import finish as finish

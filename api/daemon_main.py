@@ -14,6 +14,8 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.worktree.checkout import Worktree
 
+from . import connected
+
 
 def main() -> None:
     # The imports above ran while `mount` was still scanning. It sends nothing if the scan fails.
@@ -23,7 +25,7 @@ def main() -> None:
     folder = Path(order["store"])
 
     def open_store() -> Store:
-        return Store(folder)
+        return connected.open_store(folder, os.environ)
 
     try:
         with open_store() as store:

@@ -18,6 +18,8 @@ from overtrace.worktree import registry
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.config import REPOSITORY_FILE, Settings
 
+from .connected import open_store
+
 # Opens a progress display with this title. What it yields takes the files and bytes done so far.
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None] | None]]
 
@@ -140,7 +142,7 @@ class Repo:
                 f"the mount at {mount.path} has no store under {self.home}",
                 "set OVERTRACE_HOME as it was when the trace was mounted",
             )
-        store = Store(folder)
+        store = open_store(folder, self.environ)
         return store, _recorded(store, store.traces.get(mount.trace).worktree)
 
     def _open_folder(self) -> tuple[Store, Worktree]:
@@ -155,7 +157,7 @@ class Repo:
                 "run overtrace in a project's folder, or set OVERTRACE_HOME to a folder outside it",
             )
         folder, worktree = registry.locate(self.home, worktree)
-        store = Store(folder)
+        store = open_store(folder, self.environ)
         root = bytes(worktree.root)
         if store.db.value("SELECT root FROM worktrees WHERE key = ?", worktree.key) != root:
             store.db.run("INSERT OR REPLACE INTO worktrees VALUES (?, ?)", worktree.key, root)

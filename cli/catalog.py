@@ -38,7 +38,12 @@ SECTIONS = {
         "completion": ("completion", "Print completion for bash, zsh or fish"),
     },
     "Stories and memory": {},
-    "Share": {},
+    "Share": {
+        "remote": ("sharing", "Add, list or remove the places that traces sync with"),
+        "sync": ("sharing", "Send and receive traces, stories and memory now"),
+        "serve": ("serving", "Run the server for a team"),
+        "token": ("serving", "Create, list or revoke the server's tokens"),
+    },
     "Look after the store": {
         "doctor": ("doctor", "Verify this machine, and say how to fix it"),
         "check": ("upkeep", "Verify the store, or repair it"),

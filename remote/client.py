@@ -136,5 +136,10 @@ class Client:
         message, hint = f"{self.url}: {fields.get('message')}", fields.get("hint", "")
         if status == 401:
             return Refused(message, _TOKEN_HINT)
-        kinds = {"read_only": ReadOnly, "refused": Refused, "stale": Stale, "invalid": Invalid}
+        kinds: dict[str, type[OvertraceError]] = {
+            "read_only": ReadOnly,
+            "refused": Refused,
+            "stale": Stale,
+            "invalid": Invalid,
+        }
         return kinds.get(fields.get("code", ""), Unreachable)(message, hint)

@@ -108,7 +108,8 @@ async def _run(app: ASGIApp, config: Config, on_ready: Callable[[str], None]) ->
 def _logged(app: ASGIApp, on_request: Callable[[Served], None]) -> ASGIApp:
     async def logged(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await app(scope, receive, send)
+            await app(scope, receive, send)
+            return
         started, status, size, fault = time.monotonic(), 0, 0, ""
 
         async def counting(message: Message) -> None:

@@ -15,7 +15,8 @@ from .errors import Invalid
 from .packs import MAX_COUNT, MAX_PACK, index_size
 
 MAX_RECORD, MAX_RECORD_UNPACKED = 32 << 20, 128 << 20
-MAX_VALUE = 4 << 20
+# Room for the largest story.
+MAX_VALUE = 17 << 20
 PACK_NAME = r"[0-9]{12}-[0-9a-f]{24}"
 
 _CHANGES, _SNAPSHOT = b"OTL1+", b"OTL1="

@@ -13,7 +13,7 @@ import obstore
 from obstore import exceptions
 from obstore.store import S3Store
 
-from overtrace.store.errors import Refused, Usage
+from overtrace.store.errors import Refused
 
 from .buckets import Ranges, check_size
 from .errors import Invalid, ReadOnly, Unreachable
@@ -41,8 +41,7 @@ class S3Bucket:
                 f"there are no credentials for {self.name}",
                 f"{_CREDENTIALS_HINT}, or add ?credentials=role to the URL to use this machine's role",
             )
-        if options.keys() - {"endpoint", "region"}:
-            raise Usage(f"{url} has an unknown option", "the options are endpoint, region and credentials")
+        config |= options
         with self._reaching():
             self.store = S3Store(
                 parts.netloc,
@@ -54,7 +53,6 @@ class S3Bucket:
                 # Sync is retried as a whole, so an unreachable service should fail in seconds.
                 retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)},
                 **config,
-                **options,
             )
 
     def read(self, keys: Sequence[str], limit: int) -> list[bytes | None]:

@@ -137,6 +137,10 @@ class Checkpoints:
         for n in self._with_copy(checkpoint):
             self.db.run("UPDATE checkpoints SET message = ? WHERE n = ?", message, n)
 
+    def set_process(self, checkpoint: Checkpoint, process: Process) -> None:
+        update = "UPDATE checkpoints SET pid = ?, command = ? WHERE n = ?"
+        self.db.run(update, process.pid, self._command(process), checkpoint.n)
+
     def annotations(self, checkpoint: Checkpoint) -> dict[str, str]:
         return dict(self.db.rows("SELECT key, value FROM annotations WHERE checkpoint = ?", checkpoint.n))
 

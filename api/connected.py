@@ -1,0 +1,73 @@
+"""Open a store so that it fetches received content on demand, and keeps background sync running.
+
+Every command imports this module, so it loads nothing more until there is a remote.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from overtrace.store.database import Busy
+from overtrace.store.store import Store
+
+# Exists while some remote syncs in the background.
+WANTED = Path("remotes", "background")
+RUNNING = "background"
+# Far less than the time for which an idle background sync stays.
+_CHECK_SECONDS = 5
+
+
+def open_store(folder: Path, environ: Mapping[str, str]) -> Store:
+    store = Store(folder)
+    after_commit = store.db.after_commit
+    next_check = 0.0
+
+    def fetch(id: bytes) -> None:
+        from overtrace.remote.lazy import Fetcher
+        from overtrace.remote.remotes import Remotes
+
+        store.objects.fetch = Fetcher(store, Remotes(folder, environ).openers)
+        store.objects.fetch(id)
+
+    def committed() -> None:
+        nonlocal next_check
+        after_commit()
+        if time.monotonic() > next_check:
+            next_check = time.monotonic() + _CHECK_SECONDS
+            wake(store, environ)
+
+    store.objects.fetch = fetch
+    store.db.after_commit = committed
+    wake(store, environ)
+    return store
+
+
+def wake(store: Store, environ: Mapping[str, str]) -> None:
+    """Start background sync if it is wanted and not running, and do not wait for it."""
+    if not (store.folder / WANTED).exists():
+        return
+    # Whoever is writing must not fail for this. The next write tries again.
+    with suppress(Busy, OSError), store.lock(RUNNING, wait=0):
+        _start(store, environ)
+
+
+def _start(store: Store, environ: Mapping[str, str]) -> None:
+    import subprocess
+    import threading
+
+    with open(store.folder / "remotes" / "background.log", "wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "overtrace.api.background", store.folder],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=store.folder,
+            env={**os.environ, **environ},
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live
