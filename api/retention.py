@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import TypedDict
 
 from overtrace.overlayfs import control
+from overtrace.overlayfs.layer_tables import shed_layer
 from overtrace.store import prune, units
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.database import Busy
@@ -32,6 +33,8 @@ _DAY = 86_400 * 10**9
 _REPLACEABLE = ("dependency", "special")
 # How many ever older places to try for the cut in a worktree's history.
 _ATTEMPTS = 12
+# SQLite does not queue writers, so those that wait need a gap between two batches.
+_BREATH = 0.005
 
 
 class HoldsData(TypedDict):
@@ -177,7 +180,8 @@ def _ended(repo: Repo, trace: Trace) -> int | None:
 
 def _prune(store: Store, trace: Trace) -> bool:
     """False if someone has mounted, reopened or held the trace since it was judged."""
-    before = store.traces.head(trace).step or 0
+    last = store.traces.head(trace).step or 0
+    is_long = last > prune.BATCH
     with ExitStack() as held:
         try:
             held.enter_context(control.layer_lock(store, trace, wait=1))
@@ -189,10 +193,11 @@ def _prune(store: Store, trace: Trace) -> bool:
                 has_changed = now.head != trace.head or control.has_uncut_writes(store, trace)
                 if now.state == OPEN or has_changed or store.traces.holders(trace):
                     return False
-                if before <= prune.BATCH or not prune.drop_oldest(store, trace, before):
+                if not shed_layer(store, trace) and not (is_long and prune.drop_oldest(store, trace, last)):
                     prune.drop_trace(store, trace)
                     prune.record(store, trace)
                     return True
+            time.sleep(_BREATH)
 
 
 def _trim(repo: Repo, trace: Trace, period: int, result: GcData) -> None:

@@ -17,6 +17,8 @@ from .nodes import ROOT
 _RULES = {
     "has no root folder": f"""SELECT trace FROM layers l
         WHERE NOT EXISTS (SELECT 1 FROM layer_nodes WHERE trace = l.trace AND inode = {ROOT})""",
+    "has a name that leads to no inode": """SELECT DISTINCT trace FROM layer_links l WHERE inode NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM layer_nodes WHERE trace = l.trace AND inode = l.inode)""",
     "has lost bytes that were written to it": """SELECT DISTINCT trace FROM layer_blocks
         WHERE object IS NULL AND ifnull(block, 0) NOT IN (SELECT n FROM blocks)""",
 }

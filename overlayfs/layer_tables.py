@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import stat
 import time
-import zlib
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from overtrace.store.files import CHUNK
-from overtrace.store.objects import ID_SIZE
-from overtrace.store.references import FILE, TIMES, TREE, Ref
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import FOLDER, Entry
@@ -22,6 +16,8 @@ from .nodes import OWNER, ROOT, Block, File, Folder, Node
 REPLACED = 0
 
 _TABLES = ("layers", "layer_nodes", "layer_links", "layer_blocks")
+# Up to 64 MB.
+_SHED = 256
 
 
 class Loaded(NamedTuple):
@@ -62,10 +58,19 @@ def copy_layer(store: Store, source: Trace, new: Trace) -> None:
         store.db.run("DELETE FROM layer_blocks WHERE trace = ? AND inode = ?", new.n, REPLACED)
 
 
-def drop_layer(store: Store, trace: Trace) -> None:
+def shed_layer(store: Store, trace: Trace) -> bool:
+    """Drop the layer, and as many of its blocks as a short write can. Returns whether any are left.
+
+    Blocks without a layer do no harm: loading a new one deletes them.
+    """
+    blocks = "SELECT inode, position FROM layer_blocks WHERE trace = ?1 LIMIT ?2"
     with store.db.transaction():
-        for table in _TABLES:
+        for table in ("layers", "layer_nodes", "layer_links"):
             store.db.run(f"DELETE FROM {table} WHERE trace = ?", trace.n)
+        store.db.run(
+            f"DELETE FROM layer_blocks WHERE trace = ?1 AND (inode, position) IN ({blocks})", trace.n, _SHED
+        )
+        return store.db.row(blocks, trace.n, 1) is not None
 
 
 def layer_size(store: Store, trace: Trace) -> int:
@@ -75,34 +80,6 @@ def layer_size(store: Store, trace: Trace) -> int:
         trace.n,
     )
     return size
-
-
-def layer_roots(store: Store) -> Iterator[Ref]:
-    """The objects that layers refer to."""
-    yield from (Ref(TREE, id) for (id,) in store.db.rows("SELECT tree FROM layers"))
-    chunks = store.db.rows("SELECT DISTINCT object FROM layer_blocks WHERE object IS NOT NULL")
-    yield from (Ref(FILE, id, CHUNK) for (id,) in chunks)
-    for mode, id, size, times, cut in store.db.rows(
-        "SELECT mode, object, object_size, times, cut FROM layer_nodes"
-    ):
-        if id:
-            yield Ref.of(Entry(mode, size, id))
-        if cut:
-            yield Ref(TREE, cut)
-        if times and len(times) == ID_SIZE:
-            yield Ref(TIMES, times)
-
-
-def check_layers(store: Store) -> Iterator[tuple[int, str]]:
-    """Each fault in a layer's own rows, with its trace's number."""
-    uses = "SELECT trace, inode, checksum, data FROM layer_blocks LEFT JOIN blocks ON n = block WHERE block"
-    for trace, inode, checksum, data in store.db.each(uses):
-        if data is None or zlib.crc32(data) != checksum:
-            yield trace, f"a block of inode {inode} is {'missing' if data is None else 'damaged'}"
-    dangling = """SELECT trace, name FROM layer_links l WHERE inode IS NOT NULL
-        AND NOT EXISTS (SELECT 1 FROM layer_nodes WHERE trace = l.trace AND inode = l.inode)"""
-    for trace, name in store.db.rows(dangling):
-        yield trace, f"the name {os.fsdecode(name)} leads to no inode"
 
 
 def load_layer(store: Store, trace: Trace) -> Loaded:

@@ -108,3 +108,15 @@ def test_a_garbled_page_is_found(project):
         file.seek(page * db.value("PRAGMA page_size") - 40)
         file.write(b"\x01" * 40)
     assert project.json("check", status=1)["code"] == "damaged"
+
+
+def test_damage_in_a_layer_names_its_trace(project):
+    project.expects_damage = True
+    (project.mount() / ".env").write_text("kept in the layer alone")
+    api.unmount(project.repo, "work")
+    project.repo.store.db.run("UPDATE blocks SET data = x'00'")
+    with pytest.raises(Damaged) as caught:
+        api.check(project.repo)
+    assert caught.value.details["problems"] == [
+        "the layer of work holds written bytes that do not match their checksum"
+    ]

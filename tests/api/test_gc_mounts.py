@@ -51,7 +51,7 @@ def test_pruning_beside_a_writing_mount_loses_nothing(project):
 def test_a_trace_with_uncaptured_work_goes_only_when_asked(project):
     project.write({".gitignore": "node_modules\n*.csv\n"})
     write(project.mount("data"), {"results.csv": "hours of work"})
-    write(project.mount("packages"), {"node_modules/lib.js": "can be installed again"})
+    write(project.mount("packages"), {f"node_modules/{n}.js": "can be installed again" for n in range(600)})
     for name in ("data", "packages"):
         api.discard(project.repo, name)
     data = api.gc(project.repo, days=0)
