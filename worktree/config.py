@@ -42,6 +42,10 @@ class Settings:
             raise self.wrong(key, _KINDS[type(default)])
         return value
 
+    @property
+    def names(self) -> set[str]:
+        return set(self._values)
+
     def strings(self, key: str) -> list[str]:
         values: list[str] = self.get(key, [])
         if not all(isinstance(value, str) for value in values):
