@@ -28,6 +28,8 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="run only the jobs with this in their name"
     )
+    parser.add_argument("--job", default="", metavar="SCRIPT", help="for `job`: the shell script to time")
+    parser.add_argument("--prepare", default="", metavar="SCRIPT", help="for `job`: runs once in each folder")
     arguments = parser.parse_args()
     for name in arguments.suites:
         if name not in known:
@@ -37,6 +39,7 @@ def main() -> None:
         print(f"\n## {name}, on {source.name}\n\n| Job | overtrace | Peer | Peer's time | Peer / overtrace |")
         print("| --- | --: | --- | --: | --: |", flush=True)
         with open_bench(source, arguments.rounds, arguments.only) as bench:
+            bench.job, bench.prepare = arguments.job, arguments.prepare
             known[name].run(bench)
 
 

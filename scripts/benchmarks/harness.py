@@ -73,6 +73,9 @@ class Bench:
     only: str
     # Unwound when the suite ends.
     cleanup: ExitStack
+    # The user's own scripts, for the suite `job`.
+    job: str = ""
+    prepare: str = ""
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def name(self, stem: str) -> str:

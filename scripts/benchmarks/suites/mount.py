@@ -3,7 +3,6 @@
 import os
 import shutil
 import statistics
-import subprocess
 import time
 from functools import partial
 from pathlib import Path
@@ -11,8 +10,8 @@ from pathlib import Path
 from overtrace import api
 
 from ..harness import OURS, Bench, cpu_time, peak_memory, seconds, sh
+from ..views import PEER, Views
 
-PLAIN, PEER = "plain folder", "fuse-overlayfs"
 READS = {
     "find": "find . -path ./.git -prune -o -type f -size +1k -print",
     "rg": "rg -c 'no such text' . || true",
@@ -21,58 +20,8 @@ READS = {
 EDITS = 200
 
 
-class Views:
-    """The same repository three ways."""
-
-    def __init__(self, bench: Bench) -> None:
-        self.bench = bench
-        self.plain = bench.copy()
-        self.repo = bench.cleanup.enter_context(api.Repo(self.plain))
-        # A mount changes inode numbers, which git would otherwise take for edits.
-        sh("git config core.checkStat minimal; git config core.trustctime false", self.plain)
-        self.trace = ""
-        self.pid = 0
-        self.paths = {PLAIN: self.plain}
-        bench.cleanup.callback(self.unmount_peer)
-
-    def mount_ours(self) -> None:
-        self.unmount_ours()
-        started = api.mount(self.repo, self.bench.name("trace"))
-        self.trace, self.pid, self.paths[OURS] = started["trace"], started["pid"], Path(started["path"])
-
-    def unmount_ours(self) -> None:
-        if self.trace:
-            api.unmount(self.repo, self.trace)
-
-    def mount_peer(self) -> None:
-        self.unmount_peer()
-        folder = self.bench.scratch / self.bench.name("peer")
-        options = f"lowerdir={self.plain},upperdir=upper,workdir=work"
-        sh(
-            f"mkdir -p {folder}/{{upper,work,view}}; cd {folder}; fuse-overlayfs -o {options} view",
-            self.plain,
-        )
-        self.paths[PEER] = folder / "view"
-
-    def unmount_peer(self) -> None:
-        if PEER in self.paths:
-            subprocess.run(["fusermount3", "-u", self.paths.pop(PEER)], check=True)
-
-    def compare(self, job: str, work, names=(OURS, PLAIN, PEER), before=None) -> dict[str, float]:
-        """`work` is a shell script, or a function of the folder."""
-        return self.bench.compare(job, {name: partial(self._do, work, name) for name in names}, before)
-
-    def _do(self, work, name: str) -> None:
-        if callable(work):
-            work(self.paths[name])
-        else:
-            sh(work, self.paths[name])
-
-
 def run(bench: Bench) -> None:
     views = Views(bench)
-    views.mount_ours()
-    views.mount_peer()
     reads(bench, views)
     writes(bench, views)
     checkpoints(bench, views)
@@ -122,7 +71,6 @@ def writes(bench: Bench, views: Views) -> None:
     unpack = f"mkdir unpacked; tar -C unpacked --no-same-owner -xf {archive}; rm -r unpacked"
     views.compare("Unpack and delete 1,000 files", unpack, before=settle)
     views.compare(f"{EDITS} atomic saves", partial(save_atomically, edited_file(views.plain)), before=settle)
-    sh("git checkout -q .", views.plain)
 
 
 def edited_file(root: Path) -> str:
@@ -176,7 +124,7 @@ def starting(bench: Bench, views: Views) -> None:
 
     def ours() -> None:
         names.append(bench.name("further"))
-        sh(f"overtrace mount {names[-1]}", views.plain)
+        sh(f"overtrace mount {names[-1]}", views.lower)
 
     def worktree() -> None:
         sh(f"git worktree add -q --detach {bench.scratch / bench.name('worktree')}", views.plain)
@@ -184,7 +132,7 @@ def starting(bench: Bench, views: Views) -> None:
     def clear() -> None:
         while names:
             api.unmount(views.repo, names.pop())
-        sh("sync", views.plain)
+        sh(f"rm -rf {bench.scratch}/worktree-*; sync", views.plain)
 
     job = "Starting a further trace"
     if bench.compare(

@@ -1,0 +1,29 @@
+"""Rules about the source itself."""
+
+import ast
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = ["store", "worktree", "overlayfs", "story", "remote", "api", "cli"]
+
+
+def modules(folder):
+    return [(file, ast.parse(file.read_bytes())) for file in (ROOT / folder).rglob("*.py")]
+
+
+def imported(node):
+    if isinstance(node, ast.ImportFrom) and not node.level:
+        return [f"{node.module}.{alias.name}" for alias in node.names]
+    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+
+
+def test_a_folder_imports_only_from_those_before_it():
+    wrong = [
+        f"{file.relative_to(ROOT)} imports {name}"
+        for index, folder in enumerate(FOLDERS)
+        for file, tree in modules(folder)
+        for node in ast.walk(tree)
+        for name in imported(node)
+        if name.startswith("overtrace.") and name.split(".")[1] not in FOLDERS[: index + 1]
+    ]
+    assert wrong == []
