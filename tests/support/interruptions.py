@@ -49,7 +49,7 @@ def interrupted(project, operation, way, stride=1):
     """Yield after each interrupted run, with the store as that run left it. The last run is whole."""
     folder = project.repo.store.folder
     saved = folder.with_name("saved")
-    _close(project)
+    close_store(project)
     shutil.copytree(folder, saved, symlinks=True)
     for write in itertools.count(1, stride):
         if (child := os.fork()) == 0:
@@ -61,7 +61,7 @@ def interrupted(project, operation, way, stride=1):
         if status == _DONE:
             assert write > 1
             return
-        _close(project)
+        close_store(project)
         shutil.rmtree(folder)
         shutil.copytree(saved, folder, symlinks=True)
 
@@ -77,7 +77,7 @@ def _attempt(project, operation, disk):
     return _DONE if disk.remaining > 0 else _STOPPED
 
 
-def _close(project):
+def close_store(project):
     """A connection must not cross a fork."""
     project.repo.close()
     del project.repo
