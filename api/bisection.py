@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
 from overtrace.store.traces import Trace
 
 from . import live
-from .confinement import Confinement, check_command
+from .confinement import Confinement, check_command, jobs_for
 from .describe import CheckpointData, describe
-from .jobs import Jobs
 from .repo import Repo
 from .revisions import resolve
 from .throwaway import remove_abandoned, throwaway
+
+if TYPE_CHECKING:
+    from .jobs import Jobs
 
 # As for `git bisect run`.
 _SKIP = 125
@@ -51,7 +53,7 @@ def bisect(
 ) -> BisectData:
     """The checkpoint at which a command starts to fail. The trace itself is left as it is."""
     check_command("bisect", command)
-    jobs, store = Jobs(repo, command, choices), repo.store
+    jobs, store = jobs_for(repo, command, choices), repo.store
     found = live.settle(repo, repo.trace(trace))
 
     def named(revision: str) -> Checkpoint:

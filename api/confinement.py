@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from overtrace.store.errors import Usage
+
+if TYPE_CHECKING:
+    from .jobs import Jobs
+    from .repo import Repo
 
 
 class Confinement(TypedDict, total=False):
@@ -27,3 +31,13 @@ def check_command(operation: str, command: Sequence[str]) -> None:
             f"{operation} needs a program and its arguments, after --",
             f"for example: overtrace {operation} -- {example}",
         )
+
+
+def jobs_for(repo: Repo, command: Sequence[str], choices: Confinement) -> Jobs:
+    """The sandbox's code loads only on Linux, so a machine that cannot mount is told that first."""
+    from overtrace.overlayfs import fusermount
+
+    fusermount.check()
+    from .jobs import Jobs
+
+    return Jobs(repo, command, choices)

@@ -15,7 +15,17 @@ from overtrace.store.database import Busy
 from overtrace.store.errors import Refused, Usage
 from overtrace.store.store import Store
 from overtrace.store.sweep import shrink, sweep
-from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, REMOTE_WORKTREE, UNIT, WORKTREE, Trace
+from overtrace.store.traces import (
+    ACCEPTED,
+    DISCARDED,
+    OPEN,
+    OVERLAY,
+    REMOTE_WORKTREE,
+    THROWAWAY,
+    UNIT,
+    WORKTREE,
+    Trace,
+)
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.disk import folder_size, remove_folder
 from overtrace.worktree.landing import find_landing, last_commit_time, trace_landing
@@ -24,6 +34,7 @@ from . import live
 from .describe import timestamp
 from .repo import Repo
 from .roots import other_roots
+from .throwaway import remove_abandoned
 
 DEFAULT_DAYS = 30
 MAX_DAYS = 36_500
@@ -100,6 +111,8 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
                 else:
                     result["kept"].append({"trace": trace.name, "reason": "in use", "until": None})
         if not dry_run:
+            remove_abandoned(repo)
+            _remove_throwaways(repo)
             _remove_folders(repo)
             prune.drop_unused_commands(store)
             result["objects"] = sweep(store, other_roots)
@@ -237,17 +250,27 @@ def _newest_landed(store: Store, worktree: Worktree, trace: Trace, before: int) 
     return None
 
 
+def _remove_throwaways(repo: Repo) -> None:
+    """A power cut can leave those of `bisect` behind."""
+    if repo.store.traces.where("kind = ?", THROWAWAY):
+        from .throwaway import remove_abandoned
+
+        remove_abandoned(repo)
+
+
 def _remove_folders(repo: Repo) -> None:
     """Those of traces that no longer exist, and the git objects that only they needed."""
     store = repo.store
-    folders = list(store.folder.glob("traces/[0-9]*"))
-    with store.db.transaction():  # waits for a trace that is just being made
+    pool, unused_pool = store.folder / "pool", store.folder / "pool.unused"
+    remove_folder(unused_pool)
+    folders = set(store.folder.glob("traces/[0-9]*"))
+    with store.db.transaction():  # no trace is being made meanwhile
         known = {store.trace_folder(trace) for trace in store.traces.where()}
-        if not store.traces.where("kind = ?", OVERLAY) and (store.folder / "pool").exists():
-            folders.append((store.folder / "pool").rename(store.folder / "traces" / f"0{time.time_ns()}"))
-    for folder in set(folders) - known:
+        if pool.exists() and not store.traces.where("kind IN (?, ?)", OVERLAY, THROWAWAY):
+            pool.rename(unused_pool)
+    for folder in (*folders - known, unused_pool):
         remove_folder(folder)
-    if repo.worktree.common_dir and (store.folder / "pool").exists():
+    if repo.worktree.common_dir and pool.exists():
         from overtrace.overlayfs import gitdir
 
-        gitdir.trim(store.folder / "pool", repo.worktree.common_dir, known)
+        gitdir.trim(pool, repo.worktree.common_dir, known)

@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from overtrace import api
-from overtrace.overlayfs import gitdir
 from overtrace.store.errors import OvertraceError
 
-from .confinement import Confinement, check_command
-from .jobs import Jobs
+from .confinement import Confinement, check_command, jobs_for
 from .repo import Repo
 from .review import StatusData, status
 
@@ -53,7 +51,7 @@ def run(
     With `accept`, a command that exits 0 has its work accepted. If that fails, the trace stays open.
     """
     check_command("run", command)
-    jobs, traces = Jobs(repo, command, choices), repo.store.traces
+    jobs, traces = jobs_for(repo, command, choices), repo.store.traces
     with jobs.ready(trace) as job:
         name, before = job.trace.name, traces.head(job.trace).step or 0
         start: StartData = {
@@ -66,6 +64,8 @@ def run(
         on_start(start)
         outcome = job.launch(streams=streams)
         result = status(repo, name)
+    from overtrace.overlayfs import gitdir
+
     git = gitdir.summary(repo.store.trace_folder(job.trace))
     data: RunData = {
         **start,

@@ -13,7 +13,7 @@ from overtrace.store.errors import Usage
 from overtrace.store.traces import OPEN, OVERLAY, WORKTREE
 from overtrace.worktree.test_results import Tally, junit_counts, reports, result_annotations
 
-from .confinement import Confinement, check_command
+from .confinement import Confinement, check_command, jobs_for
 from .relay import relayed
 
 if TYPE_CHECKING:
@@ -64,9 +64,7 @@ def test(
         name = WORKTREE
     found = repo.trace(name)
     if found.kind == OVERLAY:
-        from .jobs import Jobs
-
-        with Jobs(repo, command, choices).ready(found.name) as job:
+        with jobs_for(repo, command, choices).ready(found.name) as job:
             start = repo.store.traces.head(live.settle(repo, job.trace))
             named = [job.outside(path) if path.is_absolute() else path for path in _named(command, junit)]
             result = _observe(lambda to: job.launch(streams=to).status, command, job.folder, named, streams)

@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import socket
+import stat
 import struct
 import subprocess
 import sys
@@ -88,7 +89,7 @@ def run_job(order: Order, wrapper: Sequence[str], files: Sequence[int], tick: Ca
             stderr=complaint,
             cwd="/",
             env=order.environ,
-            pass_fds=(*passed, *files),
+            pass_fds=(*passed, *files, *(() if order.capture else _inherited_pipes())),
             start_new_session=order.capture,
             process_group=None if order.capture else 0,
         )
@@ -107,6 +108,14 @@ def run_job(order: Order, wrapper: Sequence[str], files: Sequence[int], tick: Ca
         if not job.group:
             raise NotStarted(complaint.read().decode(errors="replace").strip())
         return Outcome(status if status >= 0 else 128 - status, output.read())
+
+
+def _inherited_pipes() -> Iterator[int]:
+    """As from `<(command)` or make's job server. Any other open file could lead out of the sandbox."""
+    for number in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):  # The listing's own is closed by now.
+            if number > 2 and os.get_inheritable(number) and stat.S_ISFIFO(os.fstat(number).st_mode):
+                yield number
 
 
 @contextmanager

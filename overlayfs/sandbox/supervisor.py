@@ -9,9 +9,11 @@ import marshal
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 
 READY = b"\0"
+_HOOK_SECONDS = 5
 _CREATE_RULESET, _RESTRICT_SELF, _ASK_VERSION = 444, 446, 1
 _libc = ctypes.CDLL(None)
 
@@ -43,6 +45,25 @@ def _become(command: list[bytes], environ: dict[bytes, bytes], mask: set[int | s
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
+def _wait_for_hooks() -> None:
+    """Codex starts its last hook and exits, and whatever is left in the sandbox ends with this process."""
+    deadline = time.monotonic() + _HOOK_SECONDS
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            while time.monotonic() < deadline and _is_hook(pid):
+                time.sleep(0.005)
+
+
+def _is_hook(pid: str) -> bool:
+    with open(f"/proc/{pid}/cmdline", "rb") as file:
+        words = file.read(8192)
+    if words:
+        return b"overtrace\0hook\0" in words
+    # It has no arguments for a moment while a program is loaded, and none once it has ended.
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return not file.read().rpartition(b") ")[2].startswith(b"Z")
+
+
 def main() -> int:
     channel, order, errors = map(int, sys.argv[1:])
     with open(order, "rb") as file:
@@ -69,6 +90,8 @@ def main() -> int:
         if pid == child and os.WIFSTOPPED(status):
             os.write(channel, bytes([os.WSTOPSIG(status)]))
         elif pid == child:
+            if confined:
+                _wait_for_hooks()
             code = os.waitstatus_to_exitcode(status)
             return code if code >= 0 else 128 - code
 

@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 
 from overtrace import api
 from overtrace.api.bisection import narrow
+from overtrace.api.revisions import resolve
+from overtrace.api.throwaway import throwaway
 from overtrace.overlayfs import mount_table
 from overtrace.store.errors import NotFound, OvertraceError
+from overtrace.store.traces import THROWAWAY
 from support.project import OVERTRACE, wait_for, write
 from support.sandboxed import inside
 
@@ -91,6 +94,15 @@ def test_no_fork_outlasts_an_interruption(project, tmp_path, number):
         assert api.status(project.repo)["trace"] == "work"
         process.send_signal(number)
     wait_for(lambda: is_clean(project))
+
+
+def test_pruning_removes_a_fork_that_a_power_cut_left_but_not_one_in_use(project):
+    edit(project, {"b.txt": "broken"})
+    api.fork(project.repo, "work", "left", kind=THROWAWAY)
+    with throwaway(project.repo, resolve(project.repo, "work")) as name:
+        api.gc(project.repo)
+        assert [trace.name for trace in project.repo.store.traces.where("kind = ?", THROWAWAY)] == [name]
+    assert is_clean(project)
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sets(st.integers(1, 80)))

@@ -70,6 +70,11 @@ def test_a_run_in_a_linked_worktree_does_not_see_the_main_one(project, tmp_path)
     assert project.cli(*command, cwd=tmp_path / "linked").stdout == ""
 
 
+def test_a_pipe_from_the_shell_is_passed_and_an_open_folder_is_not(project):
+    script = "overtrace run -- sh -c 'cat $0; test ! -e /dev/fd/7' <(echo piped) 7<."
+    assert shell(script, project.root) == "piped\n"
+
+
 def test_a_commit_inside_moves_no_real_branch(project):
     before = project.git("for-each-ref")
     data = attempt(project, "echo x > b.txt; git commit -qam inside; git log -1 --format=%an")

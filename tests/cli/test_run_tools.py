@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import os
 import sys
 import tarfile
@@ -114,3 +115,20 @@ def test_the_real_claude_code_edits_a_file_and_keeps_its_state_across_two_runs(p
     [step] = [each for each in api.log(project.repo, "work")["checkpoints"] if each["paths"]]
     assert step["paths"] == ["b.txt"] and "claude" in step["process"]["command"]
     assert list((home / ".claude/projects").rglob("*.jsonl"))
+
+
+def test_claude_codes_hooks_and_mcp_tools_reach_the_trace_from_inside(project, monkeypatch):
+    project.cli("install", "claude")
+    with ModelEndpoint() as model:
+        for name, value in model.claude_environment().items():
+            monkeypatch.setenv(name, value)
+        write_it = Call("Write", {"file_path": str(project.root / "new.txt"), "content": "new"})
+        model.script(write_it, Call("mcp__overtrace__status", {}), "Done.")
+        servers = json.dumps({"mcpServers": {"overtrace": {"command": "overtrace", "args": ["mcp"]}}})
+        inside(
+            project,
+            model.claude_command("add a file", "--allowedTools=mcp__overtrace", "--mcp-config", servers),
+        )
+        assert "added" in model.heard().rpartition("mcp__overtrace__status")[2]
+    labels = api.show(project.repo, "work")["annotations"]
+    assert (labels["agent"], labels["tool"], labels["prompt"]) == ("claude", "Write", "add a file")
