@@ -18,6 +18,7 @@ from .rules import is_git_name
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
+_SEPARATORS = frozenset(b"/\\:" if os.name == "nt" else b"/")
 _HOLE = bytes(CHUNK)
 # Set-user-id and set-group-id would let whoever wrote a file run as the user who took it.
 PRIVILEGES = stat.S_ISUID | stat.S_ISGID
@@ -25,8 +26,7 @@ PRIVILEGES = stat.S_ISUID | stat.S_ISGID
 
 def check_name(folder: bytes, name: bytes) -> None:
     """Refuse a name that would lead out of its folder, or into git's."""
-    separators = b"/\\:" if os.name == "nt" else b"/"
-    if name in (b"", b".", b"..") or is_git_name(name) or any(byte in name for byte in separators):
+    if name in (b"", b".", b"..") or is_git_name(name) or not _SEPARATORS.isdisjoint(name):
         path = os.fsdecode(join(folder, name))
         raise Refused(
             f"overtrace never writes {path}: it lies in a .git or outside its folder",
@@ -113,7 +113,7 @@ def unpack(
                 modes.append((path, stat.S_IMODE(entry.mode)))
                 waiting.append((path, entry.id))
                 continue
-            create_file(store, entry._replace(mode=entry.mode & ~PRIVILEGES), root + path)
+            create_file(store, Entry(entry.mode & ~PRIVILEGES, entry.size, entry.id), root + path)
             files, size = files + 1, size + entry.size
             if progress:
                 progress(files, size)

@@ -67,7 +67,8 @@ def test_odd_files_pass_through_diff_json_and_accept(new_project, tmp_path, obje
         (mount / f"old {name}").rename(mount / f"new {name}")
     shell(
         """printf 'c\\r\\n' >> crlf; echo >> blob; chmod +x tool; rm -r file folder link; mkdir file empty
-        echo in > file/in; echo now > folder; echo plain > link; ln -s gone dangling; truncate -s 3M sparse""",
+        echo in > file/in; echo now > folder; echo plain > link
+        ln -s gone dangling; truncate -s 3M sparse""",
         mount,
     )
 
