@@ -61,4 +61,4 @@ def prepare_git(repo: Repo, trace: Trace, scan: Scan, refresh: bool = False) -> 
     worktree, folder = repo.worktree_of(trace), repo.store.trace_folder(trace)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     act = gitdir.refresh if refresh else gitdir.prepare
-    act(worktree.root, worktree.git_dir, worktree.common_dir, folder, repo.store.folder / "pool", scan.nested)
+    act(worktree, folder, repo.store.folder / "pool", scan.nested)

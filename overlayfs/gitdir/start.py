@@ -13,7 +13,7 @@ from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import OvertraceError
 from overtrace.worktree.checkout import Worktree
 
-from .checkout import LIST_REFS, Checkout, Start, parse_refs, read_head, short_name
+from .checkout import LIST_REFS, ROOT, Checkout, Start, parse_refs, read_head, short_name
 from .exchange import OPERATIONS, exchange
 from .pool import fill
 from .settings import LIST_SETTINGS, Setting, last_value, parse_settings, repository_config
@@ -52,30 +52,16 @@ class _Real:
         fill(self.pool, self.common_dir / "objects", lfs / "objects")
 
 
-def prepare(
-    root: Path,
-    git_dir: Path | None,
-    common_dir: Path | None,
-    folder: Path,
-    pool: Path,
-    nested: Sequence[bytes] = (),
-) -> None:
-    """Give each checkout a private git folder, unless it has one. A plain folder has no `git_dir`."""
-    for real in _real_checkouts(root, git_dir, common_dir, pool, nested):
+def prepare(worktree: Worktree, folder: Path, pool: Path, nested: Sequence[bytes] = ()) -> None:
+    """Give each checkout a private git folder, unless it has one."""
+    for real in _real_checkouts(worktree, pool, nested):
         _create(real, Checkout.at(folder, real.path))
 
 
-def refresh(
-    root: Path,
-    git_dir: Path | None,
-    common_dir: Path | None,
-    folder: Path,
-    pool: Path,
-    nested: Sequence[bytes] = (),
-) -> None:
+def refresh(worktree: Worktree, folder: Path, pool: Path, nested: Sequence[bytes] = ()) -> None:
     """Follow the real repository wherever the trace has not moved a ref itself."""
     exchange(folder)
-    for real in _real_checkouts(root, git_dir, common_dir, pool, nested):
+    for real in _real_checkouts(worktree, pool, nested):
         checkout = Checkout.at(folder, real.path)
         if checkout.folder.exists():
             with locked(checkout.folder):
@@ -97,16 +83,15 @@ def fork(source_folder: Path, folder: Path) -> None:
                 new.set_start(source.start())
 
 
-def _real_checkouts(
-    root: Path, git_dir: Path | None, common_dir: Path | None, pool: Path, nested: Sequence[bytes]
-) -> Iterator[_Real]:
+def _real_checkouts(worktree: Worktree, pool: Path, nested: Sequence[bytes]) -> Iterator[_Real]:
+    root, git_dir, common_dir, _ = worktree
     if git_dir and common_dir:
-        yield _Real(b"", root, git_dir, common_dir, pool / "root")
+        yield _Real(b"", root, git_dir, common_dir, pool / ROOT)
     for path in nested:
         inner, own, common, _ = Worktree.at(root / os.fsdecode(path))
         if own and common:
             shares_objects = common_dir is not None and common.samefile(common_dir)
-            yield _Real(path, inner, own, common, pool / ("root" if shares_objects else short_name(path)))
+            yield _Real(path, inner, own, common, pool / (ROOT if shares_objects else short_name(path)))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from overtrace.overlayfs import gitdir
+from overtrace.worktree.checkout import Worktree
 
 
 def run_git(folder, *arguments, check=True):
@@ -17,15 +18,16 @@ def run_git(folder, *arguments, check=True):
 
 class Trace:
     def __init__(self, root, folder, pool, nested=()):
-        where = run_git(root, "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir")
-        self.arguments = (root, *map(root.joinpath, where.splitlines()), folder, pool, nested)
+        self.arguments = (Worktree.at(root), folder, pool, nested)
         self.folder, self.view = folder, folder.with_name(folder.name + "-view")
         gitdir.prepare(*self.arguments)
         self._copy_files()
 
     def _copy_files(self):
         shutil.rmtree(self.view, ignore_errors=True)
-        shutil.copytree(self.arguments[0], self.view, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        shutil.copytree(
+            self.arguments[0].root, self.view, symlinks=True, ignore=shutil.ignore_patterns(".git")
+        )
         for path, text in gitdir.pointers(self.folder).items():
             (self.view / os.fsdecode(path)).write_bytes(text)
 

@@ -8,6 +8,7 @@ import pytest
 
 from overtrace.overlayfs import gitdir
 from overtrace.store.errors import NotFound
+from overtrace.worktree.checkout import Worktree
 
 
 def contents(folder):
@@ -169,7 +170,7 @@ def test_submodules_and_nested_repositories_get_their_own(real, make_repository,
 
 def test_a_pool_on_another_filesystem_holds_copies(real, tmp_path, git):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as pool:
-        gitdir.prepare(real, real / ".git", real / ".git", tmp_path / "trace", Path(pool))
+        gitdir.prepare(Worktree.at(real), tmp_path / "trace", Path(pool))
         shutil.rmtree(real / ".git")
         (real / ".git").write_bytes(gitdir.pointers(tmp_path / "trace")[b".git"])
         assert git(real, "show", "HEAD:a.txt") == "a.txt"
