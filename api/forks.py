@@ -53,17 +53,20 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
 
 def _create(store: Store, source: Trace, point: Checkpoint, name: str, kind: str) -> Trace:
     base = store.checkpoints.get(point.base) if source.kind == OVERLAY else point
-    labels = {
-        key: value for key, value in store.checkpoints.annotations(base).items() if key.startswith("git.")
-    }
-    new = store.traces.create(name, base.tree, source.worktree, kind=kind, parent=point, annotations=labels)
-    head = store.traces.append(new, point.tree, "fork") if point.tree != base.tree else store.traces.head(new)
+    new = store.traces.create(
+        name, base.tree, source.worktree, kind=kind, parent=point, annotations=_labels(store, base, "git")
+    )
+    head = store.traces.head(new)
+    if point.tree != base.tree:
+        head = store.traces.append(new, point.tree, "fork", keeps_paths=False)
     # The same files give the same results, so the fork can go back to green from its first step.
-    results = {
-        key: value for key, value in store.checkpoints.annotations(point).items() if key.startswith("tests")
-    }
-    store.checkpoints.annotate(head, results)
+    store.checkpoints.annotate(head, _labels(store, point, "tests"))
     return store.traces.get(new.n)
+
+
+def _labels(store: Store, checkpoint: Checkpoint, family: str) -> dict[str, str]:
+    labels = store.checkpoints.annotations(checkpoint)
+    return {key: value for key, value in labels.items() if key.partition(".")[0] == family}
 
 
 def _copy_git(store: Store, source: Trace, new: Trace) -> None:

@@ -110,15 +110,16 @@ class Checkpoints:
         when: int | None = None,
         attached: bytes | None = None,
         paths: Sequence[bytes] | None = None,
+        keeps_paths: bool = True,
         id: str | None = None,
     ) -> Checkpoint:
         """Insert a row. `Traces` calls this, and keeps the trace's head in step."""
         when = when or time.time_ns()
         message = _checked_text(message, MAX_MESSAGE, "message")
         if paths is None:
-            changed = changed_paths(self.trees, parent.tree, tree) if parent else ()
+            changed = changed_paths(self.trees, parent.tree, tree) if parent and keeps_paths else ()
             paths = list(islice(changed, KEPT_PATHS + 1))
-        kept = b"\0".join(paths) if len(paths) <= KEPT_PATHS else None
+        kept = b"\0".join(paths) if keeps_paths and len(paths) <= KEPT_PATHS else None
         naming = f"{parent.id if parent else ''} {trace} {step} {when} {cause} ".encode()
         id = id or object_id(naming + tree)[:_ID_SIZE].hex()
         above = parent.n if parent else None

@@ -29,10 +29,10 @@ class FilePatch(NamedTuple):
         path, old_path, old, new = self.change
         lines = []
         if not (old and new):
-            lines += [b"new file mode %o" % _git_mode(new)] if new else []
-            lines += [b"deleted file mode %o" % _git_mode(old)] if old else []
-        elif _git_mode(old) != _git_mode(new):
-            lines += [b"old mode %o" % _git_mode(old), b"new mode %o" % _git_mode(new)]
+            lines += [b"new file mode %o" % git_mode(new)] if new else []
+            lines += [b"deleted file mode %o" % git_mode(old)] if old else []
+        elif git_mode(old) != git_mode(new):
+            lines += [b"old mode %o" % git_mode(old), b"new mode %o" % git_mode(new)]
         if path != old_path:
             lines += [b"rename from " + quote(old_path), b"rename to " + quote(path)]
         if self.hunks:
@@ -92,7 +92,7 @@ def quote(path: bytes) -> bytes:
     return b'"%b"' % b"".join(spelled)
 
 
-def _git_mode(entry: Entry) -> int:
+def git_mode(entry: Entry) -> int:
     return stat.S_IFLNK if entry.is_symlink else 0o100755 if entry.mode & stat.S_IXUSR else 0o100644
 
 

@@ -135,8 +135,12 @@ class Traces:
         when: int | None = None,
         attached: bytes | None = None,
         paths: Sequence[bytes] | None = None,
+        keeps_paths: bool = True,
     ) -> Checkpoint:
-        """Add a checkpoint after the trace's present head. New work reopens an accepted trace."""
+        """Add a checkpoint after the trace's present head. New work reopens an accepted trace.
+
+        Without `keeps_paths` no tree is read, and what changed is worked out when someone asks.
+        """
         with self.db.transaction():
             trace = self.get(trace.n)
             head = self.head(trace)
@@ -147,6 +151,7 @@ class Traces:
                 when=when,
                 attached=attached,
                 paths=paths,
+                keeps_paths=keeps_paths,
             )
             self.db.run("UPDATE traces SET head = ? WHERE n = ?", new.n, trace.n)
             if trace.state == ACCEPTED and tree != self.base(trace).tree:

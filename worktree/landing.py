@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import stat
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from overtrace.store.changes import changes
+from overtrace.store.patches import git_id, git_mode
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import Entry
@@ -128,8 +128,8 @@ class _Edit:
         if new is None or not version.mode:
             return float(new is None and not version.mode)
         if old and (old.id, old.size) == (new.id, new.size):
-            return float(version.mode == _git_mode(new))
-        if version.blob == self._digest("sha1" if len(version.blob) == 40 else "sha256", header=True):
+            return float(version.mode == git_mode(new))
+        if version.blob == git_id(self.store, new, "sha1" if len(version.blob) == 40 else "sha256"):
             return 1
         if self.is_filtered and version.blob == self._cleaned:
             return 1
@@ -137,7 +137,7 @@ class _Edit:
             return 0
         content = self.worktree.git("cat-file", "blob", version.blob, check=False)
         if content.startswith(_LFS_POINTER):
-            return float(self._digest("sha256", header=False).encode() in content)
+            return float(self._lfs_id(new) in content)
         return self._share_of_lines(content)
 
     def _share_of_lines(self, content: bytes) -> float:
@@ -155,13 +155,11 @@ class _Edit:
             return []
         return self.store.files.read(entry).splitlines() if entry.size <= _LARGEST_TEXT else None
 
-    def _digest(self, algorithm: str, header: bool) -> str:
-        assert self.new
-        start = b"blob %d\0" % self.new.size if header else b""
-        digest = hashlib.new(algorithm, start, usedforsecurity=False)
-        for chunk in self.store.files.chunks(self.new):
+    def _lfs_id(self, entry: Entry) -> bytes:
+        digest = hashlib.sha256()
+        for chunk in self.store.files.chunks(entry):
             digest.update(chunk)
-        return digest.hexdigest()
+        return digest.hexdigest().encode()
 
     @cached_property
     def _cleaned(self) -> str:
@@ -201,9 +199,7 @@ def _search(worktree: Worktree, edits: dict[bytes, _Edit], tip: str, since: str 
     return Landing(*completed, share) if share >= ENOUGH else None
 
 
-def _history(
-    worktree: Worktree, tip: str, since: str | None
-) -> Iterator[tuple[str, int, dict[bytes, _Version]]]:
+def _history(worktree: Worktree, tip: str, since: str | None) -> list[tuple[str, int, dict[bytes, _Version]]]:
     """The commits of a branch's own line, oldest first, with the files that each changed."""
     listed = worktree.git(
         *("rev-list", "--first-parent", "--reverse", f"--max-count={MAX_COMMITS}", "--ignore-missing"),
@@ -224,7 +220,7 @@ def _history(
             found[-1][2][next(fields)] = _Version(int(words[1], 8), words[3])
         else:
             found.append((words[0], int(words[1]) * 10**9, {}))
-    return iter(found)
+    return found
 
 
 def _mark_filtered(worktree: Worktree, edits: dict[bytes, _Edit]) -> None:
@@ -238,11 +234,7 @@ def _mark_filtered(worktree: Worktree, edits: dict[bytes, _Edit]) -> None:
 
 
 def _as_git_sees(entry: Entry | None) -> tuple[int, int, bytes] | None:
-    return (_git_mode(entry), entry.size, entry.id) if entry else None
-
-
-def _git_mode(entry: Entry) -> int:
-    return stat.S_IFLNK if entry.is_symlink else 0o100755 if entry.mode & stat.S_IXUSR else 0o100644
+    return (git_mode(entry), entry.size, entry.id) if entry else None
 
 
 def _is_remote(ref: str, branch: str) -> bool:

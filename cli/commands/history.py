@@ -18,6 +18,9 @@ _REV = "an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"
 _FIRST_PAGE = 50
 _NAMED_PATHS = 3
 _LABEL_WIDTH = 40
+# Annotations that overtrace makes on most checkpoints. `show` and --json have them.
+_DETAILS = ("command", "merged", "model", "paired", "prompt", "session", "transcript")
+_DETAIL_FAMILIES = ("git.", "state.", "tests.", "uncaptured.")
 
 
 @command("list", flag("--all", help="add closed traces, and the worktree's own history"))
@@ -91,7 +94,7 @@ def log(cli: Invocation, arguments: Arguments) -> object:
 
 def _summary(checkpoint: CheckpointData, names_trace: bool) -> list[str]:
     process = checkpoint["process"]
-    labels = (f"{key}={value}" for key, value in checkpoint["annotations"].items())
+    labels = (f"{key}={value}" for key, value in checkpoint["annotations"].items() if not _is_detail(key))
     parts = [
         styled("yellow", checkpoint["id"][:10]),
         styled("dim", local_time(checkpoint["time"])),
@@ -103,6 +106,10 @@ def _summary(checkpoint: CheckpointData, names_trace: bool) -> list[str]:
         styled("green", " ".join(_clipped(label) for label in labels)),
     ]
     return [piece for part in parts if part for piece in ("  ", part)][1:]
+
+
+def _is_detail(key: str) -> bool:
+    return key in _DETAILS or key.startswith(_DETAIL_FAMILIES)
 
 
 def _clipped(text: str) -> str:

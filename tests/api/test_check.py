@@ -15,10 +15,13 @@ DAMAGE = {
 }
 
 
+def object_at(project, revision, path):
+    return project.repo.store.trees.find(bytes.fromhex(api.show(project.repo, revision)["tree"]), path).id
+
+
 def damage(project, revision, path, way="flipped"):
     store = project.repo.store
-    tree = bytes.fromhex(api.show(project.repo, revision)["tree"])
-    store.db.run(f"{DAMAGE[way]} WHERE {BY_ID}", store.trees.find(tree, path).id)
+    store.db.run(f"{DAMAGE[way]} WHERE {BY_ID}", object_at(project, revision, path))
     project.repo.close()
     del project.repo
 
@@ -120,3 +123,21 @@ def test_damage_in_a_layer_names_its_trace(project):
     assert caught.value.details["problems"] == [
         "the layer of work holds written bytes that do not match their checksum"
     ]
+
+
+def test_a_file_that_cannot_be_repaired_can_be_dropped(project):
+    record(project, "work", {"lost": LARGE, "b.txt": "kept"})
+    damage(project, "work", b"lost")
+    api.redact(project.repo, ["lost"])
+    api.check(project.repo)
+    assert read(project, "work", "b.txt") == b"kept"
+
+
+def test_gc_deletes_no_content_while_a_folder_cannot_be_read(project):
+    record(project, "work", {"dir/new": "only here"})
+    tree = project.repo.store.objects.get(object_at(project, "work", b"dir"))
+    damage(project, "work", b"dir")
+    with pytest.raises(Damaged):
+        api.gc(project.repo)
+    project.repo.store.objects.rewrite(tree)
+    assert read(project, "work", "dir/new") == b"only here"

@@ -96,3 +96,9 @@ def test_any_folder_that_a_sandbox_leaves_can_be_removed(tmp_path):
     )
     remove_folder(tmp_path / "trace")
     assert [path.name for path in tmp_path.rglob("*")] == ["outside", "kept"]
+
+
+def test_a_fork_that_bisect_left_behind_goes(project):
+    api.fork(project.repo, "worktree", "left", kind="throwaway")
+    api.gc(project.repo)
+    assert project.repo.find_trace("left") is None

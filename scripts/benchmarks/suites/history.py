@@ -23,7 +23,7 @@ def run(bench: Bench) -> None:
     ):
         if bench.wants(job):
             _growth(bench, job, files)
-    if bench.wants("long history: log, diff"):
+    if bench.wants("long history"):
         _long_history(bench)
 
 
@@ -92,7 +92,7 @@ def _long_history(bench: Bench) -> None:
             _lengthen(repo, length)
     for command in ("log", "diff"):
         bench.compare(
-            f"long history: log, diff: `{command}` at 100,000 checkpoints",
+            f"long history: `{command}` at 100,000 checkpoints",
             {name: partial(sh, f"overtrace {command} work", folder) for name, folder in folders.items()},
         )
 
