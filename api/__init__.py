@@ -16,6 +16,7 @@ _MODULES = {
     "accept": "accepting",
     "add_remote": "remotes",
     "annotate": "checkpoints",
+    "answer_hook": "hooks",
     "apply": "merging",
     "bisect": "bisection",
     "check": "checking",
@@ -35,12 +36,24 @@ _MODULES = {
     "gc": "retention",
     "hold": "retention",
     "hook": "hooks",
+    "install_git_hook": "stories",
     "list_files": "contents",
     "list_folder": "searching",
     "list_remotes": "remotes",
     "list_tokens": "serving",
     "list_traces": "listing",
     "log": "history",
+    "memory_delete": "memories",
+    "memory_export": "memories",
+    "memory_glob": "memories",
+    "memory_history": "memories",
+    "memory_import": "memories",
+    "memory_init": "memories",
+    "memory_list": "memories",
+    "memory_purge": "memories",
+    "memory_read": "memories",
+    "memory_search": "memories",
+    "memory_write": "memories",
     "merge": "merging",
     "mount": "mounts",
     "pull": "pulling",
@@ -58,12 +71,30 @@ _MODULES = {
     "start": "units",
     "status": "review",
     "stop_watching": "watching",
+    "story_blame": "story_queries",
+    "story_committed": "sidecar",
+    "story_draft": "stories",
+    "story_egress": "story_queries",
+    "story_export": "stories",
+    "story_history": "story_queries",
+    "story_land": "stories",
+    "story_link": "stories",
+    "story_links": "story_queries",
+    "story_list": "story_queries",
+    "story_markdown": "stories",
+    "story_note": "stories",
+    "story_path": "story_queries",
+    "story_search": "story_queries",
+    "story_show": "story_queries",
+    "story_trust": "stories",
+    "story_validate": "stories",
     "stream_patch": "exports",
     "sync": "syncing",
     "test": "test_runs",
     "trace_kind": "names",
     "trace_names": "names",
     "undo": "undoing",
+    "uninstall_git_hook": "stories",
     "unmount": "mounts",
     "watch": "watching",
     "write_file": "editing",
@@ -88,9 +119,21 @@ if TYPE_CHECKING:
     from .exports import stream_patch as stream_patch
     from .forks import fork as fork
     from .history import log as log
+    from .hooks import answer_hook as answer_hook
     from .hooks import hook as hook
     from .listing import list_traces as list_traces
     from .machine import doctor as doctor
+    from .memories import memory_delete as memory_delete
+    from .memories import memory_export as memory_export
+    from .memories import memory_glob as memory_glob
+    from .memories import memory_history as memory_history
+    from .memories import memory_import as memory_import
+    from .memories import memory_init as memory_init
+    from .memories import memory_list as memory_list
+    from .memories import memory_purge as memory_purge
+    from .memories import memory_read as memory_read
+    from .memories import memory_search as memory_search
+    from .memories import memory_write as memory_write
     from .merging import apply as apply
     from .merging import merge as merge
     from .mounts import mount as mount
@@ -118,6 +161,25 @@ if TYPE_CHECKING:
     from .serving import list_tokens as list_tokens
     from .serving import revoke_token as revoke_token
     from .serving import serve as serve
+    from .sidecar import story_committed as story_committed
+    from .stories import install_git_hook as install_git_hook
+    from .stories import story_draft as story_draft
+    from .stories import story_export as story_export
+    from .stories import story_land as story_land
+    from .stories import story_link as story_link
+    from .stories import story_markdown as story_markdown
+    from .stories import story_note as story_note
+    from .stories import story_trust as story_trust
+    from .stories import story_validate as story_validate
+    from .stories import uninstall_git_hook as uninstall_git_hook
+    from .story_queries import story_blame as story_blame
+    from .story_queries import story_egress as story_egress
+    from .story_queries import story_history as story_history
+    from .story_queries import story_links as story_links
+    from .story_queries import story_list as story_list
+    from .story_queries import story_path as story_path
+    from .story_queries import story_search as story_search
+    from .story_queries import story_show as story_show
     from .syncing import sync as sync
     from .test_runs import test as test
     from .undoing import undo as undo

@@ -17,7 +17,7 @@ from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, UNIT, Trace
 from overtrace.store.trees import Entry, is_within
 from overtrace.worktree.uncommitted import dropped_work
 
-from . import live
+from . import live, sidecar
 from .accept_notices import notices
 from .merging import MergeData, Merging
 from .repo import Repo
@@ -87,6 +87,8 @@ def accept(
                 prepared, "accept", message, lambda: _record(store, found, taken, state, named)
             )
         written = file_changes(store, edit.tree, prepared.plan.tree)
+    if not dry_run:
+        sidecar.draft(repo, found)
     reasons = describe_uncaptured([each for each in uncaptured if each.path not in named])
     return {
         **merging.data(result),
@@ -109,6 +111,7 @@ def discard(
     if not (is_whole and found.kind == UNIT):
         require_overlay(found, "discard")
     result = _discard_trace(repo, found) if is_whole else _discard_part(repo, found, paths, hunks)
+    sidecar.draft(repo, found)
     return {**result, "state": repo.store.traces.get(found.n).state}
 
 

@@ -14,7 +14,17 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import OvertraceError, Usage
 from overtrace.store.sessions import Session
 from overtrace.store.traces import WORKTREE, Trace
-from overtrace.worktree.hook_formats import AFTER, BEFORE, PROMPT, START, STOP, Event
+from overtrace.worktree.hook_formats import (
+    AFTER,
+    BEFORE,
+    END,
+    LONGEST_TEXT,
+    STOP,
+    WORKTREE_KINDS,
+    Event,
+    answer,
+    read_event,
+)
 from overtrace.worktree.secrets import is_secret_variable, scrub
 
 from . import live
@@ -26,6 +36,7 @@ _MAX_COMMAND = 500
 _UNKNOWN_CALL_NANOSECONDS = 30 * 10**9
 # The other causes are overtrace's own operations.
 _WRITTEN = ("edit", "partial", "git")
+_READING_TOOLS = ("Read", "read_file", "Grep")
 
 
 class HookData(TypedDict):
@@ -39,12 +50,24 @@ class HookData(TypedDict):
 def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
     """Record one event of an agent. `event` holds the fields of `hook_formats.Event`."""
     happened = Event(**event)
-    if repo.confined_to is None and not repo.is_mount and happened.kind in (START, PROMPT):
+    if repo.confined_to is None and happened.kind not in (STOP, END):
         from .watching import watch_for_hooks
 
         with suppress(OvertraceError, OSError):  # hooks work without it, only more slowly
             watch_for_hooks(repo)
     return record_event(repo, happened, lambda trace: live.settle(repo, trace))
+
+
+def answer_hook(repo: Repo, agent: str, payload: str) -> str | None:
+    """Like `hook`, from the agent's own JSON to what the hook prints. None if it needs the `hook` command."""
+    event = read_event(agent, os.fsencode(payload))
+    if event is None:
+        return ""
+    return (
+        None
+        if event.kind in WORKTREE_KINDS
+        else answer(event, hook(repo, event._asdict())["context"]).decode()
+    )
 
 
 def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> HookData:
@@ -85,7 +108,21 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
         elif event.kind == AFTER:
             session.calls.pop(event.call, None)
         sessions.save(store, trace, session._replace(seen=now))
-    return {"trace": trace.name, "labelled": [each.id for each in reversed(labelled)], "context": ""}
+    context = _tell_story(repo, trace, event)
+    return {"trace": trace.name, "labelled": [each.id for each in reversed(labelled)], "context": context}
+
+
+def _tell_story(repo: Repo, trace: Trace, event: Event) -> str:
+    """Before an edit, the story of the lines. When the agent stops, the sidecar drafts that of its work."""
+    if event.kind == STOP:
+        from . import sidecar
+
+        sidecar.draft(repo, trace)
+    elif event.kind == BEFORE and event.paths and event.tool not in _READING_TOOLS:
+        from .briefing import before_edit
+
+        return before_edit(repo, trace, event.session, event.paths, event.replaced)
+    return ""
 
 
 def _is_whole_turn(event: Event) -> bool:
@@ -143,4 +180,4 @@ def _scrubbed(repo: Repo, text: str, limit: int) -> str:
     known = [
         value for name, value in repo.environ.items() if is_secret_variable(name) and not os.path.isabs(value)
     ]
-    return scrub(text[: 4 * limit], known)[:limit]
+    return scrub(text[:LONGEST_TEXT], known)[:limit]

@@ -8,16 +8,17 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypedDict
 
 from overtrace.overlayfs import control, fusermount, mount_table
 from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.errors import OvertraceError, Refused, error_from_json
-from overtrace.store.traces import Trace, check_name
+from overtrace.store.traces import OVERLAY, Trace, check_name
 from overtrace.worktree.scan import Scan
 
+from . import sidecar
 from .repo import Repo
 
 
@@ -42,7 +43,7 @@ def mount(
 ) -> MountData:
     """Start or reopen a trace as a folder, and return when that is usable."""
     name = _name(repo, trace)
-    with _turn(repo, name):
+    with control.mounting_lock(repo.store, name):
         return _mount(repo, name, at, allow_other, keep=True)
 
 
@@ -51,14 +52,14 @@ def mounted(repo: Repo, trace: str | None = None) -> Iterator[MountData]:
     """Have a trace mounted for a while. The last to leave unmounts it, unless `mount` started it."""
     name = _name(repo, trace)
     with ExitStack() as using:
-        with _turn(repo, name):
+        with control.mounting_lock(repo.store, name):
             data = _mount(repo, name, None, False, keep=False)
             found = repo.trace(name)
-            using.enter_context(_users(repo, found, shared=True))
+            using.enter_context(control.users_lock(repo.store, found, shared=True))
         try:
             yield data
         finally:
-            with _turn(repo, name), suppress(Refused):
+            with control.mounting_lock(repo.store, name), suppress(Refused):
                 using.close()
                 daemon = control.tell_daemon(repo.store, found, "describe")
                 if not daemon or not daemon["is_kept"]:
@@ -68,7 +69,7 @@ def mounted(repo: Repo, trace: str | None = None) -> Iterator[MountData]:
 def unmount(repo: Repo, trace: str | None = None, force: bool = False) -> UnmountData:
     """Remove a trace's folder and keep the trace. With `force`, programs that still use it get errors."""
     found = repo.trace(trace)
-    with _turn(repo, found.name):
+    with control.mounting_lock(repo.store, found.name):
         path = _unmount(repo, found, force)
     return {"trace": found.name, "path": str(path) if path else None}
 
@@ -79,16 +80,6 @@ def _name(repo: Repo, given: str | None) -> str:
     name = unused_name(repo) if given is None else given
     check_name(name)
     return name
-
-
-def _turn(repo: Repo, name: str) -> AbstractContextManager[None]:
-    """Mounting and unmounting one trace happen one at a time."""
-    (repo.store.folder / "mounting").mkdir(exist_ok=True)
-    return repo.store.lock(f"mounting/{name.lower()}")
-
-
-def _users(repo: Repo, trace: Trace, shared: bool) -> AbstractContextManager[None]:
-    return repo.store.lock(f"traces/{trace.n}/users", shared, wait=0)
 
 
 def _mount(repo: Repo, name: str, at: str | None, allow_other: bool, keep: bool) -> MountData:
@@ -118,6 +109,8 @@ def _describe(repo: Repo, trace: Trace, scan: Scan) -> MountData:
     daemon = control.tell_daemon(repo.store, trace, "describe")
     if daemon is None:
         raise _daemon_failure(repo, trace)
+    if trace.kind == OVERLAY:
+        sidecar.attend(repo, daemon["pid"], trace)
     return {
         "trace": trace.name,
         "path": daemon["path"],
@@ -195,7 +188,7 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
         try:
             with ExitStack() as alone:
                 if not force:
-                    alone.enter_context(_users(repo, trace, shared=False))
+                    alone.enter_context(control.users_lock(repo.store, trace, shared=False))
                 is_free = all(fusermount.unmount(each.path, lazily=force) for each in found)
         except Busy:
             is_free = False

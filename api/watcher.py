@@ -13,27 +13,23 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from overtrace.overlayfs import mount_table
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import Trace
-from overtrace.worktree import hook_formats, watcher_socket
+from overtrace.worktree import watcher_socket
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.follower import Follower
 from overtrace.worktree.notices import open_notices
+from overtrace.worktree.scan import Progress
 
+from . import sidecar
 from .describe import CheckpointData, describe
-from .hooks import record_event
+from .hook_server import HookServer
 from .repo import Repo
 from .snapshots import record, scan_lock
 from .watching import claim
 
 # After a failure, such as a full disk or a half-written settings file.
 _RETRY_SECONDS = 2.0
-# A watcher that only serves hooks ends this long after the last one, and sooner once its session has ended.
-_IDLE_SECONDS = 3600.0
-_LINGER_SECONDS = 30.0
-# A hook that stalls while it sends must not hold up checkpoints.
-_REQUEST_SECONDS = 2.0
 
 
 class Watcher:
@@ -52,7 +48,7 @@ class Watcher:
         self.on_error = on_error
         self._name = watcher_socket.socket_name(repo.worktree.root)
         self._is_stopping = False
-        self._idle_until = time.monotonic() + _IDLE_SECONDS
+        self._hooks: HookServer | None = None
         self._retry_at = 0.0
         self._last_error = ""
         self._head: int | None = None
@@ -66,14 +62,15 @@ class Watcher:
             notices = stack.enter_context(closing(open_notices(_roots(worktree))))
             self.follower = Follower(self.repo.store, worktree, notices)
             selector.register(notices, selectors.EVENT_READ, self.follower.listen)
-            with self.repo.progress("Reading the worktree") as progress, self._turn():
-                self.follower.catch_up(progress)
-                if self.records:
-                    self._record()
+            if self.records:
+                with self.repo.progress("Reading the worktree") as progress:
+                    self.settle(progress)
             selector.register(stack.enter_context(self._signals()), selectors.EVENT_READ, lambda: None)
             if watcher_socket.IS_SUPPORTED:
-                listener = stack.enter_context(self._listening())
-                selector.register(listener, selectors.EVENT_READ, lambda: self._serve(listener))
+                self._hooks = stack.enter_context(closing(HookServer(self.repo, self._settle_for_hook)))
+                selector.register(self._hooks, selectors.EVENT_READ, self._hooks.serve)
+            if self.records:
+                sidecar.attend(self.repo, os.getpid())
             on_ready()
             while not self._is_stopping and self._is_in_place():
                 for key, _ in selector.select(self._delay()):
@@ -83,26 +80,24 @@ class Watcher:
             if self.records and self._is_in_place():
                 self.settle()
 
-    def settle(self) -> Trace:
-        with self._turn():
-            self.follower.catch_up()
-            return self._record()
+    def _settle_for_hook(self) -> Trace:
+        if not self.follower.notices.is_prompt:
+            self.follower.distrust()
+        return self.settle()
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with scan_lock(self.repo.store, self.repo.worktree), self.repo.store.pinned():
-            yield
-
-    def _record(self) -> Trace:
-        trace = record(self.repo, self.repo.worktree, self.follower.tree, self.follower.nested, "edit")
+    def settle(self, progress: Progress | None = None) -> Trace:
+        store, worktree = self.repo.store, self.repo.worktree
+        with scan_lock(store, worktree), store.pinned():
+            self.follower.catch_up(progress)
+            trace = record(self.repo, worktree, self.follower.tree, self.follower.nested, "edit")
         if self._head not in (None, trace.head):
-            self.on_checkpoint(describe(self.repo.store, self.repo.store.traces.head(trace), trace.name))
+            self.on_checkpoint(describe(store, store.traces.head(trace), trace.name))
         self._head = trace.head
         return trace
 
     def _delay(self) -> float | None:
         if not self.records:
-            return max(0.0, self._idle_until - time.monotonic())
+            return max(0.0, self._hooks.idle_at - time.monotonic()) if self._hooks else 0.0
         delay = self.follower.delay()
         return None if delay is None else max(delay, self._retry_at - time.monotonic())
 
@@ -126,51 +121,6 @@ class Watcher:
         except OSError:
             return False
         return same and self.repo.store.db.path.exists()
-
-    def _serve(self, listener: socket.socket) -> None:
-        # A hook that is declined, or gets no answer, does the work itself and reports what goes wrong.
-        with suppress(Exception), listener.accept()[0] as connection:
-            connection.settimeout(_REQUEST_SECONDS)
-            with connection.makefile("rb") as stream:
-                agent, folder, payload = stream.read().split(b"\0", 2)
-            connection.sendall(self._answer(os.fsdecode(agent), os.fsdecode(folder), payload))
-
-    def _answer(self, agent: str, own_folder: str, payload: bytes) -> bytes:
-        event = hook_formats.read_event(agent, payload)
-        if event is None:
-            return watcher_socket.HANDLED
-        folder = Path(hook_formats.folder_of(event, own_folder))
-        if event.kind in (hook_formats.CREATE_WORKTREE, hook_formats.REMOVE_WORKTREE) or not self._has(
-            folder
-        ):
-            return watcher_socket.DECLINED
-        has_ended = event.kind == hook_formats.END
-        self._idle_until = time.monotonic() + (_LINGER_SECONDS if has_ended else _IDLE_SECONDS)
-        if not self.follower.notices.is_prompt:
-            self.follower.distrust()
-        self.repo.cwd = folder
-        data = record_event(self.repo, event, lambda _: self.settle())
-        return watcher_socket.HANDLED + hook_formats.answer(event, data["context"])
-
-    def _has(self, folder: Path) -> bool:
-        root = self.repo.worktree.root
-        if not folder.is_relative_to(root) or mount_table.around(folder):
-            return False
-        checkout = Worktree.around(folder)
-        return checkout is None or checkout.root == root
-
-    @contextmanager
-    def _listening(self) -> Iterator[socket.socket]:
-        file = Path(watcher_socket.socket_folder(), self._name)
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.unlink(missing_ok=True)
-        with socket.socket(socket.AF_UNIX) as listener:
-            watcher_socket.attach(listener, self._name, listens=True)
-            listener.listen()
-            try:
-                yield listener
-            finally:
-                file.unlink(missing_ok=True)
 
     @contextmanager
     def _signals(self) -> Iterator[socket.socket]:

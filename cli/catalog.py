@@ -37,7 +37,10 @@ SECTIONS = {
         "mcp": ("mcp", "Serve traces to an agent over MCP"),
         "completion": ("completion", "Print completion for bash, zsh or fish"),
     },
-    "Stories and memory": {},
+    "Stories and memory": {
+        "story": ("story", "Record why code landed, and ask why it is the way it is"),
+        "memory": ("memory", "Keep notes for agents across tasks"),
+    },
     "Share": {
         "remote": ("sharing", "Add, list or remove the places that traces sync with"),
         "sync": ("sharing", "Send and receive traces, stories and memory now"),

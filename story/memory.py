@@ -86,7 +86,7 @@ class Memory:
             }
             record["metadata"] = fields.get("metadata", before.get("metadata", {}))
             record |= {"created_at": before.get("created_at", _stamp(order)), "updated_at": _stamp(order)}
-            record |= {"confidence": each["confidence"] for each in (before, fields) if "confidence" in each}
+            record |= {name: value for name, value in (before | fields).items() if name == "confidence"}
             if last:
                 source = last["source"] if source is None else source
                 events = last["events"] if events is None else events

@@ -59,7 +59,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     rejected: bool = False
     supersedes: Id | None = None
     # An attempt: how it went, and the words that only it used. Its `time` is when it went.
-    fate: Literal["", "reverted", "discarded", "review"] = ""
+    fate: Literal["", "reverted", "discarded", "rival", "review"] = ""
     words: tuple[str, ...] = ()
     # Too slight to tell of, such as a changed number. It still shows that what was said of it is stale.
     minor: bool = False

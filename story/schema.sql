@@ -41,6 +41,14 @@ CREATE TABLE strangers (
     PRIMARY KEY (commit_id, story)
 ) WITHOUT ROWID;
 
+-- The stories that the hook has shown to an agent's session, which need not see them again.
+CREATE TABLE briefings (
+    session TEXT NOT NULL,
+    story TEXT NOT NULL,
+    time REAL NOT NULL,
+    PRIMARY KEY (session, story)
+) WITHOUT ROWID;
+
 -- The newest change to each memory that has not been purged.
 CREATE TABLE memories (
     ref TEXT NOT NULL,

@@ -26,9 +26,16 @@ def home(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    # It holds traces and writes in its own time. Tests that want it use the `sidecar` fixture.
+    monkeypatch.setenv("OVERTRACE_SIDECAR", "0")
     monkeypatch.setenv("OVERTRACE_HOME", str(tmp_path / "overtrace"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     return folder
+
+
+@pytest.fixture
+def sidecar(home, monkeypatch):
+    monkeypatch.delenv("OVERTRACE_SIDECAR")
 
 
 @pytest.fixture

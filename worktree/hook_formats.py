@@ -11,10 +11,8 @@ import os
 import re
 from typing import Any, NamedTuple
 
-AGENTS = ("claude", "cursor", "codex", "gemini")
-
 START, PROMPT, BEFORE, AFTER, STOP, END = "start", "prompt", "before", "after", "stop", "end"
-CREATE_WORKTREE, REMOVE_WORKTREE = "create-worktree", "remove-worktree"
+WORKTREE_KINDS = CREATE_WORKTREE, REMOVE_WORKTREE = "create-worktree", "remove-worktree"
 
 # The events of all four, in small letters.
 _KINDS = {
@@ -36,7 +34,7 @@ _SHELL_TOOLS = ("Bash", "PowerShell", "Shell", "run_shell_command")
 _IMPLIED_TOOLS = {"afterFileEdit": "Write", "beforeShellExecution": "Shell", "afterShellExecution": "Shell"}
 _LONGEST_NAME = 200
 _LONGEST_PATH = 4096
-_LONGEST_TEXT = 20_000
+LONGEST_TEXT = 20_000
 _MOST_PATHS = 100
 
 
@@ -59,6 +57,8 @@ class Event(NamedTuple):
     call: str = ""
     # The files that an editing tool names, absolute or from `folder`.
     paths: tuple[str, ...] = ()
+    # The passages that it is about to replace. There are none if it writes whole files.
+    replaced: tuple[str, ...] = ()
     command: str = ""
     # The end of the command's output, and its exit status where that is known.
     output: str = ""
@@ -92,14 +92,15 @@ def read_event(agent: str, payload: bytes) -> Event | None:
         folder=(_text(fields, "cwd") or _item(fields, "workspace_roots", 0))[:_LONGEST_PATH],
         transcript=_text(fields, "transcript_path")[:_LONGEST_PATH],
         model=_text(fields, "model")[:_LONGEST_NAME],
-        prompt=(_text(fields, "prompt") or _item(fields, "input-messages", -1))[:_LONGEST_TEXT],
+        prompt=(_text(fields, "prompt") or _item(fields, "input-messages", -1))[:LONGEST_TEXT],
         reply=_text(fields, "last_assistant_message", "last-assistant-message", "prompt_response")[
-            :_LONGEST_TEXT
+            :LONGEST_TEXT
         ],
         tool=tool,
         call=_text(fields, "tool_use_id")[:_LONGEST_NAME] or tool,
         paths=tuple(path[:_LONGEST_PATH] for path in paths),
-        command=command[:_LONGEST_TEXT] if tool in _SHELL_TOOLS else "",
+        replaced=_replaced(given, command if tool == "apply_patch" else ""),
+        command=command[:LONGEST_TEXT] if tool in _SHELL_TOOLS else "",
         output=output,
         status=status,
         began=_uuid_time(_text(fields, "turn-id")),
@@ -122,14 +123,23 @@ def answer(event: Event, context: str) -> bytes:
     return json.dumps({"hookSpecificOutput": specific}).encode()
 
 
+def _replaced(given: dict[str, Any], patch: str) -> tuple[str, ...]:
+    edits = given["edits"] if isinstance(given.get("edits"), list) else [given]
+    hunks = re.findall(r"(?m)(?:^[-+ ].*\n?)+", patch)
+    passages = [_text(_object(edit), "old_string") for edit in edits[:_MOST_PATHS]]
+    passages += ["\n".join(re.findall(r"(?m)^[- ](.*)", hunk)) for hunk in hunks[:_MOST_PATHS]]
+    return tuple(passage[:_LONGEST_TEXT] for passage in passages if passage)
+
+
 def _outcome(agent: str, fields: dict[str, Any]) -> tuple[str, int | None]:
     result = fields.get("tool_response") or fields.get("tool_output")
     details = _object(result)
-    parts = [_text(details, key) for key in ("stdout", "stderr", "output", "llmContent")]
+    parts = [_text(details, key) for key in ("stdout", "stderr", "output")]
+    parts += [re.sub(r"(?m)^Output: ", "", _text(details, "llmContent"), count=1)]
     parts += [_text(fields, "output", "error", "error_message")]
     parts += [result] if isinstance(result, str) and not details else []
     whole = "\n".join(filter(None, parts))
-    output = whole[-5 * _LONGEST_TEXT :]
+    output = whole[-5 * LONGEST_TEXT :]
     stated = details.get("exitCode", details.get("exit_code"))
     if fields.get("is_interrupt") or details.get("interrupted"):
         return output, 130

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from overtrace import api
+from overtrace.api import sidecar
 from overtrace.overlayfs import mount_table
 from overtrace.store.errors import Damaged
 
@@ -55,6 +56,14 @@ def wait_for(condition, seconds=30):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return result
+
+
+def wait_for_sidecar(store):
+    """It ends by itself once nothing is mounted or watched."""
+    wait_for(lambda: not any(sidecar.jobs_folder(store).glob("[!.]*")), 120)
+    with sidecar.alive(store, wait=120):
+        log = store.folder / sidecar.LOG
+        assert not log.exists() or log.read_text() == ""
 
 
 class Project:
@@ -114,6 +123,7 @@ class Project:
             for mount in mount_table.mounts():
                 if mount.store == repo.store.folder.name:
                     api.unmount(repo, repo.store.traces.get(mount.trace).name, force=True)
+            wait_for_sidecar(repo.store)
             if not self.expects_damage:
                 for log in repo.store.folder.glob("traces/*/daemon.log"):
                     assert log.read_text() == ""

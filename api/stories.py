@@ -1,0 +1,221 @@
+"""Write stories: notes, drafts, landing, and the links between stories."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TypedDict
+
+from overtrace.store import units
+from overtrace.store.errors import Damaged, NotFound, Usage
+from overtrace.store.traces import OPEN, OVERLAY, UNIT, WORKTREE, Trace
+from overtrace.story import (
+    drafting,
+    git_hook,
+    landing,
+    links,
+    notes,
+    policy,
+    presenting,
+    reading,
+    records,
+    validator,
+)
+from overtrace.story.desk import Desk
+from overtrace.story.diffs import path_text
+from overtrace.story.library import Library
+from overtrace.story.reading import LinkData, StoryData
+
+from . import live
+from .repo import Repo
+from .story_desk import current_trace, open_desk
+from .story_queries import OneStory
+
+
+class NoteData(TypedDict):
+    id: str
+    # None for a note on the worktree's next or last commit.
+    trace: str | None
+    text: str
+
+
+class Landed(OneStory):
+    # More than one where several pieces of work were squashed together. `story` is the largest.
+    stories: list[StoryData]
+    proposed: list[LinkData]
+
+
+class Validated(TypedDict):
+    valid: bool
+    stories: int
+    claims: int
+
+
+class Written(TypedDict):
+    paths: list[str]
+
+
+class Markdown(TypedDict):
+    stories: dict[str, str]
+
+
+class Trust(TypedDict):
+    endpoint: str
+    trusted: bool
+
+
+def story_note(
+    repo: Repo,
+    text: str,
+    paths: Sequence[str] = (),
+    rejected: bool = False,
+    supersedes: str | None = None,
+    trace: str | None = None,
+) -> NoteData:
+    """Record a decision and its reason, or with `rejected` an approach that was turned down."""
+    found = _meant_trace(repo, trace)
+    with open_desk(repo, found) as desk:
+        older = reading.find(desk.library, supersedes) if supersedes else None
+        note = notes.add_note(desk, found, text, list(map(path_text, repo.paths(paths))), rejected, older)
+    return {"id": note.event.id, "trace": found.name if found else None, "text": note.event.text}
+
+
+def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> OneStory:
+    """Draft the story of a trace, or of what the checkout has that the main branch lacks.
+
+    The default writer's draft is returned at once. With `wait`, it is the model's, if one is configured.
+    """
+    found = _meant_trace(repo, trace) or _recording_unit(repo)
+    found = live.settle(repo, found) if found else None
+    with open_desk(repo, found, asks_model=not wait) as desk:
+        story = drafting.draft_trace(desk, found) if found else drafting.draft_checkout(desk)
+        if found and not story:
+            story = max(
+                records.stories_from(desk.library, notes.origin_of(found)),
+                key=lambda each: each.time,
+                default=None,
+            )
+        if story is None:
+            raise NotFound(
+                f"{found.name if found else 'the worktree'} has no changes to tell a story of",
+                "`overtrace story land` writes the story of a commit",
+            )
+        return {"story": _finished(repo, desk, [story.id], wait)[0]}
+
+
+def story_land(repo: Repo, revision: str = "HEAD", trace: str | None = None, wait: bool = False) -> Landed:
+    """Bind stories to a commit, a merge or `A..B`. With `trace`, that trace's story is one of them."""
+    named = live.settle(repo, repo.trace(trace)) if trace else None
+    with open_desk(repo, asks_model=not wait) as desk:
+        span = desk.history.span(revision)
+        traces = repo.store.traces.where("kind IN (?, ?)", OVERLAY, UNIT)
+        drafting.draft_stale(
+            desk, [live.settle(repo, each) if each.state == OPEN else each for each in traces]
+        )
+        chosen = drafting.draft_trace(desk, named) if named else None
+        ids = [story.id for story in landing.land(desk, span, chosen)]
+        stories = _finished(repo, desk, ids, wait)
+        proposed = [
+            link
+            for link in reading.links(desk.library)
+            if link["newer"] in ids and link["state"] == "proposed"
+        ]
+    return {"story": stories[0], "stories": stories, "proposed": proposed}
+
+
+def story_link(repo: Repo, id: str, accept: bool) -> LinkData:
+    """Accept or reject a link. Either can be changed later."""
+    with Library(repo.store.folder) as library:
+        link = links.decide(library, id, "accepted" if accept else "rejected")
+    return LinkData(id=link.id, newer=link.newer, older=link.older, state=link.state, reason=link.reason)
+
+
+def story_validate(repo: Repo, id: str | None = None) -> Validated:
+    """Check one story, or all, against the evidence that is stored with it."""
+    claims, faults = 0, []
+    with Library(repo.store.folder) as library:
+        ids = [reading.find(library, id)] if id else reading.recent(library)
+        for story in (records.load_story(library, each) for each in ids):
+            claims += len(story.claims)
+            faults += [f"{story.id}: {problem}" for problem in validator.problems(story)]
+    if faults:
+        raise Damaged(
+            "some claims do not hold", "`overtrace story land COMMIT` writes a story again", lines=faults
+        )
+    return {"valid": True, "stories": len(ids), "claims": claims}
+
+
+def story_export(repo: Repo, to: str) -> Written:
+    """Write each landed story into a folder, as `ID.md`."""
+    folder = repo.cwd / to
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    for id, text in story_markdown(repo)["stories"].items():
+        file = folder / f"{id}.md"
+        file.unlink(missing_ok=True)  # never write through a symlink
+        file.write_text(text, encoding="utf-8", newline="\n")
+        written.append(str(file))
+    return {"paths": written}
+
+
+def story_markdown(repo: Repo) -> Markdown:
+    """Each landed story as Markdown, by id, newest first."""
+    with Library(repo.store.folder) as library:
+        stories = (reading.show(library, id) for id in reading.recent(library))
+        return {
+            "stories": {
+                each["id"]: presenting.markdown(each) for each in stories if each["state"] == "landed"
+            }
+        }
+
+
+def story_trust(repo: Repo, endpoint: str, key_env: str = "", revoke: bool = False) -> Trust:
+    """Let this machine send evidence to an endpoint, with the key in the variable `key_env`."""
+    if not re.fullmatch(r"(?:[A-Za-z_][A-Z0-9_]{0,99}|[a-z_]{1,40})?", key_env):
+        raise Usage(
+            "--key-env takes the name of a variable, not the key", "for example: --key-env OPENAI_API_KEY"
+        )
+    normal = policy.normal_endpoint(endpoint)
+    policy.set_trust(repo.home, normal, None if revoke else key_env)
+    return {"endpoint": normal, "trusted": not revoke}
+
+
+def install_git_hook(repo: Repo) -> Written:
+    """Have git queue a story after each commit and merge."""
+    return {"paths": list(map(str, git_hook.install(repo.worktree)))}
+
+
+def uninstall_git_hook(repo: Repo) -> Written:
+    return {"paths": list(map(str, git_hook.uninstall(repo.worktree)))}
+
+
+def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
+    """None is the checkout. With no name, the only open trace is meant, unless the worktree has moved on."""
+    found = repo.trace(name) if name else current_trace(repo)
+    if found:
+        return None if found.kind == WORKTREE else found
+    if repo.current_name():
+        return repo.trace()
+    candidates = repo.store.traces.where(
+        "state = ? AND kind = ? AND worktree = ?", OPEN, OVERLAY, repo.worktree.key
+    )
+    if len(candidates) != 1:
+        return None
+    worktree = live.settle(repo, repo.trace(WORKTREE))
+    is_untouched = repo.store.traces.head(worktree).tree == repo.store.traces.base(candidates[0]).tree
+    return candidates[0] if is_untouched else None
+
+
+def _recording_unit(repo: Repo) -> Trace | None:
+    worktree = repo.find_trace(WORKTREE)
+    recording = units.recording(repo.store, live.settle(repo, worktree)) if worktree else None
+    return repo.store.traces.get(recording.unit) if recording and recording.unit else None
+
+
+def _finished(repo: Repo, desk: Desk, ids: Sequence[str], wait: bool) -> list[StoryData]:
+    if wait:
+        from overtrace.story.model_writer import rewrite
+
+        for id in ids:
+            rewrite(desk, id, repo.settings, repo.home)
+    return [reading.show(desk.library, id) for id in ids]

@@ -1,0 +1,62 @@
+"""What the story operations share: the desk that they write at, and what a caller may see."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from overtrace.overlayfs import mount_table
+from overtrace.store.traces import Trace
+from overtrace.story import reading
+from overtrace.story.library import Library
+from overtrace.story.reading import StoryData
+
+from . import live
+from .repo import Repo
+
+if TYPE_CHECKING:
+    from overtrace.story.desk import Desk
+
+
+@contextmanager
+def open_desk(repo: Repo, trace: Trace | None = None, asks_model: bool = True) -> Iterator[Desk]:
+    """Afterwards the sidecar takes what was written to the model, if there is one."""
+    from overtrace.story.desk import Desk
+
+    from . import sidecar
+
+    with Library(repo.store.folder) as library:
+        desk = Desk(repo.store, repo.worktree_of(trace) if trace else repo.worktree, library, repo.environ)
+        name = repo.store.folder.name
+        mounts = [each.path for each in mount_table.mounts() if each.store == name]
+        desk.places = [desk.worktree.root, *mounts, *repo.home.glob(f"mounts/*-{name[:6]}")]
+        desk.private_files = lambda: private_files(repo, trace)
+        yield desk
+    if asks_model and desk.written:
+        sidecar.ask_model(repo, desk.written)
+
+
+def private_files(repo: Repo, trace: Trace | None) -> list[bytes]:
+    """The `.env` files that a mounted trace has made for itself. No checkpoint holds them."""
+    from overtrace.worktree.secrets import is_env_name
+
+    mount = live.mount_path(repo, trace) if trace else None
+    if not trace or not mount:
+        return []
+    named = [each.path for each in live.uncaptured(repo, trace) if is_env_name(os.path.basename(each.path))]
+    # A sandbox could otherwise learn which words some other file holds, from what gets scrubbed.
+    return [file for path in named if os.path.realpath(file := os.path.join(bytes(mount), path)) == file]
+
+
+def current_trace(repo: Repo) -> Trace | None:
+    name = repo.current_name()
+    return repo.find_trace(name) if name else None
+
+
+def shown(repo: Repo, library: Library, ids: Iterable[str], brief: bool = False) -> list[StoryData]:
+    """A sandbox sees what has landed and its own trace's draft, but no other trace's."""
+    stories = (reading.show(library, id, brief) for id in ids)
+    own = repo.current_name() if repo.confined_to else None
+    return [story for story in stories if not own or story["state"] == "landed" or story["trace"] == own]

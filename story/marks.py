@@ -1,0 +1,40 @@
+"""Fingerprints of changed lines. They are how a story knows its code again in any commit or file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+
+from blake3 import blake3
+
+
+def mark(line: str, removed: bool = False) -> int:
+    """White space does not count, so a reformatted line keeps its mark. Odd marks are removals."""
+    digest = blake3("".join(line.split()).encode(errors="replace")).digest(6)
+    return int.from_bytes(digest) & ~1 | removed
+
+
+def is_telling(line: str) -> bool:
+    """Blank lines and lone brackets are in every change."""
+    return any(map(str.isalnum, line))
+
+
+def telling_lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if is_telling(line)]
+
+
+def essence(marks: Iterable[int]) -> set[int]:
+    """What identifies a change: the lines that it adds, if any. Rival fixes all remove the same lines."""
+    every = set(marks)
+    return {each for each in every if not each & 1} or every
+
+
+def share_held(story: Set[int], commit: Set[int], in_same_file: bool) -> float:
+    """How much of a story's change a commit holds, or 0 if what they have in common could be chance."""
+    wanted = essence(story)
+    shared = len(wanted & commit)
+    if shared < (1 if in_same_file else 2):
+        return 0
+    is_most_of_story = shared > len(wanted) / 2
+    # Review, or a partial accept, can take away most of a change.
+    is_most_of_commit = shared >= 0.6 * len(essence(commit)) and shared >= min(3, len(wanted) / 6)
+    return shared / len(wanted) if is_most_of_story or is_most_of_commit else 0

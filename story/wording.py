@@ -1,0 +1,142 @@
+"""English prose about a change: its words, its sentences, and what they claim."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from .cues import ASIDE, CHOICE, DEED, PROBLEM, REASON
+
+_COMMON = """a about above add after again all also an and any are args as assert async at await be because
+been before being both break but by can case catch change class code const continue could def default did do
+does done each elif else end except export false file final finally first fix fn for from func function get
+had has have here how i if impl import in instead int into is it its just let like ll made make may me more
+most much must my need new nil no none not now null of off on once one only or other our out over pass
+private pub public py raise rather re redacted return same self set should since so some src static still
+str string such test than that the their them then there these they this those throw to too true try two up
+us use used using var ve very void was way we went were what when where which while who why will with
+without would you your"""
+
+_NUMBERS = [
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+    "thirteen",
+    "fourteen",
+    "fifteen",
+    "sixteen",
+    "seventeen",
+    "eighteen",
+    "nineteen",
+    "twenty",
+]
+
+_NOT_PROSE = re.compile(
+    r"(?m)^[ \t]*(?:#+ .*|[A-Z][a-z]+(?:-[A-Za-z]+)+: .*|\|.*|>.*|[-=]{3,}"
+    r"|Squashed commit of the following:|commit [0-9a-f]{40,}|(?:Author|Date|Merge): .*"
+    r"|\(cherry picked from .*)$"
+)
+
+
+@cache
+def cue(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern.replace("_", r"\ ").replace("'", r"['\u2019]"), re.IGNORECASE | re.VERBOSE)
+
+
+def has(pattern: str, text: str) -> bool:
+    return cue(pattern).search(text) is not None
+
+
+@cache
+def _common() -> frozenset[str]:
+    return frozenset(_stem(word) for word in _COMMON.split())
+
+
+def _stem(word: str) -> str:
+    for ending in ("ies", "ied", "ing", "ed", "es", "s", "e", "y"):
+        if word.endswith(ending) and len(word) - len(ending) >= 3 and not word.endswith("ss"):
+            word = word[: -len(ending)]
+            break
+    return word[:-1] if len(word) > 3 and word[-1] == word[-2] and not word.isdigit() else word
+
+
+def words(text: str) -> set[str]:
+    """The stems that carry meaning, so that `RetryLock` in code and "locks" in prose have one in common."""
+    found = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", text)
+    return {_stem(word.lower()) for word in set(found) if len(word) > 1 or word.isdigit()} - _common()
+
+
+def flat(text: str) -> str:
+    return " ".join(text.split())
+
+
+def paragraphs(text: str) -> list[str]:
+    """Prose only, each paragraph or list item on one line: no code blocks, headings or commit trailers."""
+    text = re.sub(r"(?s)```.*?(?:```|\Z)", "\n\n", text)
+    text = re.sub(_NOT_PROSE, "\n", text)
+    return [flat(part) for part in re.split(r"\n\s*\n|(?m:^[ \t]*(?:[-*•]|\d+[.)]) )", text) if part.strip()]
+
+
+def sentences(paragraph: str) -> list[str]:
+    return re.split(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.)(?<!etc\.) (?=[^a-z]|\w+[_.(]\w)", paragraph)
+
+
+def chosen_part(passage: str) -> str:
+    """The part of a passage that names what was done, without its reason or what it was preferred to."""
+    parts = sentences(passage)
+    sentence = next((part for part in parts if has(CHOICE, part)), parts[0])
+    choice = cue(CHOICE).search(sentence)
+    if choice and has(r"^(?:i|we)\b", choice[0]):
+        sentence = sentence[choice.start() :]
+    # "Replace the lock with a key" and "switch from a lock to a key" both choose the key.
+    sentence = cue(r"\breplac\w+_.{1,80}?_(?:with|by)_|\bfrom_.{1,80}?_to_").sub(" ", sentence)
+    return next((part for part in cue(ASIDE).split(sentence) if words(part)), "")
+
+
+def counts_in(text: str) -> list[tuple[str, int]]:
+    """The test counts that a text claims, as (passed, failed, skipped or total; number)."""
+    text = cue(rf"\b(?:{'|'.join(_NUMBERS)})(?=_)").sub(
+        lambda word: str(_NUMBERS.index(word[0].lower())), text
+    )
+    outcome = r"(?:pass(?:ed|ing|es)?|green|succeed(?:ed)?|fail(?:ed|ing|ures?|s)?|skip(?:ped)?)\b"
+    pattern = rf"""(?P<whole>\b(?:all|ran)_(?:the_)?)?(?<![\w.#-])(?P<number>\d[\d,]{{0,10}})(?<!,)
+        (?:_?(?:/|of|out_of)_?(?:the_)?(?P<total>\d{{1,9}}))?
+        _(?:(?P<tests>(?:[\w-]+_){{0,2}}(?:test_cases?|tests?|specs?)\b)(?:_(?:are|were|now|still|all))*(?:_{outcome})?
+            |{outcome})"""
+    claimed = []
+    for found in cue(pattern).finditer(text):
+        # "3 failed payments" counts something else.
+        if not found["tests"] and not has(r"^(?:\W*$|[,.;)]|_(?:and|in|on|with)\b)", text[found.end() :]):
+            continue
+        number, said = int(found["number"].replace(",", "")), cue(outcome).search(found[0])
+        if said:
+            word = said[0].lower()
+            claimed.append(
+                ("failed" if word[0] == "f" else "skipped" if word[:2] == "sk" else "passed", number)
+            )
+        elif found["whole"]:
+            claimed.append(("total", number))
+        if found["total"]:
+            claimed.append(("total", int(found["total"])))
+    listed = cue(r"\b(passed|failed|skipped)[:=]_?(\d{1,9})\b").findall(text)
+    return claimed + [(kind.lower(), int(number)) for kind, number in listed]
+
+
+def gives_reason(passage: str) -> bool:
+    """Whether a passage says more than what was done: a cue, or a further clause that is not another deed."""
+    if has(REASON, passage) or has(PROBLEM, passage):
+        return True
+    clauses = [
+        clause for part in sentences(passage) for clause in re.split(r"[:;] | [—\u2013-] |—| \(", part)
+    ]
+    return len(clauses) > 1 and any(len(each.split()) > 3 and not has(DEED, each) for each in clauses[1:])
