@@ -16,6 +16,8 @@ from .nodes import Block, File, Later, failure
 
 Bytes = bytes | bytearray | memoryview
 
+# With more than this in memory, changes wait for a save.
+MAX_UNSAVED_BYTES = 24 << 20
 # Chunks of a dependency to copy before other requests get a turn.
 _COPY_STEP = 16
 
@@ -83,12 +85,12 @@ class Content:
             self.resize(node, offset)
         # First the step that can fail, so that a failed write changes nothing.
         first, last = offset // CHUNK, (end - 1) // CHUNK
+        if first != last and end % CHUNK:
+            self._writable(node, last, False)
         buffers = [
             self._writable(node, position, offset <= position * CHUNK and end >= (position + 1) * CHUNK)
-            for position in ((first,) if first == last else (first, last, *range(first + 1, last)))
+            for position in range(first, last + 1)
         ]
-        if first != last:
-            buffers.append(buffers.pop(1))
         start, done = offset - first * CHUNK, 0
         for buffer in buffers:
             length = min(CHUNK - start, len(data) - done)

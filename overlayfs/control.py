@@ -33,6 +33,17 @@ def layer_lock(store: Store, trace: Trace, wait: float = 0) -> AbstractContextMa
     return store.lock(f"traces/{trace.n}/layer", wait=wait)
 
 
+def mounting_lock(store: Store, name: str, wait: float = BUSY_SECONDS) -> AbstractContextManager[None]:
+    """Mounting and unmounting one trace happen one at a time."""
+    (store.folder / "mounting").mkdir(exist_ok=True)
+    return store.lock(f"mounting/{name.lower()}", wait=wait)
+
+
+def users_lock(store: Store, trace: Trace, shared: bool) -> AbstractContextManager[None]:
+    """Shared by the commands that have a trace mounted for a while."""
+    return store.lock(f"traces/{trace.n}/users", shared, wait=0)
+
+
 def has_layer(store: Store, trace: Trace) -> bool:
     return store.db.row("SELECT 1 FROM layers WHERE trace = ?", trace.n) is not None
 

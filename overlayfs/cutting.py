@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .capture import Capture
-from .content import Content
+from .content import MAX_UNSAVED_BYTES, Content
 from .layer import IGNORE_FILE, Layer
 from .nodes import File, FileVersion, Folder, FolderVersion, Later, Node, Version
 
@@ -22,7 +22,10 @@ class Cutter:
         self.capture = capture
 
     def cut(self, hold_back: HoldBack) -> NewVersions:
-        """The versions that are new, each after those it refers to. The last is the root's."""
+        """The versions that are new, each after those it refers to. The last is the root's.
+
+        Raises `Later` when it has copied so much of a moved dependency that a save must come first.
+        """
         if not self.layer.root.is_queued:
             return []
         # Everything that can fail comes first, so that a failed cut changes nothing.
@@ -33,7 +36,8 @@ class Cutter:
             folder = stack.pop()
             plan = self._plan(folder, hold_back, held)
             plans.append((folder, plan))
-            stack += [n for n in plan.values() if type(n) is Folder and (n.touched or n.version is None)]
+            inner = (node for node in plan.values() if type(node) is Folder)
+            stack += [node for node in inner if node.is_queued or node.touched or node.version is None]
         versions: NewVersions = []
         for folder, plan in reversed(plans):
             self._freeze(folder, plan, versions)
@@ -76,6 +80,8 @@ class Cutter:
     def _is_ours(self, node: Node) -> bool:
         """Copy a dependency that has been moved to a captured path. False if the worktree has lost it."""
         while isinstance(node, File) and node.borrowed:
+            if self.content.unsaved_bytes > MAX_UNSAVED_BYTES:
+                raise Later
             try:
                 with suppress(Later):
                     self.content.copy_up(node)

@@ -24,6 +24,7 @@ from overtrace.worktree.checkout import Worktree
 
 from . import control, fusermount, mount_table
 from .dependencies import Dependencies
+from .fetching import Fetching
 from .filesystem import Filesystem
 from .gitdir import pointers
 from .handlers import Handlers
@@ -39,6 +40,7 @@ MAX_REQUEST = 64 << 20
 _LOCK_SECONDS = 60
 # With fewer folders than this, a first walk costs less than starting a process to make it.
 _WORTH_WARMING = 100
+_ABANDONED_SECONDS = 1
 
 
 class Order(NamedTuple):
@@ -57,7 +59,7 @@ def serve(open_store: Callable[[], Store], order: Order, on_ready: Callable[[], 
         open_store() as saving_store,
         control.layer_lock(store, order.trace, wait=_LOCK_SECONDS),
     ):
-        trio.run(_Daemon(store, order).run, saving_store, on_ready)
+        trio.run(_Daemon(store, order).run, open_store, saving_store, on_ready)
 
 
 class _Daemon:
@@ -75,7 +77,9 @@ class _Daemon:
         # Commands that change the layer take turns.
         self.turn = trio.Lock()
 
-    async def run(self, saving_store: Store, on_ready: Callable[[], None]) -> None:
+    async def run(
+        self, open_store: Callable[[], Store], saving_store: Store, on_ready: Callable[[], None]
+    ) -> None:
         operations, path = self.operations, self.order.path
         source = mount_table.source_name(self.store.folder.name, self.trace.n)
         relay = Relay(fusermount.mount(path, source, self.order.allow_other))
@@ -85,12 +89,14 @@ class _Daemon:
             handlers = Handlers(filesystem, relay, self.pacer)
             listener = self._listen()
             async with trio.open_nursery() as nursery:
+                self.store.objects.fetch = Fetching(open_store, relay, nursery)
                 nursery.start_soon(self._serve_kernel, relay, handlers)
                 nursery.start_soon(self.pacer.run)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
                 on_ready()
                 nursery.start_soon(self._warm)
+                nursery.start_soon(self._end_when_abandoned)
                 await self.stopping.wait()
                 await self.do_stop_warming()
                 await self._save_for_good()
@@ -114,6 +120,24 @@ class _Daemon:
                 command = [*module, str(self.store.folder), tree.hex(), str(self.order.path)]
                 await trio.run_process(command, check=False, stderr=subprocess.DEVNULL)
         self.has_warmed.set()
+
+    async def _end_when_abandoned(self) -> None:
+        """A `run` that is killed cannot unmount what it mounted."""
+        while not self.order.is_kept:
+            await trio.sleep(_ABANDONED_SECONDS)
+            with (
+                suppress(OvertraceError),  # it is in use
+                control.mounting_lock(self.store, self.trace.name, wait=0),
+                control.users_lock(self.store, self.trace, shared=False),
+            ):
+                if not self.order.is_kept:
+                    await self.do_stop_warming()
+                    await trio.to_thread.run_sync(self._unmount_if_free)
+
+    def _unmount_if_free(self) -> None:
+        if fusermount.unmount(self.order.path):
+            with suppress(OSError):  # someone has put something there since
+                self.order.path.rmdir()
 
     async def _stop_on_signal(self, task_status: trio.TaskStatus[None]) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:

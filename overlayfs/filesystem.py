@@ -55,7 +55,7 @@ class Filesystem:
     def lookup(self, parent: int, name: bytes) -> Node | None:
         if len(name) > NAME_MAX:
             raise failure(errno.ENAMETOOLONG)
-        return self.layer.children(self.layer.folder(parent)).get(name)
+        return self.layer.children_in_turns(self.layer.folder(parent)).get(name)
 
     def create(
         self, caller: Caller, parent: int, name: bytes, mode: int, rdev: int = 0, target: bytes = b""

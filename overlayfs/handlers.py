@@ -61,7 +61,7 @@ class Handlers(pyfuse3.Operations):
 
     def refusal(self, error: Exception) -> FUSEError:
         if isinstance(error, Later):
-            self.relay.park()
+            self.relay.park(error.waiting)
             self.pacer.resume_soon()
             return FUSEError(errno.EAGAIN)
         if isinstance(error, OSError) and error.errno:
@@ -193,7 +193,7 @@ class Handlers(pyfuse3.Operations):
     @_served
     def readdir(self, inode: int, position: int, token: pyfuse3.ReaddirToken) -> None:
         folder = self.layer.folder(inode)
-        children = self.layer.children(folder)
+        children = self.layer.children_in_turns(folder)
         listing = folder.listing = folder.listing or Listing()
         if listing.is_stale and position <= DOTS:
             listing.refresh(children)

@@ -16,7 +16,7 @@ from overtrace.store.trees import EMPTY, Entry, join
 
 from .dependencies import Dependencies, Found
 from .layer_tables import one_time
-from .nodes import ROOT, File, Folder, Node, failure
+from .nodes import ROOT, File, Folder, Later, Node, failure
 
 IGNORE_FILE = b".gitignore"
 # New inodes are counted up from 2. Those that come from a tree are hashed into the range above this one,
@@ -24,6 +24,8 @@ IGNORE_FILE = b".gitignore"
 _HASHED = 1 << 52
 # After more changes than this, git is as quick when it looks for itself.
 _LOGGED_CHANGES = 10_000
+# Entries of a folder to read before other requests get a turn.
+_OPEN_STEP = 1000
 
 
 class Layer:
@@ -46,6 +48,7 @@ class Layer:
         self.change_log: dict[tuple[Folder, bytes], int] = {}
         # Names that the kernel may have cached wrongly, and inodes, given with an empty name.
         self.outdated: list[tuple[int, bytes]] = []
+        self._opening: dict[Folder, Iterator[bool]] = {}
 
     def folder(self, inode: int) -> Folder:
         node = self.nodes[inode]
@@ -54,7 +57,17 @@ class Layer:
         return node
 
     def children(self, folder: Folder) -> dict[bytes, Node]:
-        return self._open(folder) if folder.children is None else folder.children
+        while folder.children is None:
+            self._read_on(folder)
+        return folder.children
+
+    def children_in_turns(self, folder: Folder) -> dict[bytes, Node]:
+        """A large folder raises `Later` until it has been read."""
+        if folder.children is None:
+            self._read_on(folder)
+        if folder.children is None:
+            raise Later
+        return folder.children
 
     def find(self, path: bytes) -> Node | None:
         node: Node | None = self.root
@@ -175,11 +188,17 @@ class Layer:
         self.changed(folder)
         self.touch(folder, name)
 
-    def _open(self, folder: Folder) -> dict[bytes, Node]:
+    def _read_on(self, folder: Folder) -> None:
+        steps = self._opening.pop(folder, None) or self._open(folder)
+        if next(steps, False):
+            self._opening[folder] = steps
+
+    def _open(self, folder: Folder) -> Iterator[bool]:
+        """Set the folder's `children`, with a pause after each `_OPEN_STEP` of them."""
         children: dict[bytes, Node] = {}
         own, source = folder.own, folder.source
         tree = self.store.trees.get(folder.beneath.id if folder.beneath else EMPTY)
-        found = [] if source is None else list(self.dependencies.list(source, tree))
+        under = set(tree)
         mtimes, inner_times = self._times(folder)
         node: Node
         for (name, entry), mtime in zip(tree.items(), mtimes, strict=False):
@@ -192,13 +211,17 @@ class Layer:
                     node = Folder(inode, entry.mode, mtime, entry, times, inner_source(folder, name))
                 node.links.append((folder, name))
                 children[name] = self.nodes[inode] = node
-        for each in found:
+                if not len(children) % _OPEN_STEP:
+                    yield True
+        for each in () if source is None else self.dependencies.list(source, tree):
+            under.add(each.name)
             if each.name not in own:
                 children[each.name] = self._borrow(folder, source or b"", each)
+                if not len(children) % _OPEN_STEP:
+                    yield True
         children.update({name: node for name, node in own.items() if node})
-        folder.under = frozenset([*tree, *(each.name for each in found)])
+        folder.under = frozenset(under)
         folder.children = children
-        return children
 
     def _times(self, folder: Folder) -> tuple[Iterator[int], Iterator[bytes]]:
         times = folder.times or one_time(folder.mtime)

@@ -160,3 +160,7 @@ def failure(number: int) -> OSError:
 
 class Later(Exception):
     """The request has made progress but cannot finish now. Serve the others, then try it again."""
+
+    def __init__(self, waiting: list[bytes] | None = None) -> None:
+        # Where to keep a request that must wait for something other than its next turn.
+        self.waiting = waiting

@@ -50,8 +50,7 @@ class Operations:
         for block in loaded.blocks:
             block.graveyard = self.saver.graveyard
         if loaded.uncut:
-            self.recorder.cut_all("partial")
-            self.save(record=loaded.uncut > 0)
+            self.cut_and_save("partial", record=loaded.uncut > 0)
         head = store.traces.head(store.traces.get(trace.n)).tree
         if head != self.tree or loaded.uncut < 0:
             self.adopter.adopt(self.tree, head)
@@ -69,6 +68,11 @@ class Operations:
     def save(self, record: bool = True) -> None:
         batch = self.saver.collect()
         self.saver.settle(batch, write(self.store, self.trace, batch, record=record))
+
+    def cut_and_save(self, cause: str = "edit", record: bool = True) -> None:
+        while not self.recorder.cut_all(cause):
+            self.save(record)
+        self.save(record)
 
     def adopt(self, tree: str, base: str | None) -> None:
         self.adopter.adopt(self.tree, bytes.fromhex(tree))
@@ -166,6 +170,5 @@ def run_unmounted(
     elif operation not in ("cut", "refresh"):
         result = getattr(operations, operation)(**arguments)
     if operations.saver.has_work:
-        operations.recorder.cut_all()
-        operations.save()
+        operations.cut_and_save()
     return result

@@ -18,15 +18,15 @@ from overtrace.store.store import Store
 from .operations import Operations
 from .recorder import QUIET
 from .relay import Relay
+from .room import allowance
 from .saving import write
 
 log = logging.getLogger(__name__)
 
 # Just after a lone edit's cut, so that the edit and its checkpoint take one transaction.
 SAVE_AFTER = QUIET + 0.005
-# Writers wait rather than run further ahead of the database. The first is what a kill can lose.
+# Writers wait rather than run further ahead of the database. It is what a kill can lose.
 MAX_UNSAVED_SECONDS = 0.1
-MAX_UNSAVED_BYTES = 24 << 20
 _RETRY_AFTER = 0.25
 # The kernel has 12 writes of mapped pages under way at most. After this many others, it has none.
 _DRAINED_AFTER = 64
@@ -44,6 +44,7 @@ class Pacer:
         # Why the last save failed, until one succeeds.
         self.failure: OvertraceError | None = None
         self._pauses = 0
+        self._allowance = 0
         # When the oldest change was made that is not collected yet, and the oldest that is not stored.
         self._uncollected = self._unstored = math.inf
         self._syncs: list[int] = []
@@ -61,16 +62,27 @@ class Pacer:
                 return True
             raise pyfuse3.FUSEError(self._errno)
         now = time.monotonic()
-        if (
-            now - self._unstored > MAX_UNSAVED_SECONDS
-            or self.operations.content.unsaved_bytes > MAX_UNSAVED_BYTES
+        if now - self._unstored > MAX_UNSAVED_SECONDS or (
+            self.operations.content.unsaved_bytes >= self._allowance and self._lacks_room(frees_space)
         ):
             self._is_wanted = True
             return False
         if now < self._uncollected:
             self._uncollected = now
-            self._unstored = min(self._unstored, now)
+        if now < self._unstored:
+            self._unstored = now
         return True
+
+    def _lacks_room(self, frees_space: bool) -> bool:
+        """Whether a change must wait for a save. Raises ENOSPC where that would not help."""
+        self._allowance = allowance(self.operations.store)
+        if self._allowance:
+            return self.operations.content.unsaved_bytes >= self._allowance
+        if frees_space:
+            return False
+        if self.operations.saver.has_work or self._store_lock.locked():  # it may hold a removal
+            return True
+        raise pyfuse3.FUSEError(errno.ENOSPC)
 
     def sync(self, request: int) -> None:
         self._syncs.append(request)
@@ -114,7 +126,8 @@ class Pacer:
             elif self.relay.served - served > _DRAINED_AFTER:
                 break
             await trio.sleep(0.001)
-        self.operations.recorder.cut_all()
+        while not self.operations.recorder.cut_all():
+            await self.save()
         await self.save()
 
     async def save(self) -> None:
@@ -201,6 +214,7 @@ class Pacer:
                     await trio.sleep(_RETRY_AFTER / 10)
         saver.settle(batch, written)
         self._unstored = self._uncollected
+        self._allowance = 0  # the next change measures it
         if saver.has_work:
             self._uncollected = min(self._uncollected, time.monotonic())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from overtrace.worktree.rules import is_scratch_name
@@ -11,7 +12,7 @@ from overtrace.worktree.rules import is_scratch_name
 from .capture import Capture
 from .cutting import Cutter, NewVersions
 from .layer import Layer
-from .nodes import File, Folder, Node
+from .nodes import File, Folder, Later, Node
 from .writers import Writer, Writers
 
 # A file that rests this long has a version.
@@ -65,10 +66,16 @@ class Recorder:
     def tick(self) -> None:
         self.now = time.monotonic()
         if (due := self.due) is not None and self.now >= due:
-            self._cut("edit" if self.now >= self._last_change + QUIET else "partial")
+            with suppress(Later):  # it stays due
+                self._cut("edit" if self.now >= self._last_change + QUIET else "partial")
 
-    def cut_all(self, cause: str = "edit") -> None:
-        self._finish(self.cutter.cut(lambda *_: False), cause)
+    def cut_all(self, cause: str = "edit") -> bool:
+        """False if the layer must be saved first."""
+        try:
+            self._finish(self.cutter.cut(lambda *_: False), cause)
+        except Later:
+            return False
+        return True
 
     def stay_busy(self) -> None:
         """The time that a writer spent waiting for us was no rest."""

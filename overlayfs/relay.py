@@ -39,6 +39,7 @@ NO_OPEN, NO_OPENDIR = 1 << 17, 1 << 24
 _UNWANTED = 1 << 3 | 7 << 7 | 1 << 12 | 1 << 19 | 1 << 28
 _CACHE_SYMLINKS = 1 << 23
 _WRITE_FROM_CACHE = 1
+_SETS_SIZE = 8
 _NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
 
 # After the length and opcode: request, inode and thread, then offset, size and flags of a read or write.
@@ -84,6 +85,7 @@ class Relay:
         self.may_spin = True
         self.mapped_writes = 0
         self.served = 0
+        self.task: trio.lowlevel.Task | None = None
         self._ours, self._theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._request = bytearray(_LARGEST_REQUEST)
         self._reply = bytearray(_LARGEST_LISTING + 4096)
@@ -93,13 +95,14 @@ class Relay:
         self._resumed: deque[bytes] = deque()
         self._sleep = trio.CancelScope()
         self._size = self._owed = 0
-        self._is_parking = False
+        self._parking: list[bytes] | None = None
         self._turn_ends = 0.0
         os.set_blocking(device, False)
 
     async def serve(self, operations: pyfuse3.Operations, server: Server) -> None:
         """Until the filesystem is unmounted."""
         self._server = server
+        self.task = trio.lowlevel.current_task()
         # The seam that `pyfuse3.asyncio` uses: the module that pyfuse3 knows as trio.
         lowlevel = SimpleNamespace(**{**vars(trio.lowlevel), "wait_readable": self._feed_libfuse})
         pyfuse3.trio = SimpleNamespace(**{**vars(trio), "Lock": _NoLock, "lowlevel": lowlevel})  # type: ignore[attr-defined]
@@ -114,17 +117,20 @@ class Relay:
     def has_parked(self) -> bool:
         return bool(self._resumed or self._parked)
 
-    def park(self) -> None:
-        """Drop the reply to the present request, and serve it again after `resume`."""
-        self._is_parking = True
+    def park(self, waiting: list[bytes] | None = None) -> None:
+        """Drop the reply to the present request, and keep that until `resume`, or else in `waiting`."""
+        self._parking = self._parked if waiting is None else waiting
 
     def resume(self) -> bool:
         """Returns whether any request was parked."""
         parked, self._parked = self._parked, []
-        self._resumed += parked
-        if parked:
-            self._sleep.cancel()
+        self.serve_again(parked)
         return bool(parked)
+
+    def serve_again(self, requests: list[bytes]) -> None:
+        if requests:
+            self._resumed += requests
+            self._sleep.cancel()
 
     def reply(self, request: int, error: int = 0) -> None:
         self._send([_REPLY.pack(_REPLY.size, -error, request)])
@@ -155,7 +161,9 @@ class Relay:
             self._size = size
             opcode = request[4]
             try:
-                if opcode in _CHANGES and not self._server.admit(opcode in (_UNLINK, _RMDIR)):
+                if opcode in _CHANGES and not self._server.admit(
+                    opcode in (_UNLINK, _RMDIR) or (opcode == _SETATTR and request[40] & _SETS_SIZE > 0)
+                ):
                     self._parked.append(bytes(view[:size]))
                     continue
                 if opcode in _DIRECT:
@@ -227,14 +235,14 @@ class Relay:
             (flags,) = struct.unpack_from("<I", self._reply, 28)
             struct.pack_into("<I", self._reply, 28, flags | self.kernel_flags & _CACHE_SYMLINKS)
         self._owed = 0
-        if not (self._is_parking and self._took_parked()):
+        if self._parking is None or not self._took_parked():
             self._send([memoryview(self._reply)[:size]])
 
     def _took_parked(self) -> bool:
-        was_parking, self._is_parking = self._is_parking, False
-        if was_parking:
-            self._parked.append(bytes(self._request[: self._size]))
-        return was_parking
+        waiting, self._parking = self._parking, None
+        if waiting is not None:
+            waiting.append(bytes(self._request[: self._size]))
+        return waiting is not None
 
     def _send(self, pieces: Sequence[Bytes]) -> None:
         try:

@@ -154,7 +154,8 @@ def write(store: Store, trace: Trace, batch: Batch, durable: bool = False, recor
     """Without `record`, the cuts change the layer's tree but make no checkpoints."""
     with store.pinned():
         resolver = Resolver(store)
-        before: bytes = store.db.value("SELECT tree FROM layers WHERE trace = ?", trace.n)
+        # Not the layer's own tree, which is behind until a restore has been saved.
+        before = store.traces.head(store.traces.get(trace.n)).tree if batch.cuts else EMPTY
         checkpoints = []
         for cut in batch.cuts:
             tree = resolver.resolve(cut.versions).id

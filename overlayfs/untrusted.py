@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -34,6 +33,8 @@ def parent_of(top: Path | int, path: str, *, create: bool) -> Iterator[tuple[int
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    import fcntl  # Windows lacks it, and commands that never come here must still load there
+
     with opened(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from overtrace.store.errors import Damaged
 from overtrace.store.files import CHUNK
+from overtrace.store.objects import ID_SIZE
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FOLDER, Entry
 
 from .content import block_bytes, chunk_bytes
 from .cutting import NewVersions
 from .nodes import Block, FileVersion, FolderVersion, Version
+
+# No object has this id. It stands for a chunk that was found damaged, so that reading the chunk fails and
+# `check` names the file, while everything else is still saved.
+_LOST = bytes(ID_SIZE)
 
 
 class Resolver:
@@ -39,7 +44,10 @@ class Resolver:
             count = -(-version.size // CHUNK)
             ids += [b""] * (count - len(ids))
             for position in [at for at, id in enumerate(ids) if not id or at in version.blocks]:
-                ids[position] = self._store_chunk(version, position, like)
+                try:
+                    ids[position] = self._store_chunk(version, position, like)
+                except Damaged:
+                    ids[position] = _LOST
             self.entries[version] = self.store.files.join(ids, version.size, 0, like)
         return self.entry(version)
 
@@ -84,7 +92,10 @@ class Resolver:
         beneath = version.beneath
         if beneath is None or not version.kept:
             return []
-        ids = self.store.files.chunk_ids(beneath)
+        try:
+            ids = self.store.files.chunk_ids(beneath)
+        except Damaged:
+            ids = [_LOST] * -(-beneath.size // CHUNK)
         return ids if version.kept == version.size == beneath.size else ids[: version.kept // CHUNK]
 
     def _store_chunk(self, version: FileVersion, position: int, like: Entry | None) -> bytes:
