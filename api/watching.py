@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
+from overtrace.overlayfs import mount_table
 from overtrace.store.database import Busy
 from overtrace.store.errors import OvertraceError, Refused, error_from_json
 from overtrace.worktree import watcher_socket
@@ -84,9 +85,14 @@ def stop_watching(repo: Repo) -> WatchData:
 
 
 def watch_for_hooks(repo: Repo) -> None:
-    """Start a watcher that records nothing by itself and spares hooks their scan. It ends when they do."""
+    """Start a watcher that records nothing by itself and takes the next hooks, those of this mount too."""
     is_wanted = repo.user_settings.table("hooks").get("background", True)
-    if is_wanted and watcher_socket.IS_SUPPORTED and not running(repo):
+    if not is_wanted or not watcher_socket.IS_SUPPORTED:
+        return
+    if mount := mount_table.around(repo.cwd):
+        link = watcher_socket.vacant_file(watcher_socket.socket_name(mount.path))
+        os.symlink(watcher_socket.socket_name(repo.worktree.root), link)
+    if not running(repo):
         process = _spawn(repo, "serve")
         assert process.stdout
         process.stdout.close()

@@ -6,9 +6,9 @@ import sys
 def main() -> None:
     # A hook that a watcher takes is over sooner than the rest of the command line could be imported.
     if sys.argv[1:2] == ["hook"]:
-        from .agents.quick_hook import try_watcher
+        from .agents.quick_hook import hand_over
 
-        try_watcher(sys.argv[2:])
+        hand_over(sys.argv[2:])
     from .main import main as command_line
 
     command_line()

@@ -128,7 +128,7 @@ def _replaced(given: dict[str, Any], patch: str) -> tuple[str, ...]:
     hunks = re.findall(r"(?m)(?:^[-+ ].*\n?)+", patch)
     passages = [_text(_object(edit), "old_string") for edit in edits[:_MOST_PATHS]]
     passages += ["\n".join(re.findall(r"(?m)^[- ](.*)", hunk)) for hunk in hunks[:_MOST_PATHS]]
-    return tuple(passage[:_LONGEST_TEXT] for passage in passages if passage)
+    return tuple(passage[:LONGEST_TEXT] for passage in passages if passage)
 
 
 def _outcome(agent: str, fields: dict[str, Any]) -> tuple[str, int | None]:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import _socket
 import os
 
-# The first byte of an answer.
-HANDLED, DECLINED = b"+", b"-"
+# The first byte of an answer. A watcher declines a hook by giving none.
+HANDLED = b"+"
 IS_SUPPORTED = hasattr(_socket, "AF_UNIX")
 # The kernel takes only about this many bytes for a socket's path.
 _LONGEST_ADDRESS = 100
@@ -24,6 +24,15 @@ def socket_folder() -> str:
 def socket_name(root: str | os.PathLike[str]) -> str:
     status = os.stat(root)
     return f"{status.st_dev:x}-{status.st_ino:x}"
+
+
+def vacant_file(name: str) -> str:
+    """The path for this name, cleared of what a killed watcher or an earlier mount has left there."""
+    os.makedirs(socket_folder(), mode=0o700, exist_ok=True)
+    file = f"{socket_folder()}/{name}"
+    if os.path.lexists(file):
+        os.unlink(file)
+    return file
 
 
 def attach(connection: _socket.socket, name: str, listens: bool = False) -> None:

@@ -43,8 +43,11 @@ _EVENTS = {
         **dict.fromkeys(("BeforeTool", "AfterTool"), _GEMINI_TOOLS),
     },
 }
-# Codex's settings are TOML, whose comments and layout only an edit of the text keeps.
-_TOML_MARK = "  # added by `overtrace install codex`"
+_CODEX_NOTIFY = r'(?mi)^notify = \[".*overtrace(?:\.exe)?", "hook", "codex"\]\n'
+# Our table and those under it, each up to its last line that is neither blank nor a comment.
+_CODEX_SERVER = (
+    r"(?m)(?:^\n)?^\[mcp_servers\.overtrace[.\]].*\n?(?:(?:[ \t]*(?:#.*)?\n)*[ \t]*[^\s#\[].*\n?)*"
+)
 
 
 class InstallData(TypedDict):
@@ -158,31 +161,35 @@ def _put(settings: dict[str, Any], key: str, table: dict[str, Any]) -> None:
 
 
 def _configure_codex(changes: Changes, file: Path, executable: str | None) -> list[str]:
-    lines = changes.read(file).splitlines(keepends=True)
-    text = "".join(line for line in lines if not line.rstrip().endswith(_TOML_MARK))
-    theirs = parse_toml(file, text)
-    notes = []
-    if executable:
-        notes = ["Codex skips new hooks until you trust them: start it and type /hooks."]
-        quoted = json.dumps(executable, ensure_ascii=False)
-        if "notify" in theirs:
-            notes += ["Your own `notify` was left as it is, so nothing is labelled until then."]
-        else:
-            # At the top, since a key that follows a table's heading belongs to that table.
-            text = f'notify = [{quoted}, "hook", "codex"]{_TOML_MARK}\n{text}'
-        if NAME not in _table(file, theirs, "mcp_servers"):
-            # Codex passes a server only the variables that are named.
-            variables = json.dumps([f"OVERTRACE_{name}" for name in ("HOME", "SOCKET", "TRACE")])
-            server = [
-                f"[mcp_servers.{NAME}]",
-                f"command = {quoted}",
-                'args = ["mcp"]',
-                f"env_vars = {variables}",
-            ]
-            text += "\n" * (not text.endswith("\n")) + "".join(f"{line}{_TOML_MARK}\n" for line in server)
-    parse_toml(file, text)
+    """Edit the text itself, which keeps the user's comments and layout."""
+    text = changes.read(file)
+    before = parse_toml(file, text)
+    notes = ["Codex skips new hooks until you trust them: start it and type /hooks."] if executable else []
+    quoted = json.dumps(executable, ensure_ascii=False)
+    notify = f'notify = [{quoted}, "hook", "codex"]\n' if executable else ""
+    text, replaced = re.subn(_CODEX_NOTIFY, lambda _: notify, text, count=1)
+    if executable and not replaced and "notify" in before:
+        notes += ["Your own `notify` was left as it is, so nothing is labelled until then."]
+    elif not replaced:
+        text = notify + text  # a key that follows a table's heading would belong to that table
+    if not executable:
+        text = re.sub(_CODEX_SERVER, "", text)
+    elif server := _table(file, _table(file, before, "mcp_servers"), NAME):
+        text = text.replace(
+            f"command = {json.dumps(server.get('command'), ensure_ascii=False)}", f"command = {quoted}"
+        )
+    else:
+        # Codex passes a server only the variables that are named.
+        variables = json.dumps([f"OVERTRACE_{name}" for name in ("HOME", "SOCKET", "TRACE")])
+        text += f'\n[mcp_servers.{NAME}]\ncommand = {quoted}\nargs = ["mcp"]\nenv_vars = {variables}\n'
+    if _without_our_keys(parse_toml(file, text)) != _without_our_keys(before):
+        raise unusable(file, "is laid out in a way that cannot be edited safely", "take overtrace out of it")
     changes.set(file, text)
     return notes
+
+
+def _without_our_keys(config: dict[str, Any]) -> dict[str, Any]:
+    return {**config, "notify": None, "mcp_servers": {**config.get("mcp_servers", {}), NAME: None}}
 
 
 def _set_skill(changes: Changes, file: Path, is_wanted: bool) -> None:

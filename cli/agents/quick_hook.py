@@ -8,30 +8,45 @@ import time
 
 from overtrace.worktree import watcher_socket
 
+AGENTS = ("claude", "cursor", "codex", "gemini")
 # An agent waits for its hooks, and `install` allows them 10 s. What is not recorded now is at the next one.
 PATIENCE = 8.0
 MAX_PAYLOAD = 256 << 20
 # A larger one would hold up the watcher's checkpoints while it is parsed.
-_MAX_WATCHER_PAYLOAD = 4 << 20
+_MAX_HANDED_OVER = 1 << 20
 
 _payload: bytes | None = None
 _deadline = 0.0
 
 
-def try_watcher(words: list[str]) -> None:
-    """End the process if a watcher takes the hook."""
-    if len(words) not in (1, 2) or words[0].startswith("-") or words[-1] in ("-h", "--help", "--json"):
+def hand_over(words: list[str]) -> None:
+    """End the process if a watcher takes the hook, or the `run` process outside a sandbox does."""
+    if not words or words[0] not in AGENTS or words[2:] or words[-1].startswith("-"):
         return
     payload = read_payload(words[1] if words[1:] else None)
-    if "OVERTRACE_SOCKET" in os.environ or len(payload) > _MAX_WATCHER_PAYLOAD:
+    if len(payload) > _MAX_HANDED_OVER:
         return
-    # Cursor starts the user's own hooks in ~/.cursor.
-    answer = watcher_socket.ask(os.environ.get("CURSOR_PROJECT_DIR") or ".", words[0], payload)
+    if gateway := os.environ.get("OVERTRACE_SOCKET"):
+        answer = _ask_outside(gateway, words[0], payload)
+    else:
+        # Cursor starts the user's own hooks in ~/.cursor.
+        answer = watcher_socket.ask(os.environ.get("CURSOR_PROJECT_DIR") or ".", words[0], payload)
     if answer is not None:
         try:
             os.write(1, answer)
         finally:
             os._exit(0)
+
+
+def _ask_outside(gateway: str, agent: str, payload: bytes) -> bytes | None:
+    from overtrace.cli.forward import forward
+    from overtrace.store.errors import OvertraceError
+
+    try:
+        answer = forward(gateway, ".", "answer_hook", {"agent": agent, "payload": os.fsdecode(payload)})
+    except (OvertraceError, OSError):  # the command meets it again, and reports it
+        return None
+    return answer.encode() if isinstance(answer, str) else None
 
 
 def read_payload(argument: str | None) -> bytes:

@@ -7,7 +7,9 @@ import re
 from pathlib import Path
 
 from overtrace.cli.invocation import Invocation
-from overtrace.overlayfs import mount_table
+from overtrace.overlayfs import fusermount, mount_table
+from overtrace.store.errors import OvertraceError
+from overtrace.store.traces import WORKTREE
 from overtrace.worktree.hook_formats import CREATE_WORKTREE, Event
 
 from . import quick_hook
@@ -24,10 +26,14 @@ def handle(cli: Invocation, event: Event) -> object:
 def _create(cli: Invocation, wanted: str) -> object:
     """Claude Code takes the last line of stdout for the folder. The same name reopens the same trace."""
     name = re.sub(r"[^\w.+-]+", "-", wanted).lstrip(".+-")[:80] or f"claude-{os.urandom(3).hex()}"
-    # A subagent of an agent that is in an overlay itself starts from that agent's work.
-    if cli.repo.is_mount and not cli.repo.find_trace(name):
-        cli.call("fork", revision=cli.repo.current_name(), name=name)
-    data = cli.call("mount", trace=name)
+    if not _can_mount():
+        # Printing no folder would fail the agent. A checkout of its own serves as well as git's would have.
+        data = cli.call("restore", revision=WORKTREE)
+    else:
+        # A subagent of an agent that is in an overlay itself starts from that agent's work.
+        if cli.repo.is_mount and not cli.repo.find_trace(name):
+            cli.call("fork", revision=cli.repo.current_name(), name=name)
+        data = cli.call("mount", trace=name)
     cli.write(os.fsencode(data["path"]) + b"\n")
     return data
 
@@ -41,3 +47,11 @@ def _remove(cli: Invocation, path: str) -> object:
     os.chdir(mount.path.anchor)
     # By force, since Claude Code itself may still be standing in it.
     return cli.call("unmount", force=True)
+
+
+def _can_mount() -> bool:
+    try:
+        fusermount.check()
+    except OvertraceError:
+        return False
+    return True

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from overtrace.cli.agents import quick_hook
-from overtrace.cli.agents.place import project_root
 from overtrace.cli.command import Arguments, command, option
 from overtrace.cli.invocation import Invocation
 from overtrace.store.errors import OvertraceError
@@ -14,7 +13,7 @@ from overtrace.worktree import hook_formats
 
 @command(
     "hook",
-    option("agent", choices=hook_formats.AGENTS, metavar="AGENT", help=", ".join(hook_formats.AGENTS)),
+    option("agent", choices=quick_hook.AGENTS, metavar="AGENT", help=", ".join(quick_hook.AGENTS)),
     option("payload", nargs="?", metavar="JSON", help="the event; default: read it from stdin"),
 )
 def hook(cli: Invocation, arguments: Arguments) -> object:
@@ -39,12 +38,15 @@ def _handle(cli: Invocation, agent: str, payload: bytes) -> object:
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     cli.folder = folder
-    if event.kind in (hook_formats.CREATE_WORKTREE, hook_formats.REMOVE_WORKTREE):
+    if event.kind in hook_formats.WORKTREE_KINDS:
         from overtrace.cli.agents import worktrees
 
         return worktrees.handle(cli, event)
-    if not cli.socket and project_root(folder) is None:
-        return None
+    if not cli.socket:
+        from overtrace.cli.agents.place import project_root
+
+        if project_root(folder) is None:
+            return None
     data = cli.call("hook", event=event._asdict())
     cli.write(hook_formats.answer(event, data["context"]))
     return data
