@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.worktree.config import REPOSITORY_FILE
-from overtrace.worktree.rules import ALLOW_FILES
+
+from .accept_guards import is_policy_file
+from .repo import Repo
 
 _INSTALLERS = {
     "package-lock.json": "npm ci",
@@ -33,8 +33,12 @@ _INSTALLERS = {
 }
 
 
-def notices(store: Store, trace: Trace, written: Sequence[bytes]) -> list[str]:
-    return [*_about_git(store, trace), *_about_files(list(map(os.fsdecode, written)))]
+def notices(repo: Repo, trace: Trace, written: Sequence[str]) -> list[str]:
+    root = repo.worktree_of(trace).root
+    elsewhere = (
+        [] if root == repo.worktree.root else [f"{trace.name} began in {root}, so its work goes there."]
+    )
+    return [*elsewhere, *_about_git(repo.store, trace), *_about_files(written)]
 
 
 def _about_git(store: Store, trace: Trace) -> Iterator[str]:
@@ -63,11 +67,11 @@ def _about_git(store: Store, trace: Trace) -> Iterator[str]:
         yield f"{path} has commits or stashes of its own in {trace.name}, which accept leaves there."
 
 
-def _about_files(written: list[str]) -> Iterator[str]:
+def _about_files(written: Sequence[str]) -> Iterator[str]:
     for path in written:
         folder, _, name = path.rpartition("/")
         if name in _INSTALLERS:
             where = f" in {folder}" if folder else ""
             yield f"{path} changed, and packages do not come over. Run `{_INSTALLERS[name]}`{where}."
-        if path in (REPOSITORY_FILE, *ALLOW_FILES):
+        if is_policy_file(path):
             yield f"{path} decides which hidden files a trace sees. Read it before you start another."

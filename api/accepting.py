@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from overtrace.store.changes import Change, changes
 from overtrace.store.checkpoints import MAX_ANNOTATION
 from overtrace.store.errors import Moved, Refused, Usage
 from overtrace.store.file_changes import file_changes
@@ -13,11 +13,11 @@ from overtrace.store.line_merge import Labels
 from overtrace.store.merge import merge_trees
 from overtrace.store.selection import Selection
 from overtrace.store.store import Store
-from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, UNIT, Trace
+from overtrace.store.traces import ACCEPTED, DISCARDED, UNIT, Trace
 from overtrace.store.trees import Entry, is_within
-from overtrace.worktree.uncommitted import dropped_work
 
 from . import live, sidecar
+from .accept_guards import protect_policy, protect_uncommitted
 from .accept_notices import notices
 from .merging import MergeData, Merging
 from .repo import Repo
@@ -76,16 +76,15 @@ def accept(
         taken = base if is_only_named else Selection(store, base, head, captured, hunks).taken()
         merged = merging.tree(merge_trees(store, base, edit.tree, taken, Labels("the worktree", found.name)))
         if not drop_uncommitted:
-            _protect_uncommitted(edit, found, taken, merged)
+            protect_uncommitted(edit, found, taken, merged)
         prepared = edit.prepare(merged, _new_uncaptured(repo, edit, found, named))
         prepared.refuse_exposure()
-        state = ACCEPTED if taken == head and not is_only_named else found.state if taken == base else OPEN
+        protect_policy(edit, found, prepared.result["paths"], [*captured, *named])
+        state = found.state if is_only_named else ACCEPTED
         result = prepared.result
         if not dry_run and (taken != base or named or state != found.state):
-            message = f"accept {found.name}"
-            result = edit.commit(
-                prepared, "accept", message, lambda: _record(store, found, taken, state, named)
-            )
+            record = partial(_record, store, found, taken, state, named)
+            result = edit.commit(prepared, "accept", f"accept {found.name}", record)
         written = file_changes(store, edit.tree, prepared.plan.tree)
     if not dry_run:
         sidecar.draft(repo, found)
@@ -98,7 +97,7 @@ def accept(
         "changes": list(map(describe_change, written)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
-        "notices": notices(store, found, [change.path for change in written]),
+        "notices": notices(repo, found, result["paths"]),
     }
 
 
@@ -142,7 +141,7 @@ def _new_uncaptured(repo: Repo, edit: WorktreeEdit, trace: Trace, paths: list[by
     files = stored_uncaptured(repo, trace, paths)
     if missing := [path for path in paths if not any(is_within(file, path) for file in files)]:
         raise Refused(
-            "the trace wrote nothing at these paths that can be taken, such as a file outside any .git",
+            "the trace wrote no file at these paths that can be taken",
             "`overtrace status` lists what it wrote",
             paths=decoded(missing),
         )
@@ -151,47 +150,11 @@ def _new_uncaptured(repo: Repo, edit: WorktreeEdit, trace: Trace, paths: list[by
 
 def _record(store: Store, trace: Trace, taken: bytes, state: str, named: list[bytes]) -> Mapping[str, str]:
     now = store.traces.get(trace.n)
-    if (now.base, now.state == DISCARDED) != (trace.base, False):
+    if now.base != trace.base or now.state == DISCARDED:
         raise Moved(f"{trace.name} was pulled or discarded meanwhile, so nothing was written", "try again")
     store.traces.rebase(now, taken)
     new = mark(store, now, "accept", "", state)
     return {PAIRED: new.id, CREATED: json.dumps(decoded(named)) if named else ""}
-
-
-def _protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: bytes) -> None:
-    store = edit.store
-    base = store.traces.base(trace)
-    written = {change.path for change in changes(store.trees, edit.tree, merged)}
-    earlier = _accepted_before(store, trace)
-    found = []
-    for change in file_changes(store, base.tree, taken):
-        if change.is_folder or change.old_path not in written:
-            continue
-        # What an earlier accept put in the base is the trace's own work, which it may take back.
-        users = change.old
-        for step in earlier.get(change.old_path, ()):
-            users = step.old if step.new == users else users
-        if not (users and users.is_folder):
-            found.append(Change(change.old_path, users, change.new))
-    commit = store.checkpoints.annotations(base).get("git.commit")
-    if lost := dropped_work(store, edit.rules, commit, found):
-        raise Refused(
-            f"{trace.name} would drop work of yours that is not committed, so nothing was written",
-            f"keep it with `overtrace discard {trace.name} -- PATH`, or go ahead with --drop-uncommitted",
-            paths=decoded(lost),
-        )
-
-
-def _accepted_before(store: Store, trace: Trace) -> dict[bytes, list[Change]]:
-    """What earlier accepts did to each path of the base, newest first."""
-    checkpoints = store.checkpoints
-    found: dict[bytes, list[Change]] = {}
-    for each in checkpoints.where("trace = ? AND cause = 'accept' ORDER BY step DESC", trace.n):
-        new = checkpoints.get(each.base)
-        for old in checkpoints.where("c.n = ?", new.parent):
-            for change in changes(store.trees, old.tree, new.tree):
-                found.setdefault(change.path, []).append(change)
-    return found
 
 
 def _discard_trace(repo: Repo, trace: Trace) -> Outcome:

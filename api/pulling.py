@@ -108,5 +108,7 @@ def _target(store: Store, trace: Trace, source: Checkpoint, tree: bytes, base: b
 def _refresh_git(repo: Repo, trace: Trace, scan: Scan) -> None:
     from .starting import prepare_git
 
-    if repo.store.trace_folder(trace).exists():  # one that was never mounted gets its git when it is
+    if (
+        repo.store.trace_folder(trace) / "git"
+    ).exists():  # one that was never mounted gets its git when it is
         prepare_git(repo, trace, scan, refresh=True)

@@ -21,8 +21,12 @@ def replace_file(file: Path, content: bytes, mode: int = 0o600) -> None:
 
 def sync_folder(folder: Path | bytes) -> None:
     if os.name == "posix":  # Windows cannot open a folder, and journals renames by itself
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_file(folder)
+
+
+def sync_file(file: Path | bytes) -> None:
+    descriptor = os.open(file, os.O_RDONLY if os.name == "posix" else os.O_RDWR)  # Windows flushes only these
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

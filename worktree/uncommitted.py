@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from overtrace.store.changes import Change
 from overtrace.store.hunks import MAX_TEXT_SIZE, text_lines
@@ -43,6 +44,7 @@ class _Judge:
     def __init__(self, store: Store, checkout: Worktree) -> None:
         self.store = store
         self.checkout = checkout
+        self._read = lru_cache(maxsize=1)(self._read_blob)
 
     def dropped(self, commit: str, found: list[Change]) -> list[bytes]:
         then = self._blobs(commit, found)
@@ -100,7 +102,7 @@ class _Judge:
         merged = merge_lines(_with_lf(split_lines(committed)), _with_lf(after), _with_lf(before), Labels())
         return merged.is_clean and merged.text != b"".join(_with_lf(after))
 
-    def _read(self, blob: str) -> bytes | None:
+    def _read_blob(self, blob: str) -> bytes | None:
         size = self.checkout.git("cat-file", "-s", blob, check=False)
         return self.checkout.git("cat-file", "blob", blob) if size and int(size) <= MAX_TEXT_SIZE else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Mapping
@@ -89,19 +90,19 @@ class Disk:
     def is_reachable(self, path: bytes) -> bool:
         """Whether everything above the path is a folder, and not a symlink to one."""
         folder = path.rpartition(b"/")[0]
-        return all(stat.S_ISDIR(self._mode(above)) for above in reversed([folder, *parents(folder)]))
+        found = map(self._lstat, reversed([folder, *parents(folder)]))
+        return all(status and stat.S_ISDIR(status.st_mode) for status in found)
 
     def status(self, path: bytes) -> os.stat_result | None:
-        try:
-            return os.lstat(self.at(path)) if self.is_reachable(path) else None
-        except FileNotFoundError:
-            return None
+        return self._lstat(path) if self.is_reachable(path) else None
 
-    def _mode(self, path: bytes) -> int:
+    def _lstat(self, path: bytes) -> os.stat_result | None:
         try:
-            return os.lstat(self.at(path)).st_mode
-        except FileNotFoundError:
-            return 0
+            return os.lstat(self.at(path))
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
+                return None  # a name that the filesystem cannot hold is absent too
+            raise
 
 
 _NONE = Entry(0, 0, b"")

@@ -24,7 +24,7 @@ from overtrace.store.store import Store
 from overtrace.store.trees import Entry, join
 
 from .checkout import Worktree
-from .durable import sync_folder
+from .durable import sync_file, sync_folder
 from .unpack import create_file, holds
 from .write_plan import CHMOD, MKDIR, RMDIR, SWAP, Disk, Step
 
@@ -101,9 +101,7 @@ class _Writer:
         try:
             self._journal(_STAGING, tasks)
             tasks = [self._stage(task) for task in tasks]
-            _sync(
-                self.disk.at(t.staged) for t in tasks if t.stamp and t.step.new and not t.step.new.is_symlink
-            )
+            _sync(self.disk, (task.staged for task in tasks if task.stamp))
             with db.transaction(durable=True):
                 self._journal(_SWAPPING, tasks)
             for task in tasks:
@@ -172,7 +170,9 @@ class _Writer:
             return self._changed()
         path = os.fsdecode(self.current)
         kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else OvertraceError
-        hint = "free some space" if kind is DiskFull else "check the permissions of its folder, and the disk"
+        hint = (
+            "free some space" if kind is DiskFull else "check its name, its folder's permissions and the disk"
+        )
         return kind(f"cannot write {path}: {error.strerror}; nothing was changed", hint, paths=[path])
 
 
@@ -223,14 +223,17 @@ def _sync_places(disk: Disk, tasks: list[_Task]) -> None:
     steps = [task.step for task in tasks]
     places = {step.path.rpartition(b"/")[0] for step in steps} | {step.home for step in steps}
     places |= {step.path for step in steps if step.action in (CHMOD, MKDIR)}
-    found = ((path, disk.status(path)) for path in places)
-    _sync(disk.at(path) for path, s in found if s and (stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode)))
+    _sync(disk, places)
 
 
-def _sync(paths: Iterable[bytes]) -> None:
+def _sync(disk: Disk, paths: Iterable[bytes]) -> None:
     for path in paths:
         with suppress(PermissionError):  # its mode forbids even its owner to open it
-            sync_folder(path)
+            status = disk.status(path)
+            if status and stat.S_ISDIR(status.st_mode):
+                sync_folder(disk.at(path))
+            elif status and stat.S_ISREG(status.st_mode):
+                sync_file(disk.at(path))
 
 
 def _stamp(status: os.stat_result | None) -> list[int] | None:

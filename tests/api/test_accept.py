@@ -1,11 +1,13 @@
+import hashlib
 import os
 import stat
 
 import pytest
 
 from overtrace import api
-from overtrace.store.errors import Conflict, NotFound, Refused
-from support.editing import numbered, pending, text, work
+from overtrace.api import live
+from overtrace.store.errors import Conflict, NotFound, OvertraceError, Refused
+from support.editing import numbered, pending, text, tree_of, work
 from support.project import contents, shell
 from support.sandboxed import as_ordinary_user
 
@@ -159,6 +161,30 @@ def test_uncommitted_work_is_told_from_ordinary_edits(project, users, traces, lo
         assert api.accept(project.repo, "work")["state"] == "accepted"
 
 
+def test_uncommitted_work_is_protected_under_a_new_name(project):
+    project.write({"a.txt": numbered(l2="mine")})
+    work(project, "seq 40 > a.txt")
+    shell("mv a.txt renamed.txt", project.root)
+    assert refused(project)["paths"] == ["a.txt"]
+
+
+def test_a_file_from_lfs_counts_as_committed(project):
+    digest = hashlib.sha256(b"\0large").hexdigest()
+    project.write({"model": f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize 6\n"})
+    project.commit()
+    project.write({"model": b"\0large"})
+    work(project, "rm model")
+    assert api.accept(project.repo, "work")["paths"] == ["model"]
+
+
+def test_a_trace_lands_in_the_worktree_where_it_began(project, tmp_path):
+    project.git("worktree", "add", "-q", "../linked")
+    with api.Repo(tmp_path / "linked") as linked:
+        shell("rm b.txt", api.mount(linked, "work")["path"])
+    assert str(tmp_path / "linked") in api.accept(project.repo, "work")["notices"][0]
+    assert (project.root / "b.txt").exists() and not (tmp_path / "linked/b.txt").exists()
+
+
 def test_work_that_was_committed_meanwhile_may_go(project):
     project.write({"notes.txt": "mine\n"})
     work(project, "rm notes.txt")
@@ -211,6 +237,24 @@ def test_a_hidden_file_must_stay_ignored(project, script, exposed):
 def test_nothing_is_written_into_a_git_folder(project, path):
     work(project, f"mkdir -p $(dirname {path}); echo x > {path}; echo x > b.txt")
     assert refused(project)["paths"][0] in path
+
+
+def test_a_change_of_policy_must_be_named(project):
+    project.write({".env": "KEY=1\n"})
+    work(project, "echo .env > .worktreeinclude; rm b.txt")
+    assert refused(project)["paths"] == refused(project, paths=["."])["paths"] == [".worktreeinclude"]
+    api.accept(project.repo, "work", paths=[".worktreeinclude"])
+    assert api.accept(project.repo, "work")["paths"] == ["b.txt"]
+
+
+def test_a_path_that_is_too_long_for_the_disk_stops_all_of_it(project):
+    deep = "/".join(["n" * 200] * 25)
+    api.fork(project.repo, "worktree", "work")
+    for path in (f"{deep}/file", "z" * 300):
+        with project.repo.store.pinned():
+            head = project.repo.store.traces.head(project.repo.trace("work"))
+            live.move(project.repo, head, tree_of(project.repo.store, {path: "x"}), "edit")
+        assert path.startswith(refused(project, OvertraceError)["paths"][0])
 
 
 def test_nothing_is_written_through_a_symlink(project, tmp_path):
