@@ -40,6 +40,7 @@ def compact_if_due(store: Store, mirror: Mirror, has_sent: bool) -> None:
     need = mirror.note("compaction", 0)
     if need:
         compact(store, mirror, need)
+        mirror.wipe()
         mirror.set_note("compaction", None)
     elif has_sent and mirror.position.number - mirror.epoch > MOST_RECORDS:
         with suppress(Stale):  # another machine is at it

@@ -58,9 +58,7 @@ class Guard:
         self._failures = RateLimit(FAILURES_A_SECOND)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await self.app(scope, receive, send)
-        elif scope["type"] == "http":
+        if scope["type"] == "http":
             answer = await self._own_answer(Request(scope))
             await (answer or self.app)(scope, receive, send)
         else:

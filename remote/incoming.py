@@ -33,7 +33,7 @@ from .facts import (
 )
 from .mirror import Mirror
 from .records import Id, decode
-from .redactions import Redactor
+from .redactions import Redactor, only_removals
 
 _T = TypeVar("_T")
 
@@ -115,6 +115,8 @@ class Incoming:
             place = self.new.get(id) or self._read(CHECKPOINT + id, Place)
             parent = None if place.parent in self.trees else facts.find_checkpoint(self.store, place.parent)
             before = parent.tree if parent else self.trees.get(place.parent or "")
+            if id in self._known:
+                tree = only_removals(self.store.trees, self._known[id].tree, tree)
             tree = self.trees[id] = redactor.tree(tree, place, before)
             changed = changed_paths(self.store.trees, before, tree) if before and place.base else ()
             self._paths[id] = list(islice(changed, KEPT_PATHS + 1))
@@ -270,6 +272,8 @@ class Incoming:
             store.db.run("UPDATE checkpoints SET base = ? WHERE n = ?", base, checkpoint.n)
 
     def _hold(self, trace: int, holder: str, is_held: bool) -> None:
+        if not holder or not holder.isprintable():
+            raise Invalid("the name of a holder is not one line of text")
         traces = self.store.traces
         (traces.hold if is_held else traces.release)(traces.get(trace), holder)
 

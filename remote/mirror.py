@@ -72,6 +72,10 @@ class Mirror:
                 continue
         return self._refresh()
 
+    def wipe(self) -> None:
+        """Leave no old value in free pages or in the log."""
+        self.db.run("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+
     def unmerged(self, prefix: str) -> list[str]:
         """The scopes in which the remote has changed since they were last merged."""
         query = "SELECT DISTINCT scope FROM facts INDEXED BY facts_to_merge WHERE theirs IS NOT agreed"

@@ -23,6 +23,11 @@ def withdrawn(store: Store, mirror: Mirror, rewritten: Iterable[tuple[bytes, byt
     return {old.id.hex(): encode(True) for old in gone if old and old.size}
 
 
+def only_removals(trees: Trees, ours: bytes, theirs: bytes) -> bytes:
+    """Another machine may take files out of a checkpoint, but never change what its id stands for."""
+    return trees.edit(ours, {path: None for path, _, new in changes(trees, ours, theirs) if new is None})
+
+
 class Redactor:
     """Keeps what was redacted here from coming back in checkpoints that other machines have sent."""
 

@@ -119,7 +119,9 @@ class Repository:
         """A bucket tells only when it is written to."""
 
     def write_pack(self, name: str, data: bytes) -> None:
-        self.bucket.create(f"{self._packs}/{name}", data)  # names are random, so a taken one is a retry
+        if not self.bucket.create(f"{self._packs}/{name}", data):
+            # Names are random, so this is a retry. But S3 also refuses a put that merely raced with another.
+            self.read_pack(name, [(0, 1)])
 
     def read_pack(self, name: str, ranges: Ranges) -> list[bytes]:
         pieces = self.bucket.read_ranges(f"{self._packs}/{name}", ranges)

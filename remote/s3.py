@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -103,10 +104,11 @@ class S3Bucket:
     def _reaching(self, writing: bool = False) -> Iterator[None]:
         try:
             yield
-        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
-            kind = ReadOnly if writing else Refused
-            raise kind(f"{self.name} refuses these credentials", _CREDENTIALS_HINT) from error
         except (exceptions.BaseError, OSError, ValueError) as error:
+            # A refused listing comes as a generic error, so the status tells more than the class does.
+            if re.search(r"\b(401 Unauthorized|403 Forbidden)", str(error)):
+                kind = ReadOnly if writing else Refused
+                raise kind(f"{self.name} refuses these credentials", _CREDENTIALS_HINT) from error
             raise Unreachable(
                 f"cannot use {self.name}: {str(error).splitlines()[0]}",
                 "check the network, the endpoint, the credentials, and that the bucket exists",

@@ -13,7 +13,7 @@ import msgspec
 from overtrace.store.errors import NotFound, Usage
 
 from .buckets import Bucket
-from .errors import Invalid
+from .errors import Invalid, Unreachable
 from .repository import check_repository_name
 
 EVERY_REPOSITORY = "*"
@@ -52,7 +52,8 @@ class Tokens:
         token = new_token()
         digest = _digest(token)
         grant = Grant(digest[:_ID_LENGTH], tuple(repositories), read_only, label, time.time_ns())
-        self.bucket.create(f"tokens/{digest}", msgspec.json.encode(grant))
+        if not self.bucket.create(f"tokens/{digest}", msgspec.json.encode(grant)):
+            raise Unreachable("the storage did not take the token", "try again")
         return token, grant
 
     def check(self, token: str) -> Grant | None:

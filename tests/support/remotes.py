@@ -86,8 +86,10 @@ def seaweed(folder):
             deadline = time.monotonic() + 120
             while True:
                 with suppress(Unreachable):
-                    S3Bucket(f"s3://traces?endpoint={endpoint}", S3_KEYS).create("ready", b"yes")
-                    break
+                    # The second write waits until the bucket has volumes.
+                    bucket = S3Bucket(f"s3://traces?endpoint={endpoint}", S3_KEYS)
+                    if all(bucket.create(f"ready/{os.urandom(4).hex()}", b"yes") for _ in range(2)):
+                        break
                 assert weed.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
                 time.sleep(0.2)
             yield endpoint

@@ -1,0 +1,147 @@
+"""Credentials, and hidden or ignored files, stay on the machine."""
+
+import random
+import string
+
+import pytest
+
+from overtrace import api
+from overtrace.store.checkpoints import Process
+from overtrace.store.errors import Refused
+from overtrace.store.files import CHUNK
+from support.history import read, record
+from support.remotes import names, stored_bytes, sync
+
+
+def new_key(seed):
+    return "ghp_" + "".join(random.Random(seed).choices(string.ascii_letters + string.digits, k=36))
+
+
+KEY = new_key(1)
+
+
+def held(project, **options):
+    with pytest.raises(Refused) as refusal:
+        sync(project, **options)
+    assert KEY not in str(refusal.value.to_json())
+    return refusal.value.details["held"]
+
+
+def test_a_key_in_an_untracked_base_file_holds_the_trace_back(alice, bob, folder):
+    record(alice, "clean", {"b.txt": "clean\n"})
+    sync(alice)
+    alice.write({"notes/todo.txt": f"use {KEY}\n"})
+    record(alice, "fix", {"b.txt": "only in fix\n"})
+    record(alice, "clean", {"b.txt": "still clean\n"})
+    base = alice.repo.store.traces.base(alice.repo.trace("fix"))
+
+    said = alice.cli("sync", status=4).stderr
+    assert f"fix: GitHub token in notes/todo.txt of checkpoint {base.short_id}" in said
+    assert "worktree: GitHub token in notes/todo.txt" in said
+    assert "overtrace redact -- notes/todo.txt" in said
+    assert "GitHub token in notes/todo.txt" in alice.cli("remote", "list").stdout
+    assert KEY.encode() not in stored_bytes(folder) and b"only in fix" not in stored_bytes(folder)
+    sync(bob)
+    assert names(bob) == ["clean"] and read(bob, "clean", "b.txt") == b"still clean\n"
+
+    api.redact(alice.repo, ["notes/todo.txt"])
+    sync(alice), sync(bob)
+    assert read(bob, "fix", "b.txt") == b"only in fix\n"
+    assert KEY.encode() not in stored_bytes(folder)
+
+
+def test_a_key_that_was_written_and_removed_holds_the_trace_back(alice, folder):
+    mount = alice.mount("fix")
+    (mount / "b.txt").write_text(f"token = '{KEY}'\n")
+    (mount / "b.txt").write_text("token = read_token()\n")
+    (finding,) = held(alice)
+    assert (finding["trace"], finding["path"]) == ("fix", "b.txt")
+    assert KEY.encode() in read(alice, finding["checkpoint"], "b.txt")
+    assert KEY.encode() not in stored_bytes(folder)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"x": b"." * (CHUNK - 20) + KEY.encode() + b" " * CHUNK},
+        {"x": f"key {KEY}\r\n".encode("utf-16")},
+        {"x": b"\0\xff" + KEY.encode() + b"\0"},
+        {f"dir/{KEY}": "in the name"},
+        {".env": "PLAIN=1"},
+    ],
+    ids=["across chunks", "utf-16", "binary", "file name", "hidden name"],
+)
+def test_keys_in_odd_places(alice, folder, files):
+    record(alice, "fix", files)
+    assert [each["trace"] for each in held(alice)] == ["fix"]
+    assert KEY.encode() not in stored_bytes(folder)
+
+
+@pytest.mark.parametrize("place", ["message", "command line", "annotation prompt"])
+def test_a_key_in_text_is_held_until_it_is_scrubbed(alice, bob, folder, place):
+    text = f"log in with {KEY} please"
+    details = {"message": {"message": text}, "command line": {"process": Process(1, "curl", text)}}
+    for version in "12":
+        made = record(alice, "fix", {"b.txt": version}, **details.get(place, {}))
+        api.annotate(alice.repo, made.id, {} if place in details else {"prompt": text})
+    assert [each["place"] for each in held(alice)] == [place]
+    sync(alice, scrub=True), sync(bob)
+    assert "log in with [redacted] please" in str(api.log(bob.repo, "fix"))
+    assert KEY.encode() not in stored_bytes(folder)
+
+
+def test_a_key_in_a_later_annotation_is_held(alice, folder):
+    record(alice, "fix", {"b.txt": "new"})
+    sync(alice)
+    api.annotate(alice.repo, "fix@base", {"note": KEY})
+    assert held(alice)
+    assert KEY.encode() not in stored_bytes(folder)
+
+
+def test_what_git_has_committed_may_leave_but_not_a_new_key_beside_it(project, clone):
+    project.write({"fixture.py": f"FAKE = '{KEY}'\n", "big.py": f"{KEY}\n" + "x" * 2 * CHUNK})
+    project.commit()
+    alice = clone()
+    record(alice, "fix", {"fixture.py": f"FAKE = '{KEY}'\nmore = 1\n"})
+    sync(alice)
+    record(alice, "fix", {"fixture.py": f"FAKE = '{KEY}'\nreal = '{new_key(2)}'\n"})
+    assert [each["path"] for each in held(alice)] == ["fixture.py"]
+
+
+@pytest.mark.parametrize("commands", [[("add", "x")], [("add", "x"), ("stash",), ("stash", "apply")]])
+def test_staging_or_stashing_is_not_committing(alice, folder, commands):
+    alice.write({"x": KEY})
+    for command in commands:
+        alice.git(*command)
+    api.checkpoint(alice.repo)
+    assert held(alice)
+
+
+def test_a_key_that_is_only_in_the_index_stays(alice, folder):
+    alice.write({"x": KEY})
+    alice.git("add", "x")
+    alice.write({"x": "harmless"})
+    api.checkpoint(alice.repo)
+    sync(alice)
+    assert KEY.encode() not in stored_bytes(folder)
+
+
+def test_allowing_a_finding_outlasts_edits_but_covers_no_other_key(alice, bob):
+    record(alice, "fix", {"x": f"{KEY}\n"})
+    sync(alice, allow=[held(alice)[0]["id"]])
+    record(alice, "fix", {"x": f"{KEY}\nmore\n"})
+    sync(alice), sync(bob)
+    assert read(bob, "fix", "x") == f"{KEY}\nmore\n".encode()
+    record(alice, "fix", {"x": f"{KEY}\n{new_key(3)}\n"})
+    assert held(alice)
+
+
+def test_hidden_and_ignored_files_never_leave(alice, folder):
+    alice.write({".gitignore": "*.log\nnode_modules\n", ".env": "HIDDEN=1", "a.log": "HIDDEN"})
+    alice.write({"node_modules/x.js": "HIDDEN"})
+    mount = alice.mount("fix")
+    for name in ("b.log", "id_rsa", "node_modules/y.js"):
+        (mount / name).write_text("HIDDEN")
+    (mount / "b.txt").write_text("SHARED")
+    sync(alice)
+    assert b"SHARED" in stored_bytes(folder) and b"HIDDEN" not in stored_bytes(folder)

@@ -1,0 +1,202 @@
+"""Pruning and redaction reach the remote, whatever other machines are doing."""
+
+import random
+
+import pytest
+
+from overtrace import api
+from overtrace.remote import compaction
+from overtrace.remote.buckets import FolderBucket
+from overtrace.remote.repository import Repository
+from overtrace.store import prune
+from overtrace.store.errors import Refused
+from support.history import close, read, record
+from support.remotes import history, names, stored_bytes, sync
+
+PRIVATE = b"the private list of customers\n" * 10
+
+
+def drop(project, name):
+    close(project, name)
+    api.gc(project.repo, traces=[name])
+
+
+def test_a_pruned_trace_leaves_the_remote_and_mere_copies(alice, bob, clone, folder):
+    record(alice, "old", {"old.txt": PRIVATE, "shared.txt": PRIVATE + b"shared"})
+    record(alice, "kept", {"shared.txt": PRIVATE[:20] + b"kept"})
+    sync(alice), sync(bob)
+    drop(alice, "old")
+    assert sync(alice)["pruned"] == ["old"]
+    assert PRIVATE not in stored_bytes(folder)
+    assert read(bob, "kept", "shared.txt").endswith(b"kept")  # from a pack that has moved
+    for each in (alice, bob, clone()):
+        sync(each)
+        assert names(each) == ["kept"]
+
+
+def test_pruning_elsewhere_takes_no_work_done_here(alice, bob, folder):
+    record(alice, "fix", {"b.txt": PRIVATE})
+    close(alice, "fix")
+    sync(alice), sync(bob)
+    api.gc(bob.repo, traces=["fix"])
+    sync(bob), sync(alice), sync(bob)
+    assert PRIVATE not in stored_bytes(folder)
+    assert (read(alice, "fix", "b.txt"), names(bob)) == (PRIVATE, [])
+
+
+@pytest.mark.parametrize("change", ["hold", "extend"])
+def test_a_trace_that_someone_still_uses_is_not_pruned(alice, bob, change):
+    record(alice, "fix", {"x": PRIVATE})
+    close(alice, "fix")
+    sync(alice), sync(bob)
+    api.hold(bob.repo, "fix") if change == "hold" else record(bob, "fix", {"y": "more"})
+    sync(bob)
+    api.gc(alice.repo, traces=["fix"])
+    sync(alice)
+    assert read(alice, "fix", "x") == read(bob, "fix", "x") == PRIVATE
+
+
+def test_a_fork_that_cannot_be_sent_gets_its_own_content(alice, clone):
+    record(alice, "fix", {"x": PRIVATE})
+    sync(alice)
+    bob = clone(read_only=True)
+    sync(bob)
+    api.fork(bob.repo, "fix", "mine")
+    sync(bob)
+    drop(alice, "fix")
+    sync(alice), sync(bob)
+    assert (names(bob), read(bob, "mine", "x")) == (["mine"], PRIVATE)
+
+
+def test_the_oldest_checkpoints_of_a_worktree_go_everywhere(alice, bob, clone, folder):
+    for text in (PRIVATE, b"second", b"third", b"fourth"):
+        alice.write({"b.txt": text})
+        api.checkpoint(alice.repo)
+    sync(alice), sync(bob)
+    store, trace = alice.repo.store, alice.repo.trace("worktree")
+    prune.start_at(store, trace, store.checkpoints.where("trace = ? AND step = 2", trace.n)[0])
+    sync(alice)
+    assert PRIVATE not in stored_bytes(folder)
+    for each in (bob, clone()):
+        sync(each)
+        (copy,) = each.repo.store.traces.where("kind = 'remote-worktree'")
+        assert history(each, copy.name) == history(alice, "worktree")
+        assert each.repo.store.traces.base(copy).id == store.traces.base(store.traces.get(trace.n)).id
+
+
+def test_redaction_reaches_the_remote_and_other_clones(alice, bob, folder):
+    record(alice, "fix", {"list.csv": PRIVATE})
+    record(alice, "fix", {"list.csv": PRIVATE + b"more", "b.txt": "kept"})
+    sync(alice), sync(bob)
+    mount = bob.mount("fix")
+    assert (mount / "list.csv").exists()
+    api.redact(alice.repo, ["list.csv"])
+    sync(alice)
+    assert PRIVATE not in stored_bytes(folder) and b"list.csv" not in stored_bytes(folder)
+    sync(bob)
+    assert history(bob, "fix") == history(alice, "fix")
+    assert not (mount / "list.csv").exists() and (mount / "b.txt").read_text() == "kept"
+    assert sync(bob)["sent"]["traces"] == {}
+
+
+def test_another_machine_cannot_send_redacted_content_again(alice, bob, folder):
+    record(alice, "fix", {"list.csv": PRIVATE})
+    sync(alice), sync(bob)
+    api.fork(bob.repo, "fix", "mine")
+    assert read(bob, "mine", "list.csv") == PRIVATE
+    api.redact(alice.repo, ["list.csv"])
+    sync(alice)
+    with pytest.raises(Refused, match="redacted content: mine"):
+        sync(bob)
+    assert read(bob, "mine", "list.csv") == PRIVATE  # unsent work is never changed from outside
+    api.redact(bob.repo, ["list.csv"])
+    sync(bob)
+    assert PRIVATE not in stored_bytes(folder)
+
+
+def test_redaction_covers_what_others_sent_meanwhile_but_not_a_new_file(alice, bob, folder):
+    record(alice, "fix", {"list.csv": PRIVATE})
+    sync(alice), sync(bob)
+    api.fork(bob.repo, "fix", "early")
+    api.redact(alice.repo, ["list.csv"])
+    record(bob, "fix", {"b.txt": "carries the list along"})
+    record(bob, "fix", {"list.csv": "made up names"})
+    sync(bob), sync(alice), sync(bob)
+    assert PRIVATE not in stored_bytes(folder)
+    for each in (alice, bob):
+        assert read(each, "early", "list.csv") is read(each, "fix~1", "list.csv") is None
+        assert read(each, "fix", "list.csv") == b"made up names"
+
+
+@pytest.mark.parametrize("method", ["write_pack", "append"])
+def test_pruning_in_the_middle_of_another_sync(alice, bob, clone, monkeypatch, method):
+    """Bob counts on content that Alice sweeps away before he has announced his trace."""
+    record(alice, "old", {"x": PRIVATE})
+    sync(alice)
+    record(bob, "new", {"y": PRIVATE, "z": "own"})
+    drop(alice, "old")
+    original = getattr(Repository, method)
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(Repository, method, original)
+        sync(alice)
+        return original(*arguments)
+
+    monkeypatch.setattr(Repository, method, interrupted)
+    sync(bob)
+    carol = clone()
+    sync(carol)
+    assert (names(carol), read(carol, "new", "y"), read(carol, "new", "z")) == (["new"], PRIVATE, b"own")
+
+
+def test_a_record_that_lands_in_a_swept_slot_is_sent_again(alice, bob, clone, monkeypatch):
+    record(alice, "old", {"x": PRIVATE})
+    sync(alice)
+    record(bob, "new", {"y": "own"})
+    drop(alice, "old")
+    create = FolderBucket.create
+
+    def late(bucket, key, data):
+        if "/log/" in key:
+            monkeypatch.setattr(FolderBucket, "create", create)
+            sync(alice)
+        return create(bucket, key, data)
+
+    monkeypatch.setattr(FolderBucket, "create", late)
+    sync(bob)
+    carol = clone()
+    sync(carol)
+    assert read(carol, "new", "y") == b"own"
+
+
+def test_a_sync_in_the_middle_of_pruning(alice, bob, clone, monkeypatch):
+    """Bob comes to need content that Alice has already left out of her new packs."""
+    record(alice, "old", {"x": PRIVATE})
+    sync(alice)
+    record(bob, "new", {"y": PRIVATE})
+    drop(alice, "old")
+    repack = compaction._repack
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(compaction, "_repack", repack)
+        sync(bob)
+        return repack(*arguments)
+
+    monkeypatch.setattr(compaction, "_repack", interrupted)
+    sync(alice)
+    carol = clone()
+    sync(carol)
+    assert read(carol, "new", "y") == PRIVATE
+
+
+def test_a_long_log_is_compacted(alice, bob, folder, monkeypatch):
+    monkeypatch.setattr(compaction, "MOST_RECORDS", 5)
+    versions = [random.Random(seed).randbytes(100) for seed in range(20)]
+    for number, version in enumerate(versions):
+        record(alice, "fix", {"x": version})
+        sync(alice)
+        if number == 2:
+            sync(bob)
+    assert all(len(list(each.iterdir())) <= 7 for each in folder.glob("repositories/default/*"))
+    sync(bob)
+    assert [read(bob, f"fix~{back}", "x") for back in range(20)] == versions[::-1]
