@@ -53,7 +53,8 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
     with store.lock("prune"), ExitStack() as remount:
         for trace in _with_layers(store):
             live.settle(repo, trace)
-        found = find(store, wanted)
+        # What git tracks belongs to the project, even if a leaked file began as a copy of it.
+        found = find(store, wanted, set(repo.worktree.git("ls-files", "-z").split(b"\0")))
         doomed = {*wanted, *found.followed}
         history = History(store, doomed, [join(stage, path) for stage in STAGE_FOLDERS for path in doomed])
         history.prepare()

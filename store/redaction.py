@@ -24,7 +24,8 @@ class Found(NamedTuple):
     related: set[bytes]
 
 
-def find(store: Store, paths: Sequence[bytes]) -> Found:
+def find(store: Store, paths: Sequence[bytes], spared: Collection[bytes]) -> Found:
+    """No path in `spared` is followed."""
     versions = _versions(store)
     files = {path for path in versions if any(is_within(path, wanted) for wanted in paths)}
     holders = defaultdict(list)
@@ -39,7 +40,7 @@ def find(store: Store, paths: Sequence[bytes]) -> Found:
             for path in set(holders.pop(id, ())) - files - found.followed if id else ():
                 first, began = next(iter(versions[path].items()))
                 is_template = began < when and any(store.trees.find(tree, path) for tree in ends)
-                if first == id and not is_template:
+                if first == id and not is_template and path not in spared:
                     found.followed.add(path)
                     waiting.append(path)
                 else:
@@ -127,7 +128,8 @@ class History:
         self.files = Rewriter(store, paths)
         self._attached = Rewriter(store, attached_paths)
         self._updates: list[tuple[bytes, bytes | None, bytes | None, int]] = []
-        self._writers: set[int] = set()
+        # The checkpoints that may have changed one of the paths, each with its command.
+        self._writers: dict[int, int | None] = {}
         self._last = 0
         self.traces: set[int] = set()
 
@@ -141,8 +143,8 @@ class History:
                 self._updates.append((*new, n))
                 self.traces.add(trace)
                 # The command line that wrote a file often spells out what it wrote.
-                if command and (kept != paths or paths is None):
-                    self._writers.add(command)
+                if kept != paths or paths is None:
+                    self._writers[n] = command
             self._last = n
 
     @property
@@ -155,7 +157,11 @@ class History:
         db = self.store.db
         with db.transaction():
             db.run_many("UPDATE checkpoints SET tree = ?, attached = ?, paths = ? WHERE n = ?", self._updates)
-            for command in self._writers:
+            # An agent's hook gives the command as an annotation.
+            db.run_many(
+                "DELETE FROM annotations WHERE checkpoint = ? AND key = 'command'", zip(self._writers)
+            )
+            for command in filter(None, set(self._writers.values())):
                 self.store.checkpoints.forget_command_line(command)
             db.run("DELETE FROM stat_cache")
 

@@ -12,7 +12,7 @@ from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FILE
 from support.history import read, record
 from support.interruptions import WAYS, interrupted
-from support.project import contents, shell, write
+from support.project import contents, shell, wait_for, write
 
 # Random bytes do not compress, so a search finds them wherever they are stored whole.
 SECRET = random.Random(1).randbytes(64)
@@ -76,6 +76,16 @@ def test_other_names_and_copies_go_and_a_template_stays(project):
     assert read(project, "work", "template") == b"key = ?\n"
 
 
+def test_a_tracked_twin_keeps_its_history(project):
+    project.write({"settings.example": "key = ?\n"})
+    project.commit()
+    project.write({"settings": "key = ?\n"})
+    record(project, "work", {"settings": LEAK, "settings.example": "key = ?\nport = 80\n"})
+    data = api.redact(project.repo, ["settings"])
+    assert (data["paths"], data["related"]) == (["settings"], ["settings.example"])
+    assert read(project, "work", "settings.example") == b"key = ?\nport = 80\n"
+
+
 def test_the_worktrees_copy_stays_and_is_not_captured_again_until_it_changes(project):
     project.write({"leak": LEAK})
     api.checkpoint(project.repo)
@@ -85,6 +95,16 @@ def test_the_worktrees_copy_stays_and_is_not_captured_again_until_it_changes(pro
     assert (holders(project), (project.root / "leak").read_bytes()) == ([], LEAK)
     project.write({"leak": "harmless"})
     assert read(project, "worktree", "leak") == b"harmless"
+
+
+def test_a_running_watcher_does_not_bring_it_back(project):
+    project.cli("watch", "--detach")
+    project.write({"dir/leak": LEAK})
+    wait_for(lambda: api.log(project.repo, paths=["dir/leak"])["checkpoints"])
+    api.redact(project.repo, ["dir/leak"])
+    project.write({"dir/later": "x"})
+    wait_for(lambda: api.log(project.repo, paths=["dir/later"])["checkpoints"])
+    assert holders(project) == []
 
 
 def test_a_staged_version_goes(project):
@@ -126,7 +146,7 @@ def test_a_file_of_the_base_goes_from_under_a_layer(project, script):
 
 def test_the_command_that_wrote_it_loses_its_arguments(project):
     shell("echo plain-looking-words > leak; git add leak", project.mount())
-    api.checkpoint(project.repo, "work")
+    api.checkpoint(project.repo, "work", annotations={"command": "echo plain-looking-words > leak"})
     data = api.redact(project.repo, ["leak"])
     assert holders(project, b"plain-looking-words") == []
     assert data["in_git_of"] == ["work"]
