@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
+import marshal
 import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 from overtrace.overlayfs import mount_table
@@ -51,35 +52,36 @@ class HookServer:
         with suppress(Exception), self._listener.accept()[0] as connection:
             connection.settimeout(_REQUEST_SECONDS)
             with connection.makefile("rb") as stream:
-                agent, own_folder, payload = stream.read().split(b"\0", 2)
-            event = hook_formats.read_event(os.fsdecode(agent), payload)
+                # The hook's environment holds the secrets that must be scrubbed from its prompt.
+                agent, own_folder, environ, payload = marshal.loads(stream.read())
+            event = hook_formats.read_event(agent, payload)
             if event is None:
                 connection.sendall(watcher_socket.HANDLED)
             elif event.kind not in hook_formats.WORKTREE_KINDS:
-                self._route(connection, event, Path(hook_formats.folder_of(event, os.fsdecode(own_folder))))
+                self._route(connection, event, Path(hook_formats.folder_of(event, own_folder)), environ)
 
-    def _route(self, connection: socket.socket, event: Event, folder: Path) -> None:
-        root = self.repo.worktree.root
+    def _route(self, connection: socket.socket, event: Event, folder: Path, environ: dict[str, str]) -> None:
         mount = mount_table.around(folder)
         if mount and mount.store == self.repo.store.folder.name:
             # Apart, so that a slow daemon delays neither the worktree's checkpoints nor other agents.
-            threading.Thread(target=_serve_mount, args=(connection.dup(), event, folder)).start()
-        elif (
-            not mount
-            and folder.is_relative_to(root)
-            and (Worktree.around(folder) or Worktree(root)).root == root
-        ):
-            self.repo.cwd = folder
-            _answer(connection, self.repo, event, lambda _: self.settle())
+            threading.Thread(target=_serve_mount, args=(connection.dup(), event, folder, environ)).start()
+        elif not mount and self._is_in_worktree(folder):
+            repo = copy(self.repo)
+            repo.cwd, repo.environ = folder, environ
+            _answer(connection, repo, event, lambda _: self.settle())
         else:
             return
-        self.idle_at = time.monotonic() + (
-            _LINGER_SECONDS if event.kind == hook_formats.END else _IDLE_SECONDS
-        )
+        has_ended = event.kind == hook_formats.END
+        self.idle_at = time.monotonic() + (_LINGER_SECONDS if has_ended else _IDLE_SECONDS)
+
+    def _is_in_worktree(self, folder: Path) -> bool:
+        """A repository inside the worktree has a store of its own."""
+        root, checkout = self.repo.worktree.root, Worktree.around(folder)
+        return checkout.root == root if checkout else folder.is_relative_to(root)
 
 
-def _serve_mount(connection: socket.socket, event: Event, folder: Path) -> None:
-    with suppress(Exception), connection, Repo(folder) as repo:
+def _serve_mount(connection: socket.socket, event: Event, folder: Path, environ: dict[str, str]) -> None:
+    with suppress(Exception), connection, Repo(folder, environ) as repo:
         _answer(connection, repo, event, lambda trace: live.settle(repo, trace))
 
 

@@ -63,11 +63,9 @@ def answer_hook(repo: Repo, agent: str, payload: str) -> str | None:
     event = read_event(agent, os.fsencode(payload))
     if event is None:
         return ""
-    return (
-        None
-        if event.kind in WORKTREE_KINDS
-        else answer(event, hook(repo, event._asdict())["context"]).decode()
-    )
+    if event.kind in WORKTREE_KINDS:
+        return None
+    return answer(event, hook(repo, event._asdict())["context"]).decode()
 
 
 def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> HookData:
@@ -88,7 +86,6 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
         trace = settle(trace)
     prompt = _scrubbed(repo, event.prompt, MAX_PROMPT)
     labels = _labels(repo, event) if has_worked else {}
-    results = _test_results(repo, event)
     with store.db.transaction():
         # Read again, since the hooks of parallel tool calls run at the same time.
         session = sessions.find(store, trace, event.session)
@@ -101,13 +98,17 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
         labelled = _work_of(repo, trace, event, session, arrived) if has_worked else []
         for checkpoint in labelled:
             store.checkpoints.annotate(checkpoint, {**labels, "prompt": session.prompt})
-        store.checkpoints.annotate(store.traces.head(trace), results)
         now = time.time_ns()
         if event.kind == BEFORE:
             session.calls[event.call] = now
         elif event.kind == AFTER:
             session.calls.pop(event.call, None)
         sessions.save(store, trace, session._replace(seen=now))
+    if event.kind == AFTER and event.command:
+        from .agent_tests import results_of
+
+        results = results_of(repo, event, labels["command"], any(map(store.checkpoints.paths, labelled)))
+        store.checkpoints.annotate(store.traces.head(trace), results)
     context = _tell_story(repo, trace, event)
     return {"trace": trace.name, "labelled": [each.id for each in reversed(labelled)], "context": context}
 
@@ -160,17 +161,6 @@ def _labels(repo: Repo, event: Event) -> dict[str, str]:
         "transcript": event.transcript,
         "command": _scrubbed(repo, event.command, _MAX_COMMAND),
     }
-
-
-def _test_results(repo: Repo, event: Event) -> dict[str, str]:
-    """They go on the state after the command, since agents often edit and test in one line."""
-    if event.kind != AFTER or not event.command:
-        return {}
-    from overtrace.worktree.test_results import is_test_command, result_annotations
-
-    if not is_test_command(event.command):
-        return {}
-    return result_annotations(_scrubbed(repo, event.command, _MAX_COMMAND), event.status, event.output)
 
 
 def _scrubbed(repo: Repo, text: str, limit: int) -> str:

@@ -112,7 +112,7 @@ def merge(repo: Repo, traces: Sequence[str], into: str | None = None, markers: b
 def _check_source(source: Trace, target: Trace) -> None:
     if source.n == target.n:
         raise Usage(f"cannot merge {source.name} into itself", "name another trace with --into")
-    if source.kind == WORKTREE:
+    if source.kind == WORKTREE and source.worktree == target.worktree:
         raise Usage("the worktree is not merged, but pulled", f"run `overtrace pull {target.name}`")
     require_kept(source)
 

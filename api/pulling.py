@@ -19,7 +19,7 @@ from . import live
 from .merging import MergeData, Merging
 from .repo import Repo
 from .snapshots import record, scan_lock, snapshot
-from .transitions import Outcome, Target, git_labels, move_trace, require_kept, require_overlay
+from .transitions import PULLED, Outcome, Target, git_labels, move_trace, require_kept, require_overlay
 
 # How often `follow` looks whether its trace is still there, when the worktree is quiet.
 _IDLE_SECONDS = 1.0
@@ -102,13 +102,14 @@ def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, scan: Scan) ->
 def _target(store: Store, trace: Trace, source: Checkpoint, tree: bytes, base: bytes) -> Target:
     old, labels = store.traces.base(trace), git_labels(store, source)
     has_moved = (base, labels) != (old.tree, git_labels(store, old))
-    return Target(tree, f"from {source.short_id}", base=base if has_moved else None, base_annotations=labels)
+    return Target(
+        tree, f"from {source.short_id}", {}, base if has_moved else None, {**labels, PULLED: source.id}
+    )
 
 
 def _refresh_git(repo: Repo, trace: Trace, scan: Scan) -> None:
     from .starting import prepare_git
 
-    if (
-        repo.store.trace_folder(trace) / "git"
-    ).exists():  # one that was never mounted gets its git when it is
+    # One that was never mounted gets its git when it is.
+    if (repo.store.trace_folder(trace) / "git").exists():
         prepare_git(repo, trace, scan, refresh=True)

@@ -45,6 +45,7 @@ class Follower:
         self._git_folders: set[bytes] = set()
         self._indexes: dict[bytes, object] = {}
         self._excludes: dict[bytes, object] = {}
+        self._enter(b"")
 
     def listen(self) -> None:
         """Take in the notices that have come."""
@@ -82,6 +83,10 @@ class Follower:
         else:
             self._rules.forget(changed)
         found = scan(self.store, self._rules, changed, progress, self._enter)
+        for path in (*found.hidden, *found.visible):
+            # A folder that is ignored by its own file is captured again when that file changes.
+            if os.path.lexists(self._rules.absolute(path) + b"/.gitignore"):
+                self._enter(path.rstrip(b"/"))
         # What the scan went through and did not find is no repository any more.
         self.nested = set(found.nested).union(
             path for path in self.nested if changed.isdisjoint((path, *parents(path)))
@@ -121,7 +126,8 @@ class Follower:
 
     def _may_be_captured(self, path: bytes) -> bool:
         try:
-            is_folder = os.path.isdir(self._rules.absolute(path))
+            absolute = self._rules.absolute(path)
+            is_folder = os.path.isdir(absolute) and not os.path.islink(absolute)
             return self._rules.classify(path, is_folder) is Kind.CAPTURED or bool(
                 self.store.trees.find(self.tree, path)
             )

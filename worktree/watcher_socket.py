@@ -7,6 +7,7 @@ imported. So this module imports nothing that Python has not loaded anyway.
 from __future__ import annotations
 
 import _socket
+import marshal
 import os
 
 # The first byte of an answer. A watcher declines a hook by giving none.
@@ -61,7 +62,7 @@ def ask(folder: str, agent: str, payload: bytes) -> bytes | None:
             if folder == (folder := os.path.dirname(folder)):
                 return None
         attach(connection, socket_name(folder))
-        connection.sendall(b"\0".join([os.fsencode(agent), os.fsencode(here), payload]))
+        connection.sendall(marshal.dumps((agent, here, dict(os.environ), payload)))
         connection.shutdown(_socket.SHUT_WR)
         answer = b"".join(iter(lambda: connection.recv(1 << 16), b""))
     except OSError:  # none has ever run, or it has ended

@@ -120,6 +120,11 @@ def test_a_restored_folder_is_watched_as_a_fork_also_after_a_move(project, tmp_p
     assert api.show(project.repo, f"{name}@base")["parent"] == source
     assert [change["path"] for change in api.status(project.repo, name)["changes"]] == ["a.txt", "b.txt"]
     assert api.status(project.repo, "worktree")["changes"] == []
+    assert (
+        api.merge(project.repo, [name], into="fork")["paths"]
+        == api.accept(project.repo, "fork")["paths"]
+        == ["a.txt", "b.txt"]
+    )
 
 
 def test_another_repository_in_a_restored_folders_place_gets_its_own_store(project, tmp_path):

@@ -73,18 +73,32 @@ def test_edits_and_commands_are_labelled_and_the_users_own_are_not(project, kind
         assert labels(project, "b.txt", f"{agent.name}-{SESSION[-8:]}") == command
 
 
+PASSED = "3 passed in 0.01s"
+
+
 @pytest.mark.parametrize(
-    ("kind", "output", "status", "result"),
+    ("kind", "command", "output", "status", "result"),
     [
-        (Claude, "", 0, "pass"),
-        (Claude, "boom", 2, "fail"),
-        (Claude, "not found", 127, None),
-        (Codex, "", 1, None),
+        (Claude, "make test 2>&1", "", 0, "pass"),
+        (Claude, "cd dir && make test", "boom", 2, "fail"),
+        (Claude, "make test", "not found", 127, None),
+        (Codex, "make test", "", 1, None),
+        (Claude, "make test | head", "", 0, None),
+        (Claude, "make lint && make test", "", 2, None),
+        (Claude, "pytest && git commit", PASSED, 1, "pass"),
+        (Claude, "cd ROOT/dir && pytest | tail -1", PASSED, 0, "pass"),
+        (Claude, "cd /another/mount && pytest", PASSED, 0, None),
+        (Claude, "git stash; pytest; git stash pop", PASSED, 0, None),
+        (Claude, "pytest && sed -i s/b/c/ b.txt", PASSED, 0, None),
+        (Claude, "echo pytest", PASSED, 0, None),
     ],
 )
-def test_a_run_without_a_summary_counts_only_where_its_status_is_known(project, kind, output, status, result):
+def test_a_result_is_recorded_only_where_it_surely_is_that_of_these_files(
+    project, kind, command, output, status, result
+):
     agent = kind(project.root)
-    call(agent, agent.shell("make test", output, status), {})
+    events = agent.shell(command.replace("ROOT", agent.folder), output, status)
+    call(agent, events, {"b.txt": "c"} if "sed" in command else {})
     assert api.show(project.repo, "worktree")["annotations"].get("tests") == result
 
 
@@ -112,6 +126,7 @@ def test_codexs_notify_labels_its_whole_turn_and_nothing_before_it(project):
 
 
 def test_a_long_prompt_is_capped_with_no_half_of_a_secret_left(project, monkeypatch):
+    api.watch(project.repo, detach=True)
     monkeypatch.setenv("DEPLOY_TOKEN", "plainwords")
     agent = Claude(project.root)
     send(agent, agent.prompt("plainwords " + "x " * 985 + TOKEN + " y" * 10**6))

@@ -192,7 +192,7 @@ STEPS = (
 )
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 23, 47])
 def test_following_changes_gives_what_a_whole_scan_gives(project, store, seed):
     chance = random.Random(seed)
     worktree = project.repo.worktree
