@@ -87,4 +87,4 @@ class Outgoing:
             )
             return
         self.facts[scope] = {_KEY: encode((key, version, body))}
-        self.takes_back |= key.startswith("redaction/") or (key.startswith("memory/") and theirs is not None)
+        self.takes_back |= key.startswith("redaction/")

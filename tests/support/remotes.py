@@ -32,10 +32,6 @@ class Server(NamedTuple):
     def requests(self):
         return self.log.read_text().splitlines()
 
-    def peak_memory(self):
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) << 10
-
 
 @contextmanager
 def serving(storage, log, *options, listen="127.0.0.1:0"):
@@ -105,7 +101,6 @@ class Link:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         self.budget = float("inf")
-        self.downloaded = 0
         self._threads = [threading.Thread(target=self._accept)]
         self._threads[0].start()
 
@@ -129,7 +124,6 @@ class Link:
                 if not data:
                     return
                 self.budget -= len(data)
-                self.downloaded += len(data) * (source is server)
                 (server if source is client else client).sendall(data)
 
 

@@ -16,7 +16,7 @@ def run(bench: Bench) -> None:
     if bench.wants("fork"):
         _fork(bench, "fork", bench.copy())
     if bench.wants("fork at 100,000 files"):
-        _fork(bench, "fork at 100,000 files", _large_repository(bench))
+        _fork(bench, "fork at 100,000 files", large_repository(bench))
     for job, files in (
         ("growth: 1,000 edits of 20 files", 20),
         ("growth: 1,000 edits of 1,000 files", EDITS),
@@ -41,7 +41,7 @@ def _fork(bench: Bench, job: str, folder: Path) -> None:
     bench.compare(f"{job}, from Python", {OURS: lambda: api.fork(repo, "source", bench.name("fork"))})
 
 
-def _large_repository(bench: Bench) -> Path:
+def large_repository(bench: Bench) -> Path:
     root = bench.scratch / bench.name("large")
     for n in range(100_000):
         file = root / str(n // 2500) / str(n // 50) / f"{n}.py"
