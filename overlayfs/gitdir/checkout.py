@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import time
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from overtrace.store.errors import OvertraceError
 from overtrace.worktree.checkout import Worktree
@@ -15,8 +15,7 @@ from overtrace.worktree.checkout import Worktree
 ROOT = "root"
 
 
-@dataclass
-class Start:
+class Start(NamedTuple):
     """What the real repository held when the trace last copied from it."""
 
     path: str
@@ -24,18 +23,17 @@ class Start:
     # A branch's full name, or a commit when detached.
     head: str
     refs: dict[str, str]
-    # Commits that the real repository once pointed to. They are the user's, not the trace's.
-    earlier: list[str] = field(default_factory=list)
     # When this state was first copied. Forks and pulls keep it, and the pool keeps what has existed since.
-    born: int = field(default_factory=time.time_ns)
+    born: int
+    # Commits that the real repository once pointed to. They are the user's, not the trace's.
+    earlier: Sequence[str] = ()
 
     @property
     def commit(self) -> str | None:
         return self.refs.get(self.head) if self.head.startswith("refs/") else self.head
 
 
-@dataclass(frozen=True)
-class Checkout:
+class Checkout(NamedTuple):
     folder: Path
 
     @classmethod
@@ -58,7 +56,7 @@ class Checkout:
         return Start(**json.loads((self.folder / "start.json").read_bytes()))
 
     def set_start(self, start: Start) -> None:
-        self.save("start.json", asdict(start))
+        self.save("start.json", start._asdict())
 
     def save(self, name: str, value: object) -> None:
         (self.folder / "saving").write_text(json.dumps(value))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import OvertraceError
@@ -21,8 +22,7 @@ from .settings import LIST_SETTINGS, Setting, last_value, parse_settings, reposi
 _STOPPED_MERGE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 
 
-@dataclass(frozen=True)
-class _Real:
+class _Real(NamedTuple):
     """One of the user's checkouts. It is only ever read."""
 
     path: bytes
@@ -45,7 +45,7 @@ class _Real:
         if head == "refs/heads/.invalid":  # The file is a placeholder where refs are kept in a reftable.
             branch = os.fsdecode(self.git("branch", "--show-current").strip())
             head = f"refs/heads/{branch}" if branch else self.git("rev-parse", "HEAD").decode().strip()
-        return Start(os.fsdecode(self.path), str(self.pool), head, refs), symbolic
+        return Start(os.fsdecode(self.path), str(self.pool), head, refs, time.time_ns()), symbolic
 
     def fill_pool(self, settings: list[Setting]) -> None:
         lfs = self.common_dir / (last_value(settings, "lfs.storage") or "lfs")
@@ -183,11 +183,9 @@ def _follow(real: _Real, checkout: Checkout) -> None:
     seen = {*old.earlier, *old.refs.values(), *new.refs.values(), old.commit or "", new.commit or ""}
     if not follows:
         # The head stayed where it was, and the next pull must not mistake that for a move by the trace.
-        new.head = old.head
+        new = new._replace(head=old.head)
         new.refs.update({name: old.refs[name] for name in {head} & old.refs.keys()})
-    new.born = old.born
-    new.earlier = sorted(seen - {*new.refs.values(), ""})
-    checkout.set_start(new)
+    checkout.set_start(new._replace(born=old.born, earlier=sorted(seen - {*new.refs.values(), ""})))
 
 
 def _update_refs(checkout: Checkout, orders: list[str]) -> None:

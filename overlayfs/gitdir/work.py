@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import NotFound, OvertraceError
@@ -15,8 +15,7 @@ from .checkout import Checkout
 from .exchange import exchange
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     # Short branch names. None is a detached head, or no repository.
     base_branch: str | None = None
     branch: str | None = None
