@@ -15,7 +15,16 @@ from overtrace.store.trees import EMPTY
 from . import live
 from .repo import Repo
 from .revisions import resolve
-from .transitions import Outcome, Target, decoded, editing, is_in_worktree, move_trace, require_overlay
+from .transitions import (
+    PULLED,
+    Outcome,
+    Target,
+    decoded,
+    editing,
+    is_in_worktree,
+    move_trace,
+    require_overlay,
+)
 
 
 class RestoreData(Outcome):
@@ -62,17 +71,15 @@ def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes]) ->
 
 
 def _aim(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], message: str) -> Target:
-    """A state from before a pull lacks what that brought, which must not look like the trace's own doing."""
+    """Across a pull the base goes along, or what was pulled would look like the trace's own doing."""
     store = repo.store
     tree = _graft(repo, store.traces.head(trace).tree, source, paths)
-    since = "trace = ? AND step > ? AND cause IN ('pull', 'follow') LIMIT 1"
-    if source.base == trace.base or not store.checkpoints.where(since, trace.n, source.step):
+    then, now = store.checkpoints.get(source.base), store.traces.base(trace)
+    labels = store.checkpoints.annotations(then)
+    if labels.get(PULLED) == store.checkpoints.annotations(now).get(PULLED):
         return Target(tree, message)
-    then = store.checkpoints.get(source.base)
-    base = store.trees.graft(store.traces.base(trace).tree, then.tree, set(paths) or {b""})
-    return Target(
-        tree, message, base=base, base_annotations=None if paths else store.checkpoints.annotations(then)
-    )
+    base = store.trees.graft(now.tree, then.tree, set(paths) or {b""})
+    return Target(tree, message, base=base, base_annotations=None if paths else labels)
 
 
 def _graft(repo: Repo, tree: bytes, source: Checkpoint, paths: list[bytes]) -> bytes:

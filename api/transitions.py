@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # On a checkpoint that opened or closed its trace: the state before.
 STATE_BEFORE = "state.before"
+# On a base: the id of the worktree's checkpoint that was last pulled into it.
+PULLED = "pulled"
 _ATTEMPTS = 20
 
 

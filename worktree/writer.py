@@ -170,9 +170,7 @@ class _Writer:
             return self._changed()
         path = os.fsdecode(self.current)
         kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else OvertraceError
-        hint = (
-            "free some space" if kind is DiskFull else "check its name, its folder's permissions and the disk"
-        )
+        hint = "free some space" if kind is DiskFull else "check its name and its folder's permissions"
         return kind(f"cannot write {path}: {error.strerror}; nothing was changed", hint, paths=[path])
 
 
@@ -191,7 +189,7 @@ def _roll_back(disk: Disk, task: _Task) -> None:
     elif old and action == RMDIR and disk.is_reachable(path):
         if status is None:
             os.mkdir(target, 0o700)
-        if status is None or mode == stat.S_IFDIR | 0o700 != old.mode:
+        if status is None or mode == stat.S_IFDIR | 0o700:  # as a rollback that was killed here left it
             os.chmod(target, stat.S_IMODE(old.mode))
     elif old and new and action == CHMOD and mode == new.mode:
         os.chmod(target, stat.S_IMODE(old.mode))

@@ -248,8 +248,10 @@ def test_pull_brings_files_git_and_dependencies_up_to_date(project):
 def test_rewinding_past_a_pull_does_not_make_the_trace_revert_it(project):
     start = work(project, "echo trace > b.txt")
     project.write({"a.txt": "mine\n"})
-    api.pull(project.repo, "work")
-    rewind(project, start)
+    pulled = api.pull(project.repo, "work")["id"]
+    for revision in (start, pulled, start):
+        rewind(project, revision)
+        assert pending(project) == [("modified", "b.txt")]
     assert api.accept(project.repo, "work")["paths"] == ["b.txt"]
 
 
