@@ -93,6 +93,7 @@ _MODULES = {
     "test": "test_runs",
     "trace_kind": "names",
     "trace_names": "names",
+    "ui": "viewing",
     "undo": "undoing",
     "uninstall_git_hook": "stories",
     "unmount": "mounts",
@@ -185,6 +186,7 @@ if TYPE_CHECKING:
     from .undoing import undo as undo
     from .units import finish as finish
     from .units import start as start
+    from .viewing import ui as ui
     from .watching import stop_watching as stop_watching
     from .watching import watch as watch
 else:

@@ -46,6 +46,7 @@ SECTIONS = {
         "sync": ("sharing", "Send and receive traces, stories and memory now"),
         "serve": ("serving", "Run the server for a team"),
         "token": ("serving", "Create, list or revoke the server's tokens"),
+        "ui": ("ui", "Look at traces, diffs and stories in a browser"),
     },
     "Look after the store": {
         "doctor": ("doctor", "Verify this machine, and say how to fix it"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from urllib.parse import unquote
 
 import trio
 from starlette.requests import Request
@@ -48,12 +49,14 @@ class Guard:
     """Puts the token's `Grant` in `scope["grant"]`. `/health` alone needs none.
 
     A program sends `Authorization: Bearer TOKEN`. A browser opens any page with `?token=TOKEN` once, and
-    gets a cookie that counts only for reading. `check` runs in a thread.
+    gets a cookie that counts only for reading. It sends a cookie to every port of the host, so this one is
+    kept to the path of the `pages`. `check` runs in a thread.
     """
 
-    def __init__(self, app: ASGIApp, check: Callable[[str], Grant | None]) -> None:
+    def __init__(self, app: ASGIApp, check: Callable[[str], Grant | None], pages: str) -> None:
         self.app = app
         self.check = check
+        self.pages = pages
         self._requests = RateLimit(REQUESTS_A_SECOND)
         self._failures = RateLimit(FAILURES_A_SECOND)
 
@@ -87,9 +90,12 @@ class Guard:
             return refusal(429, "rate", f"more than {REQUESTS_A_SECOND} requests a second", "wait a second")
         if not offered:
             return None
-        # One leading slash, so that the target cannot name another host.
-        path = "/" + request.scope["raw_path"].decode("latin-1").lstrip("/\\")
-        query = request.url.remove_query_params("token").query
+        # It starts with `pages`, so that the target cannot name another host.
+        path = request.scope["raw_path"].decode("latin-1")
+        path = path if path.startswith(self.pages) else self.pages
+        # Not parsed, since a value may be a file name that is not UTF-8.
+        pairs = request.scope["query_string"].decode("latin-1").split("&")
+        query = "&".join(pair for pair in pairs if unquote(pair.partition("=")[0]) != "token")
         answer = RedirectResponse(f"{path}?{query}" if query else path, 303, {"cache-control": "no-store"})
-        answer.set_cookie(cookie, offered, httponly=True, samesite="lax", secure=request.url.is_secure)
+        answer.set_cookie(cookie, offered, path=self.pages, httponly=True, secure=request.url.is_secure)
         return answer

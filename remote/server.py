@@ -27,6 +27,7 @@ from .packs import MAX_PACK, read_pack
 from .records import MAX_RECORD, PACK_NAME, Record
 from .repository import Position, Repository, fetch_index
 from .tokens import Tokens
+from .viewer.repositories import PAGES, Repositories
 
 # Bodies wait on disk, and only this many are in memory at once, however many clients there are.
 _AT_ONCE = 4
@@ -43,7 +44,7 @@ class _TooLarge(Exception):
 
 def server(bucket: Bucket, scratch: Path) -> ASGIApp:
     """`scratch` is a folder whose content may be lost at any restart."""
-    return Guard(_Server(bucket, scratch).app, Tokens(bucket).check)
+    return Guard(_Server(bucket, scratch).app, Tokens(bucket).check, PAGES)
 
 
 class _Server:
@@ -61,6 +62,7 @@ class _Server:
                 self._route("PUT", "packs/{pack}", self._write_pack),
                 self._route("POST", "sweep", self._sweep),
                 self._route("POST", "access", self._access),
+                *Repositories(bucket, scratch / "views").routes(),
             ]
         )
 

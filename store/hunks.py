@@ -34,11 +34,15 @@ class Hunk(NamedTuple):
         return sum(line.startswith(sign) for line in self.lines)
 
 
+def is_binary(files: Files, entry: Entry) -> bool:
+    return b"\0" in next(files.chunks(entry), b"")[:_SNIFFED]
+
+
 def text_lines(files: Files, entry: Entry | None) -> list[bytes] | None:
     """A file's lines or a symlink's target. None if it is binary; a folder or an absent file has no lines."""
     if entry is None or not entry.size:
         return []
-    if entry.size > MAX_TEXT_SIZE or b"\0" in next(files.chunks(entry))[:_SNIFFED]:
+    if entry.size > MAX_TEXT_SIZE or is_binary(files, entry):
         return None
     return split_lines(files.read(entry))
 

@@ -176,9 +176,9 @@ def test_only_health_is_anonymous(server, name, token):
 
 def test_a_browser_s_cookie_reads_but_does_not_write(server, name, token):
     answer = request(server, "GET", f"//elsewhere.invalid/?a=1&token={token}")
-    assert answer.headers["location"] == "/elsewhere.invalid/?a=1"
+    assert answer.headers["location"] == "/view/?a=1"
     cookie, *attributes = answer.headers["set-cookie"].split("; ")
-    assert "HttpOnly" in attributes
+    assert {"HttpOnly", "Path=/view/", "SameSite=lax"} <= set(attributes)
     assert request(server, "GET", f"/v1/{name}/log", cookie=cookie).status == 200
     assert request(server, "POST", f"/v1/{name}/sweep", cookie=cookie).status == 401
 

@@ -1,0 +1,152 @@
+"""The folders and files of a checkpoint."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+from urllib.parse import quote
+
+from starlette.responses import Response, StreamingResponse
+
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.errors import NotFound, Usage
+from overtrace.store.files import CHUNK
+from overtrace.store.hunks import is_binary
+from overtrace.store.line_diff import split_lines
+from overtrace.store.store import Store
+from overtrace.store.trees import EMPTY, Entry, join, parents
+from overtrace.story import reading
+
+from .highlighting import Highlighter, Line
+from .rendering import SAFETY
+from .search import has_every
+from .visit import Visit
+
+# No more of a file is shown, and no larger one is compared.
+MAX_TEXT = 4 << 20
+ROWS = 1500
+ENTRIES = 500
+_MAX_IMAGE = 16 << 20
+# Without SVG, which can hold scripts.
+_IMAGES = {b"png": "png", b"jpg": "jpeg", b"jpeg": "jpeg", b"gif": "gif", b"webp": "webp"}
+_STORIES = 5
+
+
+class Listed(NamedTuple):
+    name: bytes
+    path: bytes
+    entry: Entry
+    # "added" or "modified" against the base, or "".
+    change: str = ""
+
+
+class Text(NamedTuple):
+    # Lines skipped before these.
+    skip: int
+    lines: list[Line]
+    has_more: bool
+    is_cut: bool
+
+
+def image_type(path: bytes, entry: Entry | None) -> str | None:
+    kind = _IMAGES.get(path.rpartition(b".")[2].lower())
+    return f"image/{kind}" if kind and entry and not entry.is_symlink and entry.size <= _MAX_IMAGE else None
+
+
+def browse(visit: Visit) -> Response:
+    store, path = visit.store, visit.path()
+    checkpoint, entry = _find(visit)
+    library = visit.library if path else None
+    values = {
+        "checkpoint": checkpoint,
+        "trace": store.traces.get(checkpoint.trace),
+        "path": path,
+        "name": path.rpartition(b"/")[2],
+        "entry": entry,
+        "above": [(folder, folder.rpartition(b"/")[2]) for folder in reversed([*parents(path)]) if folder],
+        "stories": [
+            reading.show(library, id, brief=True)
+            for id in reading.touching(library, [os.fsdecode(path)])[:_STORIES]
+        ]
+        if library
+        else [],
+    }
+    if not entry.is_folder:
+        is_image = bool(image_type(path, entry))
+        text = None if is_image else _text(store, path, entry, visit.number("line"))
+        return visit.page("file", text=text, is_image=is_image, rows=ROWS, most=MAX_TEXT, **values)
+    skip = visit.number("skip")
+    found = (
+        _named(store, path, entry, visit.search) if visit.search else _listing(store, checkpoint, path, entry)
+    )
+    listed = list(islice(found, skip, skip + ENTRIES + 1))
+    next_skip = skip + ENTRIES if listed[ENTRIES:] else 0
+    return visit.page("folder", listed=listed[:ENTRIES], search=visit.search, next_skip=next_skip, **values)
+
+
+def raw(visit: Visit) -> Response:
+    """The exact bytes, as a download unless they are a picture."""
+    path, site = visit.path(), visit.site
+    _, entry = _find(visit)
+    if entry.is_folder:
+        raise Usage("a folder cannot be downloaded", "`overtrace restore` writes it to disk")
+    # Content that cannot be fetched gives an error page now, and not a download that breaks off.
+    next(visit.store.files.chunks(entry), None)
+
+    def chunks() -> Iterator[bytes]:
+        with site.open_store() as store:
+            yield from store.files.chunks(entry)
+
+    image = image_type(path, entry)
+    name = quote(path.rpartition(b"/")[2].decode(errors="replace"), safe="")
+    headers = SAFETY | {
+        "content-security-policy": "default-src 'none'; sandbox",
+        "content-disposition": f"{'inline' if image else 'attachment'}; filename*=UTF-8''{name}",
+        "content-length": str(entry.size),
+    }
+    return StreamingResponse(chunks(), headers=headers, media_type=image or "application/octet-stream")
+
+
+def _find(visit: Visit) -> tuple[Checkpoint, Entry]:
+    checkpoint = visit.checkpoint("at")
+    entry = visit.store.trees.find(checkpoint.tree, visit.path())
+    if entry is None:
+        raise NotFound(
+            f"{os.fsdecode(visit.path())} is not in {checkpoint.short_id}",
+            "it did not exist then, or it is not captured",
+        )
+    return checkpoint, entry
+
+
+def _listing(store: Store, checkpoint: Checkpoint, path: bytes, folder: Entry) -> Iterator[Listed]:
+    then = store.trees.find(store.traces.base_of(checkpoint).tree, path)
+    base = store.trees.get(then.id if then and then.is_folder else EMPTY)
+    for name, entry in sorted(store.trees.get(folder.id).items(), key=lambda item: not item[1].is_folder):
+        change = "" if base.get(name) == entry else "modified" if name in base else "added"
+        yield Listed(name, join(path, name), entry, change)
+
+
+def _named(store: Store, path: bytes, folder: Entry, search: str) -> Iterator[Listed]:
+    words = search.casefold().split()
+    for inner, entry in store.trees.walk(folder.id):
+        if has_every(words, inner):
+            yield Listed(inner, join(path, inner), entry)
+
+
+def _text(store: Store, path: bytes, entry: Entry, line: int) -> Text | None:
+    """The page that holds this line. None for a binary file."""
+    if is_binary(store.files, entry):
+        return None
+    skip = max(line - 1, 0) // ROWS * ROWS
+    read, count = [], 0
+    for chunk in islice(store.files.chunks(entry), MAX_TEXT // CHUNK):
+        read.append(chunk)
+        count += chunk.count(b"\n")
+        if count > skip + ROWS:
+            break
+    lines = split_lines(b"".join(read))
+    has_more = len(lines) > skip + ROWS
+    shown = Highlighter().lines(path, lines, skip, skip + ROWS)
+    return Text(skip, shown, has_more, not has_more and entry.size > MAX_TEXT)

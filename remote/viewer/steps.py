@@ -1,0 +1,82 @@
+"""A checkpoint with what is known of it: who wrote it, why, and how its tests went."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from overtrace.store.checkpoints import KEPT_PATHS, Checkpoint
+from overtrace.store.store import Store
+from overtrace.store.wording import some
+
+_TITLES = {
+    "base": "Base",
+    "fork": "Forked",
+    "accept": "Accepted",
+    "discard": "Discarded",
+    "restore": "Restored",
+    "apply": "Applied a checkpoint",
+    "merge": "Merged",
+    "pull": "Pulled the worktree",
+    "follow": "Followed the worktree",
+    "undo": "Undone",
+    "git": "Git's HEAD or index moved",
+}
+_COUNTED = ("failed", "passed", "skipped")
+_LONGEST_TITLE = 200
+
+
+class Step(NamedTuple):
+    checkpoint: Checkpoint
+    labels: dict[str, str]
+
+    @classmethod
+    def of(cls, store: Store, checkpoint: Checkpoint) -> Step:
+        return cls(checkpoint, store.checkpoints.annotations(checkpoint))
+
+    @property
+    def title(self) -> str:
+        """Its message, or else the operation that made it, or else the names of the files that changed."""
+        kept = self.checkpoint.kept_paths
+        if message := self.checkpoint.message.strip():
+            return message.splitlines()[0][:_LONGEST_TITLE]
+        if self.is_operation:
+            return _TITLES[self.checkpoint.cause]
+        if kept is None:
+            return f"More than {KEPT_PATHS} files"
+        paths = kept.decode(errors="surrogateescape").split("\0")
+        return some([path.rpartition("/")[2] for path in paths] if paths[1:] else paths, 3) or "No change"
+
+    @property
+    def is_operation(self) -> bool:
+        return self.checkpoint.cause in _TITLES
+
+    @property
+    def author(self) -> str:
+        """The agent and its tool, or else the program that wrote."""
+        process = self.checkpoint.process
+        named = [self.labels[key] for key in ("agent", "tool") if key in self.labels]
+        return " · ".join(named) or (process.name if process else "")
+
+    @property
+    def prompt(self) -> str:
+        return self.labels.get("prompt", "")
+
+    @property
+    def tests(self) -> str:
+        """`pass`, `fail` or nothing."""
+        result = self.labels.get("tests", "")
+        return result if result in ("pass", "fail") else ""
+
+    @property
+    def test_counts(self) -> list[str]:
+        counts = ((self.labels.get(f"tests.{name}", "0"), name) for name in _COUNTED)
+        found = [f"{number[:12]} {name}" for number, name in counts if number != "0"]
+        return found or ["tests passed" if self.tests == "pass" else "tests failed"]
+
+    @property
+    def other_labels(self) -> dict[str, str]:
+        """Those that a page does not show in a place of their own."""
+        shown = {"prompt", "agent", "tool", "model"}
+        if self.tests:
+            shown |= {"tests", "tests.command", *(f"tests.{name}" for name in _COUNTED)}
+        return {key: value for key, value in self.labels.items() if key not in shown}
