@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import socket
 from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple
 
@@ -110,6 +109,8 @@ def read_about(value: bytes) -> About:
 
 
 def about(trace: Trace) -> bytes:
+    import socket
+
     kind = WORKTREE if trace.kind == REMOTE_WORKTREE else trace.kind
     return encode((trace.name, kind, trace.created, socket.gethostname().partition(".")[0]))
 

@@ -104,7 +104,7 @@ class Intake:
         self.mirror = mirror
         self._shapes = {EMPTY: _Shape(0, 0)}
         # Each examined folder's number of entries and its subfolders, until its shape is known.
-        self._open: dict[bytes, tuple[int, list[bytes]]] = {}
+        self._open: dict[bytes, tuple[int, dict[bytes, bytes]]] = {}
         self._seen: set[tuple[bytes, Entry]] = set()
         # Rows for the table `promised`.
         self.promised: dict[bytes, tuple[bytes, int, bytes | None]] = {}
@@ -132,11 +132,9 @@ class Intake:
                 raise _too_large()
             below: dict[bytes, _Spot] = {}
             for id, data, like in self._read(level):
-                tree = parse_tree(data)
                 commit, folder = level[id]
-                for name, entry in sorted(tree.items() - self._seen):
+                for name, entry in self._parse(id, data, like):
                     check_entry(name, entry)
-                    self._seen.add((name, entry))
                     spot = _Spot(commit, trees.join(folder, name))
                     if entry.is_folder:
                         below.setdefault(entry.id, spot)
@@ -144,12 +142,26 @@ class Intake:
                         large[entry] = spot
                     elif entry.size:
                         self._promise(entry.id, entry.size, spot)
-                self._note(id, tree)
                 self.store.objects.put(data, like)
             level = {
                 id: spot for id, spot in below.items() if id not in self._shapes and id not in self._open
             }
         self._examine_large(large)
+
+    def _parse(self, id: bytes, data: bytes, like: bytes | None) -> list[tuple[bytes, Entry]]:
+        """The entries of a tree that have not been judged yet."""
+        # Most trees are an earlier one with other content under a name or two.
+        if like in self._open and (few := trees.few_differences(self.store.objects.get(like), data)):
+            count, inner = self._open[like]
+            edits = [(name, old, new) for name, old, new in few if old and new and old.mode == new.mode]
+            if len(edits) == len(few):
+                self._open[id] = count, inner | {name: new.id for name, _, new in edits if new.is_folder}
+                return [(name, new) for name, _, new in edits]
+        tree = parse_tree(data)
+        self._note(id, tree)
+        unseen = tree.items() - self._seen
+        self._seen |= unseen
+        return sorted(unseen)
 
     def _examine_large(self, files: Mapping[Entry, _Spot]) -> None:
         for _, data, like in self._read({entry.id for entry in files}):
@@ -184,10 +196,7 @@ class Intake:
             raise _refusal(spot.path, "the remote lacks" if found is None else "has another size than stated")
 
     def _note(self, id: bytes, tree: Tree) -> None:
-        self._open[id] = (
-            len(tree),
-            [entry.id for entry in tree.values() if not entry.size and entry.is_folder],
-        )
+        self._open[id] = len(tree), {name: e.id for name, e in tree.items() if not e.size and e.is_folder}
 
     def _measure(self, root: bytes) -> _Shape:
         stack = [root]
@@ -199,12 +208,11 @@ class Intake:
             if id not in self._open:
                 self._note(id, self.store.trees.get(id))
             count, inner = self._open[id]
-            if waiting := [each for each in inner if each not in self._shapes]:
+            if waiting := set(inner.values()).difference(self._shapes):
                 stack += waiting
                 continue
-            shapes = [self._shapes[each] for each in inner]
-            depth = 1 + max((shape.depth for shape in shapes), default=0)
-            self._shapes[id] = _Shape(count + sum(shape.entries for shape in shapes), depth)
+            entries, depths = zip((count, 0), *map(self._shapes.__getitem__, inner.values()), strict=True)
+            self._shapes[id] = _Shape(sum(entries), 1 + max(depths))
             del self._open[id]
         return self._shapes[root]
 

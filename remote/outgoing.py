@@ -148,13 +148,10 @@ class Outgoing:
     def _new_entries(
         self, checkpoint: Checkpoint, folder: bytes, tree: bytes, before: bytes
     ) -> Iterator[tuple[bytes, Entry, Entry | None]]:
-        new, old = self.store.trees.get(tree), self.store.trees.get(before)
-        if names := new.keys() - old.keys():
-            found = self._gate.check_text(b"\n".join(sorted(names)))
-            self._note(found, checkpoint, folder or b".", "name of a file")
-        return (
-            (join(folder, name), entry, old.get(name)) for name, entry in sorted(new.items() - old.items())
-        )
+        changed = self.store.trees.differences(before, tree)
+        if names := [name for name, old, _ in changed if old is None]:
+            self._note(self._gate.check_text(b"\n".join(names)), checkpoint, folder or b".", "name of a file")
+        return ((join(folder, name), new, old) for name, old, new in changed if new)
 
     def _add_file(self, checkpoint: Checkpoint, path: bytes, entry: Entry, commit: str) -> None:
         if not entry.size or not self._is_wanted(entry.id):

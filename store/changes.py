@@ -51,7 +51,5 @@ def changed_paths(trees: Trees, old: bytes, new: bytes) -> Iterator[bytes]:
 
 
 def _compare(trees: Trees, folder: bytes, old: bytes, new: bytes) -> Iterator[Change]:
-    if old != new:
-        before, after = trees.get(old), trees.get(new)
-        for name in sorted({name for name, _ in before.items() ^ after.items()}):
-            yield Change(join(folder, name), before.get(name), after.get(name))
+    for name, before, after in trees.differences(old, new):
+        yield Change(join(folder, name), before, after)

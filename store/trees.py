@@ -5,7 +5,7 @@ from __future__ import annotations
 import stat
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import starmap
+from itertools import repeat, starmap
 from typing import NamedTuple
 
 from .errors import Damaged
@@ -18,6 +18,7 @@ SYMLINK = stat.S_IFLNK | 0o777
 _COUNT = struct.Struct("<I")
 _RECORD = struct.Struct("<HQ32s")
 _CACHED_ENTRIES = 50_000
+_FEW = 4
 
 
 class Entry(NamedTuple):
@@ -51,9 +52,37 @@ def decode(data: bytes) -> dict[bytes, Entry]:
         (count,) = _COUNT.unpack_from(data)
         end = _COUNT.size + count * _RECORD.size
         names = data[end:].split(b"\0") if count else []
-        return dict(zip(names, map(Entry._make, _RECORD.iter_unpack(data[_COUNT.size : end])), strict=True))
+        # This is `Entry._make` without a call into Python for each entry.
+        entries = map(tuple.__new__, repeat(Entry), _RECORD.iter_unpack(data[_COUNT.size : end]))
+        return dict(zip(names, entries, strict=True))
     except (struct.error, ValueError):
         raise Damaged(f"object {object_id(data).hex()[:12]} is not a tree", "run `overtrace check`") from None
+
+
+Difference = tuple[bytes, Entry | None, Entry | None]
+
+
+def few_differences(old: bytes, new: bytes) -> list[Difference] | None:
+    """Compare two encoded trees without decoding them. None unless they differ in a few entries' content."""
+    end = _COUNT.size + int.from_bytes(old[: _COUNT.size], "little") * _RECORD.size
+    if (
+        len(old) != len(new)
+        or len(old) <= end
+        or (old[: _COUNT.size], old[end:]) != (new[: _COUNT.size], new[end:])
+    ):
+        return None
+    names = old[end:].split(b"\0")
+    # As one number, its length in bits leads straight to the first byte that differs.
+    bits = int.from_bytes(old[:end]) ^ int.from_bytes(new[:end])
+    found: list[Difference] = []
+    while bits and len(found) < _FEW:
+        index = (end - 1 - (bits.bit_length() - 1) // 8 - _COUNT.size) // _RECORD.size
+        at = _COUNT.size + index * _RECORD.size
+        found.append(
+            (names[index], Entry(*_RECORD.unpack_from(old, at)), Entry(*_RECORD.unpack_from(new, at)))
+        )
+        bits &= (1 << 8 * (end - at - _RECORD.size)) - 1
+    return None if bits else found
 
 
 EMPTY = object_id(encode({}))
@@ -87,6 +116,18 @@ class Trees:
             tree = {} if id == EMPTY else decode(self.objects.get(id))
             self._remember(id, tree)
         return tree
+
+    def differences(self, old: bytes, new: bytes) -> list[Difference]:
+        """Each name that two folders disagree on, in order, with its entry in each."""
+        if old == new:
+            return []
+        if EMPTY not in (old, new) and not (old in self._cache and new in self._cache):
+            few = few_differences(self.objects.get(old), self.objects.get(new))
+            if few is not None:
+                return few
+        before, after = self.get(old), self.get(new)
+        names = sorted({name for name, _ in before.items() ^ after.items()})
+        return [(name, before.get(name), after.get(name)) for name in names]
 
     def put(self, tree: Tree, like: bytes | None = None) -> bytes:
         return self.objects.put(encode(tree), like)

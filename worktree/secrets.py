@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 REDACTED = "[redacted]"
 
@@ -73,6 +73,12 @@ def _binary(pattern: str) -> re.Pattern[bytes]:
 
 
 @cache
+def _lead(pattern: str) -> bytes:
+    """The literal that a token's pattern starts with. Most text lacks it, which spares compiling the rest."""
+    return "".join(takewhile(lambda letter: letter not in "[(\\", pattern)).encode()
+
+
+@cache
 def _names(*kinds: str) -> re.Pattern[bytes]:
     """Match these kinds of file name, and the backups that editors make of them."""
     return _binary(rf"(?is)(?!(?:{_HARMLESS})\Z)(?:\.?#|\.)?(?:{'|'.join(kinds)}){_BACKUP}{{0,2}}\Z")
@@ -112,7 +118,8 @@ def find_credential(data: bytes) -> str | None:
     if _binary(_PRIVATE_KEY + r"(?s:.{0,200}?)[A-Za-z0-9+/]{60}").search(data):
         return "private key"
     for kind, pattern in _TOKENS:
-        if any(not _is_placeholder(found[0].decode()) for found in _binary(pattern).finditer(data)):
+        matches = _binary(pattern).finditer(data) if _lead(pattern) in data else ()
+        if any(not _is_placeholder(found[0].decode()) for found in matches):
             return kind
     for found in _binary(r"://[\w.%+-]{0,100}+:([\w.%+~!*=-]{8,200}+)@(?!localhost|127\.)").finditer(data):
         if _looks_random(found[1].decode()):

@@ -65,7 +65,9 @@ def _work(bench: Bench, start: Path) -> Path:
             parent = "" if number else "from HEAD\n"
             commits.append(f"{head}{parent}M 644 inline {path}\ndata {len(text)}\n".encode() + text)
         api.unmount(repo, "work")
-    subprocess.run(["git", "fast-import", "--quiet"], cwd=root, input=b"".join(commits), check=True)
+    # Loose objects, as `git commit` leaves them.
+    importing = ["git", "-c", "fastimport.unpackLimit=100000", "fast-import", "--quiet"]
+    subprocess.run(importing, cwd=root, input=b"".join(commits), check=True)
     return root
 
 
