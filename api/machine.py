@@ -45,7 +45,7 @@ def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
         scratch = Path(name).resolve()
         checks = [_try("git", _git), _try("store", lambda: _store(data_folder(environ)))]
         if sys.platform == "linux":
-            checks += [_try("fuse", lambda: _fuse(scratch)), _try("mounts", _mounts)]
+            checks += [_try("fuse", lambda: _fuse(scratch, environ)), _try("mounts", _mounts)]
             checks.append(_try("sandbox", _sandbox))
             if checks[-1]["status"] == "ok":
                 checks += [_try("caches", lambda: _caches(scratch)), _try("sockets", _sockets)]
@@ -95,11 +95,11 @@ def _store(home: Path) -> str:
     return message
 
 
-def _fuse(scratch: Path) -> str:
+def _fuse(scratch: Path, environ: Mapping[str, str]) -> str:
     from .mounts import mounted
 
     (scratch / "project").mkdir()
-    environ = {"OVERTRACE_HOME": str(scratch / "store"), "XDG_CONFIG_HOME": str(scratch)}
+    environ = {**environ, "OVERTRACE_HOME": str(scratch / "store"), "OVERTRACE_SIDECAR": "0"}
     with Repo(scratch / "project", environ) as repo, mounted(repo, "trial") as mount:
         try:
             Path(mount["path"], "trial").write_bytes(b"trial")

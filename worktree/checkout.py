@@ -10,6 +10,8 @@ from overtrace.store.errors import OvertraceError
 
 # Every other GIT_ variable could point git at another repository, as it does inside a git hook.
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+# These only read, but pass a file that they compare through its filter.
+_FILTERING = ("blame", "diff-index")
 
 
 def git_environment() -> dict[str, str]:
@@ -61,6 +63,8 @@ class Worktree(NamedTuple):
         if self.git_dir is None:
             return b""
         place = [f"--git-dir={self.git_dir}", f"--work-tree={self.root}", "-c", "core.fsmonitor="]
+        if any(word in _FILTERING for word in arguments) and "--cached" not in arguments:
+            place += self._without_filters()
         try:
             done = subprocess.run(
                 ["git", *place, *arguments],
@@ -77,6 +81,16 @@ class Worktree(NamedTuple):
                 "check that `git status` works there",
             )
         return b"" if done.returncode else done.stdout
+
+    def _without_filters(self) -> list[str]:
+        """A filter is a program. That of LFS stores whatever it is given under `.git`."""
+        listed = self.git("config", "-z", "--name-only", "--get-regexp", r"^filter\.", check=False)
+        keys = (
+            key
+            for key in os.fsdecode(listed).split("\0")
+            if key.endswith((".clean", ".process", ".required"))
+        )
+        return [word for key in keys for word in ("-c", f"{key}=")]
 
     def object_format(self) -> str:
         """The hash that names the repository's objects."""

@@ -4,6 +4,7 @@ import json
 import socket
 import stat
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -149,6 +150,25 @@ def test_inside_overtrace_reads_labels_and_rewinds_its_own_trace(project):
     assert inside(project, script).split() == ["+bad", "good", "good", "1"]
 
 
+def test_inside_stories_and_memory_work_and_run_no_filter_outside(project, tmp_path):
+    shell(
+        "git lfs install --skip-repo; git lfs track a.txt; echo 'b.txt filter=own' >> .gitattributes",
+        project.root,
+    )
+    project.commit()
+    project.git("config", "filter.own.clean", f"touch {tmp_path}/ran; cat")
+    before = contents(project.root, skip=())
+    script = """
+        echo new | tee a.txt > b.txt; overtrace story blame a.txt; overtrace story blame b.txt
+        overtrace story blame .env && exit 1
+        overtrace story note 'Kept it short, because it is read often.'
+        overtrace memory write 'Use tabs.'; overtrace story draft
+    """
+    assert "because it is read often" in inside(project, script)
+    assert [each["record"]["content"] for each in api.memory_list(project.repo)] == ["Use tabs."]
+    assert contents(project.root, skip=()) == before and not (tmp_path / "ran").exists()
+
+
 def test_inside_overtrace_refuses_the_rest(project):
     commands = ["accept", "discard", "gc", "mount", "run -- true", "bisect -- true", "doctor", "restore work"]
     script = "echo x > b.txt\n" + "\n".join(f"overtrace {each} 2>/dev/null || echo $?" for each in commands)
@@ -204,4 +224,8 @@ def test_bad_requests_get_an_error_and_the_next_is_served(call, gateway):
         call("checkpoint", message="x" * 2 * LARGEST_REQUEST)
     with pytest.raises(OvertraceError):
         call("checkpoint", trace=[sys.maxsize])
+    for wrong in ({"tags": [1]}, {"confidence": "x"}, {"metadata": 1}, {"source": 1}, {"id": 1}):
+        with suppress(OvertraceError):
+            call("memory_write", content="text", **wrong)
+    assert len(call("memory_search", query="text")) == len(call("memory_list"))
     assert call("status")["trace"] == "work"

@@ -37,7 +37,11 @@ def as_ordinary_user(script, folder):
     For root, that takes a private mount namespace in which the user has a /dev/fuse of its own, and in which
     this Python and this project can be reached even if they are under a private folder.
     """
-    environ = {"HOME": str(folder), "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"}
+    environ = {
+        "HOME": str(folder),
+        "OVERTRACE_SIDECAR": "0",
+        "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+    }
     command = ["bash", "-ec", f"cd; {script}"]
     if os.geteuid() == 0:
         os.chown(folder, NOBODY, NOBODY)

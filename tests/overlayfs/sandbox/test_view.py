@@ -33,7 +33,7 @@ def test_home_and_tmp_are_private_and_last_with_the_trace(box, tmp_path):
     for name in (".ssh/id_rsa", ".aws/credentials", ".bashrc", ".cargo/credentials.toml", ".vim/undo/x"):
         box.write(name, "hunter2")
     box.write(".vimrc", "set number")
-    box(f"! grep -r hunter2 ~; echo mine > ~/.bashrc; echo mine > {tmp_path}/outside")
+    assert box(f"! grep -r hunter2 ~; echo mine > ~/.bashrc; echo mine > {tmp_path}/outside") == ""
     assert box(f"cat ~/.bashrc {tmp_path}/outside ~/.vimrc").splitlines() == ["mine", "mine", "set number"]
     box(f"test ! -e ~/.bashrc; test ! -e {tmp_path}/outside", trace="two")
     assert (box.home / ".bashrc").read_text() == "hunter2"
@@ -55,7 +55,7 @@ def test_programs_on_the_path_run_with_what_they_load(box):
     box.write(".local/share/keyrings/login", "hunter2")
     (box.home / ".local/bin/tool").symlink_to(box.write("tools/real/bin/tool", script, 0o755))
     box.environ["PATH"] += f":{box.home}/.local/bin:{box.home}:{box.home.parent}"
-    assert box("tool; ! touch ~/.local/bin/new 2>/dev/null; ! grep -rs hunter2 ~") == "loaded"
+    assert box("tool; test ! -w ~/.local/bin; ! grep -rs hunter2 ~") == "loaded"
 
 
 def test_a_program_named_by_its_path_runs_wherever_it_is(box):
@@ -74,7 +74,7 @@ def test_readable_and_writable_add_folders_but_never_a_masked_one(box):
     box.write("code/other/.env", "hunter2")
     box.masked.append(box.home / "code/other")
     options = {"readable": [box.home / "data"], "writable": [box.home / "code"]}
-    script = "cat ~/data/file; ! touch ~/data/new 2>/dev/null; touch ~/code/new; ls -A ~/code/other"
+    script = "cat ~/data/file; test ! -w ~/data; touch ~/code/new; ls -A ~/code/other"
     assert box(script, **options) == "data"
     assert (box.home / "code/new").exists()
     (box.store / "secret").touch()
