@@ -194,7 +194,7 @@ def _scrubber(repo: Repo) -> Scrubber:
 
 
 def _changed(change: Change) -> Changed:
-    data = Changed(ok=True, commit=change["commit"], ref=change["ref"])
-    if change["record"]:
-        data["path"], data["record"] = entry(change)["path"], change["record"]
-    return data
+    ref, commit, record = change["ref"], change["commit"], change["record"]
+    if record is None:
+        return {"ok": True, "ref": ref, "commit": commit}
+    return {"ok": True, "commit": commit, "ref": ref, "path": entry(change)["path"], "record": record}

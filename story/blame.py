@@ -97,7 +97,7 @@ def stories_with_marks(library: Library, marks: Iterable[int], paths: Sequence[s
         f"""SELECT story, mark FROM json_each(?1), story_marks WHERE mark = value AND NOT EXISTS (
                 SELECT 1 FROM story_marks WHERE mark = value LIMIT 1 OFFSET {COMMON})
             UNION SELECT story, mark FROM json_each(?1) CROSS JOIN story_marks ON mark = value
-                WHERE story IN (SELECT story FROM json_each(?2) CROSS JOIN story_paths p ON p.path = value)""",
+            WHERE story IN (SELECT story FROM json_each(?2) CROSS JOIN story_paths p ON p.path = value)""",
         *(listed, json.dumps(paths)),
     )
     best = Counter(story for story, _ in rows).most_common(MOST_CANDIDATES)

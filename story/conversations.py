@@ -85,14 +85,15 @@ class _Reader:
         self.scrubber = scrubber
         self.is_named = is_named
         self.ledger = Ledger()
-        self._known = marks_of(work.diff) | work.ledger.touched
+        self._final = marks_of(work.diff)
+        self._known = self._final | work.ledger.touched
         self._prompts = {
             prompt.text[:200] for prompt in work.prompts if not work.diff.keys().isdisjoint(prompt.paths)
         }
         self._turn = _Turn(None)
         self._kept: list[_Turn] = []
         self._last_editor: _Turn | None = None
-        self._previous: Entry | None = None
+        self._just_said = 0
 
     def take(self, entry: Entry, source: str) -> None:
         self._learn_secrets(entry)
@@ -104,7 +105,7 @@ class _Reader:
             self._edit(entry, source)
         elif entry.kind == "command":
             self._run(entry, source)
-        self._previous = entry
+        self._just_said = self._just_said + 1 if entry.kind == "statement" else 0
 
     def our_turns(self) -> list[_Turn]:
         self._end_turn()
@@ -183,8 +184,9 @@ class _Reader:
         turn.last_edit = entry.time
         turn.is_ours |= is_ours
         # What an agent says just before an edit is about that edit.
-        if self._previous and self._previous.kind == "statement" and turn.statements:
-            turn.statements[-1] = turn.statements[-1]._replace(paths=[path])
+        is_undone = bool(marks) and 2 * len(marks & self._final) <= len(marks)
+        for back in range(1, min(self._just_said, len(turn.statements), 2) + 1):
+            turn.statements[-back] = turn.statements[-back]._replace(paths=[path], undone=is_undone)
 
     def _changed_file(self, absolute: str) -> str | None:
         """By its ending, since the agent may have seen the repository at a mount's path."""

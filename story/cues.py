@@ -12,7 +12,8 @@ REASON = r"""because|\bsince\b(?!_(?:v?\d|then|last))|\bso_that|[,;—-]_so\b
     |\bwithout_(?:it|this|that|them)\b|\bor_else\b|\bthanks_to
     |\bto_(?:avoid|prevent|ensure|keep|stop|allow|let|make|reduce|save|support|match|preserve|protect|guard
         |stay|limit|cut|speed|work_around|comply|satisfy|guarantee|handle|improve|simplify|survive|spare
-        |bound)\b
+        |bound|fix|not|free|decouple|enable|get|give|help|hide|lower|minimi[sz]e|remove|eliminate|shorten)\b
+    |\bto_\w+_(?:out|up|down|around|off)\b
     |\b(?:which|this|that|it)_(?:also_)?(?:means|avoid|prevent|ensure|keep|stop|allow|let|make|reduce|save
         |cause|guarantee|matter|give|help|eliminate|remove|cut|bound|protect|is_(?:needed|necessary|required))
     |,_(?:avoid|prevent|ensur|keep|allow|mak|reduc|sav|caus)ing
@@ -26,13 +27,14 @@ PROBLEM = r"""n't\b
         |unsafe|flak|expensive|cheap|faster|safer|simpler|smaller|already|duplicat|miss|silently|drift|starv
         |exhaust|cost)"""
 
-CHOICE = r"""\b(?:i|we)(?:'(?:ll|m|ve|re)|_will|_am|_have)?_(?:now_|also_|just_|going_to_)?
+CHOICE = r"""\b(?:i|we)(?:'ll|_will|'m_going_to)_(?!not\b)\w
+    |\b(?:i|we)(?:'(?:m|ve|re)|_am|_have)?_(?:now_|also_|just_)?
         (?:us|switch|go|went|cho|pick|opt|keep|kept|mov|add|mak|made|set|put|stor|replac|wrap|pin|cap|rais
         |lower|left|leav|chang|decid|settl|stick|reus|pass|comput|sort|cach|convert|writ|wrote|send|bump
         |skip|appl)
     |^(?:so,?_|please_|let's_|let_me_|now_|instead,?_)?
         (?:us(?:e|ing)|switch|go(?:ing)?_with|went_with|chose|opt|keep|kept|mov(?:e|ing)|replac|stick|reus)
-    |\binstead\b|\brather_than|\bin_favou?r_of|\bthe_(?:fix|solution)_is|\bnow_\w+s\b"""
+    |\binstead\b|\brather_than|\bin_favou?r_of|\bw(?:on|ins)_(?:out|over)|\bthe_(?:fix|solution)_is|\bnow_\w+s\b"""
 
 REJECTION = r"""(?:^|\b(?:i|we)(?:'(?:ve|d))?_)(?:\w+ly_|also_|first_|had_|have_)?
         (?:tried|considered|rejected|abandoned|attempted|looked_at_using|thought_about|experimented|gave_up
@@ -49,18 +51,23 @@ REMOVAL = r"\b(?:drop|remov|revert|undo|undid|delet|scrap|ditch|abandon|back(?:e
 GUESS = r"""\b(?:maybe|perhaps|probably|possibly|presumably|i_(?:suspect|guess|wonder|assume)|my_guess
     |not_sure|might_be|may_be_(?:because|due|caused)|could_be_(?:because|due|caused))\b"""
 
-# An agent saying what it will look at next, or signing off.
+# An agent saying what it will look at next, struggling with its tools, or signing off.
 NARRATION = r"""^(?:(?:ok(?:ay)?|now|first|next|then|good|great|so)[,.!]?_)*
         (?:let_me|let's|i'll|i_will|i_need_to|i'm_going_to|i_want_to|i_should)
         _(?:now_|first_|also_|quickly_|start_by_|take_a_)?(?:re-?)?
         (?:read|look|check|run|see|search|grep|open|inspect|examin|explor|verify|find|confirm|review|list)
     |^(?:running|reading|checking|looking|searching)\b
-    |^(?:done|perfect|great|good|ok(?:ay)?|sure|thanks)\W*$|\blet_me_know|\?$"""
+    |^(?:done|perfect|great|good|ok(?:ay)?|sure|thanks)\W*$|\blet_me_know
+    |\b(?:the|my|that)_(?:edit|patch|command|tool|replacement)_(?:failed|didn't|did_not|was_(?:denied|blocked))
+    |(?:n't|not)_installed|\bcommand_not_found|\bi_(?:did|have)(?:n't|_not)_(?:commit|push|run)"""
 
 # A sentence that only tells what was done.
 DEED = r"""^\W*(?:(?:i|we|also|then|and|now|this|it|commit)(?:'\w+)?_)*
-    (?:add|updat|remov|renam|mov|fix|chang|creat|implement|refactor|bump|wr[io]te|us|ran|run|clean|document)
-    (?:e|es|ed|s|ing)?\b"""
+    (?:add|updat|remov|renam|mov|fix|chang|creat|implement|refactor|bump|wr[io]te|us|ran|run|clean|document
+    |replac|introduc|clos|mak|drop|extract|convert)(?:e|es|ed|s|ing)?\b"""
+
+# A sentence that opens with its subject, and so states a fact instead of giving an order.
+FACT = r"^(?:the|all|an?|this|these|it|there|our|some|most|each|every|many|\w+[^s_]s)\b"
 
 # A sentence that leans on the one before it.
 FOLLOWS_ON = r"^(?:this|that|it|they|these|those|so|otherwise|with|without|hence|therefore|thus|which)\b"
@@ -81,3 +88,6 @@ ASIDE = r"""because|\bsince\b|\bso_that|,_(?:so|as|not|which)\b|\binstead_of|\br
     |\bdue_to|\bin_(?:place|favou?r)_of|\bto_(?:avoid|prevent|replace)|\bwithout\b|\bunlike\b|[;:—]|_\(|\.\s"""
 
 NEGATION = r"n't\b|\b(?:not|no|never|cannot|without|neither|nor)\b"
+
+# Where a choice turns to the place or time at which it applies.
+SETTING = r"_(?:across|for|between|per|during|around|when|before|after|of|on|throughout|among)_"

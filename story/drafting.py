@@ -42,6 +42,8 @@ def draft_trace(desk: Desk, trace: Trace) -> Story | None:
         read_checkpoints(store, trace, work)
         taken = {mark for each in landed if each.until > story.since for mark in each.marks}
         work.diff = leaving_out(work.ledger.net(), taken)
+        if taken:
+            work.ledger.keep_only(work.diff)
         if trace.kind != OVERLAY:
             work.diff = leaving_out(work.diff, _pulled(desk, trace))
         own = [each for each in commits_inside(store, trace) if each.time >= int(story.since)]
@@ -131,7 +133,7 @@ def as_events(desk: Desk, findings: Iterable[Finding]) -> list[Event]:
         if kind in ("statement", "commit") and len(alike) > most:
             alike.sort(key=lambda each: has(REASON, each.text))
         kept += [*(alike[:1] if kind == "request" else failures[-1:]), *alike[-most:]]
-    return [new_event(desk.scrubber, *each[:5], run=each.run) for each in kept]
+    return [new_event(desk.scrubber, *each[:5], run=each.run, undone=each.undone) for each in kept]
 
 
 def _open_story(desk: Desk, origin: str, seed: str) -> tuple[Story, list[Story]]:
@@ -165,7 +167,7 @@ def _git_work(desk: Desk, base: str | None, commits: Sequence[Commit], diff: Dif
     """The worktree's own history, if it has been recorded, tells what happened between two commits."""
     parent = desk.history.commit(base) if base else None
     starts = [parent.time if parent else 0, *(commit.authored for commit in commits)]
-    work = Work(max(0, min(starts)), until, diff)
+    work = Work(float(max(0, min(starts))), float(until), diff)
     for trace in desk.store.traces.where("kind = ? AND worktree = ?", WORKTREE, desk.worktree.key):
         recorded = Work(work.since, until, diff)
         read_checkpoints(desk.store, trace, recorded)

@@ -25,10 +25,9 @@ _CALL_MOVED = f'if [ -x "$0{_MOVED}" ]; then exec "$0{_MOVED}" "$@"; fi\n'.encod
 def install(worktree: Worktree) -> list[Path]:
     """Returns the files that changed."""
     command = shlex.join([sys.executable, "-P", "-m", "overtrace.cli", "story", "draft", "--committed"])
-    # It only queues a job, and neither its output nor its failure may disturb git.
-    block = os.fsencode(
-        f"# overtrace: begin\n{command} </dev/null >/dev/null 2>&1 || true\n# overtrace: end\n"
-    )
+    # `post-merge` gets a 1 after a squash, which commits nothing. No output or failure may disturb git.
+    line = f'[ "${{1-}}" = 1 ] || {command} </dev/null >/dev/null 2>&1 || true'
+    block = os.fsencode(f"# overtrace: begin\n{line}\n# overtrace: end\n")
     folder = _hooks_folder(worktree)
     folder.mkdir(parents=True, exist_ok=True)
     changed = []

@@ -33,34 +33,24 @@ def land(desk: Desk, span: Span, chosen: Story | None = None) -> list[Story]:
         stories = [records.load_story(library, id) for id in bound if not chosen or id != chosen.id]
         # A long range gathers stories that each landed in its own time, and that stay as they are.
         is_one_landing = len(stories) == 1 or len(span.tip.parents) > 1 or len(span.commits) == 1
-        settled = [] if is_one_landing else list(stories)
+        as_they_are = set() if is_one_landing else set(bound)
         stories += [chosen] if chosen else []
         sharing = stories_with_marks(library, marks_of(span.diff), list(span.diff))
-        candidates = [records.load_story(library, id) for id in sharing if id not in {s.id for s in stories}]
-        stories += _held_by(
-            span.diff, [each for each in candidates if _may_move(desk, each, span.tip)], stories
-        )
+        others = [records.load_story(library, id) for id in sharing if all(id != each.id for each in stories)]
+        stories += _held_by(span.diff, [each for each in others if _may_move(desk, each, span.tip)], stories)
         stories = [_fresh(desk, story) for story in stories]
         claimed = _marks(stories)
         rest = leaving_out(span.diff, claimed)
-        unclaimed = {
-            path: change for path, change in rest.items() if not any(path in s.paths for s in stories)
-        }
-        parts = [(story, _own_part(story, span.diff, claimed)) for story in stories if story not in settled]
-        parts = [
-            (story, rest if chosen and story.id == chosen.id and not own else own) for story, own in parts
-        ]
-        if not stories or (not chosen and 2 * len(marks_of(unclaimed)) > len(marks_of(span.diff))):
-            parts.append((story_of_commits(desk, span, unclaimed), unclaimed))
-        landed = [
-            _settle(desk, story, span, own)
-            for story, own in parts
-            if own or story.state != "landed" or not span.diff
-        ]
-        return sorted(
-            landed + [s for s in stories if s.id not in {each.id for each in landed}],
-            key=lambda s: -len(s.marks),
-        )
+        for story in (each for each in stories if each.id not in as_they_are):
+            own = _own_part(story, span.diff, claimed)
+            if _is_copied(desk, story, span):
+                _bind(desk, story, span.commits)
+            elif own or story.state != "landed" or not span.diff:
+                _settle(desk, story, span, own or rest)
+        unclaimed = {path: each for path, each in rest.items() if all(path not in s.paths for s in stories)}
+        if not stories or 2 * len(marks_of(unclaimed)) > len(marks_of(span.diff)):
+            stories.append(_settle(desk, story_of_commits(desk, span, unclaimed), span, unclaimed))
+        return sorted(stories, key=lambda story: -len(story.marks))
 
 
 def land_arrivals(desk: Desk) -> list[Story]:
@@ -108,14 +98,25 @@ def _trace_of(desk: Desk, story: Story) -> Trace | None:
 
 
 def _move(desk: Desk, story: Story, span: Span) -> None:
-    if story.commit and desk.is_on_main(story.commit):  # a backport, which may well differ
-        for commit in span.commits:
-            records.save(desk.library, Binding(commit.id, story.id))
+    if _is_copied(desk, story, span):
+        _bind(desk, story, span.commits)
         return
     sharing = stories_with_marks(desk.library, marks_of(span.diff), list(span.diff))
     others = [records.load_story(desk.library, id) for id in sharing if id != story.id]
     claimed = _marks(_held_by(span.diff, [each for each in others if each.state == "landed"], [story]))
     _settle(desk, story, span, _own_part(story, span.diff, claimed))
+
+
+def _is_copied(desk: Desk, story: Story, span: Span) -> bool:
+    """A backport may well differ, and leaves the story as it is on the main branch."""
+    return story.commit not in (None, *(each.id for each in span.commits)) and desk.is_on_main(
+        story.commit or ""
+    )
+
+
+def _bind(desk: Desk, story: Story, commits: Iterable[Commit]) -> None:
+    for commit in commits:
+        records.save(desk.library, Binding(commit.id, story.id))
 
 
 def _may_move(desk: Desk, story: Story, commit: Commit) -> bool:
@@ -224,7 +225,9 @@ def _settle(desk: Desk, story: Story, span: Span, own: Diff) -> Story:
     about = list(own) if 2 * len(marks_of(own)) >= len(marks_of(span.diff)) else []
     told = {event.text for event in story.events_of("commit")}
     messages = as_events(desk, (commit_finding(commit, about) for commit in touching))
-    at = Removal(tip.time, f"commit {tip.id[:12]}", "review")
+    at = Removal(
+        max(tip.time, story.until, *(event.time for event in story.events)), f"commit {tip.id[:12]}", "review"
+    )
     story.add_events([
         *(message for message in messages if message.text not in told),
         *notes.commit_notes(desk, span, own),
@@ -233,16 +236,15 @@ def _settle(desk: Desk, story: Story, span: Span, own: Diff) -> Story:
     ])  # fmt: skip
     story.changed_after_tests |= set(story.marks) != marks_of(own) and not pending
     describe_change(story, own, desk.scrubber, tip.time, at.source)
-    story.time = story.time if story.state == "landed" else max(tip.time, 0)
+    story.time = story.time if story.state == "landed" else max(float(tip.time), 0.0)
     story.state, story.commit = "landed", tip.id
     proposals = links.propose(desk, story, span.base, own)
     with library.db.transaction(durable=True):
         finish(desk, story)
-        for commit in touching:
-            records.save(library, Binding(commit.id, story.id))
-        _take_notes(desk, story, every=not pending)
+        _bind(desk, story, touching)
         for link in proposals:
             records.save(library, link)
+        _take_notes(desk, story, every=not pending)
         if pending:
             _keep_rest(desk, earlier, story, pending)
     if trace:
@@ -270,6 +272,7 @@ def _was_accepted_in_part(desk: Desk, trace: Trace) -> bool:
 def _keep_rest(desk: Desk, draft: Story, landed: Story, pending: Diff) -> None:
     taken = {note.event.id for note in records.typed(Note, desk.library.owned_by("note", landed.id))}
     draft.id = short_id(draft.id, landed.commit)
+    taken |= {each.id for each in draft.events_of("attempt") if pending.keys().isdisjoint(each.paths)}
     draft.events = [event for event in draft.events if event.id not in taken]
     describe_change(draft, pending, desk.scrubber, draft.until, f"story {landed.id}")
     finish(desk, draft)

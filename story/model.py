@@ -58,6 +58,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
     # A note about an approach that was turned down.
     rejected: bool = False
     supersedes: Id | None = None
+    # A statement that led to an edit of which little or nothing is left.
+    undone: bool = False
     # An attempt: how it went, and the words that only it used. Its `time` is when it went.
     fate: Literal["", "reverted", "discarded", "rival", "review"] = ""
     words: tuple[str, ...] = ()

@@ -4,30 +4,41 @@ from __future__ import annotations
 
 import re
 
-from .cues import CHOICE, NEGATION, PROBLEM, REJECTION, REMOVAL
+from .cues import CHOICE, NEGATION, PROBLEM, REJECTION, REMOVAL, SETTING
 from .model import Event, Run, Story
-from .wording import chosen_part, counts_in, cue, has, sentences, words
+from .wording import chosen_part, counts_in, cue, has, head_words, sentences, words
 
 
 def abandoned_by(story: Story, said: Event, passage: str) -> Event | None:
     """The attempt that a passage argues for, if that attempt is not in the code."""
-    chosen = chosen_part(passage)
-    if has(REMOVAL, chosen) or has(rf"^\W*(?:\w+\W+){{0,3}}?(?:{NEGATION})", chosen):
-        chosen = ""
-    named = words(chosen)
+    named = _chosen_words(story, passage)
+    surviving = len(named.intersection(story.vocabulary))
     for attempt in story.events_of("attempt"):
         if attempt.fate == "rival":
             continue
         if said.paths and set(said.paths) <= set(attempt.paths) - set(story.paths):
             return attempt
-        hits = len(named.intersection(attempt.words))
+        is_its_edit = said.undone and said.time <= attempt.time and set(said.paths) <= set(attempt.paths)
+        if is_its_edit and not attempt.minor and has(CHOICE, passage) and surviving < 2:
+            return attempt
+        hits = named.intersection(attempt.words)
         if attempt.fate == "review" or said.time <= attempt.time:
-            is_abandoned = hits > 0
+            # `shared_lock` is a lock. That it was shared does not make every shared thing part of it.
+            is_abandoned = bool(hits & head_words(attempt.text)) or len(hits) >= max(surviving, 1)
         else:  # it was said of what came next, or is repeated from earlier, as in a squash's message
-            is_abandoned = not attempt.minor and hits > len(named.intersection(story.vocabulary))
+            is_abandoned = not attempt.minor and len(hits) > surviving
         if is_abandoned:
             return attempt
     return None
+
+
+def _chosen_words(story: Story, passage: str) -> set[str]:
+    chosen = chosen_part(passage)
+    if has(rf"^\W*(?:\w+\W+){{0,3}}?(?:{NEGATION}|{REMOVAL})", chosen):
+        return set()
+    # In "one key across retries" the choice is the key, and the rest says where it applies.
+    thing = cue(SETTING).split(chosen)[0]
+    return words(thing if words(thing).intersection(story.vocabulary) else chosen)
 
 
 def attempt_named(story: Story, text: str) -> Event | None:
@@ -45,8 +56,10 @@ def turns_down(story: Story, passage: str) -> bool:
         return True
     if any(has(CHOICE, part) for part in parts):
         return False
-    attempt = attempt_named(story, chosen_part(passage))
-    return attempt is not None and not attempt.minor and (has(REMOVAL, passage) or has(PROBLEM, passage))
+    # "The lock hangs" turns the lock down. "Lock it, because it hangs" does not.
+    claim = cue(r"because|\bsince\b|\bso\b|\botherwise|\bto_(?:avoid|prevent|stop)|[:;—]").split(parts[0])[0]
+    attempt = attempt_named(story, claim)
+    return attempt is not None and not attempt.minor and (has(REMOVAL, claim) or has(PROBLEM, claim))
 
 
 def choice_after_rejection(sentence: str) -> int:

@@ -20,7 +20,7 @@ MOST_SUBAGENTS = 100
 
 _BOOKKEEPING = re.compile(
     r"attachment|system|summary|queue-operation|last-prompt|cost-state|mode|call-started|tools-used|progress"
-    r"|api-request.*|file-history-snapshot|event_msg|compacted"
+    r"|api-request.*|file-history-snapshot|atis-latch|event_msg|compacted|token_usage_record|world_state"
 )
 _NOT_TYPED = re.compile(r"\s*(?:<[a-z_-]+>|# AGENTS\.md|\[Request interrupted|Caveat:)")
 

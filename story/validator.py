@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from .cues import GUESS, NARRATION
+from .cues import GUESS
 from .model import SPOKEN, Claim, Event, Story
 from .standing import abandoned_by, choice_after_rejection, names_absent_code, runs_behind, turns_down
-from .wording import flat, has, paragraphs, sentences, words
+from .wording import flat, has, is_narration, paragraphs, sentences, words
 
 _OBSERVED_IN = {"summary": "change", "tests": "test", "rejected": "attempt", "discarded": "attempt"}
 _SINGLE = ("summary", "goal")
@@ -152,10 +152,6 @@ def _misfit(story: Story, claim: Claim, event: Event, passage: str) -> str | Non
         return "its evidence turns the approach down"
     if has(GUESS, passage):
         return "its evidence is a guess"
-    if (
-        event.kind != "note"
-        and event.kind != "commit"
-        and all(has(NARRATION, each) for each in sentences(passage))
-    ):
+    if event.kind != "note" and event.kind != "commit" and all(map(is_narration, sentences(passage))):
         return "its evidence decides nothing"
     return "it names code that the change does not have" if names_absent_code(story, passage) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from .cues import ASIDE, CHOICE, DEED, PROBLEM, REASON
+from .cues import ASIDE, CHOICE, DEED, FACT, NARRATION, PROBLEM, REASON
 
 _COMMON = """a about above add after again all also an and any are args as assert async at await be because
 been before being both break but by can case catch change class code const continue could def default did do
@@ -72,8 +72,13 @@ def _stem(word: str) -> str:
 
 def words(text: str) -> set[str]:
     """The stems that carry meaning, so that `RetryLock` in code and "locks" in prose have one in common."""
-    found = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", text)
+    found = re.findall(r"[A-Z]{2,}s\b|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", text)
     return {_stem(word.lower()) for word in set(found) if len(word) > 1 or word.isdigit()} - _common()
+
+
+def head_words(code: str) -> set[str]:
+    """The last word of each name, which says what kind of thing it is."""
+    return words(" ".join(re.findall(r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)\b", code)))
 
 
 def flat(text: str) -> str:
@@ -128,7 +133,7 @@ def counts_in(text: str) -> list[tuple[str, int]]:
             claimed.append(("total", number))
         if found["total"]:
             claimed.append(("total", int(found["total"])))
-    listed = cue(r"\b(passed|failed|skipped)[:=]_?(\d{1,9})\b").findall(text)
+    listed = cue(r"\b(passed|failed|skipped)[:=]_?(\d{1,9})\b(?!,\d|_\w)").findall(text)
     return claimed + [(kind.lower(), int(number)) for kind, number in listed]
 
 
@@ -136,7 +141,19 @@ def gives_reason(passage: str) -> bool:
     """Whether a passage says more than what was done: a cue, or a further clause that is not another deed."""
     if has(REASON, passage) or has(PROBLEM, passage):
         return True
+    if (
+        has(FACT, passage)
+        and not has(DEED, passage)
+        and not has(CHOICE, passage)
+        and len(passage.split()) > 5
+    ):
+        return True
     clauses = [
         clause for part in sentences(passage) for clause in re.split(r"[:;] | [—\u2013-] |—| \(", part)
     ]
     return len(clauses) > 1 and any(len(each.split()) > 3 and not has(DEED, each) for each in clauses[1:])
+
+
+def is_narration(sentence: str) -> bool:
+    """A question tells nothing, unless it is a polite order that gives its reason."""
+    return has(NARRATION, sentence) or (sentence.endswith("?") and not has(r"because|\bsince\b", sentence))

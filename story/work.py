@@ -22,6 +22,7 @@ class Finding(NamedTuple):
     text: str
     paths: Sequence[str] = ()
     run: Run | None = None
+    undone: bool = False
 
 
 @dataclass

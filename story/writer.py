@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .cues import CHOICE, FOLLOWS_ON, GO_AHEAD, GUESS, NARRATION, PROBLEM, REASON, REJECTION, TEST_REPORT
+from .cues import CHOICE, FOLLOWS_ON, GO_AHEAD, GUESS, PROBLEM, REASON, REJECTION, TEST_REPORT
 from .model import SPOKEN, Claim, Event, Section, Story
 from .scrubbing import cut
 from .standing import (
@@ -17,7 +17,7 @@ from .standing import (
     runs_behind,
     turns_down,
 )
-from .wording import flat, gives_reason, has, paragraphs, sentences, words
+from .wording import flat, gives_reason, has, is_narration, paragraphs, sentences, words
 
 # A story is a few claims, not a log. Notes were written to be kept, so they have room of their own.
 MOST_CLAIMS: dict[Section, int] = {"decisions": 5, "rejected": 4, "discarded": 4, "hypotheses": 2}
@@ -26,6 +26,9 @@ LONGEST_PASSAGE = 600
 LONGEST_GOAL = 300
 LONGEST_SUMMARY = 160
 
+# A passage with no clear cue is quoted only in a story that has little else.
+_FAINT = 0.5
+_MOST_WITH_FAINT = 2
 _WEIGHTS = {"note": 10, "commit": 2, "request": 1, "statement": 0}
 
 
@@ -33,6 +36,7 @@ class _Candidate(NamedTuple):
     weight: float
     time: float
     claim: Claim
+    is_faint: bool = False
 
 
 def write(story: Story) -> list[Claim]:
@@ -103,7 +107,8 @@ def _candidates(story: Story, event: Event) -> Iterator[_Candidate]:
                 claim = _stated(section, text, *cited)
                 if section == "hypotheses":
                     claim = Claim(section, "inferred", text, claim.evidence, text)
-                yield _Candidate(weight + _WEIGHTS[event.kind] - place / 100, event.time, claim)
+                bonus = (weight != _FAINT) * _WEIGHTS[event.kind] - place / 100
+                yield _Candidate(weight + bonus, event.time, claim, weight == _FAINT)
 
 
 def _passages(story: Story, event: Event, parts: Sequence[str]) -> Iterator[str]:
@@ -135,7 +140,7 @@ def _is_noise(story: Story, event: Event, sentence: str) -> bool:
         return True
     if has(TEST_REPORT, sentence) and not has(REASON, sentence) and not has(REJECTION, sentence):
         return True
-    return event.kind in ("statement", "request") and has(NARRATION, sentence)
+    return event.kind in ("statement", "request") and is_narration(sentence)
 
 
 def _weight(story: Story, event: Event, passage: str, is_subject: bool) -> float:
@@ -146,7 +151,9 @@ def _weight(story: Story, event: Event, passage: str, is_subject: bool) -> float
     is_choice = any(has(CHOICE, part) for part in parts)
     overlap = len(words(passage).intersection(story.vocabulary + story.context))
     is_rejection = turns_down(story, passage)
-    if not (overlap or event.paths or is_rejection or attempt_named(story, passage)):
+    is_relevant = overlap or event.paths or is_rejection or attempt_named(story, passage)
+    # What the rest of a message is about, this passage is probably about too.
+    if not is_relevant and words(event.text).isdisjoint(story.vocabulary):
         return 0
     if has(REASON, passage) or is_rejection or any(map(choice_after_rejection, parts)):
         weight = 3.0
@@ -156,9 +163,11 @@ def _weight(story: Story, event: Event, passage: str, is_subject: bool) -> float
         weight = 2
     elif gives_reason(passage) and (is_choice or event.kind == "commit"):
         weight = 1
+    elif gives_reason(passage) or (len(passage.split()) > 8 and (is_choice or event.kind == "commit")):
+        return _FAINT
     else:
         return 0
-    return weight + is_choice + min(overlap, 4) / 4
+    return (weight + is_choice + min(overlap, 4) / 4) if is_relevant else _FAINT
 
 
 def _sorted_out(story: Story, event: Event, passage: str) -> Iterator[tuple[Section, str, list[Event]]]:
@@ -184,6 +193,7 @@ def _best(candidates: Sequence[_Candidate], section: Section) -> list[Claim]:
         (c for c in candidates if c.claim.section == section), key=lambda c: (-c.weight, -c.time)
     ):
         most = MOST_NOTES if each.weight > _WEIGHTS["note"] else MOST_CLAIMS[section]
+        most = _MOST_WITH_FAINT if each.is_faint else most
         said = words(each.claim.text)
         is_repeated = any(
             other.claim.type == each.claim.type == "stated"
