@@ -16,7 +16,7 @@ from overtrace.store.errors import DiskFull, OvertraceError
 from overtrace.store.store import Store
 
 from .operations import Operations
-from .recorder import QUIET
+from .recorder import QUIET, RENAME_SECONDS
 from .relay import Relay
 from .room import allowance
 from .saving import write
@@ -126,12 +126,15 @@ class Pacer:
             elif self.relay.served - served > _DRAINED_AFTER:
                 break
             await trio.sleep(0.001)
+        with trio.move_on_after(RENAME_SECONDS):
+            while not self._pauses and self.operations.recorder.is_mid_save:
+                await trio.sleep(0.001)
         while not self.operations.recorder.cut_all():
             await self.save()
         await self.save()
 
     async def save(self) -> None:
-        if self.operations.saver.has_work or self._unstored < math.inf or self.failure:
+        if self.operations.saver.has_work or self._store_lock.locked() or self.failure:
             self._is_wanted = True
             self._alarm.cancel()
             await self._next_save.wait()

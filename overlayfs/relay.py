@@ -85,6 +85,7 @@ class Relay:
         self.may_spin = True
         self.mapped_writes = 0
         self.served = 0
+        # The one that runs the handlers.
         self.task: trio.lowlevel.Task | None = None
         self._ours, self._theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._request = bytearray(_LARGEST_REQUEST)
@@ -102,7 +103,6 @@ class Relay:
     async def serve(self, operations: pyfuse3.Operations, server: Server) -> None:
         """Until the filesystem is unmounted."""
         self._server = server
-        self.task = trio.lowlevel.current_task()
         # The seam that `pyfuse3.asyncio` uses: the module that pyfuse3 knows as trio.
         lowlevel = SimpleNamespace(**{**vars(trio.lowlevel), "wait_readable": self._feed_libfuse})
         pyfuse3.trio = SimpleNamespace(**{**vars(trio), "Lock": _NoLock, "lowlevel": lowlevel})  # type: ignore[attr-defined]
@@ -205,6 +205,7 @@ class Relay:
             raise trio.ClosedResourceError from None  # ends pyfuse3's loop
 
     async def _give_turn(self, is_idle: bool) -> None:
+        self.task = trio.lowlevel.current_task()
         self._server.idle()
         if is_idle and not self._resumed:
             with trio.CancelScope() as self._sleep:
@@ -242,6 +243,7 @@ class Relay:
         waiting, self._parking = self._parking, None
         if waiting is not None:
             waiting.append(bytes(self._request[: self._size]))
+            self._turn_ends = time.monotonic() + _TURN  # the others' turn, before it is resumed
         return waiting is not None
 
     def _send(self, pieces: Sequence[Bytes]) -> None:

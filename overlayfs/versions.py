@@ -54,7 +54,7 @@ class Resolver:
     def store_block(self, block: Block, like: bytes | None) -> bytes:
         id = block.object or self.block_ids.get(block)
         if id is None:
-            id = self.block_ids[block] = self.store.objects.put(bytes(block_bytes(self.store, block)), like)
+            id = self.block_ids[block] = self._put(bytes(block_bytes(self.store, block)), like)
         return id
 
     def chunk_like(self, earlier: Entry | None, position: int) -> bytes | None:
@@ -75,7 +75,7 @@ class Resolver:
 
     def _store_folder(self, version: FolderVersion) -> Entry:
         previous = self.entry(version.previous).id if version.previous else EMPTY
-        before = self.store.trees.get(previous)
+        before = self.store.trees.packed(previous)
         edits: dict[bytes, Entry | None] = {}
         for name, edit in version.edits.items():
             if edit is None:
@@ -86,7 +86,7 @@ class Resolver:
             is_file = isinstance(inner, FileVersion)
             stored = self.store_file(inner, before.get(name)) if is_file else self.entry(inner)  # type: ignore[arg-type]
             edits[name] = Entry(mode, stored.size, stored.id)
-        return Entry(FOLDER, 0, self.store.trees.edit(previous, edits))
+        return Entry(FOLDER, 0, self.store.objects.put(before.edited(edits), previous))
 
     def _unchanged_chunks(self, version: FileVersion) -> list[bytes]:
         beneath = version.beneath
@@ -109,4 +109,13 @@ class Resolver:
             return self._hole
         if block and len(data) == CHUNK:
             return self.store_block(block, self.chunk_like(like, position))
-        return self.store.objects.put(bytes(data).ljust(length, b"\0"), self.chunk_like(like, position))
+        return self._put(bytes(data).ljust(length, b"\0"), self.chunk_like(like, position))
+
+    def _put(self, data: bytes, like: bytes | None) -> bytes:
+        """The store may have these bytes already, and a write must not come to rest on a damaged copy."""
+        id = self.store.objects.put(data, like)
+        try:
+            self.store.objects.get(id)
+        except Damaged:
+            self.store.objects.rewrite(data)
+        return id

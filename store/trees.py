@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import stat
 import struct
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import repeat, starmap
+from itertools import islice, repeat, starmap
 from typing import NamedTuple
 
 from .errors import Damaged
@@ -56,33 +57,75 @@ def decode(data: bytes) -> dict[bytes, Entry]:
         entries = map(tuple.__new__, repeat(Entry), _RECORD.iter_unpack(data[_COUNT.size : end]))
         return dict(zip(names, entries, strict=True))
     except (struct.error, ValueError):
-        raise Damaged(f"object {object_id(data).hex()[:12]} is not a tree", "run `overtrace check`") from None
+        raise _not_a_tree(data) from None
 
 
 Difference = tuple[bytes, Entry | None, Entry | None]
 
 
+class Packed:
+    """An encoded tree, used without decoding, so that a change to a huge folder costs little more than a copy."""
+
+    def __init__(self, data: bytes) -> None:
+        count = int.from_bytes(data[: _COUNT.size], "little")
+        end = _COUNT.size + count * _RECORD.size
+        self._records = data[_COUNT.size : end]
+        self._names = data[end:].split(b"\0") if count else []
+        if len(data) < end or len(self._names) != count:
+            raise _not_a_tree(data)
+
+    def get(self, name: bytes) -> Entry | None:
+        return self._entry(bisect_left(self._names, name), name)
+
+    def edited(self, edits: Mapping[bytes, Entry | None]) -> bytes:
+        """The encoding with these names set, or removed for None."""
+        names, records, start = [], [], 0
+        for name in sorted(edits):
+            at = bisect_left(self._names, name, start)
+            names += self._names[start:at]
+            records.append(self._records[start * _RECORD.size : at * _RECORD.size])
+            if entry := edits[name]:
+                names.append(name)
+                records.append(_RECORD.pack(*entry))
+            start = at + (self._names[at : at + 1] == [name])
+        names += self._names[start:]
+        records.append(self._records[start * _RECORD.size :])
+        return b"".join([_COUNT.pack(len(names)), *records, b"\0".join(names)])
+
+    def differences(self, other: Packed) -> Iterator[Difference]:
+        mine = theirs = 0
+        stride = 1
+        while mine < len(self._names) or theirs < len(other._names):
+            if self._stretch(mine, stride) == other._stretch(theirs, stride):
+                mine, theirs, stride = mine + stride, theirs + stride, stride * 4
+            elif stride > 1:
+                stride //= 4
+            else:
+                name = min(self._names[mine : mine + 1] + other._names[theirs : theirs + 1])
+                before, after = self._entry(mine, name), other._entry(theirs, name)
+                yield name, before, after
+                mine, theirs = mine + (before is not None), theirs + (after is not None)
+
+    def _stretch(self, start: int, length: int) -> tuple[bytes, list[bytes]]:
+        end = start + length
+        return self._records[start * _RECORD.size : end * _RECORD.size], self._names[start:end]
+
+    def _entry(self, at: int, name: bytes) -> Entry | None:
+        is_there = self._names[at : at + 1] == [name]
+        return Entry(*_RECORD.unpack_from(self._records, at * _RECORD.size)) if is_there else None
+
+
 def few_differences(old: bytes, new: bytes) -> list[Difference] | None:
-    """Compare two encoded trees without decoding them. None unless they differ in a few entries' content."""
+    """Compare two encoded trees. None unless they have the same names, and differ in a few entries."""
     end = _COUNT.size + int.from_bytes(old[: _COUNT.size], "little") * _RECORD.size
-    if (
-        len(old) != len(new)
-        or len(old) <= end
-        or (old[: _COUNT.size], old[end:]) != (new[: _COUNT.size], new[end:])
-    ):
+    if len(old) <= end or (old[: _COUNT.size], old[end:]) != (new[: _COUNT.size], new[end:]):
         return None
-    names = old[end:].split(b"\0")
-    # As one number, its length in bits leads straight to the first byte that differs.
-    bits = int.from_bytes(old[:end]) ^ int.from_bytes(new[:end])
-    found: list[Difference] = []
-    while bits and len(found) < _FEW:
-        index = (end - 1 - (bits.bit_length() - 1) // 8 - _COUNT.size) // _RECORD.size
-        at = _COUNT.size + index * _RECORD.size
-        found.append(
-            (names[index], Entry(*_RECORD.unpack_from(old, at)), Entry(*_RECORD.unpack_from(new, at)))
-        )
-        bits &= (1 << 8 * (end - at - _RECORD.size)) - 1
-    return None if bits else found
+    found = list(islice(Packed(old).differences(Packed(new)), _FEW + 1))
+    return found if len(found) <= _FEW else None
+
+
+def _not_a_tree(data: bytes) -> Damaged:
+    return Damaged(f"object {object_id(data).hex()[:12]} is not a tree", "run `overtrace check`")
 
 
 EMPTY = object_id(encode({}))
@@ -117,17 +160,14 @@ class Trees:
             self._remember(id, tree)
         return tree
 
+    def packed(self, id: bytes) -> Packed:
+        return Packed(encode({}) if id == EMPTY else self.objects.get(id))
+
     def differences(self, old: bytes, new: bytes) -> list[Difference]:
         """Each name that two folders disagree on, in order, with its entry in each."""
-        if old == new:
-            return []
-        if EMPTY not in (old, new) and not (old in self._cache and new in self._cache):
-            few = few_differences(self.objects.get(old), self.objects.get(new))
-            if few is not None:
-                return few
-        before, after = self.get(old), self.get(new)
-        names = sorted({name for name, _ in before.items() ^ after.items()})
-        return [(name, before.get(name), after.get(name)) for name in names]
+        if old == EMPTY:
+            return [(name, None, entry) for name, entry in self.get(new).items()]
+        return [] if old == new else list(self.packed(old).differences(self.packed(new)))
 
     def put(self, tree: Tree, like: bytes | None = None) -> bytes:
         return self.objects.put(encode(tree), like)
