@@ -74,7 +74,7 @@ class Filesystem:
         layer.link(folder, name, node, now)
         if isinstance(node, File):
             node.rdev = rdev
-            self.recorder.wrote(node)
+            self.recorder.created(name, node)
             if target:
                 self.content.write(node, 0, target)
         return node

@@ -25,6 +25,8 @@ _TEMPORARY = re.compile(
     rb"(?is)sed\w{6}|\.goutputstream-.*|\..+\.\w{6}|.*(?<![a-z])te?mp(?!l).*|.*\.(?:new|part)"
 )
 _TEMPORARY_SECONDS = 1.0
+# A command that wants a cut must get every file, so it waits for the rename, but only this long.
+RENAME_SECONDS = 0.25
 
 
 class Cut(NamedTuple):
@@ -49,6 +51,9 @@ class Recorder:
         self._authors: set[int] = set()
         self._first_change = self._last_change = 0.0
         self._is_holding_only = False
+        # The newest file with a temporary name, and that name.
+        self._temporary: File | None = None
+        self._temporary_links: list[tuple[Folder, bytes]] = []
 
     @property
     def due(self) -> float | None:
@@ -106,13 +111,29 @@ class Recorder:
             caller.look()
         if node.version is None and node.size:
             is_taken_over = earlier and caller and earlier.pid != caller.pid and offset < node.size
-            if is_taken_over or self.now - written >= QUIET:
+            has_rested = self.now - written >= QUIET and not (
+                offset >= node.size and self._is_temporary(node)
+            )
+            if is_taken_over or has_rested:
                 self.before_loss(node)
         self.wrote(node)
 
     def before_node_change(self, thread: int, node: Node) -> None:
         if node.links:
             self.before_change(thread, *node.links[0], node)
+
+    def created(self, name: bytes, node: File) -> None:
+        self.wrote(node)
+        if _TEMPORARY.fullmatch(name):
+            self._temporary, self._temporary_links = node, list(node.links)
+
+    @property
+    def is_mid_save(self) -> bool:
+        """Whether a program has just written a temporary file, and may be about to rename it."""
+        node = self._temporary
+        if node is None or not self._is_temporary(node) or time.monotonic() - node.written > RENAME_SECONDS:
+            return False
+        return node.writer is not None and node.writer.is_alive and self.capture.holds(node)
 
     def wrote(self, node: File) -> None:
         node.writer, node.written = self._caller, time.monotonic()
@@ -130,6 +151,9 @@ class Recorder:
         is_known = has_news and (name in self.capture.recorded(folder) or is_scratch_name(new_name))
         if is_known and self.capture.holds(node) and not self.capture.would_hold(to, new_name, node):
             self._cut("edit", needed=node)
+
+    def _is_temporary(self, node: File) -> bool:
+        return node is self._temporary and node.links == self._temporary_links
 
     def _hand_over(self, caller: Writer | None, node: Node) -> None:
         """Give each process its own checkpoint, unless several are writing side by side."""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -96,6 +97,20 @@ def test_no_version_is_lost(project, save):
         save(path, text)
     assert [version.decode() for version in versions(project, "b.txt") if version] == ["b\n", *texts]
     assert versions(project, "save.tmp") == versions(project, "b.txt~") == [None]
+
+
+def test_a_slow_atomic_save_leaves_no_temporary_file_even_when_a_command_cuts(project):
+    mount = project.mount()
+    with open(mount / "sedAb12Cd", "wb", buffering=0) as file:
+        file.write(b"first half, ")
+        time.sleep(QUIET * 1.5)
+        file.write(b"second half")
+    renaming = threading.Timer(QUIET / 5, os.replace, [file.name, mount / "b.txt"])
+    renaming.start()
+    api.checkpoint(project.repo, "work")
+    renaming.join()
+    assert versions(project, "sedAb12Cd") == [None]
+    assert versions(project, "b.txt") == [b"b\n", b"first half, second half"]
 
 
 def test_steady_writes_are_cut_as_they_go(project):
