@@ -12,7 +12,7 @@ from overtrace.store.hunks import Hunk, hunks, text_lines
 from overtrace.store.line_diff import Lines
 
 from .files import MAX_TEXT, ROWS, image_type
-from .highlighting import Highlighter, Line, mark_change
+from .highlighting import Highlighter, Line, mark_change, mark_invisible
 from .visit import Visit
 
 FILES = 100
@@ -88,7 +88,8 @@ class Diff:
         if before is None or after is None:
             return FileDiff(change, "binary")
         found = hunks(path, before, after)
-        file = FileDiff(change, "", *(sum(hunk.tally(sign) for hunk in found) for sign in (b"+", b"-")))
+        added, removed = (sum(hunk.tally(sign) for hunk in found) for sign in (b"+", b"-"))
+        file = FileDiff(change, "", added, removed)
         rows = sum(len(hunk.lines) for hunk in found)
         if not is_alone and rows > min(self._rows_left, _ROWS_AMONG_OTHERS):
             file.reason = "folded"
@@ -99,7 +100,7 @@ class Diff:
         for hunk in found:
             if -ROWS < start < len(hunk.lines):
                 shown = list(self._rows(change, hunk, before, after, max(start, 0), start + ROWS))
-                file.hunks.append(ShownHunk(hunk.id, hunk.header, _with_marks(shown)))
+                file.hunks.append(ShownHunk(hunk.id, hunk.header, _with_endings(_with_marks(shown))))
             start -= len(hunk.lines)
         return file
 
@@ -109,14 +110,15 @@ class Diff:
         skipped, lines = hunk.lines[:start], hunk.lines[start:end]
         old = hunk.span.old_start + _without(b"+", skipped)
         new = hunk.span.new_start + _without(b"-", skipped)
-        olds = iter(self._highlighter.lines(change.old_path, before, old, old + _without(b"+", lines)))
+        # Unchanged lines come from the new side, so the old one is lexed only as far as its last removal.
+        last_removal = max((at + 1 for at, line in enumerate(lines) if line.startswith(b"-")), default=0)
+        old_end = old + _without(b"+", lines[:last_removal])
+        olds = dict(enumerate(self._highlighter.lines(change.old_path, before, old, old_end), old + 1))
         news = iter(self._highlighter.lines(change.path, after, new, new + _without(b"-", lines)))
         for raw in lines:
             sign = chr(raw[0])
-            if sign != "+":
-                old, line = old + 1, next(olds)
-            if sign != "-":
-                new, line = new + 1, next(news)
+            old, new = old + (sign != "+"), new + (sign != "-")
+            line = olds[old] if sign == "-" else next(news)
             yield Row(sign, old * (sign != "+"), new * (sign != "-"), line, not raw.endswith(b"\n"))
 
 
@@ -137,3 +139,14 @@ def _with_marks(rows: list[Row]) -> list[Row]:
             old, new = mark_change(rows[partner].line, row.line)
             rows[partner], rows[at] = rows[partner]._replace(line=old), row._replace(line=new)
     return rows
+
+
+def _with_endings(rows: list[Row]) -> list[Row]:
+    """Mark the carriage returns and byte order marks of lines that changed in nothing else."""
+    removed = {row.line.visible: row.line.text for row in rows if row.sign == "-"}
+    added = (row.line for row in rows if row.sign == "+")
+    twins = {line.visible for line in added if removed.get(line.visible, line.text) != line.text}
+    return [
+        row._replace(line=mark_invisible(row.line)) if row.sign != " " and row.line.visible in twins else row
+        for row in rows
+    ]

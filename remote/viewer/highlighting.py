@@ -35,6 +35,13 @@ class Line(NamedTuple):
     left_off: int
 
     @property
+    def visible(self) -> str:
+        return self.text.removeprefix("\ufeff").removesuffix("\r")
+
+    def marked(self, start: int, end: int) -> Line:
+        return self._replace(styles=self.styles[:start] + self.styles[start:end].upper() + self.styles[end:])
+
+    @property
     def html(self) -> Markup:
         text = self.text
         # A carriage return and a byte order mark show only where they are the change.
@@ -86,11 +93,12 @@ def mark_change(old: Line, new: Line) -> tuple[Line, Line]:
     shared = (old.text[:start] + old.text[len(old.text) - end :]).strip()
     if len(shared) < max(len(old.text.strip()), len(new.text.strip())) / 3:
         return old, new
-    return _marked(old, start, len(old.text) - end), _marked(new, start, len(new.text) - end)
+    return old.marked(start, len(old.text) - end), new.marked(start, len(new.text) - end)
 
 
-def _marked(line: Line, start: int, end: int) -> Line:
-    return line._replace(styles=line.styles[:start] + line.styles[start:end].upper() + line.styles[end:])
+def mark_invisible(line: Line) -> Line:
+    start = line.text.index(line.visible)
+    return line.marked(0, start).marked(start + len(line.visible), len(line.text))
 
 
 def _outermost(lines: Sequence[bytes], start: int) -> int:

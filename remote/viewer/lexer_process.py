@@ -15,6 +15,8 @@ from pygments.lexer import Lexer
 from pygments.lexers import find_lexer_class_for_filename
 from pygments.token import Comment, Generic, Keyword, Literal, Name, Operator, String, _TokenType
 
+from .lexing import PLAIN
+
 # The first that fits wins. The style sheet has a class for each letter.
 _STYLES = (
     ("k", (Keyword, Operator.Word, Comment.Preproc)),
@@ -28,7 +30,7 @@ _STYLES = (
 
 @cache
 def _letter(token: _TokenType) -> str:
-    return next((letter for letter, kinds in _STYLES if any(token in kind for kind in kinds)), "x")
+    return next((letter for letter, kinds in _STYLES if set(kinds) & set(token.split())), PLAIN)
 
 
 @cache

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 PLAIN = "x"
 MAX_SIZE = 256 << 10
-_SECONDS = 3
+_SECONDS = 5
 
 
 class _Lexer:

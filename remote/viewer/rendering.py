@@ -37,7 +37,7 @@ SAFETY = {
 }
 
 
-def render(template: str, status: int = 200, **values: object) -> Response:
+def render(template: str, status: int, **values: object) -> Response:
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values), status, SAFETY)
 
 

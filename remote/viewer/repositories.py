@@ -56,7 +56,7 @@ class Repositories:
             except OvertraceError as error:
                 problem = f"{error.message}; {error.hint}"
         site, covers_all = SimpleNamespace(title="server"), EVERY_REPOSITORY in grant.repositories
-        return render("repositories", site=site, names=names, covers_all=covers_all, problem=problem)
+        return render("repositories", 200, site=site, names=names, covers_all=covers_all, problem=problem)
 
     async def _view(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

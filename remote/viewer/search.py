@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from starlette.responses import Response
 
-from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.checkpoints import SHORTEST_PREFIX, Checkpoint
 from overtrace.store.store import Store
 from overtrace.store.traces import THROWAWAY
 from overtrace.story import reading
@@ -17,8 +18,6 @@ from .steps import Step
 from .visit import Visit
 
 _RESULTS = 50
-_HAS_WORDS = """has_words(lower(hex(id)), cause, message, paths, name, line,
-    (SELECT group_concat(key || '=' || value, ' ') FROM annotations WHERE checkpoint = c.n))"""
 
 
 def has_every(words: Sequence[str], *fields: str | bytes | None) -> bool:
@@ -28,13 +27,24 @@ def has_every(words: Sequence[str], *fields: str | bytes | None) -> bool:
 
 
 def matching(store: Store, search: str, condition: str, *values: object) -> list[Checkpoint]:
-    """As `Checkpoints.where`, among those that have every word. An annotation reads as KEY=VALUE."""
+    """As `Checkpoints.where`, among those that have every word. KEY=VALUE finds an annotation."""
     words = search.casefold().split()
     if not words:
         return store.checkpoints.where(condition, *values)
+
+    def has_words(*row: Any) -> bool:
+        n, id, paths, *texts = row
+        others = [word for word in words if len(word) < SHORTEST_PREFIX or not id.startswith(word)]
+        if paths is None:
+            paths = b"\0".join(store.checkpoints.paths(store.checkpoints.get(n)))
+        return has_every(others, paths, *texts)
+
     # SQL's own matching knows the case of ASCII letters only, and stops at the NUL between two paths.
-    store.db.connection.create_scalar_function("has_words", lambda *fields: has_every(words, *fields))  # type: ignore[arg-type]
-    return store.checkpoints.where(f"{_HAS_WORDS} AND {condition}", *values)
+    store.db.connection.create_scalar_function("has_words", has_words)
+    label = "key || '=' || value" if "=" in search else "value"
+    labels = f"(SELECT group_concat({label}, ' ') FROM annotations WHERE checkpoint = c.n)"
+    fields = f"c.n, lower(hex(id)), paths, cause, message, name, line, {labels}"
+    return store.checkpoints.where(f"has_words({fields}) AND {condition}", *values)
 
 
 def everything(visit: Visit) -> Response:

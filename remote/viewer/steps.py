@@ -71,12 +71,14 @@ class Step(NamedTuple):
     def test_counts(self) -> list[str]:
         counts = ((self.labels.get(f"tests.{name}", "0"), name) for name in _COUNTED)
         found = [f"{number[:12]} {name}" for number, name in counts if number != "0"]
-        return found or ["tests passed" if self.tests == "pass" else "tests failed"]
+        # A run can fail with no failed test, as when it cannot import one.
+        verdict = "passed" if self.tests == "pass" else "failed"
+        return found if found and found[0].endswith(verdict) else [f"tests {verdict}", *found]
 
     @property
     def other_labels(self) -> dict[str, str]:
         """Those that a page does not show in a place of their own."""
-        shown = {"prompt", "agent", "tool", "model"}
+        shown = {"prompt", "agent", "tool", "model", "session"}
         if self.tests:
             shown |= {"tests", "tests.command", *(f"tests.{name}" for name in _COUNTED)}
         return {key: value for key, value in self.labels.items() if key not in shown}

@@ -13,6 +13,7 @@ from .search import matching
 from .steps import Step
 
 STEPS = 100
+_CELLS = 36
 _NEWEST = 1 << 62
 
 
@@ -65,10 +66,10 @@ def forks(store: Store) -> dict[int, list[tuple[Checkpoint, Trace]]]:
     return found
 
 
-def strip(store: Store, trace: Trace, width: int, forked: list[tuple[Checkpoint, Trace]]) -> list[Cell]:
-    """At most `width` cells, oldest first."""
+def strip(store: Store, trace: Trace, forked: list[tuple[Checkpoint, Trace]]) -> list[Cell]:
+    """Oldest first."""
     first, last = store.traces.first(trace).step or 0, store.traces.head(trace).step or 0
-    stride = -(-(last - first + 1) // width)
+    stride = -(-(last - first + 1) // _CELLS)
     # With max(), SQLite takes the other columns from the row that has the maximum.
     rows = store.db.rows(
         """SELECT (step - ?2) / ?3, max(step), id, value

@@ -56,7 +56,7 @@ def overview(visit: Visit) -> Response:
     ordered = list(_in_order(store, forked))
     return visit.page(
         "overview",
-        rows=[(_summary(store, each, 32, forked[each.n]), depth) for each, depth in ordered[skip:][:_TRACES]],
+        rows=[(_summary(store, each, forked[each.n]), depth) for each, depth in ordered[skip:][:_TRACES]],
         next_skip=skip + _TRACES if ordered[skip + _TRACES :] else 0,
         most_counted=_MOST_COUNTED,
     )
@@ -83,7 +83,7 @@ def trace(visit: Visit) -> Response:
     stories = library.owned_by("story", f"trace:{shown.uid}") if library else []
     return visit.page(
         "trace",
-        summary=_summary(store, shown, 64, forked),
+        summary=_summary(store, shown, forked),
         timeline=timeline(store, shown, visit.search, visit.number("before"), chosen),
         search=visit.search,
         forks_at=forks_at,
@@ -135,7 +135,8 @@ def _group(trace: Trace) -> str:
 
 def _in_order(store: Store, forked: dict[int, list[tuple[Checkpoint, Trace]]]) -> Iterator[tuple[Trace, int]]:
     """Each with its depth: by group, the latest first, and a fork under a source of its own group."""
-    updated = dict(store.db.rows("SELECT t.n, time FROM traces t JOIN checkpoints c ON c.n = t.head"))
+    times = store.db.rows("SELECT t.n, time FROM traces t JOIN checkpoints c ON c.n = t.head")
+    updated: dict[int, int] = dict(times)
     traces = store.traces.where("kind != ?", THROWAWAY)
     under = {
         each.n: [fork for _, fork in forked.get(each.n, ()) if _group(fork) == _group(each)]
@@ -150,9 +151,9 @@ def _in_order(store: Store, forked: dict[int, list[tuple[Checkpoint, Trace]]]) -
         waiting += ((fork, depth + 1) for fork in under.get(each.n, ()))
 
 
-def _summary(store: Store, trace: Trace, width: int, forked: list[tuple[Checkpoint, Trace]]) -> Summary:
+def _summary(store: Store, trace: Trace, forked: list[tuple[Checkpoint, Trace]]) -> Summary:
     head, first, source = store.traces.head(trace), store.traces.first(trace), store.traces.source(trace)
-    cells = strip(store, trace, width, forked)
+    cells = strip(store, trace, forked)
     tested = [each for cell in cells[::-1] if cell.tests for each in store.checkpoints.with_prefix(cell.id)][
         :1
     ]

@@ -91,4 +91,4 @@ class Visit(ExitStack):
         return object_id(repr(state).encode())[:8].hex()
 
     def page(self, template: str, **values: object) -> Response:
-        return render(template, site=self.site, version=self.version, **values)
+        return render(template, 200, site=self.site, version=self.version, **values)

@@ -94,7 +94,7 @@ async function update() {
 
 // Moving along a timeline
 
-const showChosen = (block) => one("#timeline [aria-current]")?.scrollIntoView({ block });
+const showChosen = (block) => one("#timeline [aria-current]")?.scrollIntoView({ block, container: "nearest" });
 
 let arrivedAt = location.search;
 
@@ -125,7 +125,7 @@ function showStatus(status) {
 
 // What is being selected or typed must not be replaced under the reader's hands.
 function isBusy() {
-  return loading || getSelection().type === "Range" || document.activeElement?.matches("[data-region] input");
+  return getSelection().type === "Range" || document.activeElement?.matches("[data-region] input");
 }
 
 async function poll() {
@@ -135,8 +135,9 @@ async function poll() {
       const version = await answer.text();
       // A token that was refused stays refused, and asking again would count against the rate limit.
       if (answer.status === 401) return showStatus("signed out");
-      if (answer.ok && version !== document.body.dataset.version && !isBusy()) await update();
-      showStatus(answer.ok ? "live" : "offline");
+      const isBehind = answer.ok && version !== document.body.dataset.version;
+      showStatus(!answer.ok ? "offline" : isBehind && isBusy() ? "paused" : "live");
+      if (isBehind && !isBusy() && !loading) await update();
     } catch {
       showStatus("offline");
     }

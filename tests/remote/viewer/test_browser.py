@@ -1,0 +1,317 @@
+"""The viewer in real Chromium, from `ui` and from `serve`."""
+
+import base64
+import os
+import re
+import shutil
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from overtrace import api
+from overtrace.story.library import Library
+from overtrace.story.model import Call
+from overtrace.story.records import save
+from support.history import record
+from support.project import shell
+from support.remotes import serving, sync
+from support.stories import KEY_NOTE, KEYED, land_payments, results, work_on_payments
+from support.viewer import request
+
+# Chromium must not call home.
+FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync"""
+PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw==")
+HOSTILE = """"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"""
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    assert program, "Chromium is missing; `scripts/setup test` installs it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS.split())
+
+
+@pytest.fixture
+def page(browser):
+    """A script error, a breach of the content policy, a dialog or a request to another host fails the test."""
+    noise = []
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        page = context.new_page()
+        page.on("pageerror", noise.append)
+        page.on("dialog", lambda dialog: (noise.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: line.text.startswith("Failed to load") or noise.append(line.text))
+        page.on("request", lambda asked: asked.url.startswith("http://127.0.0.1:") or noise.append(asked.url))
+        yield page
+    assert noise == []
+
+
+def enter(page, ui, path=""):
+    page.goto(ui.address)
+    page.goto(ui.pages + path)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def test_a_mount_s_edits_tests_and_forks_appear_as_they_happen(project, ui, page):
+    page.goto(ui.address)
+    assert "token" not in page.url
+    expect(page.get_by_text("No traces yet")).to_be_visible()
+    mount = project.mount("work")
+    page.get_by_role("link", name="work", exact=True).click()
+    page.evaluate("window.loadedOnce = true")
+    steps = page.locator(".step")
+
+    shell("sed -i '2s/.*/two/' a.txt", mount)
+    expect(steps.first).to_contain_text(re.compile(r"a\.txt.*sed", re.S))
+    expect(page.locator("ins")).to_have_text(["two"])
+    api.annotate(project.repo, "work", {**results(11, 1), "prompt": "Spell it out"})
+    expect(steps.first).to_contain_text("1 failed")
+    expect(page.locator(".prompt")).to_have_text("Spell it out")
+    api.fork(project.repo, "work", "other")
+    expect(page.locator(".fork")).to_have_text("fork other")
+    api.accept(project.repo, "work")
+    expect(page.get_by_role("heading", name="What was accepted")).to_be_visible()
+    assert page.evaluate("window.loadedOnce")
+
+    page.locator(".fork").click()
+    page.get_by_role("link", name="Forked from work").click()
+    expect(page.locator(".facts")).to_contain_text("sed -i")
+    ui.process.terminate()
+    expect(page.locator("#live")).to_have_text("offline")
+
+
+def test_an_update_keeps_the_reader_s_place_focus_and_selection(project, ui, page):
+    made = [record(project, "work", {"b.txt": f"{n}\n"}) for n in range(40)]
+    enter(page, ui, f"trace?at={made[10].id}")
+    row = page.locator(f"#step-{made[10].id}")
+    row.focus()
+    place = row.bounding_box()
+    newest = record(project, "work", {"b.txt": "newer\n"})
+    expect(page.locator(f"#step-{newest.id}")).to_be_attached()
+    expect(row).to_be_focused()
+    assert row.bounding_box() == pytest.approx(place, abs=1)
+
+    page.locator("#all").click()
+    expect(page.locator("ins")).to_have_text("newer")
+    page.locator("ins code").select_text()
+    record(project, "work", {"b.txt": "newest\n"})
+    expect(page.locator("#live")).to_have_text("paused")
+    assert page.evaluate("getSelection().toString().trim()") == "newer"
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator("ins")).to_have_text("newest")
+
+
+def test_everything_can_be_reached_by_keyboard(project, ui, page):
+    made = [record(project, "work", {f"dir/{name}.py": f"{name} = 1\n"}) for name in ("one", "two", "three")]
+    enter(page, ui)
+    title, files = page.locator(".detail h2"), page.locator(".file h3")
+    press(page, "j", "Enter")
+    expect(title).to_have_text("All changes")
+    page.wait_for_load_state()
+    press(page, "n", "n")
+    expect(page.locator("#file-2")).to_be_focused()
+    press(page, "j")
+    expect(title).to_have_text("dir/three.py")
+    press(page, "J", "J")
+    expect(title).to_have_text(f"From {made[0].short_id} to {made[2].short_id}")
+    expect(files).to_have_text(["dir/three.py", "dir/two.py"])
+    press(page, "a")
+    expect(files).to_have_count(3)
+    page.go_back()
+    expect(files).to_have_count(2)
+
+    def go(*keys):
+        with page.expect_navigation():
+            press(page, *keys)
+
+    go("b")
+    go("f", *"two.py", "Enter")
+    go("j", "Enter")
+    expect(page.locator(".code")).to_have_text("two = 1")
+    go("u")
+    expect(page.locator("h1")).to_have_text("repo / dir")
+    go("g", "c")
+    go("f", *"work~1", "Tab", *"work", "Enter")
+    expect(files).to_have_text(["dir/three.py"])
+    go("/", *"one.py", "Enter")
+    go("j", "Enter")
+    expect(title).to_have_text("dir/one.py")
+    press(page, "?")
+    expect(page.get_by_text("Next and previous row")).to_be_visible()
+    press(page, "Escape")
+    expect(page.get_by_text("Next and previous row")).to_be_hidden()
+
+
+def test_a_diff_has_colours_and_marks_and_shows_pictures(project, ui, page):
+    record(project, "work", {"a.py": "def total(prices):\n    return sum(prices[1:])\n"})
+    record(project, "work", {"a.py": "def total(prices):\n    return max(prices[1:])\n", "dot.gif": PIXEL})
+    enter(page, ui, "trace?at=work")
+    expect(page.locator("mark")).to_have_text(["sum", "max"])
+    colour = "element => getComputedStyle(element).color"
+    assert page.locator("del .k").evaluate(colour) != page.locator("del code").evaluate(colour)
+    expect(page.get_by_alt_text("dot.gif")).to_have_js_property("naturalWidth", 1)
+    page.locator(".hunk a").click()
+    expect(page.locator(":target")).to_have_text("def total(prices):")
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen_and_a_phone_fits(project, ui, page):
+    work_on_payments(project)
+    enter(page, ui, "trace?at=work")
+
+    def is_dark():
+        return (
+            int(re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0]) < 128
+        )
+
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    press(page, "t")
+    page.reload()
+    assert not is_dark()
+    page.set_viewport_size({"width": 375, "height": 700})
+    for path in ("", "trace?at=work", "compare?new=work", "files?at=work&path=pay.py", "search?q=pay"):
+        page.goto(ui.pages + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 375, path
+
+
+def test_names_contents_and_notes_stay_text_and_a_copied_command_runs(project, ui, page):
+    name = HOSTILE.replace("/", "|").encode() + b"$(touch hit)\xff\n\\\xe2\x80\xae.txt"
+    spelled = HOSTILE.replace("/", "|") + r"$(touch hit)\xff\n\\u202e.txt"
+    content = HOSTILE.encode() + b"\x1b[2J\xfe\n"
+    made = record(project, "work", {name: content}, message=HOSTILE)
+    labels = dict.fromkeys(("prompt", "agent", "model", "session", "tests.failed", "other"), HOSTILE)
+    api.annotate(project.repo, made.id, {**labels, "tests": "fail"})
+    api.story_note(project.repo, f"Because `{HOSTILE}`", trace="work")
+    story = api.story_draft(project.repo, "work")["story"]
+    api.memory_write(project.repo, HOSTILE, id=HOSTILE, tags=[HOSTILE])
+
+    enter(page, ui)
+    for path in ("", "trace?at=work", "compare?new=work", "stories", f"story?id={story['id']}", "memory"):
+        page.goto(ui.pages + path)
+        expect(page.locator("main")).to_contain_text(HOSTILE)
+        expect(page.locator("main img, body script")).to_have_count(0)
+    page.get_by_label("Search").fill(HOSTILE)
+    press(page, "Enter")
+    expect(page.locator("h1")).to_have_text(f"Results for “{HOSTILE}”")
+    expect(page.get_by_label("Search")).to_have_value(HOSTILE)
+
+    page.goto(ui.pages + "files?at=work")
+    page.get_by_role("link", name=spelled).click()
+    expect(page.locator(".code")).to_have_text(HOSTILE + r"\x1b[2J\xfe")
+    page.get_by_role("button", name="Print").click()
+    expect(page.locator("#toast")).to_contain_text("Copied")
+    command = page.evaluate("navigator.clipboard.readText()")
+    assert os.fsencode(shell(command, project.root)) == content
+    assert not (project.root / "hit").exists()
+    # A link that someone passes on leads to the same file, through the sign-in.
+    address = page.url
+    page.context.clear_cookies()
+    page.goto(f"{address}&token={ui.token}")
+    assert page.url == address
+
+
+def test_a_story_leads_to_its_evidence_its_successor_and_what_was_sent(project, ui, page):
+    old = land_payments(project)
+    record(project, "later", {"pay.py": KEYED.replace("new_key()", "order.key")})
+    api.story_note(
+        project.repo, "Use the order's key, because it outlasts a restart.", (), False, old["id"], "later"
+    )
+    api.accept(project.repo, "later")
+    project.commit("Key by order")
+    api.story_land(project.repo)
+    with Library(project.repo.store.folder) as library:
+        cited = tuple(old["decisions"][0]["evidence"])
+        sent = "draft", "http://127.0.0.1/v1", "tiny", cited, ("pay.py",), 1200, "ok"
+        save(library, Call("0" * 12, old["id"], time.time(), *sent))
+
+    enter(page, ui, "stories")
+    page.get_by_role("link", name="Stop double charges").click()
+    page.locator(".claims li", has_text=KEY_NOTE).locator(".cite").first.click()
+    expect(page.locator(":target")).to_contain_text(KEY_NOTE)
+    expect(page.locator(".chain .state")).to_have_text(["superseded", "current"])
+    expect(page.locator(".manifest")).to_contain_text(re.compile(r"tiny.*1\.2 kB.*pay\.py", re.S))
+    page.locator(".evidence li", has_text="12 passed").get_by_role("link").click()
+    expect(page.locator(".facts")).to_contain_text("12 passed")
+    page.goto(ui.pages + "egress")
+    page.get_by_role("link", name=old["id"]).click()
+    page.locator(".chain").get_by_role("link", name="Key by order").click()
+    expect(page.locator("h1")).to_contain_text("Key by order")
+
+
+def test_another_server_on_this_machine_is_not_given_the_cookie(project, ui, page):
+    cookies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 1
+
+        def do_GET(self):
+            cookies.append(self.headers["cookie"])
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    enter(page, ui)
+    with HTTPServer(("127.0.0.1", 0), Handler) as other:
+        threading.Thread(target=other.serve_forever, args=(0.01,), daemon=True).start()
+        page.goto(f"http://127.0.0.1:{other.server_port}/")
+        other.shutdown()
+    assert set(cookies) == {None}
+
+
+def test_a_server_shows_what_is_synced_to_those_whose_token_covers_it(clone, page, tmp_path):
+    storage = str(tmp_path / "storage")
+    (tmp_path / "token").write_text(api.create_token(storage, ["shop"])["token"])
+    reader, stranger, admin = (
+        api.create_token(storage, [name], True)["token"] for name in ("shop", "x", "*")
+    )
+    with serving(storage, tmp_path / "log") as server:
+        page.goto(f"{server.url}/?token={reader}")
+        expect(page.get_by_role("alert")).to_contain_text("nothing has been synced to shop yet")
+        sender = clone(f"{server.url}/shop", token_file=str(tmp_path / "token"))
+        land_payments(sender)
+        record(sender, "next", {"leak.txt": "private words\n", "a.py": "x = 1\n"})
+        sync(sender)
+
+        page.reload()
+        assert page.url == f"{server.url}/view/shop/"
+        page.get_by_role("link", name="next", exact=True).click()
+        expect(page.locator("ins")).to_have_text(["x = 1", "private words"])
+        api.annotate(sender.repo, record(sender, "next", {"a.py": "x = 2\n"}).id, results(3))
+        sync(sender)
+        expect(page.locator(".step").first).to_contain_text("3 passed")
+        api.redact(sender.repo, ["leak.txt"])
+        sync(sender)
+        expect(page.locator("ins")).to_have_text(["x = 2"])
+        page.get_by_role("link", name="Browse files").click()
+        page.get_by_role("link", name="pay.py").click()
+        page.get_by_role("link", name="Stop double charges").click()
+        expect(page.locator("main")).to_contain_text(KEY_NOTE)
+
+        def status(path, token):
+            return request(f"{server.url}/view/{path}", authorization=f"Bearer {token}").status
+
+        assert [status("shop/raw?at=next&path=b.txt", each) for each in (admin, stranger, "")] == [
+            200,
+            403,
+            401,
+        ]
+        assert [status(path, admin) for path in ("absent/", "..%2fshop/", "SHOP/")] == [404] * 3
+        api.revoke_token(storage, reader)
+        expect(page.locator("#live")).to_have_text("signed out")
+        page.goto(f"{server.url}/?token={admin}")
+        page.get_by_placeholder("its name").fill("shop")
+        press(page, "Enter")
+        expect(page.get_by_role("link", name="next", exact=True)).to_be_visible()

@@ -1,0 +1,60 @@
+"""A real `overtrace ui` on loopback, and a plain HTTP client for it."""
+
+import html
+import re
+import subprocess
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from .project import OVERTRACE
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes
+
+    @property
+    def text(self):
+        """What the page says, without its markup."""
+        return html.unescape(" ".join(re.sub(r"<[^>]*>", "", self.body.decode()).split()))
+
+    def attributes(self, pattern):
+        return [html.unescape(value) for value in re.findall(pattern, self.body.decode())]
+
+
+def request(url, method="GET", **headers):
+    parts = urlsplit(url)
+    connection = HTTPConnection(parts.netloc)
+    try:
+        connection.request(method, f"{parts.path}?{parts.query}", headers=headers)
+        answer = connection.getresponse()
+        return Answer(answer.status, dict(answer.headers), answer.read())
+    finally:
+        connection.close()
+
+
+class Viewer:
+    def __init__(self, address, process):
+        self.address, self.process = address, process
+        self.origin, _, self.token = address.partition("/?token=")
+        self.pages = self.origin + request(address).headers["location"]
+
+    def get(self, page, status=200):
+        answer = request(self.pages + page, authorization=f"Bearer {self.token}")
+        assert answer.status == status, answer.text
+        return answer
+
+
+@contextmanager
+def viewing(project, *options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([OVERTRACE, "ui", *options], cwd=project.root, **pipes) as process:
+        try:
+            yield Viewer(process.stdout.readline().strip(), process)
+        finally:
+            process.terminate()
+            errors = process.stderr.read()
+            assert "Traceback" not in errors, errors
