@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -77,13 +77,15 @@ class _Repository:
         self.path = path
 
     @cached_property
-    def tracked(self) -> frozenset[bytes]:
+    def tracked(self) -> Set[bytes]:
         """Tracked files and the folders that hold them, as paths from the outermost root."""
         files = self.checkout.git("ls-files", "-z").split(b"\0")[:-1]
         if self.path:
             files = [join(self.path, file) for file in files]
-        folders = {file.rpartition(b"/")[0] for file in files}
-        return frozenset(files).union(folders, *map(parents, folders))
+        found = set(files)
+        while files := list({file.rpartition(b"/")[0] for file in files} - found):
+            found.update(files)
+        return found
 
     @cached_property
     def _settings(self) -> dict[bytes, bytes]:
@@ -164,7 +166,9 @@ class Scope:
             return Kind.CAPTURED if is_folder or not is_scratch_name(name) else Kind.HIDDEN
         if is_secret and not self.rules.allowed.match(path, False):
             in_dependency = is_ignored and (is_dependency or is_allowed)
-            if not in_dependency or is_secret_in_dependency(name, lambda: read_start(self.rules.absolute(path))):
+            if not in_dependency or is_secret_in_dependency(
+                name, lambda: read_start(self.rules.absolute(path))
+            ):
                 return Kind.HIDDEN
         if is_allowed or is_dependency or (is_folder and self.rules.allowed.may_match_inside(path)):
             return Kind.VISIBLE
@@ -215,16 +219,19 @@ class Rules:
     def absolute(self, path: bytes) -> bytes:
         return self._root + b"/" + path
 
-    def scope(self, folder: bytes) -> Scope:
-        if folder not in self._scopes:
-            for path in reversed([folder, *parents(folder)]):
-                if path not in self._scopes:
-                    above, _, name = path.rpartition(b"/")
-                    scope = self._scopes[path] = Scope(self, path, self._scopes[above])
-                    has_git = os.path.lexists(self.absolute(join(path, b".git")))
-                    if has_git and self._scopes[above].classify(name, True) is Kind.CAPTURED:
-                        scope.enter_repository()
-        return self._scopes[folder]
+    def scope(self, folder: bytes, may_hold_git: bool = True) -> Scope:
+        """A caller that has listed the folder knows whether it has a `.git`, and can spare the look."""
+        scope = self._scopes.get(folder)
+        if scope is None:
+            above, _, name = folder.rpartition(b"/")
+            for path in () if above in self._scopes else reversed(list(parents(folder))):
+                self.scope(path)
+            parent = self._scopes[above]
+            scope = self._scopes[folder] = Scope(self, folder, parent)
+            has_git = may_hold_git and os.path.lexists(self.absolute(join(folder, b".git")))
+            if has_git and parent.classify(name, True) is Kind.CAPTURED:
+                scope.enter_repository()
+        return scope
 
     def forget(self, folders: Collection[bytes]) -> None:
         """Work the rules out afresh in and under these folders, none of which is the root."""

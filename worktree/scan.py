@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple
 
+from overtrace.store.database import Row
 from overtrace.store.errors import OvertraceError
 from overtrace.store.files import split
 from overtrace.store.store import Store
@@ -28,6 +29,8 @@ _FINE_TICK = 20_000_000
 _COARSE_TICK = 2_000_000_000
 _READ_FLAGS = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 _ATTEMPTS = 3
+_KIND = 0o170000
+_STORABLE = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 class Scan(NamedTuple):
@@ -83,6 +86,7 @@ class _Scanner:
         self.found = Scan(b"", b"", [], [], [], [])
         self.updates: dict[bytes, _Folder] = {}
         self.gone: list[bytes] = []
+        self.rows: dict[bytes, Row] = {}
         self.files = self.bytes = 0
 
     def run(self) -> Scan:
@@ -104,10 +108,7 @@ class _Scanner:
     def _visit(
         self, path: bytes, whole: bool
     ) -> Generator[tuple[bytes, bool], _Folder | None, _Folder | None]:
-        row = self.store.db.row(
-            "SELECT stats, tree, times FROM stat_cache WHERE worktree = ? AND path = ?", self.key, path
-        )
-        cached = _Folder(*row) if row else None
+        cached = self._cached(path)
         if cached and not whole and path not in self.above_changed:
             return cached
         self.entering(path)
@@ -115,13 +116,12 @@ class _Scanner:
         if listing is None:
             return None
         folders = {}
-        for name, status in list(listing.items()):
-            if stat.S_ISDIR(status.st_mode):
-                inner = join(path, name)
-                if folder := (yield inner, whole or inner in self.changed or cached is None):
-                    folders[name] = folder
-                else:
-                    del listing[name]
+        for name in [name for name, status in listing.items() if status.st_mode & _KIND == stat.S_IFDIR]:
+            inner = join(path, name)
+            if folder := (yield inner, whole or inner in self.changed or cached is None):
+                folders[name] = folder
+            else:
+                del listing[name]
         if cached and cached.stats == self._stats(listing, folders, trusting=True):
             return cached
         tree = self._read_entries(path, listing, folders, cached)
@@ -133,6 +133,16 @@ class _Scanner:
         )
         return self.updates[path]
 
+    def _cached(self, path: bytes) -> _Folder | None:
+        query = "SELECT path, stats, tree, times FROM stat_cache WHERE worktree = ?"
+        if b"" not in self.changed:
+            row = self.store.db.row(f"{query} AND path = ?", self.key, path)
+        else:
+            if not path:  # a whole scan will want every row
+                self.rows = {row[0]: row for row in self.store.db.rows(query, self.key)}
+            row = self.rows.pop(path, None)
+        return _Folder._make(row[1:]) if row else None
+
     def _list(self, path: bytes) -> dict[bytes, os.stat_result] | None:
         """The captured entries of a folder, by name."""
         absolute = self.rules.absolute(path) + b"/"
@@ -141,7 +151,7 @@ class _Scanner:
         except OSError as error:
             self._skip(path, error)
             return None
-        scope = self.rules.scope(path)
+        scope = self.rules.scope(path, b".git" in names)
         if path and scope.is_repository:
             self.found.nested.append(path)
         tracked = scope.repository.tracked
@@ -153,13 +163,14 @@ class _Scanner:
             except OSError as error:
                 self._skip(prefix + name, error)
                 continue
-            kind = stat.S_IFMT(status.st_mode)
-            if kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+            kind = status.st_mode & _KIND
+            if kind not in _STORABLE:
                 continue
-            verdict = (
-                Kind.CAPTURED if prefix + name in tracked else scope.classify(name, kind == stat.S_IFDIR)
-            )
-            if self.redacted and prefix + name not in tracked and self._is_redacted(prefix + name, status):
+            if prefix + name in tracked:
+                listing[name] = status
+                continue
+            verdict = scope.classify(name, kind == stat.S_IFDIR)
+            if self.redacted and self._is_redacted(prefix + name, status):
                 verdict = Kind.HIDDEN
             if verdict is Kind.CAPTURED:
                 listing[name] = status
@@ -183,7 +194,7 @@ class _Scanner:
             pack(s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns if trusting else self._aged(s), s.st_ino)
             for s in listing.values()
         ]
-        return b"".join([*records, b"\0".join(listing), *(f.tree + f.times for f in folders.values())])
+        return b"".join([*records, b"\0".join(listing), *[f.tree + f.times for f in folders.values()]])
 
     def _aged(self, status: os.stat_result) -> int:
         tick = _FINE_TICK if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK
