@@ -16,7 +16,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
 from overtrace.worktree import registry
 from overtrace.worktree.checkout import Worktree
-from overtrace.worktree.config import REPOSITORY_FILE, Settings
+from overtrace.worktree.config import REPOSITORY_FILE, REPOSITORY_KEYS, USER_KEYS, Settings
 
 from .connected import open_store
 
@@ -52,14 +52,14 @@ class Repo:
     @property
     def settings(self) -> Settings:
         """The repository's policy. It is read from the worktree, so that no trace can change it."""
-        return Settings.read(self.worktree.root / REPOSITORY_FILE)
+        return Settings.read(self.worktree.root / REPOSITORY_FILE, REPOSITORY_KEYS)
 
     @cached_property
     def user_settings(self) -> Settings:
         folder = self.environ.get("XDG_CONFIG_HOME") or Path(
             self.environ.get("HOME") or Path.home(), ".config"
         )
-        return Settings.read(Path(folder, "overtrace", "config.toml"))
+        return Settings.read(Path(folder, "overtrace", "config.toml"), USER_KEYS)
 
     @property
     def is_mount(self) -> bool:

@@ -46,7 +46,10 @@ def prepare(repo: Repo, name: str) -> tuple[Trace, Scan]:
     trace = find_mountable(repo, name)
     worktree = repo.worktree_of(trace) if trace else repo.worktree
     with store.pinned():
-        scan = read_worktree(repo, Rules(worktree))
+        rules = Rules(worktree)
+        # A scan reads the settings only if it meets an untracked file. Say now what is wrong with them.
+        _ = rules.allowed
+        scan = read_worktree(repo, rules)
         head = {} if trace else worktree.head()
         with store.db.transaction():
             trace = trace or store.traces.create(name, scan.tree, worktree.key, annotations=head)

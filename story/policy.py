@@ -51,8 +51,7 @@ class Policy(NamedTuple):
         """None where no model is wanted."""
         table = settings.table("story")
         # A misspelt `exclude` must not send what it was meant to keep back.
-        for key in table.names - set(_KEYS):
-            raise Usage(f"story.{key} in {table.file} is not a setting", f"use one of: {', '.join(_KEYS)}")
+        table.allow_only(_KEYS)
         inference = _choice(table, "inference", ("local", "remote", "off"))
         if inference == "off" or not table.get("endpoint", ""):
             return None

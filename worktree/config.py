@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
 from overtrace.store.errors import Usage
 
 REPOSITORY_FILE = ".overtrace.toml"
+
+# Each file's keys. A table lists its own, except [story], which its reader checks.
+_Keys = dict[str, tuple[str, ...]]
+REPOSITORY_KEYS: _Keys = {"allow": (), "retention": ("days",), "story": ()}
+USER_KEYS: _Keys = {
+    "hooks": ("background",),
+    "retention": ("days",),
+    "sandbox": ("readable", "writable", "env"),
+}
 
 _T = TypeVar("_T")
 _KINDS = {bool: "true or false", int: "a whole number", str: "a string", list: "a list", dict: "a table"}
@@ -22,18 +32,34 @@ class Settings:
         self._prefix = prefix
 
     @classmethod
-    def read(cls, file: Path) -> Settings:
-        """A missing file has no settings."""
+    def read(cls, file: Path, known: _Keys) -> Settings:
+        """A missing file has no settings. A mistyped key is an error, or its default would hold unnoticed."""
         if not file.exists():
             return cls(file, {})
         import tomllib
 
         try:
-            return cls(file, tomllib.loads(file.read_text(encoding="utf-8-sig")))
+            settings = cls(file, tomllib.loads(file.read_text(encoding="utf-8-sig")))
         except UnicodeDecodeError:
             raise Usage(f"{file} is not UTF-8 text", "save it as UTF-8") from None
         except tomllib.TOMLDecodeError as error:
             raise Usage(f"{file} is not valid TOML: {error}", "correct that line") from None
+        settings.allow_only(known)
+        for table, keys in known.items():
+            if keys:
+                settings.table(table).allow_only(keys)
+        return settings
+
+    def allow_only(self, known: Collection[str]) -> None:
+        for key in sorted(self.names.difference(known)):
+            hint = f"use one of: {', '.join(known)}"
+            if self._prefix and key == "allow":
+                hint = f"put it above the first [table] of the repository's {REPOSITORY_FILE}"
+            elif not self._prefix and key in REPOSITORY_KEYS:
+                hint = f"it belongs in the repository's {REPOSITORY_FILE}"
+            elif not self._prefix and key in USER_KEYS:
+                hint = "only your own ~/.config/overtrace/config.toml can set it"
+            raise Usage(f"{self._prefix}{key} in {self.file} is not a setting", hint)
 
     def get(self, key: str, default: _T) -> _T:
         """The value, which must have the type of `default`."""

@@ -13,7 +13,7 @@ from overtrace.store.errors import Usage
 from overtrace.store.trees import join, parents
 
 from .checkout import Worktree
-from .config import REPOSITORY_FILE, Settings
+from .config import REPOSITORY_FILE, REPOSITORY_KEYS, Settings
 from .ignore import MAX_IGNORE_FILE, Ignores, Patterns
 from .secrets import is_secret_in_dependency, is_secret_name
 
@@ -208,7 +208,7 @@ class Rules:
 
     @cached_property
     def allowed(self) -> Patterns:
-        lines = Settings.read(self.worktree.root / REPOSITORY_FILE).strings("allow")
+        lines = Settings.read(self.worktree.root / REPOSITORY_FILE, REPOSITORY_KEYS).strings("allow")
         for file in (self.worktree.root / name for name in ALLOW_FILES):
             try:
                 lines += file.read_text(encoding="utf-8-sig").splitlines() if file.is_file() else []

@@ -144,6 +144,8 @@ def test_flags_and_the_users_settings_add_paths_and_variables_and_the_projects_d
     settings = '\ufeff[sandbox]\r\nreadable = ["~/user", "~/absent"]\r\nenv = ["USER_TOKEN"]\r\n'
     write(home, {".config/overtrace/config.toml": settings})
     project.write({".overtrace.toml": '[sandbox]\nreadable = ["~/project"]\nenv = ["PROJECT_TOKEN"]\n'})
+    assert "only your own" in project.json("run", "--", "true", status=2)["hint"]
+    project.write({".overtrace.toml": None})
     for name in ("FLAG", "USER", "PROJECT"):
         monkeypatch.setenv(f"{name}_TOKEN", name)
     flags = ("--readable", "../home/flag", "--writable", home / "out", "--env", "FLAG_TOKEN", "--no-net")

@@ -1,0 +1,38 @@
+import pytest
+
+from overtrace import api
+from overtrace.store.errors import Usage
+from support.project import write
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "hint"),
+    [
+        ('alow = ["local.cfg"]', "alow", "use one of: allow,"),
+        ("[retention]\nday = 90", "retention.day", "use one of: days"),
+        ('[retention]\ndays = 90\nallow = ["local.cfg"]', "retention.allow", "above the first [table]"),
+        ("[hooks]\nbackground = false", "hooks", "config.toml"),
+    ],
+)
+def test_a_mistyped_key_of_the_repository_stops_a_mount_and_pruning(project, text, key, hint):
+    project.write({".overtrace.toml": text})
+    project.commit()
+    for operation in (api.mount, api.gc):
+        with pytest.raises(Usage) as raised:
+            operation(project.repo)
+        assert raised.value.message.startswith(f"{key} in ") and hint in raised.value.hint
+    assert api.list_traces(project.repo)["traces"] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("[retension]\ndays = 90", "retention"),
+        ("[sandbox]\nwriteable = []", "writable"),
+        ("allow = []", "toml"),
+    ],
+)
+def test_so_does_one_of_the_users(project, home, text, hint):
+    write(home, {".config/overtrace/config.toml": text})
+    for words in (["gc"], ["run", "--", "true"]):
+        assert hint in project.json(*words, status=2)["hint"]
