@@ -14,7 +14,7 @@ from overtrace.worktree.config import REPOSITORY_FILE
 from overtrace.worktree.rules import ALLOW_FILES
 from overtrace.worktree.uncommitted import dropped_work
 
-from .transitions import decoded
+from .transitions import decoded, is_in_worktree
 from .worktree_edit import WorktreeEdit
 
 
@@ -25,7 +25,7 @@ def is_policy_file(path: str) -> bool:
 def protect_policy(edit: WorktreeEdit, trace: Trace, written: Sequence[str], named: Sequence[bytes]) -> None:
     """Otherwise a trace could, among its other changes, allow the next one to read the hidden files."""
     unnamed = [path for path in written if is_policy_file(path) and os.fsencode(path) not in named]
-    if unnamed and edit.scan.hidden:
+    if unnamed and edit.scan.hidden and not is_in_worktree(trace):
         raise Refused(
             f"{trace.name} changes which hidden files a trace may see, so nothing was written",
             f"read that change, and accept it by name first: overtrace accept {trace.name} -- PATH",

@@ -78,7 +78,6 @@ def accept(
         if not drop_uncommitted:
             protect_uncommitted(edit, found, taken, merged)
         prepared = edit.prepare(merged, _new_uncaptured(repo, edit, found, named))
-        prepared.refuse_exposure()
         protect_policy(edit, found, prepared.result["paths"], [*captured, *named])
         state = found.state if is_only_named else ACCEPTED
         result = prepared.result

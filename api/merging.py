@@ -13,6 +13,7 @@ from overtrace.store.merge import Clash, Merged, merge_trees
 from overtrace.store.traces import WORKTREE, Trace
 
 from . import live
+from .accept_guards import protect_policy
 from .repo import Repo
 from .revisions import resolve
 from .transitions import Outcome, Target, editing, is_in_worktree, move_trace, require_kept, require_overlay
@@ -68,7 +69,7 @@ def apply(repo: Repo, revision: str, onto: str | None = None, markers: bool = Fa
     if is_in_worktree(target):
         with editing(repo, repo.worktree_of(target)) as edit:
             prepared = edit.prepare(applied(edit.tree))
-            prepared.refuse_exposure()
+            protect_policy(edit, store.traces.get(source.trace), prepared.result["paths"], ())
             return merging.data(edit.commit(prepared, "apply", message))
     require_overlay(target, "apply to")
     require_kept(target)

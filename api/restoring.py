@@ -56,7 +56,8 @@ def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes]) ->
     if is_in_worktree(trace):
         place = repo.worktree_of(trace).root
         with editing(repo, repo.worktree_of(trace)) as edit:
-            result = edit.commit(edit.prepare(_graft(repo, edit.tree, source, paths)), "restore", message)
+            prepared = edit.prepare(_graft(repo, edit.tree, source, paths), earlier=source.tree)
+            result = edit.commit(prepared, "restore", message)
     else:
         require_overlay(trace, "rewind")
         place = live.mount_path(repo, trace)
@@ -115,7 +116,6 @@ def _restore_to_folder(
         "id": source.id,
         "paths": decoded(paths),
         "left_behind": [],
-        "exposed": [],
         "path": str(folder),
         "restored": source.id,
         "files": files,

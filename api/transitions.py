@@ -42,10 +42,8 @@ class Outcome(TypedDict):
     # The checkpoint that the trace is now at.
     id: str
     paths: list[str]
-    # In a worktree: hidden and ignored paths in folders that would otherwise have gone,
+    # In a worktree: hidden and ignored paths in folders that would otherwise have gone.
     left_behind: list[str]
-    # and hidden files that are no longer ignored.
-    exposed: list[str]
 
 
 def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Target]) -> Outcome:
@@ -137,7 +135,7 @@ def git_labels(store: Store, checkpoint: Checkpoint) -> dict[str, str]:
 
 def outcome(store: Store, trace: Trace, before: bytes, now: Checkpoint) -> Outcome:
     paths = decoded(changed_paths(store.trees, before, now.tree))
-    return {"trace": trace.name, "id": now.id, "paths": paths, "left_behind": [], "exposed": []}
+    return {"trace": trace.name, "id": now.id, "paths": paths, "left_behind": []}
 
 
 def decoded(paths: Iterable[bytes]) -> list[str]:

@@ -102,7 +102,8 @@ class _Reversal:
             found = changes(store.trees, self._parent(written).tree, written.tree)
             edit.include({path: new for path, _, new in found if new and not new.is_folder})
             tree = self._reverse(written, edit.tree, "the worktree")
-            prepared = edit.prepare(tree, _reverse_uncaptured(self.repo, edit, trace, notes) if trace else {})
+            uncaptured = _reverse_uncaptured(self.repo, edit, trace, notes) if trace else {}
+            prepared = edit.prepare(tree, uncaptured, earlier=self._parent(written).tree)
             base = self._earlier_base(trace, paired) if trace and paired else (None, None)
 
             def also() -> Mapping[str, str]:

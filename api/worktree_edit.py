@@ -9,7 +9,7 @@ from typing import NamedTuple
 from overtrace.store import units
 from overtrace.store.changes import changed_paths
 from overtrace.store.errors import Refused
-from overtrace.store.trees import Entry, parents
+from overtrace.store.trees import EMPTY, Entry, parents
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.exposure import exposed_files
 from overtrace.worktree.rules import Rules
@@ -31,14 +31,6 @@ class Prepared(NamedTuple):
     # The tree to record, which leaves uncaptured files out.
     tree: bytes
     result: Outcome
-
-    def refuse_exposure(self) -> None:
-        if self.result["exposed"]:
-            raise Refused(
-                "git would no longer ignore these hidden files, so nothing was written",
-                "add them to .git/info/exclude, or leave the .gitignore out by naming other paths after --",
-                paths=self.result["exposed"],
-            )
 
 
 class WorktreeEdit:
@@ -64,17 +56,22 @@ class WorktreeEdit:
         above = filter(None, map(disk.status, parents(path)))
         return not disk.status(path) and all(stat.S_ISDIR(each.st_mode) for each in above)
 
-    def prepare(self, tree: bytes, uncaptured: Mapping[bytes, Entry | None] | None = None) -> Prepared:
-        """Plan the way to `tree`. `uncaptured` files are written or removed too, and stay out of history."""
+    def prepare(
+        self, tree: bytes, uncaptured: Mapping[bytes, Entry | None] | None = None, earlier: bytes = EMPTY
+    ) -> Prepared:
+        """Plan the way to `tree`. `uncaptured` files are written or removed too, and stay out of history.
+
+        `earlier` is the worktree's own state that this goes back to. What was captured then may be again.
+        """
         trees = self.store.trees
         uncaptured = uncaptured or {}
         plan = plan_write(self.store, self.worktree, self.tree, trees.edit(tree, uncaptured))
+        self._keep_hidden(plan.tree, earlier)
         result: Outcome = {
             "trace": self.trace.name,
             "id": self.head.id,
             "paths": decoded(changed_paths(trees, self.tree, plan.tree)),
             "left_behind": decoded(plan.left_behind),
-            "exposed": decoded(exposed_files(self.store, self.rules, self.scan, plan.tree)),
         }
         return Prepared(plan, trees.graft(plan.tree, self.scan.tree, uncaptured.keys()), result)
 
@@ -100,3 +97,15 @@ class WorktreeEdit:
             self.store.objects.flush()
             write(self.store, self.worktree, prepared.plan.steps, record_write)
         return result
+
+    def _keep_hidden(self, tree: bytes, earlier: bytes) -> None:
+        """The next scan, or `git add`, would take a hidden file that `tree` no longer ignores."""
+        find = self.store.trees.find
+        found = exposed_files(self.store, self.rules, self.scan, tree)
+        staying = (path for path in found if find(tree, path) or not find(self.tree, path))
+        if exposed := [path for path in staying if not find(earlier, path)]:
+            raise Refused(
+                "git would no longer ignore these hidden files, so nothing was written",
+                "add them to .git/info/exclude, or move them away, and try again",
+                paths=decoded(exposed),
+            )

@@ -85,5 +85,3 @@ def print_conflicts(cli: Invocation, conflicts: list[dict[str, str]]) -> None:
 def print_left_over(cli: Invocation, data: Outcome) -> None:
     if data["left_behind"]:
         cli.print("Left behind, because they are hidden or ignored: ", some(data["left_behind"], 20))
-    if data["exposed"]:
-        cli.say(styled("yellow", "warning: "), "git no longer ignores ", some(data["exposed"], 20))

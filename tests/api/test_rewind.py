@@ -128,6 +128,34 @@ def test_undo_removes_an_accepted_file_that_is_now_ignored(project):
     assert contents(project.root) == before
 
 
+@pytest.mark.parametrize("way", ["restore", "undo"])
+def test_going_back_keeps_a_hidden_file_ignored(project, way):
+    project.write({"debug.log": "never hidden"})
+    start = api.checkpoint(project.repo, "worktree")["id"]
+    work(project, "echo '*.cfg' > .gitignore" + ("; echo '*.log' >> .gitignore" if way == "undo" else ""))
+    api.accept(project.repo, "work")
+    project.write({"local.cfg": "password"})
+
+    def go_back():
+        return api.undo(project.repo) if way == "undo" else rewind(project, start)
+
+    before = contents(project.root)
+    with pytest.raises(Refused) as refusal:
+        go_back()
+    assert refusal.value.details["paths"] == ["local.cfg"] and contents(project.root) == before
+    project.write({".git/info/exclude": "local.cfg\n"})
+    assert go_back()["paths"] == [".gitignore"]
+    assert text(project, "local.cfg", "worktree") is None
+
+
+def test_apply_cannot_widen_what_traces_see(project):
+    project.write({".env": "KEY=1"})
+    step = work(project, "echo .env > .gitfsallow")
+    with pytest.raises(Refused):
+        api.apply(project.repo, step, onto="worktree")
+    assert not (project.root / ".gitfsallow").exists()
+
+
 def test_there_may_be_nothing_to_undo(project):
     work(project, "rm b.txt")
     with pytest.raises(NotFound):
