@@ -59,10 +59,8 @@ def peak_memory(pid: int) -> float:
 
 
 def cpu_time(pid: int) -> float:
-    """In milliseconds, over all threads."""
-    return (
-        sum(int(each.read_text().split()[0]) for each in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e6
-    )
+    """In milliseconds, over all threads, also those that have ended."""
+    return time.clock_gettime(~pid << 3 | 2) * 1000  # the clock that `clock_getcpuclockid` names
 
 
 @dataclass

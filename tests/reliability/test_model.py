@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from overtrace import api
 from overtrace.store.errors import Refused
 from overtrace.store.files import CHUNK
-from support.durability import cold, fingerprint, kill_daemon, recorded_fingerprints, remount, sync
+from support.durability import IS_LONG, cold, fingerprint, kill_daemon, recorded_fingerprints, remount, sync
 from support.project import contents, shell
 
 IGNORED = {"x.log", "node_modules"}
@@ -214,6 +214,7 @@ class Twins(RuleBasedStateMachine):
 
     def accept(self):
         api.accept(self.repo, self.trace, drop_uncommitted=True)
+        self.states = []
         assert summary(captured(contents(self.project.root))) == summary(captured(self.compare()))
 
     def restore(self):
@@ -251,6 +252,7 @@ class Twins(RuleBasedStateMachine):
         for root in (self.plain, self.project.root):
             (root / name).write_text(name)
         api.pull(self.repo, self.trace)
+        self.states = []  # restoring one would take the base back too
         self.compare()
 
     @property
@@ -321,7 +323,7 @@ class Twins(RuleBasedStateMachine):
 
 
 @pytest.mark.timeout(3600)
-def test_a_mount_and_a_plain_folder_agree(new_project, is_long):
+def test_a_mount_and_a_plain_folder_agree(new_project):
     numbers = itertools.count()
 
     @seed(int(os.environ.get("ENDURE", "0")))
@@ -329,5 +331,5 @@ def test_a_mount_and_a_plain_folder_agree(new_project, is_long):
         return Twins(new_project(f"repo{next(numbers)}"))
 
     # Saves race with the calls, so a shortened run need not fail again.
-    depth = settings(max_examples=60 if is_long else 3, stateful_step_count=25, phases=[Phase.generate])
+    depth = settings(max_examples=60 if IS_LONG else 3, stateful_step_count=25, phases=[Phase.generate])
     run_state_machine_as_test(machine, settings=depth)

@@ -7,6 +7,9 @@ from overtrace import api
 from overtrace.overlayfs import control
 from overtrace.store.files import CHUNK, identify
 
+# `scripts/endure` runs the same tests for longer.
+IS_LONG = "ENDURE" in os.environ
+
 
 def cold(file):
     """Have the kernel forget a descriptor's pages, or its listing."""

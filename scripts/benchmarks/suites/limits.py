@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,10 +77,11 @@ def large_file(bench: Bench) -> None:
             mount.report_memory("5 GB file: write")
         with mounted(bench, root) as mount:
             mount.measure("5 GB file: read", "cat large > /dev/null")
-            size = mount.repo.store.db.size()
+            stored = partial(mount.repo.store.db.value, "SELECT sum(length(data)) FROM objects")
+            size = stored()
             bench.compare("5 GB file: append a line and checkpoint", {OURS: append})
-            growth = (mount.repo.store.db.size() - size) / bench.rounds / 1024
-            bench.report("5 GB file: store's growth for each line", {OURS: growth}, "KB")
+            growth = (stored() - size) / bench.rounds
+            bench.report("5 GB file: store's growth for each line", {OURS: growth}, "bytes")
             mount.measure("5 GB file: accept", lambda: api.accept(mount.repo, "work"))
             sh(f"cmp large '{root}/large'", mount.path)
             mount.report_memory("5 GB file: read, append and accept")
