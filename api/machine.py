@@ -14,8 +14,9 @@ from typing import Literal, TypedDict
 
 from overtrace.overlayfs import mount_table
 from overtrace.store.errors import OvertraceError
+from overtrace.worktree.home import data_folder
 
-from .repo import Repo, data_folder
+from .repo import Repo
 
 # For `git config --show-scope`.
 _OLDEST_GIT = (2, 26)
@@ -43,7 +44,7 @@ def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
     """It takes no `Repo`, since it must work where none can be opened. It leaves nothing behind."""
     with tempfile.TemporaryDirectory(prefix="overtrace-doctor-") as name:
         scratch = Path(name).resolve()
-        checks = [_try("git", _git), _try("store", lambda: _store(data_folder(environ)))]
+        checks = [_try("git", _git), _try("store", lambda: _store(Path(data_folder(environ))))]
         if sys.platform == "linux":
             checks += [_try("fuse", lambda: _fuse(scratch, environ)), _try("mounts", _mounts)]
             checks.append(_try("sandbox", _sandbox))

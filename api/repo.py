@@ -17,6 +17,7 @@ from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
 from overtrace.worktree import registry
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.config import REPOSITORY_FILE, REPOSITORY_KEYS, USER_KEYS, Settings
+from overtrace.worktree.home import data_folder
 
 from .connected import open_store
 
@@ -31,7 +32,7 @@ class Repo:
         self, folder: str | os.PathLike[str] = ".", environ: Mapping[str, str] | None = None
     ) -> None:
         self.environ = os.environ if environ is None else environ
-        self.home = data_folder(self.environ)
+        self.home = Path(data_folder(self.environ))
         self.cwd = Path(os.path.realpath(folder))
         self.progress: Progress = lambda _: nullcontext()
         # Set where a sandbox is being served: the one trace that operations may touch.
@@ -96,6 +97,8 @@ class Repo:
         names = [candidate.name for candidate in candidates]
         hint = f"open traces: {', '.join(names)}" if names else "start one with `overtrace run -- COMMAND`"
         if name is not None:
+            if name and os.path.lexists(self.cwd / name):
+                hint = f"a path goes after --, as in `-- {name}`"
             raise NotFound(f"no trace is named {name}", hint, candidates=names)
         if names:
             raise Usage("several traces are open; name one", hint, candidates=names)
@@ -122,7 +125,10 @@ class Repo:
         )
 
     def paths(self, given: Sequence[str | os.PathLike[str]]) -> list[bytes]:
-        return [self.path(path) for path in ([given] if isinstance(given, str) else given)]
+        listed = [given] if isinstance(given, str) else given
+        if "" in listed:  # an unset shell variable must not stand for every file
+            raise Usage("a path is empty", "use . for the whole folder")
+        return list(map(self.path, listed))
 
     def _recover_writes(self) -> None:
         """Finish or roll back what a killed command was writing to a worktree."""
@@ -162,15 +168,6 @@ class Repo:
         if store.db.value("SELECT root FROM worktrees WHERE key = ?", worktree.key) != root:
             store.db.run("INSERT OR REPLACE INTO worktrees VALUES (?, ?)", worktree.key, root)
         return store, worktree
-
-
-def data_folder(environ: Mapping[str, str]) -> Path:
-    chosen = environ.get("OVERTRACE_HOME")
-    if not chosen:
-        import platformdirs
-
-        chosen = platformdirs.user_data_dir("overtrace", appauthor=False)
-    return Path(os.path.realpath(os.path.expanduser(chosen)))
 
 
 def worktree_trace_name(worktree: Worktree) -> str:

@@ -10,6 +10,8 @@ import _socket
 import marshal
 import os
 
+from .home import data_folder
+
 # The first byte of an answer. A watcher declines a hook by giving none.
 HANDLED = b"+"
 IS_SUPPORTED = hasattr(_socket, "AF_UNIX")
@@ -18,8 +20,7 @@ _LONGEST_ADDRESS = 100
 
 
 def socket_folder() -> str:
-    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    return os.path.expanduser(f"{os.environ.get('OVERTRACE_HOME') or f'{data}/overtrace'}/watchers")
+    return f"{data_folder()}/watchers"
 
 
 def socket_name(root: str | os.PathLike[str]) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from overtrace.api.repo import data_folder
 from overtrace.overlayfs import mount_table
 from overtrace.worktree import registry
 from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.home import data_folder
 
 
 def project_root(folder: str) -> Path | None:
@@ -18,4 +18,4 @@ def project_root(folder: str) -> Path | None:
         return mount.path
     if checkout := Worktree.around(here):
         return checkout.root
-    return registry.known_folder(data_folder(os.environ), here)
+    return registry.known_folder(Path(data_folder()), here)
