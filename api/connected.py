@@ -18,6 +18,8 @@ from overtrace.store.store import Store
 # Exists while some remote syncs in the background.
 WANTED = Path("remotes", "background")
 RUNNING = "background"
+# In a remote's folder: why its last sync left something behind. Being offline is no such reason.
+TROUBLE = "trouble"
 # Far less than the time for which an idle background sync stays.
 _CHECK_SECONDS = 5
 
@@ -54,6 +56,15 @@ def wake(store: Store, environ: Mapping[str, str]) -> None:
     # Whoever is writing must not fail for this. The next write tries again.
     with suppress(Busy, OSError), store.lock(RUNNING, wait=0):
         _start(store, environ)
+
+
+def sync_troubles(store: Store) -> list[str]:
+    """What the user has to settle before everything syncs in the background again."""
+    found = []
+    for file in store.folder.glob(f"remotes/*/{TROUBLE}") if (store.folder / WANTED).exists() else ():
+        with suppress(FileNotFoundError):
+            found.append(os.fsdecode(file.read_bytes()))
+    return found
 
 
 def _start(store: Store, environ: Mapping[str, str]) -> None:

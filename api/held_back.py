@@ -35,7 +35,7 @@ def shortfall(name: str, synced: Report) -> OvertraceError | None:
         return Invalid(
             f"could not sync with {name}: "
             + "; ".join(f"{each['trace']}: {each['message']}" for each in failed[:5]),
-            "those traces are as they were, and the rest has synced",
+            "the rest has synced; `overtrace redact` removes a file, on the machine that made the trace",
         )
     if unsent := synced["unsent"]:
         return Refused(

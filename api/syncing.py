@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TypedDict
 
-from overtrace.remote.remotes import Remotes
+from overtrace.remote.errors import Invalid
+from overtrace.remote.remotes import Address, Remotes
 from overtrace.remote.report import Report, Status
 from overtrace.remote.sync import Options
 from overtrace.remote.sync import sync as run_sync
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.errors import NotFound, OvertraceError, Usage
+from overtrace.store.errors import NotFound, OvertraceError, Refused, Usage
 from overtrace.store.traces import OVERLAY, Trace
+from overtrace.worktree.durable import replace_file
 
 from . import live
+from .connected import TROUBLE
 from .describe import timestamp
 from .held_back import scrub_held, shortfall
 from .repo import Repo
@@ -72,25 +76,28 @@ def sync_with(repo: Repo, name: str, allow: Sequence[str] = (), in_background: b
         if allow:
             address.allowed = sorted({*address.allowed, *allow})
             remotes.save(address)
-        status = remotes.status(address)
+        patience = _PATIENCE_SECONDS if in_background else 0
+        options = Options(not address.read_only, not address.is_named, address.allowed, patience)
         try:
             showing = nullcontext() if in_background else repo.progress(f"Sending to {name}")
             with remotes.mirror(address) as mirror, showing as progress:
-                patience = _PATIENCE_SECONDS if in_background else 0
-                options = Options(
-                    not address.read_only, not address.is_named, address.allowed, patience, progress
-                )
-                report = run_sync(repo.store, mirror, _Clone(repo, not in_background), options)
-            left = shortfall(name, report)
-            status = Status(
-                synced=timestamp(time.time_ns()), error=left.message if left else None, held=report["held"]
-            )
-            return report
+                clone = _Clone(repo, moves_mounts=not in_background)
+                report = run_sync(repo.store, mirror, clone, options._replace(progress=progress))
         except OvertraceError as error:
-            status["error"] = error.message
+            _note(remotes, address, remotes.status(address), error)
             raise
-        finally:
-            remotes.set_status(address, status)
+        status = Status(synced=timestamp(time.time_ns()), error=None, held=report["held"])
+        _note(remotes, address, status, shortfall(name, report))
+        return report
+
+
+def _note(remotes: Remotes, address: Address, status: Status, error: OvertraceError | None) -> None:
+    remotes.set_status(address, status | {"error": error.message if error else None})
+    trouble = remotes.folder_of(address) / TROUBLE
+    if isinstance(error, Refused | Invalid):
+        replace_file(trouble, os.fsencode(error.message))
+    elif error is None:
+        trouble.unlink(missing_ok=True)
 
 
 class _Clone:

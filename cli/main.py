@@ -17,6 +17,8 @@ from .upkeep import prune_if_due
 
 SCHEMA = "overtrace/v1"
 _LISTED_PATHS = 50
+# Commands after which people look at the state of their work.
+_REVIEWS = ("list", "status", "mount", "unmount", "run", "accept")
 
 
 def main() -> None:
@@ -45,6 +47,8 @@ def _run(invocation: Invocation, words: Sequence[str], split: int) -> int:
         data = _dispatch(invocation, own, words[split + 1 :])
         if "repo" in vars(invocation) and own[0] != "gc":
             prune_if_due(invocation.repo)
+            if own[0] in _REVIEWS:
+                _warn_of_sync(invocation)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -57,6 +61,13 @@ def _run(invocation: Invocation, words: Sequence[str], split: int) -> int:
     if invocation.wants_json:
         _print_json({"ok": True, "data": {} if data is None else data})
     return invocation.exit_status
+
+
+def _warn_of_sync(invocation: Invocation) -> None:
+    from overtrace.api.connected import sync_troubles
+
+    for trouble in sync_troubles(invocation.repo.store):
+        invocation.say(styled("yellow", "warning: "), trouble, "; `overtrace sync` says more")
 
 
 def _take_folder(words: list[str], invocation: Invocation) -> list[str]:

@@ -66,8 +66,8 @@ def compact(store: Store, mirror: Mirror, need: int) -> None:
         if attempt == 0:
             contents = mirror.ids_by_pack()
             dropped = {id for ids in contents.values() for id in ids if live is not None and id not in live}
-            chosen = _worth_repacking(packs, contents, dropped)
-            repacked, replaced = _repack(mirror, chosen, dropped), {pack.name for pack in chosen}
+            chosen, staying = _sort_packs(packs, contents, dropped)
+            repacked, replaced = _repack(mirror, chosen, dropped | staying), {pack.name for pack in chosen}
         kept = [pack for pack in packs if pack.name not in replaced]
         try:
             number = mirror.remote.append(after, Record(kept + repacked, everything).encode(is_snapshot=True))
@@ -80,20 +80,32 @@ def compact(store: Store, mirror: Mirror, need: int) -> None:
     raise Stale
 
 
-def _worth_repacking(packs: list[Pack], contents: dict[str, list[bytes]], dropped: set[bytes]) -> list[Pack]:
-    small = [pack for pack in packs if pack.size < _SMALL_PACK]
-    tainted = [pack for pack in packs if not dropped.isdisjoint(contents.get(pack.name, ()))]
-    return list(dict.fromkeys(tainted + (small if len(small) > 1 else [])))
+def _sort_packs(
+    packs: list[Pack], contents: dict[str, list[bytes]], dropped: set[bytes]
+) -> tuple[list[Pack], set[bytes]]:
+    """The packs to rewrite, and the objects of those that stay."""
+    chosen = []
+    staying: set[bytes] = set()
+    has_small_ones = sum(pack.size < _SMALL_PACK for pack in packs) > 1
+    for pack in packs:
+        ids = contents.get(pack.name, [])
+        # Machines that sync for the first time at the same moment each send the whole base.
+        is_mostly_twice = 2 * len(staying.intersection(ids)) > len(ids)
+        if is_mostly_twice or (has_small_ones and pack.size < _SMALL_PACK) or not dropped.isdisjoint(ids):
+            chosen.append(pack)
+        else:
+            staying.update(ids)
+    return chosen, staying
 
 
-def _repack(mirror: Mirror, packs: list[Pack], dropped: Collection[bytes]) -> list[Pack]:
+def _repack(mirror: Mirror, packs: list[Pack], left_out: Collection[bytes]) -> list[Pack]:
     made: list[Pack] = []
     uploader = Uploader(mirror, made.append)
     done = set()
     for pack in packs:
         (data,) = mirror.remote.read_pack(pack.name, [(0, pack.size)])
         for slot, frame, content in read_pack(data):
-            if slot.id not in dropped and slot.id not in done:
+            if slot.id not in left_out and slot.id not in done:
                 done.add(slot.id)
                 uploader.add(slot.id, slot.size, frame, slot.base, content.__bytes__)
     uploader.flush()

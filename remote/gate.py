@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.errors import Damaged
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
@@ -48,8 +50,11 @@ class Gate:
         is_hidden = is_secret_name(path.rpartition(b"/")[2]) and self._committed_size(path, commit) is None
         return self._unless_allowed(Suspect(_name(path), "file of secrets")) if is_hidden else None
 
-    def check_withdrawn(self, entry: Entry) -> Suspect | None:
-        """For content that some machine has redacted from the remote."""
+    def check_withdrawn(self, entry: Entry, commit: str) -> Suspect | None:
+        """For content that was redacted. Every new base has a tracked file's committed version again."""
+        with suppress(Damaged):  # it was never downloaded
+            if self._is_committed(entry, commit):
+                return None
         return self._unless_allowed(Suspect(_name(entry.id), WITHDRAWN))
 
     def check_file(self, path: bytes, entry: Entry, new: Sequence[int], commit: str) -> Suspect | None:

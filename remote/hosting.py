@@ -85,7 +85,9 @@ def _bind(listen: str) -> socket.socket:
         family = socket.AF_INET6 if ":" in name else socket.AF_INET
         return socket.create_server((name, port), family=family, backlog=_BACKLOG)
     except OSError as error:
-        raise OvertraceError(f"cannot listen on {listen}: {error.strerror}", "choose another address or port") from None
+        raise OvertraceError(
+            f"cannot listen on {listen}: {error.strerror}", "choose another address or port"
+        ) from None
 
 
 async def _run(

@@ -14,6 +14,7 @@ from overtrace.store.changes import changed_paths
 from overtrace.store.checkpoints import KEPT_PATHS, MAX_MESSAGE, Checkpoint, Process
 from overtrace.store.store import Store
 from overtrace.store.traces import OPEN, REMOTE_WORKTREE, WORKTREE, check_name
+from overtrace.store.trees import parents
 
 from . import facts
 from .errors import Invalid
@@ -33,7 +34,7 @@ from .facts import (
 )
 from .mirror import Mirror
 from .records import Id, decode
-from .redactions import Redactor, only_removals
+from .redactions import Redactor, removals
 
 _T = TypeVar("_T")
 
@@ -77,6 +78,8 @@ class Incoming:
             for id in (*self._known, *self.new)
             if id in self.new or CHECKPOINT + id + TREE in self._taken
         }
+        # Files that were redacted elsewhere, and that checkpoints made here still hold.
+        self.kept: set[bytes] = set()
         self._paths: dict[str, list[bytes]] = {}
 
     @property
@@ -112,12 +115,13 @@ class Incoming:
     def prepare(self, redactor: Redactor) -> None:
         """The slow part, which needs the trees and no transaction."""
         for id, tree in self.trees.items():
-            place = self.new.get(id) or self._read(CHECKPOINT + id, Place)
+            if id in self._known:
+                self.trees[id] = self._redacted(self._known[id], tree)
+                continue
+            place = self.new[id]
             parent = None if place.parent in self.trees else facts.find_checkpoint(self.store, place.parent)
             before = parent.tree if parent else self.trees.get(place.parent or "")
-            if id in self._known:
-                tree = only_removals(self.store.trees, self._known[id].tree, tree)
-            tree = self.trees[id] = redactor.tree(tree, place, before)
+            tree = self.trees[id] = redactor.tree(id, tree, place)
             changed = changed_paths(self.store.trees, before, tree) if before and place.base else ()
             self._paths[id] = list(islice(changed, KEPT_PATHS + 1))
 
@@ -143,6 +147,17 @@ class Incoming:
 
     def agree(self) -> None:
         self.mirror.agree(self.scope, {key: fact.theirs for key, fact in self._changed.items()})
+
+    def _redacted(self, checkpoint: Checkpoint, theirs: bytes) -> bytes:
+        """Another machine may take files out of a checkpoint, but not change one or destroy our work."""
+        store = self.store
+        removed = removals(store.trees, checkpoint.tree, theirs)
+        own = {path for path, entry in removed.items() if not entry.is_folder and entry.id in store.objects}
+        if self.mirror.was_received(checkpoint.id):
+            own.clear()
+        self.kept |= own
+        gone = removed.keys() - own - {folder for path in own for folder in parents(path)}
+        return store.trees.edit(checkpoint.tree, dict.fromkeys(gone))
 
     def _theirs(self, key: str) -> bytes | None:
         return (self._changed.get(key) or self.mirror.fact(self.scope, key)).theirs
@@ -263,7 +278,7 @@ class Incoming:
         elif part.startswith(ANNOTATION):
             value = self._read(key, str) if is_set else ""
             store.checkpoints.annotate(checkpoint, {part.removeprefix(ANNOTATION): value})
-        elif part == TREE and checkpoint.id not in self.new:
+        elif part == TREE and checkpoint.tree != self.trees[checkpoint.id]:
             update = "UPDATE checkpoints SET tree = ?, paths = NULL WHERE n = ?"
             store.db.run(update, self.trees[checkpoint.id], checkpoint.n)
         elif part == "" and checkpoint.id not in self.new:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,6 +27,7 @@ MAX_ENTRIES = 10_000_000
 MAX_NAME = 1020
 MAX_TARGET = 4096
 
+_LARGEST = {stat.S_IFREG: MAX_FILE_SIZE, stat.S_IFLNK: MAX_TARGET, stat.S_IFDIR: 0}
 _EMPTY_FILE = object_id(b"")
 # Checkpoints whose folders are fetched together, a level at a time.
 _BATCH = 500
@@ -41,7 +41,7 @@ def parse_tree(data: bytes) -> Tree:
         raise Invalid("a received folder is malformed") from None
     if trees.encode(tree) != data:
         raise Invalid("a received folder has a name twice, or its names out of order")
-    links = {_folded(name): name for name, entry in tree.items() if entry.mode >> 12 == stat.S_IFLNK >> 12}
+    links = {_folded(name): name for name, entry in tree.items() if entry.is_symlink}
     for name, entry in tree.items() if links else ():
         if entry.is_folder and _folded(name) in links:
             raise _refusal(name, "would lead through a symlink on a disk that ignores case")
@@ -52,13 +52,13 @@ def check_entry(name: bytes, entry: Entry) -> None:
     if not name or b"/" in name or len(name) > MAX_NAME:
         raise _refusal(name, "is not one file name")
     # Windows also ends a name at a backslash or a colon.
-    for part in re.split(rb"[\\:]", name if name.isascii() else _folded(name)):
+    for part in (name if name.isascii() else _folded(name)).replace(b"\\", b":").split(b":"):
         if part == b".." or name == b".":
             raise _refusal(name, "leads out of its folder")
         if is_git_name(part):
             raise _refusal(name, "is git's own")
     kind = stat.S_IFMT(entry.mode)
-    largest = {stat.S_IFREG: MAX_FILE_SIZE, stat.S_IFLNK: MAX_TARGET, stat.S_IFDIR: 0}.get(kind)
+    largest = _LARGEST.get(kind)
     if largest is None or (kind == stat.S_IFREG and entry.mode & stat.S_ISUID):
         raise _refusal(name, "is a special or set-user-ID file")
     if entry.size > largest or (not entry.size and kind != stat.S_IFDIR and entry.id != _EMPTY_FILE):
@@ -72,7 +72,7 @@ def _folded(name: bytes) -> bytes:
 
 
 def _refusal(name: bytes, problem: str) -> Invalid:
-    return Invalid(f"a received folder holds {os.fsdecode(name[:100])!r}, which {problem}")
+    return Invalid(f"a folder holds {os.fsdecode(name[:100])!r}, which {problem}")
 
 
 class _Shape(NamedTuple):

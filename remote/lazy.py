@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from overtrace.store.errors import Damaged, OvertraceError
+from overtrace.store.files import CHUNK
 from overtrace.store.references import TREE, Ref, children
 from overtrace.store.store import Store
 from overtrace.worktree.checkout import Worktree
@@ -34,6 +35,9 @@ class Fetcher:
         self._ahead = min(2 * self._ahead + 1, _MOST_AHEAD)
         objects = self.store.objects
         self._copy_from_git(wanted.values())
+        if wanted[id] and id not in objects and self._is_chunk(id):
+            # Git has another version of this large file, which is not worth reading again for each chunk.
+            self.store.db.run("UPDATE promised SET source = NULL WHERE source = ?", wanted[id])
         failure = None
         for open_mirror in self.mirrors():
             if id in objects:
@@ -52,6 +56,9 @@ class Fetcher:
                 f"the content {id.hex()[:12]} was never downloaded, and no remote has it now",
                 "it was pruned or redacted elsewhere; `overtrace sync` brings this store up to date",
             )
+
+    def _is_chunk(self, id: bytes) -> bool:
+        return bool(self.store.db.value("SELECT size = ? FROM promised WHERE id = ?", CHUNK, id))
 
     def _with_neighbours(self, id: bytes) -> dict[bytes, bytes | None]:
         rows = self.store.db.rows(

@@ -94,11 +94,12 @@ class Mirror:
         row = self.db.row("SELECT theirs, agreed FROM facts WHERE scope = ? AND key = ?", scope, key)
         return Fact(*row) if row else Fact(None, None)
 
-    def any_fact(self, key: str) -> bytes | None:
-        """The remote's value for a key that is in one scope only."""
-        query = "SELECT theirs FROM facts WHERE scope IN (SELECT DISTINCT scope FROM facts) AND key = ?"
-        value: bytes | None = self.db.value(query, key)
-        return value
+    def note_received(self, ids: Iterable[str]) -> None:
+        with self.db.transaction():
+            self.db.run_many("INSERT OR IGNORE INTO received VALUES (?)", ((id,) for id in ids))
+
+    def was_received(self, id: str) -> bool:
+        return self.db.row("SELECT 1 FROM received WHERE id = ?", id) is not None
 
     def all_facts(self) -> dict[str, Facts]:
         found: dict[str, Facts] = defaultdict(dict)

@@ -16,6 +16,7 @@ from overtrace.store.trees import EMPTY, Entry, join
 from . import facts
 from .facts import ABOUT, ANNOTATION, CHECKPOINT, HOLD, LINE, MESSAGE, PROCESS, STATE, TREE, Stamp
 from .gate import Gate, Suspect
+from .intake import check_entry
 from .mirror import Mirror
 from .records import Facts
 from .report import Finding
@@ -149,6 +150,9 @@ class Outgoing:
         self, checkpoint: Checkpoint, folder: bytes, tree: bytes, before: bytes
     ) -> Iterator[tuple[bytes, Entry, Entry | None]]:
         changed = self.store.trees.differences(before, tree)
+        for name, _, entry in changed:
+            if entry:
+                check_entry(name, entry)  # no other machine would take it
         if names := [name for name, old, _ in changed if old is None]:
             self._note(self._gate.check_text(b"\n".join(names)), checkpoint, folder or b".", "name of a file")
         return ((join(folder, name), new, old) for name, old, new in changed if new)
@@ -156,7 +160,7 @@ class Outgoing:
     def _add_file(self, checkpoint: Checkpoint, path: bytes, entry: Entry, commit: str) -> None:
         if not entry.size or not self._is_wanted(entry.id):
             return
-        if entry.id.hex() in self._withdrawn and (found := self._gate.check_withdrawn(entry)):
+        if entry.id.hex() in self._withdrawn and (found := self._gate.check_withdrawn(entry, commit)):
             self._note(found, checkpoint, path, "file")
             return
         chunks = self.store.files.chunk_ids(entry)

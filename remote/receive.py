@@ -127,6 +127,7 @@ class _Receiver:
             promised.clear()
         trace = incoming.trace
         head = self._move_layer(incoming, trace) if trace else None
+        self.mirror.note_received(incoming.new)
         with store.db.transaction():
             if trace:
                 self._check_still(incoming, trace, head)
@@ -134,6 +135,7 @@ class _Receiver:
         if not trace:
             self.mirror.set_note(f"received/{incoming.uid}", True)
         incoming.agree()
+        self.report["redacted"] = sorted({*self.report["redacted"], *map(os.fsdecode, incoming.kept)})
         if incoming.is_news:
             counts = self.report["received"]["traces"]
             counts[incoming.name] = counts.get(incoming.name, 0) + len(incoming.new)

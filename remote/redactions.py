@@ -9,9 +9,9 @@ from msgspec.msgpack import encode
 from overtrace.store.changes import changes
 from overtrace.store.redaction import Rewriter
 from overtrace.store.store import Store
-from overtrace.store.trees import Trees
+from overtrace.store.trees import Entry, Trees
 
-from .facts import CHECKPOINT, TREE, Place
+from .facts import CHECKPOINT, TRACE, TREE, Place, find_checkpoint
 from .mirror import Mirror, RemoteObjects
 from .records import Facts, decode
 
@@ -19,13 +19,13 @@ from .records import Facts, decode
 def withdrawn(store: Store, mirror: Mirror, rewritten: Iterable[tuple[bytes, bytes]]) -> Facts:
     """The files that the remote's trees have and their rewritten ones lack. Nobody may send them again."""
     trees = Trees(RemoteObjects(mirror, store.objects))
-    gone = (old for before, after in set(rewritten) for _, old, _ in changes(trees, before, after))
-    return {old.id.hex(): encode(True) for old in gone if old and old.size}
+    gone = (old for before, after in set(rewritten) for old in removals(trees, before, after).values())
+    return {old.id.hex(): encode(True) for old in gone if old.size}
 
 
-def only_removals(trees: Trees, ours: bytes, theirs: bytes) -> bytes:
-    """Another machine may take files out of a checkpoint, but never change what its id stands for."""
-    return trees.edit(ours, {path: None for path, _, new in changes(trees, ours, theirs) if new is None})
+def removals(trees: Trees, before: bytes, after: bytes) -> dict[bytes, Entry]:
+    """What a rewritten tree lacks. Whatever else differs is no redaction."""
+    return {path: old for path, old, new in changes(trees, before, after) if old and not new}
 
 
 class Redactor:
@@ -35,23 +35,32 @@ class Redactor:
         self.store = store
         self.mirror = mirror
         self._theirs = Trees(RemoteObjects(mirror, store.objects))
-        self._redactions = [
-            (path, when, Rewriter(store, [path]))
-            for path, when in store.db.rows("SELECT path, time FROM redactions")
-        ]
+        rows = store.db.rows("SELECT path, time FROM redactions")
+        self._redactions = [(when, Rewriter(store, [path])) for path, when in rows]
+        # What has been taken out of each checkpoint, by its id.
+        self._removed: dict[str | None, dict[bytes, Entry]] = {None: {}}
 
-    def tree(self, tree: bytes, place: Place, parent_tree: bytes | None) -> bytes:
+    def tree(self, id: str, sent: bytes, place: Place) -> bytes:
+        """Call it for a checkpoint's parent first."""
+        if not self._redactions:
+            return sent
         trees = self.store.trees
-        for path, when, rewriter in self._redactions:
-            entry = trees.find(tree, path)
-            if entry is None:
-                continue
-            # A later checkpoint may have written the file anew, or only have carried the old one along.
-            if place.time > when:
-                sent = self.mirror.any_fact(f"{CHECKPOINT}{place.parent}{TREE}")
-                if not sent or not parent_tree or trees.find(parent_tree, path):
-                    continue
-                if entry != self._theirs.find(decode(sent, bytes, "a tree's id"), path):
-                    continue
-            tree = rewriter.tree(tree)
+        tree = sent
+        for when, rewriter in self._redactions:
+            tree = rewriter.tree(tree) if place.time <= when else tree
+        # A later checkpoint may have written the file anew. It goes only if it was carried along.
+        earlier = self._removed_from(place.parent)
+        if carried := [path for path, entry in earlier.items() if trees.find(tree, path) == entry]:
+            tree = trees.edit(tree, dict.fromkeys(carried))
+        # A fork's first checkpoint passes on what its source had.
+        self._removed[id] = (earlier if place.step == 0 else {}) | removals(trees, sent, tree)
         return tree
+
+    def _removed_from(self, id: str | None) -> dict[bytes, Entry]:
+        if id not in self._removed:
+            self._removed[id] = {}
+            if own := find_checkpoint(self.store, id):
+                scope = TRACE + self.store.traces.get(own.trace).uid
+                if sent := self.mirror.fact(scope, CHECKPOINT + own.id + TREE).agreed:
+                    self._removed[id] = removals(self._theirs, decode(sent, bytes, "a tree's id"), own.tree)
+        return self._removed[id]

@@ -43,6 +43,8 @@ class Report(TypedDict):
     forks: list[Fork]
     # Pruned here and now on the remote too, or pruned there and now here.
     pruned: list[str]
+    # Files that another machine has redacted, and that checkpoints made here still hold.
+    redacted: list[str]
     # Traces whose news from the remote wait until they are unmounted or idle.
     waiting: list[str]
     held: list[Finding]
@@ -58,6 +60,7 @@ def new_report() -> Report:
         uploaded=0,
         forks=[],
         pruned=[],
+        redacted=[],
         waiting=[],
         held=[],
         unsent=[],

@@ -13,7 +13,7 @@ from overtrace.store.traces import WORKTREE
 from overtrace.worktree.checkout import Worktree
 
 from . import compaction, facts, lazy, stories
-from .errors import ReadOnly, Stale
+from .errors import Invalid, ReadOnly, Stale
 from .gate import Gate
 from .mirror import Mirror
 from .outgoing import Outgoing
@@ -117,7 +117,7 @@ class Sender:
                 each.findings = []
                 try:
                     each.plan(gate, planned)
-                except Damaged as error:
+                except (Damaged, Invalid) as error:
                     self.report["failed"].append({"trace": each.trace.name, "message": error.message})
                     continue
                 self.mirror.set_note(note, (time.time(), each.findings) if each.findings else None)

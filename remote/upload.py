@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from overtrace.store.errors import Refused
+
 from .mirror import Mirror
-from .packs import PackWriter
+from .packs import MAX_OBJECT, PackWriter
 from .records import Pack
 
 
@@ -18,6 +20,8 @@ class Uploader:
 
     def add(self, id: bytes, size: int, frame: bytes, base: bytes | None, read: Callable[[], bytes]) -> None:
         """Copy a frame as it is where the pack allows that, or else compress what `read` gives."""
+        if size > MAX_OBJECT:
+            raise Refused("a folder has too many entries to sync", "remove it with `overtrace redact`")
         if self._writer.can_build_on(base):
             self._writer.add_frame(id, size, frame, base)
         else:

@@ -115,6 +115,11 @@ def _print_synced(cli: Invocation, synced: SyncedData) -> bool:
         )
     if synced["pruned"]:
         lines.append(f"Pruned: {some(synced['pruned'])}")
+    if synced["redacted"]:
+        lines.append(
+            f"Redacted elsewhere, and still in checkpoints made here: {some(synced['redacted'])}. "
+            "`overtrace redact -- PATH` removes them here too."
+        )
     if synced["waiting"]:
         lines.append(f"In use here, so not updated yet: {some(synced['waiting'])}")
     for line in lines:

@@ -95,4 +95,6 @@ def redact(cli: Invocation, arguments: Arguments) -> object:
         cli.say(
             warning, f"git in {name} has it too, until you close that trace and run `overtrace gc {name}`"
         )
+    if not data["dry_run"] and cli.call("list_remotes")["remotes"]:
+        cli.say("It leaves the remotes at the next sync. `overtrace sync` does that now.")
     return data

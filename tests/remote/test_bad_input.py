@@ -159,6 +159,15 @@ def test_one_bad_trace_does_not_stop_the_others(alice, bob, folder):
     assert read(bob, "fix", "b.txt") == b"new\n"
 
 
+def test_what_no_machine_would_take_is_not_sent(alice, bob):
+    alice.write({"tool": "x"})
+    (alice.root / "tool").chmod(0o4755)
+    record(alice, "fix", {"b.txt": "new\n"})
+    with pytest.raises(Invalid, match="'tool', which is a special or set-user-ID file"):
+        sync(alice)
+    assert sync(bob)["failed"] == []
+
+
 def test_the_remote_cannot_change_the_files_of_a_known_checkpoint(bob, folder):
     publish(folder, INNER)
     sync(bob)

@@ -10,6 +10,7 @@ from overtrace.store.checkpoints import Process
 from overtrace.store.errors import Refused
 from overtrace.store.files import CHUNK
 from support.history import read, record
+from support.project import wait_for
 from support.remotes import names, stored_bytes, sync
 
 
@@ -134,6 +135,16 @@ def test_allowing_a_finding_outlasts_edits_but_covers_no_other_key(alice, bob):
     assert read(bob, "fix", "x") == f"{KEY}\nmore\n".encode()
     record(alice, "fix", {"x": f"{KEY}\n{new_key(3)}\n"})
     assert held(alice)
+
+
+def test_a_hold_in_the_background_is_mentioned(clone):
+    alice = clone(background=True)
+    record(alice, "fix", {"x": KEY})
+    wait_for(lambda: api.list_remotes(alice.repo)["remotes"][0]["held"])
+    wait_for(lambda: "warning: held back from origin" in alice.cli("status", "fix").stderr)
+    api.redact(alice.repo, ["x"])
+    sync(alice)
+    assert alice.cli("status", "fix").stderr == ""
 
 
 def test_hidden_and_ignored_files_never_leave(alice, folder):

@@ -114,17 +114,34 @@ def test_another_machine_cannot_send_redacted_content_again(alice, bob, folder):
     assert PRIVATE not in stored_bytes(folder)
 
 
+def test_redaction_destroys_no_work_of_another_machine(alice, bob, folder):
+    record(bob, "his", {"b.txt": PRIVATE})
+    sync(bob), sync(alice)
+    api.redact(alice.repo, ["b.txt"])
+    sync(alice)
+    assert sync(bob)["redacted"] == ["b.txt"]
+    assert read(bob, "his", "b.txt") == PRIVATE
+    assert sync(bob)["sent"]["traces"] == sync(alice)["sent"]["traces"] == {}
+    record(bob, "later", {"a.txt": "the committed b.txt is no secret"})
+    sync(bob)
+    record(bob, "his", {"a.txt": "more"})
+    with pytest.raises(Refused, match="redacted content: his"):
+        sync(bob)
+    assert PRIVATE not in stored_bytes(folder)
+
+
 def test_redaction_covers_what_others_sent_meanwhile_but_not_a_new_file(alice, bob, folder):
     record(alice, "fix", {"list.csv": PRIVATE})
     sync(alice), sync(bob)
     api.fork(bob.repo, "fix", "early")
     api.redact(alice.repo, ["list.csv"])
+    api.fork(bob.repo, "fix", "late")
     record(bob, "fix", {"b.txt": "carries the list along"})
     record(bob, "fix", {"list.csv": "made up names"})
     sync(bob), sync(alice), sync(bob)
     assert PRIVATE not in stored_bytes(folder)
     for each in (alice, bob):
-        assert read(each, "early", "list.csv") is read(each, "fix~1", "list.csv") is None
+        assert [read(each, name, "list.csv") for name in ("early", "late", "fix~1")] == [None] * 3
         assert read(each, "fix", "list.csv") == b"made up names"
 
 
@@ -200,3 +217,26 @@ def test_a_long_log_is_compacted(alice, bob, folder, monkeypatch):
     assert all(len(list(each.iterdir())) <= 7 for each in folder.glob("repositories/default/*"))
     sync(bob)
     assert [read(bob, f"fix~{back}", "x") for back in range(20)] == versions[::-1]
+
+
+def test_what_two_machines_sent_at_once_is_kept_once(alice, bob, folder, monkeypatch):
+    monkeypatch.setattr(compaction, "_SMALL_PACK", 0)
+    record(alice, "first", {"b.txt": "first"})
+    sync(alice)
+    shared = {f"x{number}": PRIVATE + b"%d" % number for number in range(9)}
+    for each, name in ((alice, "hers"), (bob, "his")):
+        record(each, name, shared)
+    write_pack = Repository.write_pack
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(Repository, "write_pack", write_pack)
+        sync(alice)
+        write_pack(*arguments)
+
+    monkeypatch.setattr(Repository, "write_pack", interrupted)
+    sync(bob)
+    assert stored_bytes(folder).count(PRIVATE) == 18
+    monkeypatch.setattr(compaction, "MOST_RECORDS", 0)
+    record(bob, "his", {"b.txt": "more"})
+    sync(bob)
+    assert stored_bytes(folder).count(PRIVATE) == 9
