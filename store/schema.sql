@@ -76,7 +76,7 @@ CREATE TABLE pruned (
     step INTEGER            -- the checkpoints before this step went; NULL for the whole trace
 ) WITHOUT ROWID;
 
--- The paths that were removed from every checkpoint. A scan leaves them out until they change.
+-- The paths that were removed from every checkpoint. A scan leaves them out too.
 CREATE TABLE redactions (
     path BLOB PRIMARY KEY,
     time INTEGER NOT NULL

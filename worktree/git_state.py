@@ -16,7 +16,7 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.files import CHUNK
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FILE, Entry, join
+from overtrace.store.trees import EMPTY, FILE, Entry, join, parents
 
 from .checkout import Worktree, git_environment
 
@@ -90,16 +90,22 @@ def capture(store: Store, found: dict[bytes, Worktree], previous: bytes | None) 
         for entry in state.staged
         if (stored := store.trees.find(previous or EMPTY, state.stored_path(entry)))
     }
+    redacted = {path for (path,) in store.db.rows("SELECT path FROM redactions")}
     states = []
     files: dict[bytes, Entry] = {}
     for path, checkout in found.items():
         states.append(state := _read(checkout, path))
         wanted = [entry for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)]
+        wanted = [each for each in wanted if not _is_under(join(path, os.fsencode(each.path)), redacted)]
         known.update(copy_blobs(store, checkout, {entry.blob for entry in wanted} - known.keys()))
         files |= {state.stored_path(entry): known[entry.blob] for entry in wanted if entry.blob in known}
     description = [state._asdict() for state in states]
     files[_DESCRIPTION] = store.files.put(json.dumps(description).encode(), FILE)
     return store.trees.edit(EMPTY, files)
+
+
+def _is_under(path: bytes, tops: set[bytes]) -> bool:
+    return not tops.isdisjoint((path, *parents(path)))
 
 
 def load(store: Store, attached: bytes | None) -> list[GitState]:

@@ -166,11 +166,12 @@ class _Scanner:
             kind = status.st_mode & _KIND
             if kind not in _STORABLE:
                 continue
-            if prefix + name in tracked:
+            is_tracked = prefix + name in tracked
+            if is_tracked and not self.redacted:
                 listing[name] = status
                 continue
             verdict = scope.classify(name, kind == stat.S_IFDIR)
-            if self.redacted and self._is_redacted(prefix + name, status):
+            if self.redacted and self._is_redacted(prefix + name, status, is_tracked):
                 verdict = Kind.HIDDEN
             if verdict is Kind.CAPTURED:
                 listing[name] = status
@@ -180,10 +181,12 @@ class _Scanner:
                 self.found.hidden.append(prefix + name + b"/" * (kind == stat.S_IFDIR))
         return listing
 
-    def _is_redacted(self, path: bytes, status: os.stat_result) -> bool:
-        """What `redact` removed would otherwise come straight back. A later edit is new content."""
+    def _is_redacted(self, path: bytes, status: os.stat_result, is_tracked: bool) -> bool:
+        """What `redact` removed must not come back by itself. A tracked file does, once it is edited."""
         times = [self.redacted[each] for each in (path, *parents(path)) if each in self.redacted]
-        return bool(times) and not stat.S_ISDIR(status.st_mode) and status.st_mtime_ns <= max(times)
+        if not times or stat.S_ISDIR(status.st_mode) or self.rules.allowed.match(path, False):
+            return False
+        return not is_tracked or status.st_mtime_ns <= max(times)
 
     def _stats(
         self, listing: dict[bytes, os.stat_result], folders: dict[bytes, _Folder], trusting: bool

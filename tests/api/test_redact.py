@@ -86,14 +86,22 @@ def test_a_tracked_twin_keeps_its_history(project):
     assert read(project, "work", "settings.example") == b"key = ?\nport = 80\n"
 
 
-def test_the_worktrees_copy_stays_and_is_not_captured_again_until_it_changes(project):
+@pytest.mark.parametrize("git", ["true", "git add leak", "git add leak; git commit -qm leak"])
+def test_the_worktrees_copy_stays_and_is_not_captured_again(project, git):
     project.write({"leak": LEAK})
+    shell(git, project.root)
     api.checkpoint(project.repo)
     api.redact(project.repo, ["leak"])
+    shell("echo more >> b.txt; git add b.txt", project.root)
     assert api.mount(project.repo, "work")["hidden"] == ["leak"]
     assert read(project, "worktree", "leak") is None
-    assert (holders(project), (project.root / "leak").read_bytes()) == ([], LEAK)
+    # A trace's git folder borrows the repository's objects, which are git's to show.
+    stored = [each for each in holders(project) if "/pool/" not in str(each)]
+    assert (stored, (project.root / "leak").read_bytes()) == ([], LEAK)
     project.write({"leak": "harmless"})
+    if git == "true":
+        assert read(project, "worktree", "leak") is None
+        project.write({".gitfsallow": "leak"})
     assert read(project, "worktree", "leak") == b"harmless"
 
 
