@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TypedDict
 
 from overtrace.overlayfs import control
@@ -10,6 +11,7 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.prune import drop_trace
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace, check_new_name
+from overtrace.worktree.durable import replace_file
 
 from . import live
 from .repo import Repo
@@ -44,7 +46,7 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
         if control.has_layer(store, source):
             copy_layer(store, source, new)
     try:
-        _copy_git(store, source, new)
+        _copy_folder(store.trace_folder(source), store.trace_folder(new))
     except BaseException:
         drop_trace(store, new)
         raise
@@ -69,9 +71,12 @@ def _labels(store: Store, checkpoint: Checkpoint, family: str) -> dict[str, str]
     return {key: value for key, value in labels.items() if key.partition(".")[0] == family}
 
 
-def _copy_git(store: Store, source: Trace, new: Trace) -> None:
-    if (store.trace_folder(source) / "git").exists():
+def _copy_folder(source: Path, new: Path) -> None:
+    if (source / control.PLACES).exists():
+        new.mkdir(mode=0o700, exist_ok=True)
+        replace_file(new / control.PLACES, (source / control.PLACES).read_bytes())
+    if (source / "git").exists():
         from overtrace.overlayfs import gitdir
 
-        store.trace_folder(new).mkdir(mode=0o700, exist_ok=True)
-        gitdir.fork(store.trace_folder(source), store.trace_folder(new))
+        new.mkdir(mode=0o700, exist_ok=True)
+        gitdir.fork(source, new)

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from overtrace.overlayfs import gitdir, mount_table, sandbox
+from overtrace.overlayfs import control, gitdir, mount_table, sandbox
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.traces import Trace
 
@@ -64,6 +64,7 @@ class Jobs:
                     f"run this in {root}",
                 )
             if self.options is None:
+                control.tell_daemon(self.repo.store, trace, "use_here")
                 environ = _environment_at(top, root, self.repo) | {"OVERTRACE_TRACE": trace.name}
                 launch = partial(sandbox.launch_unconfined, self.command, top / here, environ)
                 yield Job(trace, mount, launch, top / here)

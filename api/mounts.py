@@ -64,6 +64,8 @@ def mounted(repo: Repo, trace: str | None = None) -> Iterator[MountData]:
                 daemon = control.tell_daemon(repo.store, found, "describe")
                 if not daemon or not daemon["is_kept"]:
                     _unmount(repo, found, force=False)
+                else:  # what a sandbox has installed names the worktree
+                    control.tell_daemon(repo.store, found, "use_here")
 
 
 def unmount(repo: Repo, trace: str | None = None, force: bool = False) -> UnmountData:

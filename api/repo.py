@@ -167,6 +167,7 @@ class Repo:
         root = bytes(worktree.root)
         if store.db.value("SELECT root FROM worktrees WHERE key = ?", worktree.key) != root:
             store.db.run("INSERT OR REPLACE INTO worktrees VALUES (?, ?)", worktree.key, root)
+            _tell_mounts_of_move(store, worktree)
         return store, worktree
 
 
@@ -174,6 +175,14 @@ def worktree_trace_name(worktree: Worktree) -> str:
     """`worktree` names the history of the checkout that one stands in. Each linked one has its own."""
     key = "".join(letter if letter.isalnum() or letter in "._+-" else "-" for letter in worktree.key)
     return f"{WORKTREE}.{key[-70:]}" if key else WORKTREE
+
+
+def _tell_mounts_of_move(store: Store, worktree: Worktree) -> None:
+    """They read dependencies and ignore rules from the worktree."""
+    from overtrace.overlayfs import control
+
+    for trace in store.traces.where("worktree = ? AND kind = ?", worktree.key, OVERLAY):
+        control.tell_daemon(store, trace, "follow_worktree", root=str(worktree.root))
 
 
 def _recorded(store: Store, key: str) -> Worktree:

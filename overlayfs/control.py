@@ -21,6 +21,8 @@ from overtrace.worktree.checkout import Worktree
 from . import mount_table
 
 SOCKET = "control.sock"
+# Lists the paths at which programs have seen the trace.
+PLACES = "places"
 
 
 class _NoDaemon(Exception):

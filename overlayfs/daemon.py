@@ -21,6 +21,7 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.rules import Rules
 
 from . import control, fusermount, mount_table
 from .dependencies import Dependencies
@@ -69,8 +70,12 @@ class _Daemon:
         self.trace = order.trace
         self.folder = store.trace_folder(order.trace)
         self.dependencies = Dependencies(order.worktree)
+        # Whether programs use the mount at its own path, and not only a sandbox at the worktree's.
+        self.is_used_here = order.is_kept
         self._reset_dependencies()
         self.operations = Operations(store, order.trace, self.dependencies)
+        self._point_launchers()
+        self.operations.layer.outdated.clear()
         self.stopping = trio.Event()
         self.warming = trio.CancelScope()
         self.has_warmed = trio.Event()
@@ -190,14 +195,32 @@ class _Daemon:
             return {"error": failure.to_json()}
 
     def _reset_dependencies(self) -> None:
-        self.dependencies.reset(pointers(self.folder), self.order.path if self.order.is_kept else None)
+        self.dependencies.reset(pointers(self.folder), self.order.path if self.is_used_here else None)
+
+    def _point_launchers(self) -> None:
+        self.operations.launchers.point_at(self.order.path if self.is_used_here else self.order.worktree.root)
 
     async def do_describe(self, keep: bool = False) -> dict[str, object]:
-        if keep and not self.order.is_kept:
+        if keep:
             self.order = self.order._replace(is_kept=True)
-            await self.do_refresh()
+            await self.do_use_here()
         options = {"is_kept": self.order.is_kept, "allow_other": self.order.allow_other}
         return {"pid": os.getpid(), "path": str(self.order.path), **options}
+
+    async def do_use_here(self) -> None:
+        if not self.is_used_here:
+            self.is_used_here = True
+            await self.do_refresh()
+        async with self.turn:
+            self._point_launchers()
+        await self._publish()
+
+    async def do_follow_worktree(self, root: str) -> None:
+        """The repository has been moved."""
+        worktree = Worktree.at(Path(root))._replace(key=self.order.worktree.key)
+        self.order = self.order._replace(worktree=worktree)
+        self.dependencies.rules = Rules(worktree)
+        await self.do_refresh()
 
     async def do_cut(self) -> None:
         await self.pacer.cut()

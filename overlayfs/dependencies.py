@@ -52,7 +52,7 @@ class Dependencies:
         """Read the policy afresh. With `shown_at`, files that name the worktree name that path instead."""
         self.rules = Rules(self.rules.worktree)
         self.pointers = pointers
-        self._relocation = Relocation(self.rules.worktree.root, shown_at) if shown_at else None
+        self._relocation = Relocation([self.rules.worktree.root], shown_at) if shown_at else None
 
     def list(self, source: bytes, taken: Container[bytes]) -> Iterator[Found]:
         """What shows in the folder that stands for this worktree path, besides the names already taken."""

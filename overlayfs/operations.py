@@ -18,9 +18,10 @@ from overtrace.worktree.checkout import Worktree
 from .adoption import Adopter
 from .capture import Capture
 from .content import Content
-from .control import has_layer
+from .control import PLACES, has_layer
 from .cutting import Cutter
 from .dependencies import Dependencies
+from .launchers import Launchers
 from .layer import Layer
 from .layer_tables import load_layer
 from .nodes import File, Folder, Node, path_of
@@ -40,6 +41,7 @@ class Operations:
         self.capture = Capture(layer, self.content, store.traces.base(trace).tree)
         self.recorder = Recorder(layer, self.capture, Cutter(layer, self.content, self.capture))
         self.adopter = Adopter(layer, self.content, self.capture)
+        self.launchers = Launchers(self.capture, store.trace_folder(trace) / PLACES)
         for folder in layer.own_folders():
             # Only a cut clears these marks, and none visits a folder while it is ignored.
             folder.touched = set(folder.own)
@@ -87,7 +89,7 @@ class Operations:
 
     def store_uncaptured(self, paths: list[str]) -> list[tuple[str, int, int, str]]:
         with self.store.pinned():
-            stored = [(path, self._store(node)) for path, node in self._named(paths)]
+            stored = [(path, self._store(os.fsencode(path), node)) for path, node in self._named(paths)]
         return [(path, entry.mode, entry.size, entry.id.hex()) for path, entry in stored if entry]
 
     def drop_uncaptured(self, paths: list[str]) -> None:
@@ -119,10 +121,11 @@ class Operations:
             if isinstance(folder, Folder) and node and not self.capture.would_hold(folder, name, node):
                 yield path, node
 
-    def _store(self, top: Node) -> Entry | None:
+    def _store(self, top_path: bytes, top: Node) -> Entry | None:
         """What the trace wrote at and under a node, without repositories and special files."""
         entries: dict[bytes, Entry | None] = {}
-        stack = [(b"top", top)]
+        stack = [(top_path, top)]
+        relocation = self.launchers.to_worktree()
         empty = self.store.trees.put({})
         while stack:
             path, node = stack.pop()
@@ -131,8 +134,10 @@ class Operations:
                 stack += [(join(path, name), n) for name, n in node.own.items() if n and name != b".git"]
             elif isinstance(node, File) and (stat.S_ISREG(node.mode) or stat.S_ISLNK(node.mode)):
                 chunks = (b"".join(self.content.read(node, at, CHUNK)) for at in range(0, node.size, CHUNK))
-                entries[path] = self.store.files.put_chunks(chunks, node.mode)
-        return self.store.trees.find(self.store.trees.edit(empty, entries), b"top")
+                moved = self.launchers.moved(path, node, relocation)
+                files = self.store.files
+                entries[path] = files.put(moved, node.mode) if moved else files.put_chunks(chunks, node.mode)
+        return self.store.trees.find(self.store.trees.edit(empty, entries), top_path)
 
 
 def check_head(store: Store, trace: Trace, head: int) -> None:

@@ -7,6 +7,7 @@ real sources, and `pip uninstall` would remove real packages.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 # Launchers are a few lines. An editable install of a large project lists each of its packages.
@@ -18,13 +19,17 @@ _FILES = re.compile(
 
 
 class Relocation:
-    def __init__(self, worktree: Path, mount: Path) -> None:
+    def __init__(self, earlier: Iterable[Path], place: Path) -> None:
+        """Where a file names one of the `earlier` folders, it is to name `place`."""
+        longest_first = sorted(map(bytes, {*earlier, place}), key=len, reverse=True)
         # The whole path, and not a part of a longer one.
-        self._worktree = re.compile(rb"(?:(?<![\w./-])|(?<=://))%b(?![\w.-])" % re.escape(bytes(worktree)))
-        self._mount = bytes(mount)
+        self._earlier = re.compile(
+            rb"(?:(?<![\w./-])|(?<=://))(?:%b)(?![\w.-])" % b"|".join(map(re.escape, longest_first))
+        )
+        self._place = bytes(place)
 
     def applies(self, path: bytes, size: int) -> bool:
         return size <= _LARGEST and _FILES.fullmatch(path) is not None
 
     def apply(self, content: bytes) -> bytes:
-        return content if b"\0" in content else self._worktree.sub(lambda _: self._mount, content)
+        return content if b"\0" in content else self._earlier.sub(lambda _: self._place, content)

@@ -12,6 +12,7 @@ from overtrace.api import live
 from overtrace.store.files import CHUNK
 from support.recorded import checkpoints, newest
 from support.project import contents, shell, write
+from support.sandboxed import inside
 
 
 @pytest.fixture
@@ -108,3 +109,46 @@ def test_a_virtual_environment_uses_the_mount_and_leaves_the_real_one_alone(proj
     assert shell(script, mount) == "edited\n"
     assert not list(mount.glob(".venv/lib/*/site-packages/extra*"))
     assert contents(project.root) == before
+
+
+INSTALL = """mkdir -p .venv/bin; touch .venv/pyvenv.cfg; echo '*' > .venv/.gitignore
+printf '#!/bin/sh\\necho %s/.venv\\n' "$PWD" | tee .venv/bin/tool > captured; chmod +x .venv/bin/tool
+ln -s "$PWD/dir" .venv/sources; mkdir bin; mv captured bin"""
+REPORT = ".venv/bin/tool; readlink .venv/sources"
+
+
+def pointing_at(place):
+    return [f"{place}/.venv", f"{place}/dir"]
+
+
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_launchers_that_a_trace_installed_follow_it(project, tmp_path, is_mounted):
+    mount = project.mount() if is_mounted else None
+    inside(project, INSTALL)
+    mount = mount or project.mount()
+    assert shell(REPORT, mount).split() == pointing_at(mount)
+    assert f"{project.root}/.venv" in (mount / "bin/captured").read_text()
+
+    api.fork(project.repo, "work", "fork")
+    api.mount(project.repo, "fork", at=str(tmp_path / "elsewhere"))
+    assert shell(REPORT, tmp_path / "elsewhere").split() == pointing_at(tmp_path / "elsewhere")
+    api.unmount(project.repo, "fork")
+    assert inside(project, REPORT, "fork").split() == pointing_at(project.root)
+    api.accept(project.repo, "work", paths=[".venv"])
+    assert shell(REPORT, project.root).split() == pointing_at(project.root)
+
+
+def test_a_run_without_the_sandbox_uses_the_mounts_launchers(project):
+    shell(INSTALL, project.root)
+    *report, mount = inside(project, f"{REPORT}; pwd", sandbox=False).split()
+    assert report == pointing_at(mount) and mount != str(project.root)
+
+
+def test_a_mount_follows_a_repository_that_is_moved(project, tmp_path):
+    mount = project.mount()
+    moved = project.root.rename(tmp_path / "moved")
+    try:
+        project.cli("list", cwd=moved)
+        assert os.listdir(mount / "node_modules/m") == os.listdir(moved / "node_modules/m")
+    finally:
+        moved.rename(project.root)
