@@ -14,7 +14,7 @@ from overtrace.overlayfs.gitdir.checkout import short_name
 from overtrace.store.errors import OvertraceError
 
 from .plan import Plan
-from .view import Kind, Place
+from .view import ROOT, Kind, Place
 
 _WAY_ROUND = "--no-sandbox runs the command in the mount without confining it"
 # Root would otherwise keep the capabilities to undo every mount.
@@ -115,7 +115,8 @@ def arguments(plan: Plan, slot: Path, caches: Caches) -> list[str]:
         words += ["--cap-add", "CAP_SETFCAP"]
     if not plan.network:
         words.append("--unshare-net")
-    for path in Path("/").iterdir():
+    is_root_private = plan.view.holder(ROOT) is not None
+    for path in () if is_root_private else ROOT.iterdir():
         if path.is_symlink():
             words += ["--symlink", path.readlink(), path]
     for place in plan.places:
@@ -127,7 +128,7 @@ def arguments(plan: Plan, slot: Path, caches: Caches) -> list[str]:
     for path in (place.path for place in plan.places if place.kind is Kind.EMPTY):
         if len(path.parts) == 2 and path.name not in ("dev", "proc", "run"):
             words += ["--remount-ro", path]
-    return [*map(str, words), "--remount-ro", "/"]
+    return [*map(str, words), *([] if is_root_private else ["--remount-ro", "/"])]
 
 
 def _mount(place: Place, slot: Path, caches: Caches) -> list[str | Path]:

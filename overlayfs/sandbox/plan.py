@@ -17,7 +17,7 @@ from . import known
 from .copies import Copy, Way
 from .environment import filter_environment
 from .programs import show_overtrace, show_path, show_program
-from .view import Kind, Place, View, resolved
+from .view import ROOT, Kind, Place, View, resolved
 
 SOCKET_FOLDER = Path("/run/overtrace/socket")
 PROGRAM_FOLDER = Path("/run/overtrace/bin")
@@ -136,8 +136,11 @@ def _make_private(plan: Plan, path: Path, name: str = "") -> None:
 def _add_system(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     view = plan.view
     # One by one rather than `/`, so that the sandbox holds no reference to mounts in the hidden ones.
-    for path in Path("/").iterdir():
-        if not path.is_symlink():
+    is_home = resolved(home) == ROOT  # as for a container's user who has no account
+    if is_home:
+        view.add(ROOT, Kind.PRIVATE, plan.folder / "home")
+    for path in ROOT.iterdir():
+        if not path.is_symlink() and not (is_home and path.name.startswith(".")):
             view.add(path, Kind.READ, path)
     for path in map(Path, (*known.HIDDEN, "/dev", "/proc")):
         if path.is_dir():

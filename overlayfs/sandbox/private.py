@@ -17,7 +17,7 @@ from overtrace.overlayfs.untrusted import locked, opened, parent_of
 
 from .copies import Copy, Way, reconcile, remove
 from .plan import Plan
-from .view import Kind
+from .view import ROOT, Kind
 
 
 @contextmanager
@@ -28,6 +28,7 @@ def furnished(plan: Plan) -> Iterator[Path]:
         with locked(plan.folder):
             _make_sources(plan)
             _make_mountpoints(plan)
+            _make_root_links(plan)
         update_copies(plan, *Way)
         try:
             yield slot
@@ -123,6 +124,14 @@ def _make_mountpoints(plan: Plan) -> None:
             is_folder = depth < len(parts) or place.kind is Kind.EMPTY or place.source.is_dir()
             with parent_of(holder.source, "/".join(parts[:depth]), create=False) as (parent, name):
                 _make(parent, name, is_folder)
+
+
+def _make_root_links(plan: Plan) -> None:
+    """A home folder that is the root needs such links as /bin, which bubblewrap cannot make twice."""
+    if root := plan.view.holder(ROOT):
+        for link in filter(Path.is_symlink, ROOT.iterdir()):
+            with suppress(FileExistsError):
+                (root.source / link.name).symlink_to(link.readlink())
 
 
 def _make(parent: int, name: str, is_folder: bool) -> None:

@@ -20,6 +20,7 @@ class Kind(Enum):
     TRACE_READ = "a part of the trace, read-only"
 
 
+ROOT = Path("/")
 _USERS = (Kind.READ, Kind.WRITE, Kind.CACHE)
 
 

@@ -4,12 +4,13 @@ import json
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from overtrace import api
 from support.project import OVERTRACE
-from support.sandboxed import PROJECT, as_ordinary_user
+from support.sandboxed import PROJECT, as_ordinary_user, inside
 
 # Each limit holds only in a namespace of the test's own.
 MACHINES = {
@@ -80,3 +81,12 @@ def test_git_caches_and_the_guards_for_an_ordinary_user(tmp_path):
     """
     done = as_ordinary_user(script, tmp_path)
     assert (done.returncode, done.stdout.split()) == (0, ["cached", "cached", "1"]), done.stderr
+
+
+def test_a_home_folder_that_is_the_root_is_private_and_writable(project, monkeypatch):
+    project.git("config", "user.name", "Test")
+    project.git("config", "user.email", "test@example.invalid")
+    monkeypatch.setenv("HOME", "/")
+    inside(project, "mkdir ~/.sandboxed; echo kept > ~/.sandboxed/state; git commit -q --allow-empty -m x")
+    assert inside(project, "cat ~/.sandboxed/state; test ! -w /etc/passwd") == "kept"
+    assert not Path("/.sandboxed").exists()
