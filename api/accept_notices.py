@@ -34,11 +34,15 @@ _INSTALLERS = {
 
 
 def notices(repo: Repo, trace: Trace, written: Sequence[str]) -> list[str]:
-    root = repo.worktree_of(trace).root
-    elsewhere = (
-        [] if root == repo.worktree.root else [f"{trace.name} began in {root}, so its work goes there."]
-    )
-    return [*elsewhere, *_about_git(repo.store, trace), *_about_files(written)]
+    return [*_about_place(repo, trace), *_about_git(repo.store, trace), *_about_files(written)]
+
+
+def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:
+    worktree = repo.worktree_of(trace)
+    if worktree.key != trace.worktree:
+        yield f"The worktree that {trace.name} began in is gone, so its work goes to {worktree.root}."
+    elif worktree.root != repo.worktree.root:
+        yield f"{trace.name} began in {worktree.root}, so its work goes there."
 
 
 def _about_git(store: Store, trace: Trace) -> Iterator[str]:

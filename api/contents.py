@@ -69,7 +69,9 @@ def read_file(repo: Repo, revision: str | None, path: str, offset: int = 0, leng
     found, name = resolve(repo, revision), repo.path(path)
     entry = find_entry(repo, found, name)
     if entry.is_folder:
-        raise Usage(f"{path or '.'} is a folder", f"list it with `overtrace ls {found.short_id} -- {path}`")
+        raise Usage(
+            f"{path or '.'} is a folder", f"list it with `overtrace ls {found.short_id} -- {path or '.'}`"
+        )
     end = min(entry.size, offset + min(length, PAGE))
     positions = range(offset // CHUNK, -(-end // CHUNK))
     data = b"".join(repo.store.objects.get(repo.store.files.chunk_id(entry, at)) for at in positions)

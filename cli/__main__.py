@@ -1,9 +1,11 @@
 """Where the program starts."""
 
+import os
 import sys
 
 
 def main() -> None:
+    _open_standard_streams()
     # A hook that a watcher takes is over sooner than the rest of the command line could be imported.
     if sys.argv[1:2] == ["hook"]:
         from .agents.quick_hook import hand_over
@@ -12,6 +14,15 @@ def main() -> None:
     from .main import main as command_line
 
     command_line()
+
+
+def _open_standard_streams() -> None:
+    """After `>&-`, the next file to be opened would take the stream's number, and get the output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
 
 
 if __name__ == "__main__":

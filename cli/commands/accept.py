@@ -53,6 +53,10 @@ def discard(cli: Invocation, arguments: Arguments) -> object:
     A discarded trace is unmounted, and kept until it is pruned: `overtrace undo TRACE` brings it back.
     """
     data = cli.call("discard", trace=arguments.trace, paths=arguments.rest, hunks=arguments.hunk)
+    if data["state"] != "discarded" and not data["paths"]:
+        # No step was recorded, so `undo` would reverse an earlier one.
+        cli.print("Nothing to discard in ", styled("bold", data["trace"]))
+        return data
     part = f"changes to {some(data['paths'])} in " if data["state"] != "discarded" else ""
     cli.print("Discarded ", part, styled("bold", data["trace"]))
     cli.say(f"To take that back: overtrace undo {data['trace']}")
