@@ -144,6 +144,8 @@ class Filesystem:
                 self.recorder.before_loss(file)
             self.content.resize(file, new.size)
         elif isinstance(node, File):
+            if node.borrowed and node.borrowed.is_pointer:
+                return node  # it stays as it is, but `chmod -R` should not fail for that
             self.content.copy_up(node)
         if new.size is not None:
             node.mtime = now

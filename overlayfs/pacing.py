@@ -75,7 +75,11 @@ class Pacer:
 
     def _lacks_room(self, frees_space: bool) -> bool:
         """Whether a change must wait for a save. Raises ENOSPC where that would not help."""
-        self._allowance = allowance(self.operations.store)
+        try:
+            self._allowance = allowance(self.operations.store)
+        except (OSError, OvertraceError) as error:
+            log.error("the store is out of reach", exc_info=error)
+            raise pyfuse3.FUSEError(errno.EIO) from None
         if self._allowance:
             return self.operations.content.unsaved_bytes >= self._allowance
         if frees_space:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 
 from overtrace.store.checkpoints import Process
@@ -14,6 +16,9 @@ MAX_COMMAND = 200
 # Thread ids are used again, but not this soon.
 _TRUSTED_SECONDS = 1.0
 _READ_SIZE = 4096
+_PATIENCE = 0.05
+
+_readers = ThreadPoolExecutor(4)
 
 
 class Writer:
@@ -27,11 +32,17 @@ class Writer:
 
     def look(self) -> None:
         self.name = _read(self.pid, "comm").rstrip(b"\n") or self.name
+        # The command line is behind the process's memory lock. One of its threads can hold that while it
+        # waits for us to take its mapped pages, so we must be able to give up.
+        with suppress(TimeoutError):
+            _readers.submit(self._read_command).result(_PATIENCE)
+
+    def _read_command(self) -> None:
         self.command = _read(self.pid, "cmdline") or self.command
 
     @property
     def is_alive(self) -> bool:
-        return bool(_read(self.pid, "cmdline"))
+        return _read(self.pid, "statm")[:1] not in (b"", b"0")  # a zombie has no memory
 
     def describe(self) -> Process:
         return Process(self.pid, self.name.decode(errors="replace"), _command_line(self.command))

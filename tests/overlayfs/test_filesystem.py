@@ -168,3 +168,4 @@ def test_the_git_pointer_is_fixed(project):
     mount = project.mount()
     for script in ("echo 'gitdir: x' > .git", "rm .git", "mv .git other", "mv a.txt .git", "ln .git twin"):
         assert shell(f"{script} || echo refused", mount) == "refused\n"
+    assert shell("chmod -R u+w .; touch .git; git status --short", mount) == ""

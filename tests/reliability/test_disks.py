@@ -16,8 +16,8 @@ from overtrace.store.files import CHUNK
 from overtrace.store.objects import BY_ID, object_id
 from support import rigs
 from support.durability import IS_LONG, kill_daemon, read_cold, remount, sync, take_log
-from support.project import shell, wait_for
-from support.recorded import checkpoints, versions
+from support.project import contents, shell, wait_for
+from support.recorded import checkpoints, newest, versions
 
 SECTOR = 4096
 
@@ -51,6 +51,29 @@ def test_a_checkpoint_outlives_a_failure_of_each_write(project, tmp_path, monkey
             assert is_stored and number
             break
     assert way == "kill" or "cannot be saved" in take_log(project)
+
+
+def test_a_restore_is_whole_or_absent_after_a_kill_at_each_write(project, tmp_path, monkeypatch):
+    order = tmp_path / "order"
+    order.touch()
+    rigs.rig(monkeypatch, tmp_path, rigs.failing_disk, order)
+    mount = project.mount()
+    states = {"work@0": contents(mount)}
+    shell("mv dir moved; echo new > b.txt; rm a.txt", mount)
+    states[api.checkpoint(project.repo, "work")["id"]] = contents(mount)
+    for number in range(0, 1000, 1 if IS_LONG else 11):
+        [target] = [revision for revision, state in states.items() if state != contents(mount)]
+        order.write_text("kill" + "." * number)
+        is_done = succeeds(lambda to=target: api.restore(project.repo, to, in_place=True))
+        succeeds(lambda: sync(mount))
+        is_past_the_end = order.read_text().endswith(".")
+        order.write_text("")
+        found = contents(remount(project))
+        assert found == states[target] if is_done else found in states.values()
+        assert newest(project) == {path: held for path, (_, held) in found.items() if held}
+        api.check(project.repo)
+        if is_past_the_end:
+            break
 
 
 @pytest.mark.parametrize("barrier", ["sync b.txt", "overtrace checkpoint", "overtrace accept", "unmount"])

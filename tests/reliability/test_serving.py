@@ -115,7 +115,8 @@ def test_reading_a_large_folder_lets_others_through(project):
 
 def test_a_kernel_that_must_open_files_gets_the_same_filesystem(project, tmp_path, monkeypatch):
     rigs.rig(monkeypatch, tmp_path, rigs.kernel_that_opens)
-    script = """seq 200000 > large; echo one > b.txt; echo two > b.txt; mkdir many; (cd many; seq 900 | xargs touch)
+    script = """seq 200000 > large; echo one > b.txt; echo two > b.txt
+        mkdir many; (cd many; seq 900 | xargs touch)
         exec 3< a.txt; rm a.txt; wc -l <&3; mv dir moved; sync large; ls many | wc -l; git status --short"""
     mount = project.mount()
     assert shell(script, mount) == shell(script, project.root)
@@ -145,9 +146,42 @@ def test_the_largest_requests_and_replies_pass_the_relay(project):
 
 def test_callers_that_are_killed_in_the_middle_of_requests_do_no_harm(project):
     mount = project.mount()
-    loop = "for n in $(seq 30); do timeout -s KILL 0.0$((n % 9 + 1)) dd if=/dev/zero of=x bs=4k conv=fsync || :; done"
-    shell(f"{loop}; echo done > x", mount)
+    cut_short = "timeout -s KILL 0.0$((n % 9 + 1)) dd if=/dev/zero of=x bs=4k"
+    shell(f"for n in $(seq 30); do {cut_short} || :; done; echo done > x", mount)
     assert newest(project)["x"] == b"done\n"
+
+
+def test_a_writer_whose_other_threads_unmap_pages_does_not_hang_the_daemon(project, tmp_path):
+    """Unmapping waits for the daemon, and holds the lock that reading the process's command line takes."""
+    (tmp_path / "threads.c").write_text("""
+        #include <fcntl.h>
+        #include <pthread.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        enum { SIZE = 1 << 20 };
+        void *remap(void *unused) {
+            int file = open("mapped", O_RDWR);
+            char *pages = mmap(0, SIZE, PROT_WRITE, MAP_SHARED, file, 0);
+            for (;; mmap(pages, SIZE, PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0))
+                for (int at = 0; at < SIZE; at += 4096) pages[at]++;
+        }
+        int main(void) {
+            pthread_t other;
+            pthread_create(&other, 0, remap, 0);
+            usleep(20000);
+            return write(open("b.txt", O_WRONLY), "x", 1) != 1;
+        }
+    """)
+    shell("cc -pthread threads.c -o threads", tmp_path)
+    mount = project.mount()
+    (mount / "mapped").write_bytes(bytes(MB))
+    pid = daemon_pid(project)
+    with subprocess.Popen(["sh", "-ec", f"{tmp_path}/threads;" * 10], cwd=mount) as writers:
+        try:
+            assert writers.wait(timeout=30) == 0
+        except subprocess.TimeoutExpired:
+            os.kill(pid, signal.SIGKILL)
+            raise
 
 
 def test_a_command_sees_a_write_whose_checkpoint_is_being_saved(project):

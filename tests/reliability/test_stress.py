@@ -7,8 +7,8 @@ from support.project import shell
 from support.sandboxed import inside
 
 # Those that touch nothing but files in the folder that they are given.
-STRESSORS = """access chdir chmod chown copy-file dentry dir dirdeep dirmany fallocate fcntl filename flock fpunch
-    hdd link lockf lockofd rename seek symlink touch utime"""
+STRESSORS = """access chdir chmod chown copy-file dentry dir dirdeep dirmany fallocate fcntl filename
+    flock fpunch hdd link lockf lockofd rename seek symlink touch utime"""
 FIO = "fio --name=check --size={size} --verify=crc32c --verify_fatal=1 --verify_state_save=0 --minimal {job}"
 FIO_JOBS = [
     "--filename=random --rw=randwrite --bsrange=512-300k --fsync=64",

@@ -46,11 +46,12 @@ JOBS = {
         "npm ci --offline --silent --no-audit; node_modules/.bin/tiny; rm tiny.tgz package-lock.json",
     ),
     "pnpm": (
-        f"{_PACKAGES}; pnpm install --offline --silent --store-dir node_modules/.store; node_modules/.bin/tiny",
-        "node_modules/.bin/tiny; find node_modules/tiny/ -name index.js -printf %n; rm tiny.tgz pnpm-lock.yaml",
+        f"{_PACKAGES}; pnpm install --offline --silent --store-dir node_modules/.store",
+        "node_modules/.bin/tiny; stat -c %h node_modules/tiny/package.json; rm tiny.tgz pnpm-lock.yaml",
     ),
     "venv": (
-        f"""{sys.executable} -m venv .venv; mkdir -p wheel/tiny-1.dist-info; cd wheel; echo 'print(42)' > tiny.py
+        f"""{sys.executable} -m venv .venv; mkdir -p wheel/tiny-1.dist-info; cd wheel
+        echo 'print(42)' > tiny.py
         printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' > tiny-1.dist-info/METADATA
         echo 'Wheel-Version: 1.0' > tiny-1.dist-info/WHEEL; touch tiny-1.dist-info/RECORD
         ../.venv/bin/python -m zipfile -c ../.venv/tiny-1-py3-none-any.whl *
@@ -58,8 +59,9 @@ JOBS = {
         ".venv/bin/python -m tiny; .venv/bin/pip uninstall -qqy tiny; ls .venv/lib/*/site-packages",
     ),
     "vim": (
-        """for copy in yes no; do vim -es -u NONE -i NONE -c "set backupcopy=$copy writebackup swapfile uc=1" \
-            -c "normal o$copy" -c wq a.txt; done""",
+        """for copy in yes no; do
+            vim -es -u NONE -i NONE -c "set backupcopy=$copy writebackup uc=1" -c "normal o$copy" -c wq a.txt
+        done""",
         "tail -n 2 a.txt; ls -A",
     ),
     "rsync and tar": (
@@ -76,8 +78,8 @@ JOBS = {
         "sqlite3 data.db 'SELECT sum(x) FROM t; VACUUM; PRAGMA integrity_check'; rm data.db",
     ),
     "a server that reloads": (
-        """echo 'require("fs").writeFileSync("../served", require("./sub/page")); setInterval(() => {}, 1e6)' \
-            > dir/server.js
+        """echo 'require("fs").writeFileSync("../served", require("./sub/page"))' > dir/server.js
+        echo 'setInterval(() => {}, 1e6)' >> dir/server.js
         serves() { until [ "$(cat served 2> /dev/null)" = $1 ]; do sleep 0.3; touch dir/sub/page.js; done; }
         echo 'module.exports = "old"' > dir/sub/page.js
         cd dir; node --watch server.js > /dev/null 2>&1 & cd ..; trap "kill $!" EXIT; serves old

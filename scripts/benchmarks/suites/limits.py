@@ -95,8 +95,8 @@ def large_folder(bench: Bench, entries: int) -> None:
             mount.report_memory(f"{job}: create")
         with mounted(bench, root) as mount:
             mount.measure(f"{job}: list", f"test $(ls -f many | wc -l) = {entries + 2}")
-            api.checkpoint(mount.repo, "work")
-            mount.measure(f"{job}: edit one and checkpoint", "echo x > many/1; overtrace checkpoint")
+            for edit in ("first", "second"):
+                mount.measure(f"{job}: {edit} edit", f"echo {edit} > many/1; overtrace checkpoint")
             mount.measure(f"{job}: remove", "rm -r many; sync .")
 
 
@@ -122,7 +122,7 @@ def long_history(bench: Bench, checkpoints: int) -> None:
         mount.report_memory(f"{job}: write")
         steps = mount.repo.store.traces.head(mount.repo.trace("work")).step
         assert steps and steps >= checkpoints, steps
-        for command in ("log work", "status work", "restore work@5 --in-place", "check"):
+        for command in ("log work", "status work", "restore work@base --in-place", "check"):
             bench.compare(f"{job}: {command}", {OURS: lambda c=command: sh(f"overtrace {c}", root)}, rounds=1)
 
 
