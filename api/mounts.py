@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -191,7 +192,7 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
             with ExitStack() as alone:
                 if not force:
                     alone.enter_context(control.users_lock(repo.store, trace, shared=False))
-                is_free = all(fusermount.unmount(each.path, lazily=force) for each in found)
+                is_free = all(_detach(each, force) for each in found)
         except Busy:
             is_free = False
         if not is_free:
@@ -202,6 +203,19 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
         with suppress(OSError):  # someone has put something there since
             found[0].path.rmdir()
     return found[0].path if found else None
+
+
+def _detach(mount: mount_table.Mounted, force: bool) -> bool:
+    """The kernel itself can keep a mount busy for a moment, as by reading ahead for a program now gone."""
+    from overtrace.overlayfs.busy import users
+
+    for _ in range(40):
+        if fusermount.unmount(mount.path, lazily=force):
+            return True
+        if users(mount):
+            break
+        time.sleep(0.05)
+    return False
 
 
 def _in_use(trace: Trace, mounts: list[mount_table.Mounted]) -> Refused:
