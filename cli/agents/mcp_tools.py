@@ -148,7 +148,9 @@ def add_history_tools(server: Server) -> None:
         trace: Trace = None, message: str = "", annotations: dict[str, str] | None = None
     ) -> Result:
         """Name the present state, or label it, for example with {"tests": "pass"}."""
-        return _brief(call("checkpoint", trace=trace, message=message, annotations=annotations))
+        # The command's own default is the worktree, which is not the trace that the other tools mean.
+        name = trace or call("show")["trace"]
+        return _brief(call("checkpoint", trace=name, message=message, annotations=annotations))
 
     @server.tool(writes=True)
     def restore(revision: str, paths: list[str] | None = None) -> Result:

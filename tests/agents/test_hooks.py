@@ -203,6 +203,23 @@ def test_a_hook_starts_a_watcher_that_spares_the_next_ones_their_imports(project
     assert running(project.repo).records
 
 
+def test_the_watcher_that_hooks_started_ends_after_the_session(project):
+    script = "from overtrace.api import hook_server, watcher; hook_server._LINGER_SECONDS = 0; watcher.main()"
+    with subprocess.Popen([sys.executable, "-c", script, project.root, "serve"]) as process:
+        try:
+            end = json.dumps(Claude(project.root).event("SessionEnd", reason="other")).encode()
+            wait_for(lambda: watcher_socket.ask(str(project.root), "claude", end) is not None)
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+
+
+def test_the_sandbox_cannot_see_a_watchers_socket(project):
+    api.watch(project.repo, detach=True)
+    assert os.listdir(watcher_socket.socket_folder())
+    project.cli("run", "work", "--", "test", "!", "-e", watcher_socket.socket_folder())
+
+
 def test_a_watcher_declines_the_events_of_another_repository(project, new_project):
     api.watch(project.repo, detach=True)
     other = new_project("repo/inner")

@@ -59,7 +59,7 @@ async def test_a_whole_task_over_stdio_leaves_the_worktree_alone(project, mode):
         assert "accept" not in [tool.name for tool in (await client.list_tools()).tools]
         await call("fork", revision="worktree", name="work")
         await call("write_file", path="src/new.py", content="print('é')\n")
-        await call("checkpoint", trace="work", message="green", annotations={"tests": "pass"})
+        await call("checkpoint", message="green", annotations={"tests": "pass"})
         await call("edit_file", path="src/new.py", old="print", new="broken")
         await call("delete_file", path="dir", recursive=True)
         await call("restore", revision="work@tests=pass")
