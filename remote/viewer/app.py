@@ -10,10 +10,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from overtrace.store.errors import NotFound, OvertraceError, Usage
+from overtrace.store.errors import NotFound, OvertraceError
 
 from . import files, search, stories, traces
-from .rendering import SAFETY, STATIC, render
+from .rendering import SAFETY, STATIC, http_status, render
 from .visit import Site, Visit
 
 _PAGES: Mapping[str, Callable[[Visit], Response]] = {
@@ -63,5 +63,4 @@ def _answer(site: Site, name: str, query: bytes) -> Response:
             version = visit.version
             return _PAGES[name](visit)
     except OvertraceError as error:
-        status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, Usage) else 503
-        return render("error", status, site=site, version=version, error=error)
+        return render("error", http_status(error), site=site, version=version, error=error)

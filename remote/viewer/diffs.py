@@ -75,7 +75,7 @@ class Diff:
         path, _, old, new = change
         if change.is_folder or (old and new and (old.id, old.size) == (new.id, new.size)):
             return FileDiff(change)
-        if image_type(path, new or old):
+        if image_type(self._store, path, new or old):
             return FileDiff(change, "image")
         sizes = [entry.size for entry in (old, new) if entry]
         if max(sizes) > MAX_TEXT:

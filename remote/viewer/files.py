@@ -50,9 +50,11 @@ class Text(NamedTuple):
     is_cut: bool
 
 
-def image_type(path: bytes, entry: Entry | None) -> str | None:
+def image_type(store: Store, path: bytes, entry: Entry | None) -> str | None:
+    """Text that is only named like a picture, such as an LFS pointer, must stay readable."""
     kind = _IMAGES.get(path.rpartition(b".")[2].lower())
-    return f"image/{kind}" if kind and entry and not entry.is_symlink and entry.size <= _MAX_IMAGE else None
+    is_picture = kind and entry and entry.size <= _MAX_IMAGE and is_binary(store.files, entry)
+    return f"image/{kind}" if is_picture else None
 
 
 def browse(visit: Visit) -> Response:
@@ -74,16 +76,14 @@ def browse(visit: Visit) -> Response:
         else [],
     }
     if not entry.is_folder:
-        is_image = bool(image_type(path, entry))
+        is_image = bool(image_type(store, path, entry))
         text = None if is_image else _text(store, path, entry, visit.number("line"))
         return visit.page("file", text=text, is_image=is_image, rows=ROWS, most=MAX_TEXT, **values)
-    skip = visit.number("skip")
     found = (
         _named(store, path, entry, visit.search) if visit.search else _listing(store, checkpoint, path, entry)
     )
-    listed = list(islice(found, skip, skip + ENTRIES + 1))
-    next_skip = skip + ENTRIES if listed[ENTRIES:] else 0
-    return visit.page("folder", listed=listed[:ENTRIES], search=visit.search, next_skip=next_skip, **values)
+    listed, pager = visit.portion(found, ENTRIES)
+    return visit.page("folder", listed=listed, search=visit.search, pager=pager, **values)
 
 
 def raw(visit: Visit) -> Response:
@@ -99,7 +99,7 @@ def raw(visit: Visit) -> Response:
         with site.open_store() as store:
             yield from store.files.chunks(entry)
 
-    image = image_type(path, entry)
+    image = image_type(visit.store, path, entry)
     name = quote(path.rpartition(b"/")[2].decode(errors="replace"), safe="")
     headers = SAFETY | {
         "content-security-policy": "default-src 'none'; sandbox",

@@ -16,7 +16,7 @@ from overtrace.store.line_diff import Edit, Lines, trim
 from . import lexing
 from .rendering import legible
 
-MAX_LINE = 2000
+MAX_LINE = 5000
 # A page colours no more code once this time has passed.
 _SECONDS = 1.5
 # How far back to look for a place from which a lexer can start.

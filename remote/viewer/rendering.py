@@ -12,6 +12,7 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse, Response
 
 from overtrace.store import wording
+from overtrace.store.errors import OvertraceError
 from overtrace.store.objects import object_id
 from overtrace.store.times import timestamp
 
@@ -39,6 +40,10 @@ SAFETY = {
 
 def render(template: str, status: int, **values: object) -> Response:
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values), status, SAFETY)
+
+
+def http_status(error: OvertraceError) -> int:
+    return {"usage": 400, "refused": 403, "not_found": 404}.get(error.code, 503)
 
 
 def url(page: str, **query: object) -> str:

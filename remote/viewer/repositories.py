@@ -19,7 +19,7 @@ from overtrace.remote.tokens import EVERY_REPOSITORY, Grant
 from overtrace.store.errors import NotFound, OvertraceError, Refused
 
 from .app import static, viewer
-from .rendering import SAFETY, render
+from .rendering import SAFETY, http_status, render
 from .visit import Site
 
 PAGES = "/view/"
@@ -62,10 +62,7 @@ class Repositories:
         try:
             app = await self._viewer(scope["grant"], scope["path_params"]["repository"])
         except OvertraceError as error:
-            status = (
-                403 if isinstance(error, Refused) else 404 if error.code in ("not_found", "usage") else 503
-            )
-            app = refusal(status, error.code, error.message, error.hint)
+            app = refusal(http_status(error), error.code, error.message, error.hint)
         await app(scope, receive, send)
 
     async def _viewer(self, grant: Grant, name: str) -> ASGIApp:

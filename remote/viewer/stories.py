@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import TypeVar
 
 from starlette.responses import Response
 
@@ -15,14 +13,13 @@ from overtrace.story.memory import Memory
 from .visit import Visit
 
 _PAGE = 50
-_T = TypeVar("_T")
 
 
 def recent(visit: Visit) -> Response:
     library = visit.library
-    ids, next_skip = _page(visit, reading.recent(library) if library else [])
+    ids, pager = visit.portion(reading.recent(library) if library else [], _PAGE)
     stories = [reading.show(library, id, brief=True) for id in ids] if library else []
-    return visit.page("stories", stories=stories, next_skip=next_skip)
+    return visit.page("stories", stories=stories, pager=pager)
 
 
 def story(visit: Visit) -> Response:
@@ -51,16 +48,10 @@ def story(visit: Visit) -> Response:
 
 
 def egress(visit: Visit) -> Response:
-    calls, next_skip = _page(visit, reading.egress(visit.library)[::-1] if visit.library else [])
-    return visit.page("egress", calls=calls, next_skip=next_skip)
+    calls, pager = visit.portion(reading.egress(visit.library)[::-1] if visit.library else [], _PAGE)
+    return visit.page("egress", calls=calls, pager=pager)
 
 
 def memory(visit: Visit) -> Response:
-    memories, next_skip = _page(visit, Memory(visit.library).current(False) if visit.library else [])
-    return visit.page("memory", memories=memories, next_skip=next_skip)
-
-
-def _page(visit: Visit, items: Sequence[_T]) -> tuple[Sequence[_T], int]:
-    """The items that the query asks for, and how many the next page skips, or 0."""
-    end = visit.number("skip") + _PAGE
-    return items[end - _PAGE : end], end if end < len(items) else 0
+    memories, pager = visit.portion(Memory(visit.library).current(False) if visit.library else [], _PAGE)
+    return visit.page("memory", memories=memories, pager=pager)

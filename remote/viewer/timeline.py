@@ -60,7 +60,8 @@ def timeline(store: Store, trace: Trace, search: str, before: int, chosen: Check
 def forks(store: Store) -> dict[int, list[tuple[Checkpoint, Trace]]]:
     """For each trace, the checkpoints that others were forked from, with those others."""
     found = defaultdict(list)
-    for trace in store.traces.where("kind != ?", THROWAWAY):
+    has_parent = "(SELECT parent FROM checkpoints WHERE trace = traces.n AND step = 0)"
+    for trace in store.traces.where(f"kind != ? AND {has_parent}", THROWAWAY):
         if source := store.traces.source(trace):
             found[source.trace].append((source, trace))
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,11 +12,13 @@ from starlette.responses import Response
 
 from overtrace.store.changes import changed_paths
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.errors import NotFound, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
 from overtrace.story import reading
 
 from .diffs import Diff
+from .rendering import http_status
 from .steps import Step
 from .timeline import Cell, forks, strip, timeline
 from .visit import Visit
@@ -45,21 +48,22 @@ class Summary(NamedTuple):
         return _group(self.trace)
 
     @property
+    def is_history(self) -> bool:
+        """The history of a real folder has no work of its own to sum up."""
+        return self.trace.kind in _HISTORIES
+
+    @property
     def is_stale(self) -> bool:
         """Whether files have changed since the newest test run."""
         return self.tested is not None and self.tested.checkpoint.tree != self.head.checkpoint.tree
 
 
 def overview(visit: Visit) -> Response:
-    store, skip = visit.store, visit.number("skip")
+    store = visit.store
     forked = forks(store)
-    ordered = list(_in_order(store, forked))
-    return visit.page(
-        "overview",
-        rows=[(_summary(store, each, forked[each.n]), depth) for each, depth in ordered[skip:][:_TRACES]],
-        next_skip=skip + _TRACES if ordered[skip + _TRACES :] else 0,
-        most_counted=_MOST_COUNTED,
-    )
+    shown, pager = visit.portion(_in_order(store, forked), _TRACES)
+    rows = [(_summary(store, each, forked[each.n]), depth) for each, depth in shown]
+    return visit.page("overview", rows=rows, pager=pager, most_counted=_MOST_COUNTED)
 
 
 def trace(visit: Visit) -> Response:
@@ -93,7 +97,6 @@ def trace(visit: Visit) -> Response:
         others={"base": store.traces.base_of(new), "last passing": passing},
         diff=Diff(visit, old, new),
         is_pending=chosen is None and shown.state == OPEN and shown.kind == OVERLAY,
-        has_work=shown.kind not in _HISTORIES,
         stories=[reading.show(library, each["id"], brief=True) for each in stories] if library else [],
     )
 
@@ -101,20 +104,17 @@ def trace(visit: Visit) -> Response:
 def compare(visit: Visit) -> Response:
     """`old` and `new` are revisions. Without `old`, it is `new`'s base."""
     store = visit.store
-    sides, diff = [], None
-    if visit.text("new") or visit.text("old"):
+    names = [each.name for each in store.traces.where("kind != ?", THROWAWAY)][::-1]
+    page = partial(visit.page, "compare", old=visit.text("old"), new=visit.text("new"), names=names)
+    if not visit.text("new"):
+        return page(diff=None, error=None)
+    try:
         new = visit.checkpoint("new")
         old = visit.checkpoint("old") if visit.text("old") else store.traces.base_of(new)
-        sides = [(store.traces.get(each.trace), Step.of(store, each)) for each in (old, new)]
-        diff = Diff(visit, old, new)
-    return visit.page(
-        "compare",
-        old=visit.text("old"),
-        new=visit.text("new"),
-        names=[each.name for each in store.traces.where("kind != ?", THROWAWAY)][::-1],
-        sides=sides,
-        diff=diff,
-    )
+    except (NotFound, Usage) as error:  # the form stays, so that a slip can be put right
+        return page(http_status(error), diff=None, error=error)
+    sides = [(store.traces.get(each.trace), Step.of(store, each)) for each in (old, new)]
+    return page(sides=sides, diff=Diff(visit, old, new))
 
 
 def _before(store: Store, checkpoint: Checkpoint) -> Checkpoint:

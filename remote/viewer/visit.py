@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import NamedTuple
-from urllib.parse import parse_qsl
+from itertools import islice
+from typing import NamedTuple, TypeVar
+from urllib.parse import parse_qsl, urlencode
 
 from starlette.responses import Response
 
@@ -25,11 +26,20 @@ from .rendering import render
 
 MAX_SEARCH = 500
 
+_T = TypeVar("_T")
+
 
 class Site(NamedTuple):
     title: str
     # Called in a worker thread for each request. It may block.
     open_store: Callable[[], Store]
+
+
+class Pager(NamedTuple):
+    """The addresses of the neighbouring pages. One that does not exist is empty."""
+
+    previous: str
+    next: str
 
 
 class Visit(ExitStack):
@@ -59,6 +69,13 @@ class Visit(ExitStack):
         if len(typed) > MAX_SEARCH:
             raise Usage(f"the search is longer than {MAX_SEARCH} characters", "use fewer words")
         return typed
+
+    def portion(self, items: Iterable[_T], size: int) -> tuple[list[_T], Pager]:
+        """One page of a list, after the items that the query says to `skip`."""
+        skip = self.number("skip")
+        found = list(islice(items, skip, skip + size + 1))
+        previous, next = (f"?{urlencode({**self._query, 'skip': max(skip + by, 0)})}" for by in (-size, size))
+        return found[:size], Pager(previous if skip else "", next if found[size:] else "")
 
     def trace(self, name: str) -> Trace:
         found = self.store.traces.find(name)
@@ -90,5 +107,5 @@ class Visit(ExitStack):
         ]
         return object_id(repr(state).encode())[:8].hex()
 
-    def page(self, template: str, **values: object) -> Response:
-        return render(template, 200, site=self.site, version=self.version, **values)
+    def page(self, template: str, status: int = 200, /, **values: object) -> Response:
+        return render(template, status, site=self.site, version=self.version, **values)

@@ -2,6 +2,8 @@
 
 import os
 import random
+import time
+from collections.abc import Callable
 from functools import partial
 
 from benchmarks.harness import OURS, Bench, peak_memory
@@ -9,7 +11,8 @@ from overtrace import api
 from overtrace.store.checkpoints import Process
 from overtrace.store.trees import FILE
 from support.project import Project
-from support.viewer import viewing
+from support.remotes import serving
+from support.viewer import request, viewing
 
 PAGES = {
     "traces": "",
@@ -37,11 +40,13 @@ AWKWARD = {
 
 
 def run(bench: Bench) -> None:
-    viewers, stories = {}, {}
+    os.environ["OVERTRACE_SIDECAR"] = "0"
+    viewers, stories, servers = {}, {}, {}
     for name, length in ((OURS, 10_000), ("at 100 checkpoints", 100)):
         folder = bench.copy()
         with api.Repo(folder) as repo:
             stories[name] = _lengthen(repo, length)
+            servers[name] = _serve(bench, repo)
             if name == OURS:
                 _add_awkward_files(repo)
         viewers[name] = bench.cleanup.enter_context(viewing(Project(folder)))
@@ -49,9 +54,28 @@ def run(bench: Bench) -> None:
         loads = {name: partial(viewers[name].get, page.format(story=stories[name])) for name in viewers}
         bench.compare(f"{job}, first time", loads, rounds=1)
         bench.compare(job, loads)
+    for job in ("traces", "a trace's changes", "the check for news"):
+        loads = {name: partial(get, PAGES[job]) for name, get in servers.items()}
+        bench.compare(f"from a server: {job}, first time", loads, rounds=1)
+        # The server looks at its storage at most once a second. These rounds all make it look.
+        bench.compare(f"from a server: {job}", loads, before={OURS: partial(time.sleep, 1.1)})
     for job, page in AWKWARD.items():
         bench.compare(f"{job}, first time", {OURS: partial(viewers[OURS].get, page)}, rounds=1)
     bench.report("peak memory", {name: peak_memory(each.process.pid) for name, each in viewers.items()}, "MB")
+
+
+def _serve(bench: Bench, repo: api.Repo) -> Callable[[str], None]:
+    storage = bench.scratch / bench.name("storage")
+    token = api.create_token(str(storage))["token"]
+    api.add_remote(repo, "origin", str(storage), background=False)
+    api.sync(repo)
+    server = bench.cleanup.enter_context(serving(storage, storage.with_suffix(".log")))
+
+    def get(page: str) -> None:
+        answer = request(f"{server.url}/view/default/{page}", authorization=f"Bearer {token}")
+        assert answer.status == 200, answer.text
+
+    return get
 
 
 def _lengthen(repo: api.Repo, length: int) -> str:

@@ -40,7 +40,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A script error, a breach of the content policy, a dialog or a request to another host fails the test."""
+    """A script error, a breach of the content policy, a dialog or a request to another host is a failure."""
     noise = []
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
         page = context.new_page()
@@ -308,7 +308,7 @@ def test_a_server_shows_what_is_synced_to_those_whose_token_covers_it(clone, pag
             403,
             401,
         ]
-        assert [status(path, admin) for path in ("absent/", "..%2fshop/", "SHOP/")] == [404] * 3
+        assert [status(path, admin) for path in ("absent/", "..%2fshop/", "SHOP/")] == [404, 400, 400]
         api.revoke_token(storage, reader)
         expect(page.locator("#live")).to_have_text("signed out")
         page.goto(f"{server.url}/?token={admin}")

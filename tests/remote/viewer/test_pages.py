@@ -1,12 +1,12 @@
 """The viewer over HTTP: who gets in, what it refuses, and its limits."""
 
+import json
 import os
 import random
 import re
 import signal
 import socket
 import subprocess
-from pathlib import Path
 from urllib.parse import quote
 
 from hypothesis import given, settings
@@ -17,7 +17,7 @@ from overtrace.remote.viewer import commands, diffs, files
 from overtrace.remote.viewer.highlighting import MAX_LINE
 from support.editing import numbered, pending, work
 from support.history import record
-from support.project import contents, shell, wait_for
+from support.project import OVERTRACE, contents, shell, wait_for
 from support.stories import land_payments
 from support.viewer import request
 
@@ -61,9 +61,15 @@ def test_looking_changes_nothing(project, ui):
     project.write({"b.txt": "not scanned\n"})
     store = project.repo.store
     before = contents(project.root, skip=()), store.db.value("PRAGMA data_version")
-    for page in "/trace?name=work/trace?name=worktree/compare?new=work/files?at=work/stories/egress".split(
-        "/"
-    ):
+    for page in [
+        "",
+        "trace?name=work",
+        "trace?name=worktree",
+        "compare?new=work",
+        "files?at=work",
+        "stories",
+        "egress",
+    ]:
         ui.get(page)
     assert "Nothing has every one" in ui.get("search?q=absent").text
     assert "No memories" in ui.get("memory").text
@@ -115,6 +121,15 @@ def test_no_query_causes_a_fault(project, ui):
             400,
             404,
         )
+
+
+def test_an_interrupt_ends_it_cleanly_with_one_json_object(project):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([OVERTRACE, "ui", "--json"], cwd=project.root, **pipes) as process:
+        address = process.stderr.readline().strip()
+        process.send_signal(signal.SIGINT)
+        output, errors = process.communicate()
+    assert (process.returncode, json.loads(output)["data"], errors) == (0, {"url": address}, "")
 
 
 def test_a_port_that_cannot_be_used_is_named(project):
@@ -194,17 +209,29 @@ def test_the_pages_of_a_large_diff_hold_every_line_and_file(project, ui):
     assert [path for page in pages for path in page.attributes(r'#file-\d+">([^<]*)')] == paths
 
 
+def test_the_pages_of_a_large_folder_hold_every_name(project, ui):
+    names = [f"{n:04}" for n in range(files.ENTRIES + 1)]
+    record(project, "work", {b"\xff/" + name.encode(): "" for name in names})
+    first = ui.get("files?at=work&path=%ff")
+    second = ui.get("files" + first.attributes(NEXT)[0])
+    assert [name for page in (first, second) for name in page.attributes(r'"grow">(\d+)<')] == names
+    assert ui.get("files" + second.attributes(PREVIOUS)[0]).body == first.body
+    assert not second.attributes(NEXT)
+
+
 def test_huge_and_binary_files_give_small_pages_and_exact_downloads(project, ui):
     held = {
         "huge.log": b"".join(b"%d %s\n" % (n, b"x" * 1000) for n in range(1, 6000)),
         "bundle.js": b"f();" * 500_000,
         "data.bin": b"\0" + random.Random(1).randbytes(600_000),
         "page.html": b"<script>alert(1)</script>",
+        "pointer.png": b"only named like a picture",
         "empty": b"",
     }
     record(project, "work", held)
     diff = ui.get("trace?name=work")
     assert "Too large to compare here: 6.03 MB" in diff.text
+    assert "only named like a picture" in diff.text
     assert len(diff.body) < 50_000
     assert "Binary file: 600 kB" in ui.get("compare?new=work&path=data.bin").text
     assert f"and {2_000_000 - MAX_LINE:,} more bytes" in ui.get("files?at=work&path=bundle.js").text
@@ -253,7 +280,7 @@ def test_a_stuck_lexer_costs_only_the_colours_and_none_outlives_the_viewer(proje
     os.kill(lexer(), signal.SIGSTOP)
     assert keywords("b") == []
     assert keywords("c") == ["if", "pass"]
-    command_line = Path(f"/proc/{lexer()}/cmdline")
+    command_line = f"/proc/{lexer()}/cmdline"
     ui.process.kill()
     wait_for(lambda: not shell(f"cat {command_line}", "/", check=False))
 
