@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from overtrace.store.changes import Change, changes
 from overtrace.store.errors import Refused
 from overtrace.store.file_changes import file_changes
+from overtrace.store.lineage import accepts
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.worktree.config import REPOSITORY_FILE
@@ -62,11 +63,8 @@ def protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: 
 
 def _accepted_before(store: Store, trace: Trace) -> dict[bytes, list[Change]]:
     """What earlier accepts did to each path of the base, newest first."""
-    checkpoints = store.checkpoints
     found: dict[bytes, list[Change]] = {}
-    for each in checkpoints.where("trace = ? AND cause = 'accept' ORDER BY step DESC", trace.n):
-        new = checkpoints.get(each.base)
-        for old in checkpoints.where("c.n = ?", new.parent):
-            for change in changes(store.trees, old.tree, new.tree):
-                found.setdefault(change.path, []).append(change)
+    for old, new in reversed(accepts(store, trace.n)):
+        for change in changes(store.trees, old, new):
+            found.setdefault(change.path, []).append(change)
     return found

@@ -129,7 +129,7 @@ def _merge_base(repo: Repo, source: Trace, target: Trace, held: list[Checkpoint]
             f"{source.name} and {target.name} are unrelated: they began at commits with no common history",
             f"`overtrace apply REV --onto {target.name}` takes single checkpoints",
         )
-    return merge_base(store, base, common)
+    return merge_base(store, base, common, store.traces.base(target).tree)
 
 
 def _are_related(repo: Repo, *bases: Checkpoint) -> bool:

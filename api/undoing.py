@@ -50,6 +50,8 @@ def _last_operation(repo: Repo, name: str | None) -> Checkpoint:
     store = repo.store
     if name or repo.current_name():
         traces = [repo.trace(name)]
+        if traces[0].state == DISCARDED and (closing := _closing_step(store, traces[0])):
+            return closing
         if traces[0].kind == UNIT:
             traces += store.traces.where("kind = ? AND worktree = ?", WORKTREE, traces[0].worktree)
     else:
@@ -64,6 +66,16 @@ def _last_operation(repo: Repo, name: str | None) -> Checkpoint:
     if not found:
         raise NotFound("there is nothing to undo", "`overtrace restore REV --in-place` takes back edits")
     return found[0]
+
+
+def _closing_step(store: Store, trace: Trace) -> Checkpoint | None:
+    """Naming a discarded trace brings it back, even if an earlier accept of it has been undone since."""
+    found = store.checkpoints.where(
+        """trace = ? AND cause IN ('discard', 'undo')
+           AND c.n IN (SELECT checkpoint FROM annotations WHERE key = ?) ORDER BY step DESC LIMIT 1""",
+        *(trace.n, STATE_BEFORE),
+    )
+    return found[0] if found else None
 
 
 class _Reversal:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
+
 from .checkpoints import Checkpoint
 from .line_merge import Labels
 from .merge import merge_trees
@@ -19,15 +21,41 @@ def common_checkpoint(store: Store, first: Checkpoint, second: Checkpoint) -> Ch
     return max(shared, key=lambda checkpoint: checkpoint.n, default=None)
 
 
-def merge_base(store: Store, base: Checkpoint, common: Checkpoint | None) -> bytes:
-    """The tree that a trace with this present `base` differs from by just its work since `common`."""
+def merge_base(store: Store, base: Checkpoint, common: Checkpoint | None, target_base: bytes) -> bytes:
+    """The tree that a trace with this present `base` differs from by just its work since `common`.
+
+    Work that has been accepted counts too, unless the target has it through its own base.
+    """
+    since = _step(common) if common and common.trace == base.trace else 0
+    tree = _before_accepts(store, base, since, target_base)
     # A trace that was forked from a real folder's history has that checkpoint as its base.
     if common is None or (common.trace != base.trace and store.traces.get(common.trace).kind != OVERLAY):
-        return base.tree
+        return tree
     # What a pull has brought into the source since then is the worktree's, and not its own work.
     then = store.checkpoints.get(common.base)
-    moved = merge_trees(store, then.tree, base.tree, common.tree, Labels())
-    return base.tree if moved.conflicts else moved.tree
+    moved = merge_trees(store, then.tree, tree, common.tree, Labels())
+    return tree if moved.conflicts else moved.tree
+
+
+def accepts(store: Store, trace: int, since: int = 0) -> list[tuple[bytes, bytes]]:
+    """The trace's base before and after each accept that came after this step, oldest first."""
+    checkpoints = store.checkpoints
+    steps = checkpoints.where("trace = ? AND cause = 'accept' AND step > ? ORDER BY step", trace, since)
+    bases = (checkpoints.get(each.base) for each in steps)
+    return [(old.tree, new.tree) for new in bases for old in checkpoints.where("c.n = ?", new.parent)]
+
+
+def _before_accepts(store: Store, base: Checkpoint, since: int, target_base: bytes) -> bytes:
+    def is_in_target(accept: tuple[bytes, bytes]) -> bool:
+        # A conflict means that those lines have been edited again since they landed.
+        merged = merge_trees(store, accept[0], target_base, accept[1], Labels())
+        return bool(merged.conflicts) or merged.tree == target_base
+
+    tree = base.tree
+    for old, new in reversed(list(dropwhile(is_in_target, accepts(store, base.trace, since)))):
+        reverted = merge_trees(store, new, tree, old, Labels())
+        tree = tree if reverted.conflicts else reverted.tree
+    return tree
 
 
 def _held(store: Store, head: Checkpoint) -> dict[int, Checkpoint]:

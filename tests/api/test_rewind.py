@@ -299,3 +299,34 @@ def test_follow_keeps_untouched_files_up_to_date(project):
     assert (mount / "a.txt").read_text() == numbered(l30="trace")
     assert api.accept(project.repo, "work")["paths"] == ["a.txt"]
     assert (project.root / "a.txt").read_text() == numbered(l2="mine", l30="trace")
+
+
+@pytest.mark.parametrize("paths", [[], ["a.txt"]], ids=["whole", "part"])
+@pytest.mark.parametrize("origin", ["worktree", "work"])
+def test_merge_takes_work_that_has_been_accepted(project, origin, paths):
+    work(project, "sed -i s/^2$/first/ a.txt")
+    api.fork(project.repo, origin, "other")
+    work(project, "sed -i s/^30$/other/ a.txt", "other")
+    for script in ("sed -i s/^first$/second/ a.txt; rm b.txt", "sed -i s/^second$/third/ a.txt"):
+        work(project, script)
+        api.accept(project.repo, "work", paths=paths)
+    api.merge(project.repo, ["work"], into="other")
+    assert text(project, "a.txt", "other") == numbered(l2="third", l30="other")
+    assert text(project, "b.txt", "other") is None
+
+
+def test_merge_leaves_out_accepted_work_that_the_target_began_with(project):
+    work(project, "echo first > new")
+    api.accept(project.repo, "work")
+    work(project, "echo edited > new", "other")
+    work(project, "echo later > b.txt")
+    assert api.merge(project.repo, ["work"], into="other")["paths"] == ["b.txt"]
+
+
+def test_undo_by_name_brings_a_discarded_trace_back_first(project):
+    work(project, "echo 1 > one; echo 2 > two")
+    api.accept(project.repo, "work", paths=["one"])
+    api.discard(project.repo, "work")
+    api.undo(project.repo, "worktree")
+    assert api.undo(project.repo, "work")["undone"] == "discard"
+    assert project.repo.trace("work").state == "open" and not (project.root / "one").exists()
