@@ -11,7 +11,7 @@ from overtrace.store.traces import DISCARDED, OVERLAY, Trace
 from overtrace.store.trees import FILE, Entry, join, parents
 from overtrace.worktree.ignore import MAX_IGNORE_FILE
 from overtrace.worktree.rules import Kind, Rules, is_git_name, is_scratch_name
-from overtrace.worktree.secrets import is_secret_name
+from overtrace.worktree.secrets import is_secret_path
 
 from . import live
 from .describe import CheckpointData, describe
@@ -147,7 +147,7 @@ def _check_new(repo: Repo, trace: Trace, tree: bytes, path: bytes) -> None:
     rules = Rules(repo.worktree_of(trace))
     name = path.rpartition(b"/")[2]
     is_kept_out = os.path.lexists(rules.absolute(path)) and rules.classify(path, False) is not Kind.CAPTURED
-    if is_secret_name(name) or is_scratch_name(name) or is_kept_out or _is_ignored(store, rules, tree, path):
+    if is_secret_path(path) or is_scratch_name(name) or is_kept_out or _is_ignored(store, rules, tree, path):
         raise Refused(
             f"{os.fsdecode(path)} is ignored or named like a secret, and no checkpoint may hold such a file",
             "name another path, or write it through a mount",

@@ -11,6 +11,7 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, Refused
 from overtrace.store.patches import patch
 from overtrace.store.traces import OPEN, Trace
+from overtrace.worktree.rules import lies_in_git
 
 from . import live
 from .repo import Repo
@@ -58,6 +59,8 @@ def export_bundle(repo: Repo, file: str, trace: str | None = None) -> BundleData
         raise NotFound(f"{found.name} holds no commits of its own", "export its changes with --patch instead")
     if not target.parent.is_dir():
         raise NotFound(f"{target.parent} is not a folder", "create it, or name another file")
+    if lies_in_git(repo.worktree, target.resolve()):
+        raise Refused(f"{target} lies in git's own folder", "name another file")
     if os.path.lexists(target) and not _is_bundle(target):
         raise Refused(f"{target} exists and is not a bundle", "name another file")
     from overtrace.overlayfs import gitdir

@@ -132,10 +132,9 @@ def _free_folder(repo: Repo, trace: Trace, source: Checkpoint) -> Path:
 
 
 def _check_folder(repo: Repo, folder: Path) -> None:
-    from overtrace.worktree.rules import is_git_name
+    from overtrace.worktree.rules import lies_in_git
 
-    git_folders = filter(None, (repo.worktree.git_dir, repo.worktree.common_dir))
-    if any(map(is_git_name, bytes(folder).split(b"/"))) or any(map(folder.is_relative_to, git_folders)):
+    if lies_in_git(repo.worktree, folder):
         raise Refused(f"{folder} lies in git's own folder", "choose another with --to")
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise Refused(f"{folder} exists and is not an empty folder", "name a new or empty one with --to")

@@ -16,7 +16,7 @@ from overtrace.worktree.rules import (
     is_git_name,
     is_scratch_name,
 )
-from overtrace.worktree.secrets import is_secret_name
+from overtrace.worktree.secrets import is_secret_path
 
 from .content import Content
 from .layer import IGNORE_FILE, Layer
@@ -67,7 +67,7 @@ class Capture:
         scope = self._scope(folder)
         path = join(scope.path, name)
         is_folder = type(node) is Folder
-        if not is_folder and is_secret_name(name):
+        if not is_folder and is_secret_path(path):
             reason = "secret"
         elif not is_folder and is_scratch_name(name):
             reason = "scratch"

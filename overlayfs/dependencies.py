@@ -10,8 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.errors import Usage
 from overtrace.store.trees import FILE, join
 from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.ignore import Patterns
 from overtrace.worktree.rules import Kind, Rules, is_git_name
 
 from .nodes import failure
@@ -51,6 +53,10 @@ class Dependencies:
     def reset(self, pointers: Mapping[bytes, bytes], shown_at: Path | None) -> None:
         """Read the policy afresh. With `shown_at`, files that name the worktree name that path instead."""
         self.rules = Rules(self.rules.worktree)
+        try:
+            _ = self.rules.allowed
+        except Usage:  # commands report a half-edited settings file; the mount must go on working
+            self.rules.allowed = Patterns(())
         self.pointers = pointers
         self._relocation = Relocation([self.rules.worktree.root], shown_at) if shown_at else None
 

@@ -15,7 +15,7 @@ from overtrace.store.trees import join, parents
 from .checkout import Worktree
 from .config import REPOSITORY_FILE, REPOSITORY_KEYS, Settings
 from .ignore import MAX_IGNORE_FILE, Ignores, Patterns
-from .secrets import is_secret_in_dependency, is_secret_name
+from .secrets import is_secret_in_dependency, is_secret_path
 
 ALLOW_FILES = (".gitfsallow", ".worktreeinclude")
 # A folder with one of these is a virtual environment or a cache, whatever its name.
@@ -54,6 +54,12 @@ class Kind(enum.Enum):
 def is_git_name(name: bytes) -> bool:
     """Whether git, or a filesystem that ignores case, takes this name for `.git`."""
     return name.lower().rstrip(b". ") in (b".git", b"git~1")
+
+
+def lies_in_git(worktree: Worktree, path: Path) -> bool:
+    """Whether an absolute path without symlinks is in a git folder, which overtrace only ever reads."""
+    git_folders = filter(None, (worktree.git_dir, worktree.common_dir))
+    return any(map(is_git_name, bytes(path).split(b"/"))) or any(map(path.is_relative_to, git_folders))
 
 
 def is_dependency_name(name: bytes, is_folder: bool) -> bool:
@@ -161,7 +167,10 @@ class Scope:
         if is_git_name(name):
             return Kind.HIDDEN
         is_ignored, is_dependency, is_allowed = self._describe(path, name, is_folder)
-        is_secret = not is_folder and is_secret_name(name)
+        if is_ignored and is_dependency and not is_folder and not self._is_ignored_whole:
+            # A project's own `build` folder holds its scripts, and beside them its private settings.
+            is_dependency = is_dependency_name(name, False)
+        is_secret = not is_folder and is_secret_path(path)
         if not is_ignored and not is_secret:
             return Kind.CAPTURED if is_folder or not is_scratch_name(name) else Kind.HIDDEN
         if is_secret and not self.rules.allowed.match(path, False):
@@ -173,6 +182,11 @@ class Scope:
         if is_allowed or is_dependency or (is_folder and self.rules.allowed.may_match_inside(path)):
             return Kind.VISIBLE
         return Kind.HIDDEN
+
+    @cached_property
+    def _is_ignored_whole(self) -> bool:
+        """Whether any new file here would be ignored, as with `build/` or `build/*`."""
+        return self.inherited.is_ignored or bool(self.ignores.match(join(self.path, b"any-name"), False))
 
     def _describe(self, path: bytes, name: bytes, is_folder: bool) -> _Inherited:
         is_ignored, is_dependency, is_allowed = self.inherited
@@ -214,7 +228,7 @@ class Rules:
                 lines += file.read_text(encoding="utf-8-sig").splitlines() if file.is_file() else []
             except UnicodeDecodeError:
                 raise Usage(f"{file} is not UTF-8 text", "save it as UTF-8") from None
-        return Patterns(os.fsencode(line.strip().removeprefix("./")) for line in lines)
+        return Patterns(line.strip().removeprefix("./").encode() for line in lines)
 
     def absolute(self, path: bytes) -> bytes:
         return self._root + b"/" + path

@@ -26,6 +26,7 @@ _OTHER_FILE = (
     rf"\.npmrc|\.?(?:credentials|secrets)|(?:.*[._-])?(?:credentials|secrets?)(?:[._-][^.]*)?\.{_DATA}"
     r"|.*service[_-]?account.*\.json|(?:.*\.)?kubeconfig|.+\.(?:tfstate|tfvars|secret)"
 )
+_KEY_FOLDERS = frozenset((b".ssh", b".gnupg", b".aws", b".kube"))
 _HARMLESS = (
     r"(?:.*[._-])?(?:example|sample|template|tmpl|dist|schema)(?:[._~-].*)?"
     r"|.*\.(?:py|pyi|[cm]?[jt]sx?|go|rs|rb|java|md|pub)"
@@ -89,6 +90,12 @@ def is_secret_name(name: bytes) -> bool:
     return (
         _names(_ENV_FILE, _SSH_KEY, _LOGIN_FILE, _KEY_FILE, _KEY_STORE, _OTHER_FILE).match(name) is not None
     )
+
+
+def is_secret_path(path: bytes) -> bool:
+    """Like `is_secret_name`, and also true of every file in a folder where a tool keeps its keys."""
+    *folders, name = path.split(b"/")
+    return is_secret_name(name) or not _KEY_FOLDERS.isdisjoint(folders)
 
 
 def is_env_name(name: bytes) -> bool:

@@ -101,7 +101,8 @@ def test_a_bundle_brings_the_traces_commits_over(project, tmp_path):
     mount = project.mount()
     assert project.json("export", "--bundle", tmp_path / "work.bundle", status=5)["code"] == "not_found"
     shell("echo x > new; git add new; git commit -qm mine", mount)
-    assert project.json("export", "--bundle", "a.txt", status=4)["code"] == "refused"
+    for taken in ("a.txt", ".git/work.bundle"):
+        assert project.json("export", "--bundle", taken, status=4)["code"] == "refused"
     done = project.cli("export", "--bundle", "../work.bundle")
     shell(done.stderr, project.root)
     assert project.git("log", "-1", "--format=%s") == "mine\n"

@@ -61,6 +61,17 @@ def test_changes_to_dependencies_stay_in_the_trace(project):
     }
 
 
+def test_removing_a_large_dependency_copies_nothing(project):
+    project.write({f"node_modules/large/{n % 40}/{n}.js": f"{n}\n" * 100 for n in range(2000)})
+    mount, store = project.mount(), project.repo.store
+    count = "SELECT (SELECT count(*) FROM objects) + (SELECT count(*) FROM blocks)"
+    before = store.db.value(count)
+    shell("rm -r node_modules", mount)
+    api.unmount(project.repo, "work")
+    assert store.db.value(count) == before and store.db.value("SELECT count(*) FROM layer_links") == 1
+    assert len(list(project.root.glob("node_modules/large/*/*.js"))) == 2000
+
+
 def test_a_dependency_moved_to_a_captured_path_is_recorded(project):
     shell("mv node_modules/m vendored", project.mount())
     assert newest(project)["vendored/index.js"] == b"js"
@@ -152,3 +163,11 @@ def test_a_mount_follows_a_repository_that_is_moved(project, tmp_path):
         assert os.listdir(mount / "node_modules/m") == os.listdir(moved / "node_modules/m")
     finally:
         moved.rename(project.root)
+
+
+def test_a_broken_settings_file_does_not_break_a_mount(project):
+    mount = project.mount()
+    project.write({".overtrace.toml": "allow = ["})
+    assert shell("echo new > new; ls node_modules", mount) == "m\n"
+    api.unmount(project.repo, "work")
+    assert api.discard(project.repo, "work", paths=["new"])["paths"] == ["new"]

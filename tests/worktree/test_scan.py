@@ -92,3 +92,20 @@ def test_linked_worktrees_share_a_store_and_have_their_own_history(project, tmp_
         assert side.store.folder == project.repo.store.folder
         assert api.checkpoint(side)["trace"] == "worktree.side"
     assert project.json("checkpoint")["trace"] == "worktree"
+
+
+def test_a_folders_name_neither_shows_private_files_nor_captures_keys(project):
+    expected = {
+        "build/release.sh": Kind.CAPTURED,
+        "build/signing.cfg": Kind.HIDDEN,
+        "build/secrets.json": Kind.HIDDEN,
+        "build/main.o": Kind.VISIBLE,
+        "dist/app.js": Kind.VISIBLE,
+        "vendor/bundle/gem.rb": Kind.VISIBLE,
+        ".ssh/deploy": Kind.HIDDEN,
+        "ops/.kube/config": Kind.HIDDEN,
+    }
+    project.write(dict.fromkeys(expected, ""))
+    project.write({".gitignore": "*.cfg\nsecrets.json\n*.o\ndist/*\nvendor/bundle\n"})
+    rules = Rules(project.repo.worktree)
+    assert {path: rules.classify(path.encode(), False) for path in expected} == expected

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from overtrace import api
@@ -36,3 +38,10 @@ def test_so_does_one_of_the_users(project, home, text, hint):
     write(home, {".config/overtrace/config.toml": text})
     for words in (["gc"], ["run", "--", "true"]):
         assert hint in project.json(*words, status=2)["hint"]
+
+
+def test_a_name_is_allowed_whatever_the_locale(project):
+    project.write({".gitignore": "*.cfg", "é.cfg": "", ".gitfsallow": "é.cfg"})
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert project.json("mount", "work", env=ascii_only)["hidden"] == []
+    assert "base" in project.cli("log", env=ascii_only).stdout
