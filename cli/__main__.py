@@ -1,5 +1,6 @@
 """Where the program starts."""
 
+import io
 import os
 import sys
 
@@ -23,6 +24,8 @@ def _open_standard_streams() -> None:
             descriptor = os.open(os.devnull, os.O_RDWR)
             os.set_inheritable(descriptor, True)
             setattr(sys, name, os.fdopen(descriptor, mode))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="replace")  # such a locale lacks the marks of `log`, for one
 
 
 if __name__ == "__main__":

@@ -41,7 +41,9 @@ class Command(NamedTuple):
             description=self.description,
             epilog="Every command also takes -C DIR and --json.",
             # A fixed width spares argparse from importing shutil to measure the terminal.
-            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, 30, width=100),
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(
+                prog, max_help_position=30, width=100
+            ),
             allow_abbrev=False,
         )
         for names, settings in self.options:

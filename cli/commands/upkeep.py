@@ -88,9 +88,7 @@ def redact(cli: Invocation, arguments: Arguments) -> object:
             warning, "these once held the same bytes, and stay unless you name them: ", some(data["related"])
         )
     if data["in_repository"]:
-        cli.say(
-            warning, "git's history or index has it too, and a tracked file is captured again as it is now"
-        )
+        cli.say(warning, "git's history or index has it too; a tracked file is hidden until you edit it")
     for name in data["in_git_of"]:
         cli.say(
             warning, f"git in {name} has it too, until you close that trace and run `overtrace gc {name}`"

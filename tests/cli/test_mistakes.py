@@ -39,3 +39,7 @@ def test_accept_says_when_the_traces_worktree_is_gone(project, tmp_path):
     project.git("worktree", "remove", tmp_path / "linked")
     work(project, "echo new > b.txt")
     assert "is gone" in project.json("accept", "work")["notices"][0]
+
+
+def test_help_has_each_option_on_one_line(project):
+    assert "\n  --dry-run           say what would be written\n" in project.cli("accept", "--help").stdout
