@@ -5,11 +5,10 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 
-from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
 from .accept_guards import is_policy_file
-from .repo import Repo
+from .repo import Repo, worktree_trace_name
 
 _INSTALLERS = {
     "package-lock.json": "npm ci",
@@ -34,7 +33,7 @@ _INSTALLERS = {
 
 
 def notices(repo: Repo, trace: Trace, written: Sequence[str]) -> list[str]:
-    return [*_about_place(repo, trace), *_about_git(repo.store, trace), *_about_files(written)]
+    return [*_about_place(repo, trace), *_about_git(repo, trace), *_about_files(written)]
 
 
 def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:
@@ -43,12 +42,18 @@ def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:
         yield f"The worktree that {trace.name} began in is gone, so its work goes to {worktree.root}."
     elif worktree.root != repo.worktree.root:
         yield f"{trace.name} began in {worktree.root}, so its work goes there."
+    store = repo.store
+    history = store.traces.find(worktree_trace_name(worktree))
+    states = [store.traces.base(trace), *([store.traces.head(history)] if history else [])]
+    then, now = (store.checkpoints.annotations(each).get("git.branch") for each in (states[0], states[-1]))
+    if then and now and then != now:
+        yield f"{trace.name} began on {then}, and the worktree is now on {now}."
 
 
-def _about_git(store: Store, trace: Trace) -> Iterator[str]:
+def _about_git(repo: Repo, trace: Trace) -> Iterator[str]:
     from overtrace.overlayfs import gitdir
 
-    folder = store.trace_folder(trace)
+    folder = repo.store.trace_folder(trace)
     if not folder.exists():
         return
     work = gitdir.summary(folder)
@@ -60,12 +65,14 @@ def _about_git(store: Store, trace: Trace) -> Iterator[str]:
     if work.commits or work.stashes:
         numbers = (work.commits, "commit", "commits"), (work.stashes, "stash", "stashes")
         held = " and ".join(f"{n} {one if n == 1 else many}" for n, one, many in numbers if n)
-        file = shlex.quote(f"{trace.name}.bundle")
+        # Beside the worktree, where no trace captures it, and by a path that holds in any folder.
+        root = repo.worktree_of(trace).root
+        file = shlex.quote(f"{root}-{trace.name}.bundle")
         heads = "HEAD" if "HEAD" in work.refs else ""
         yield (
             f"{trace.name} holds {held}, which accept leaves there. To bring that over: "
             f"overtrace export {trace.name} --bundle {file} && "
-            f"git fetch {file} 'refs/*:refs/overtrace/{trace.name}/*' {heads}"
+            f"git -C {shlex.quote(str(root))} fetch {file} 'refs/*:refs/overtrace/{trace.name}/*' {heads}"
         ).rstrip()
     for path in work.nested:
         yield f"{path} has commits or stashes of its own in {trace.name}, which accept leaves there."

@@ -312,8 +312,17 @@ def test_notices_say_what_is_left_to_do(project):
     assert "from main to topic" in branch
     assert ".gitfsallow" in policy
     assert "`npm ci` in dir" in lock
-    shell(commits.partition("over: ")[2], project.root)
+    shell(commits.partition("over: ")[2], project.root / "dir")
+    assert "bundle" not in project.git("status", "--short")
     assert project.git("log", "-1", "--format=%s", "refs/overtrace/work/heads/topic") == "mine\n"
+
+
+def test_accept_says_when_the_worktree_has_changed_branch(project):
+    work(project, "rm b.txt")
+    project.git("switch", "-qc", "release")
+    assert api.accept(project.repo, "work")["notices"] == [
+        "work began on main, and the worktree is now on release."
+    ]
 
 
 def test_only_an_open_overlay_trace_is_accepted(project):
