@@ -20,6 +20,8 @@ Bytes = bytes | bytearray | memoryview
 MAX_UNSAVED_BYTES = 24 << 20
 # Chunks of a dependency to copy before other requests get a turn.
 _COPY_STEP = 16
+# Blocks that one save may have to turn into objects. Writers wait while it does.
+_RIPEN_STEP = 32
 
 
 def block_bytes(store: Store, block: Block) -> bytes | bytearray:
@@ -54,6 +56,10 @@ class Content:
         # Blocks of an earlier epoch are frozen, because a cut or a save refers to them.
         self.epoch = 1
         self.unsaved_bytes = 0
+        # Large files that have just become captured, with the positions that are still plain blocks.
+        self.ripening: dict[File, list[int]] = {}
+        # Once is enough: steady writes could otherwise put a file's cut off for ever.
+        self._ripened: set[int] = set()
 
     def read(self, node: File, offset: int, size: int) -> list[Bytes]:
         """The bytes, in pieces."""
@@ -152,6 +158,32 @@ class Content:
         node.borrowed = None
         node.kept = 0
         self._rewritten(node)
+
+    def is_ripe(self, node: File) -> bool:
+        """Whether a cut of the file would be quick to save. If not, the next saves work towards that."""
+        if node.beneath or len(node.blocks or ()) <= _RIPEN_STEP or node.inode in self._ripened:
+            return True
+        plain = [at for at, block in (node.blocks or {}).items() if block.row and not block.object]
+        if len(plain) > _RIPEN_STEP:
+            self.ripening.setdefault(node, plain)
+        return len(plain) <= _RIPEN_STEP
+
+    def ripen(self) -> None:
+        """Have some blocks saved again, as if they had just been streamed into a captured file."""
+        node, positions = next(iter(self.ripening.items()))
+        for position in positions[-_RIPEN_STEP:]:
+            if node.blocks and position in node.blocks and (position + 1) * CHUNK <= node.size:
+                try:
+                    data = self._writable(node, position, False)
+                except Damaged:
+                    continue  # the cut deals with it
+                data.extend(bytes(CHUNK - len(data)))
+                node.blocks[position].is_streamed = True
+                self.layer.changed(node)
+        del positions[-_RIPEN_STEP:]
+        if not positions:
+            del self.ripening[node]
+            self._ripened.add(node.inode)
 
     def _read_borrowed(self, node: File, offset: int, size: int) -> bytes:
         assert node.borrowed

@@ -24,7 +24,7 @@ class Cutter:
     def cut(self, hold_back: HoldBack) -> NewVersions:
         """The versions that are new, each after those it refers to. The last is the root's.
 
-        Raises `Later` when it has copied so much of a moved dependency that a save must come first.
+        Raises `Later` when much has been moved to captured paths, so that a save must come first.
         """
         if not self.layer.root.is_queued:
             return []
@@ -61,6 +61,8 @@ class Cutter:
                     plan[name] = None
             elif type(node) is File and node.version is None and hold_back(folder, name, node):
                 held.append((folder, name))
+            elif type(node) is File and node.version is None and not self.content.is_ripe(node):
+                raise Later
             else:
                 plan[name] = node
         return plan

@@ -172,6 +172,8 @@ class Recorder:
         def hold_back(folder: Folder, name: bytes, node: File) -> bool:
             if node is needed:
                 return False
+            if not self.cutter.content.is_ripe(node):
+                return True
             if name in self.capture.recorded(folder):
                 return node is unwanted and not node.size
             is_young = self.now - node.written < _TEMPORARY_SECONDS

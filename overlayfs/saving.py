@@ -77,11 +77,14 @@ class Saver:
             or layer.forgotten
             or self.recorder.cuts
             or self.graveyard
+            or self.content.ripening
             or self._saved_as_uncut != layer.root.is_queued
         )
 
     def collect(self) -> Batch:
         layer = self.layer
+        if self.content.ripening:
+            self.content.ripen()
         nodes = list(map(self._state, layer.unsaved_nodes))
         for node in layer.unsaved_nodes:
             node.is_stored = True

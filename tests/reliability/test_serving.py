@@ -21,7 +21,7 @@ from overtrace.store.objects import object_id
 from support import rigs
 from support.durability import IS_LONG, daemon_pid, read_cold, remount, sync, take_log
 from support.project import OVERTRACE, contents, shell, wait_for
-from support.recorded import newest, versions
+from support.recorded import checkpoints, files_of, newest, versions
 
 MB = 1 << 20
 
@@ -103,6 +103,20 @@ def test_copying_a_large_dependency_lets_others_through_and_bounds_memory(projec
     shell(f"rm -r {project.root}/node_modules", project.root)
     assert shell("cmp -n 400M captured/two /dev/zero; stat -c %s captured/two", mount) == f"{400 * MB}\n"
     assert read_cold(mount / "captured/one") == noise * 40
+
+
+def test_checkpoints_go_on_while_a_large_ignored_file_becomes_captured(project):
+    project.write({".gitignore": "*.log"})
+    mount, data = project.mount(), random.randbytes(40 * MB + 5)
+    (mount / "large.log").write_bytes(data)
+    sync(mount)
+    os.rename(mount / "large.log", mount / "large")
+    for content in ("one", "two"):
+        (mount / "b.txt").write_text(content)
+    states = [files_of(project.repo.store, each.tree) for each in checkpoints(project)]
+    assert "large" not in next(state for state in states if state["b.txt"] == b"one")
+    assert states[-1]["large"] == data == (remount(project) / "large").read_bytes()
+    assert project.repo.store.db.value("SELECT count(*) FROM blocks") == 0
 
 
 def test_reading_a_large_folder_lets_others_through(project):
