@@ -9,10 +9,12 @@ from typing import NamedTuple
 from overtrace.store.trees import EMPTY, Entry, join
 from overtrace.worktree.ignore import MAX_IGNORE_FILE, Ignores
 from overtrace.worktree.rules import (
+    ENVIRONMENT_FILE,
     MARKERS,
     Kind,
     ignores_everything,
     is_dependency_name,
+    is_environment_name,
     is_git_name,
     is_scratch_name,
 )
@@ -83,7 +85,16 @@ class Capture:
     def _is_ignored(self, scope: _Scope, path: bytes, node: Node) -> bool:
         if scope.ignores is None or scope.ignores.match(path, type(node) is Folder):
             return True
-        return isinstance(node, Folder) and ignores_everything(self._ignore_file(node))
+        return isinstance(node, Folder) and (
+            ignores_everything(self._ignore_file(node)) or self._is_new_environment(path, node)
+        )
+
+    def _is_new_environment(self, path: bytes, folder: Folder) -> bool:
+        return (
+            is_environment_name(path.rpartition(b"/")[2])
+            and ENVIRONMENT_FILE in self.layer.children(folder)
+            and not self.layer.store.trees.find(self.base, join(path, ENVIRONMENT_FILE))
+        )
 
     def _is_kept_out_by_worktree(self, scope: _Scope, path: bytes, is_folder: bool) -> bool:
         """A trace cannot bring the user's ignored files into its history by editing `.gitignore`."""
@@ -127,6 +138,8 @@ class Capture:
         if folder.source and join(folder.source, b".git") in self.layer.dependencies.pointers:
             # A repository inside the worktree follows its own ignore files only.
             ignores = rules.scope(path).repository.ignores if path == folder.source else Ignores()
+        if self._is_new_environment(path, folder):  # a cut came before the file that marks it
+            ignores = None
         if ignores is not None:
             ignores = ignores.with_file(path, self._ignore_file(folder))
         return _Scope(epoch, path, True, ignores, above.is_in_worktree and _is_folder(rules.absolute(path)))

@@ -13,12 +13,14 @@ from overtrace.store.objects import ID_SIZE
 from overtrace.store.store import Store
 from overtrace.store.times import decode_times
 from overtrace.store.trees import EMPTY, Entry, join
+from overtrace.worktree.rules import ENVIRONMENT_FILE
 
 from .dependencies import Dependencies, Found
 from .layer_tables import one_time
 from .nodes import ROOT, File, Folder, Later, Node, failure
 
 IGNORE_FILE = b".gitignore"
+_RULING_FILES = (IGNORE_FILE, ENVIRONMENT_FILE)
 # New inodes are counted up from 2. Those that come from a tree are hashed into the range above this one,
 # which keeps them the same on every mount and still exact as JavaScript numbers.
 _HASHED = 1 << 52
@@ -138,7 +140,7 @@ class Layer:
 
     def touch(self, folder: Folder, name: bytes) -> None:
         """Have the next cut look at this name."""
-        if name == IGNORE_FILE or len(self.change_log) > _LOGGED_CHANGES:
+        if name in _RULING_FILES or len(self.change_log) > _LOGGED_CHANGES:
             self.rules_epoch += 1
             self.change_log.clear()
         self.change_log[folder, name] = self.changes = self.changes + 1

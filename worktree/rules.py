@@ -19,7 +19,8 @@ from .secrets import is_secret_in_dependency, is_secret_path
 
 ALLOW_FILES = (".gitfsallow", ".worktreeinclude")
 # A folder with one of these is a virtual environment or a cache, whatever its name.
-MARKERS = (b"pyvenv.cfg", b"CACHEDIR.TAG")
+ENVIRONMENT_FILE = b"pyvenv.cfg"
+MARKERS = (ENVIRONMENT_FILE, b"CACHEDIR.TAG")
 
 _DEPENDENCY_FOLDERS = frozenset(
     b"""node_modules bower_components jspm_packages .pnpm-store .yarn .next .nuxt .svelte-kit .turbo .vite
@@ -64,6 +65,15 @@ def lies_in_git(worktree: Worktree, path: Path) -> bool:
 
 def is_dependency_name(name: bytes, is_folder: bool) -> bool:
     return (is_folder and name in _DEPENDENCY_FOLDERS) or name.endswith(_DEPENDENCY_ENDINGS)
+
+
+def is_environment_name(name: bytes) -> bool:
+    """With `ENVIRONMENT_FILE`, such a folder counts as ignored, as it would say itself since Python 3.13.
+
+    Captured, its launchers could not follow the trace. The name tells it from a project that is its own
+    environment.
+    """
+    return b"venv" in name or name in (b"env", b".env")
 
 
 def is_scratch_name(name: bytes) -> bool:
@@ -197,6 +207,9 @@ class Scope:
             is_dependency = is_dependency or any(os.path.exists(inside + marker) for marker in MARKERS)
             # Tools mark their own folders this way, so that projects need not list them.
             is_ignored = is_ignored or ignores_everything(read_start(inside + b".gitignore"))
+            is_ignored = is_ignored or (
+                is_environment_name(name) and os.path.exists(inside + ENVIRONMENT_FILE)
+            )
         allowed = self.rules.allowed.match(path, is_folder)
         return _Inherited(is_ignored, is_dependency, is_allowed if allowed is None else allowed)
 

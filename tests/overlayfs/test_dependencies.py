@@ -10,8 +10,8 @@ import pytest
 from overtrace import api
 from overtrace.api import live
 from overtrace.store.files import CHUNK
-from support.recorded import checkpoints, newest
 from support.project import contents, shell, write
+from support.recorded import checkpoints, newest
 from support.sandboxed import inside
 
 
@@ -171,3 +171,21 @@ def test_a_broken_settings_file_does_not_break_a_mount(project):
     assert shell("echo new > new; ls node_modules", mount) == "m\n"
     api.unmount(project.repo, "work")
     assert api.discard(project.repo, "work", paths=["new"])["paths"] == ["new"]
+
+
+@pytest.mark.parametrize("place", ["worktree", "trace", "trace, slowly"])
+def test_an_environment_that_git_does_not_ignore_is_a_dependency_too(project, place):
+    project.write({"tests/venv/pyvenv.cfg": "", ".gitignore": "node_modules\n"})
+    project.commit()
+    install = INSTALL.replace("echo '*' > .venv/.gitignore", ":")
+    if place == "worktree":
+        shell(install, project.root)
+    else:
+        pause = "mkdir .venv; overtrace checkpoint; " if "slowly" in place else ""
+        inside(project, pause + install)
+    mount = project.mount()
+    assert shell(REPORT, mount).split() == pointing_at(mount)
+    write(mount, {"tests/venv/fixture": "", "app/pyvenv.cfg": "", "app/main.py": ""})
+    files = {file["path"] for file in api.list_files(project.repo, "work")["files"]}
+    assert {"tests/venv/fixture", "app/main.py"} <= files
+    assert not any(path.startswith(".venv/") for path in files)
