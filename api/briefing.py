@@ -10,11 +10,10 @@ from contextlib import suppress
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import Trace
 from overtrace.story.blame import stories_with_marks
-from overtrace.story.library import Library
+from overtrace.story.library import Library, printable
 from overtrace.story.marks import mark, telling_lines
 from overtrace.story.presenting import briefing
 from overtrace.story.reading import StoryData
-from overtrace.story.scrubbing import printable
 
 from .repo import Repo
 from .story_queries import file_content, stories_behind

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from overtrace.store import units
 from overtrace.store.traces import OPEN, WORKTREE
-from overtrace.story import drafting, landing
+from overtrace.story import drafting, landing, records
 from overtrace.story.desk import HOLDER
 from overtrace.story.model_writer import rewrite
 
@@ -49,4 +49,5 @@ def commit(repo: Repo, commit: str) -> None:
 
 def model(repo: Repo, id: str) -> None:
     with open_desk(repo) as desk:
-        rewrite(desk, id, repo.settings, repo.home)
+        if records.load_story(desk.library, id).writer == "default":
+            rewrite(desk, id, repo.settings, repo.home)

@@ -71,11 +71,15 @@ class Sidecar:
             # Its file stays, so that a sidecar that follows a killed one attends the process too.
             self.attended[file] = {}
             _attempt(partial(self._attend, file))
+            self.has_git_moved = True  # it may have, while no sidecar was listening
             return
         time.sleep(max(0.0, min(_PAUSE_SECONDS, file.stat().st_mtime + _PAUSE_SECONDS - time.time())))
         # Moved aside first, since the same job may be queued again while this one runs.
         taken = file.replace(file.with_name(_RUNNING))
-        _attempt(lambda: _work(json.loads(taken.read_bytes())))
+        job = taken.read_bytes()
+        if taken == file:  # it may be what killed the last sidecar, so this is its last try
+            taken.unlink()
+        _attempt(lambda: _work(json.loads(job)))
         taken.unlink(missing_ok=True)
 
     def _attend(self, file: Path) -> None:

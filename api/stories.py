@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TypedDict
 
 from overtrace.store import units
+from overtrace.store.changes import changed_paths
 from overtrace.store.errors import Damaged, NotFound, Usage
-from overtrace.store.traces import OPEN, OVERLAY, UNIT, WORKTREE, Trace
+from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.story import (
     drafting,
     git_hook,
@@ -21,6 +22,7 @@ from overtrace.story import (
     records,
     validator,
 )
+from overtrace.story.commits import History
 from overtrace.story.desk import Desk
 from overtrace.story.diffs import path_text
 from overtrace.story.library import Library
@@ -88,14 +90,17 @@ def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> One
     found = _meant_trace(repo, trace) or _recording_unit(repo)
     found = live.settle(repo, found) if found else None
     with open_desk(repo, found, asks_model=not wait) as desk:
-        story = drafting.draft_trace(desk, found) if found else drafting.draft_checkout(desk)
-        if found and not story:
-            story = max(
-                records.stories_from(desk.library, notes.origin_of(found)),
-                key=lambda each: each.time,
-                default=None,
+        if found:
+            earlier = records.stories_from(desk.library, notes.origin_of(found))
+            story = drafting.draft_trace(desk, found) or max(
+                earlier, key=lambda each: each.until, default=None
             )
+        else:  # what is in the worktree may have been accepted from a trace
+            drafting.draft_stale(desk, repo.store.traces.where("state = ?", ACCEPTED))
+            story = drafting.draft_checkout(desk)
         if story is None:
+            if not found and len(repo.store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY)) > 1:
+                repo.trace()  # its error lists the candidates
             raise NotFound(
                 f"{found.name if found else 'the worktree'} has no changes to tell a story of",
                 "`overtrace story land` writes the story of a commit",
@@ -108,10 +113,7 @@ def story_land(repo: Repo, revision: str = "HEAD", trace: str | None = None, wai
     named = live.settle(repo, repo.trace(trace)) if trace else None
     with open_desk(repo, asks_model=not wait) as desk:
         span = desk.history.span(revision)
-        traces = repo.store.traces.where("kind IN (?, ?)", OVERLAY, UNIT)
-        drafting.draft_stale(
-            desk, [live.settle(repo, each) if each.state == OPEN else each for each in traces]
-        )
+        drafting.draft_stale(desk, _traces_touching(repo, span.diff))
         chosen = drafting.draft_trace(desk, named) if named else None
         ids = [story.id for story in landing.land(desk, span, chosen)]
         stories = _finished(repo, desk, ids, wait)
@@ -190,7 +192,7 @@ def uninstall_git_hook(repo: Repo) -> Written:
 
 
 def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
-    """None is the checkout. With no name, the only open trace is meant, unless the worktree has moved on."""
+    """None is the checkout. With no name, the only open trace is meant, unless the worktree has edits."""
     found = repo.trace(name) if name else current_trace(repo)
     if found:
         return None if found.kind == WORKTREE else found
@@ -201,9 +203,21 @@ def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
     )
     if len(candidates) != 1:
         return None
+    history = History(repo.worktree)
+    if repo.worktree.git_dir and not history.uncommitted(history.resolve("HEAD")):
+        return candidates[0]
     worktree = live.settle(repo, repo.trace(WORKTREE))
     is_untouched = repo.store.traces.head(worktree).tree == repo.store.traces.base(candidates[0]).tree
     return candidates[0] if is_untouched else None
+
+
+def _traces_touching(repo: Repo, paths: Container[str]) -> Iterator[Trace]:
+    traces = repo.store.traces
+    for trace in traces.where("kind IN (?, ?)", OVERLAY, UNIT):
+        trace = live.settle(repo, trace) if trace.state == OPEN else trace
+        changed = changed_paths(repo.store.trees, traces.first(trace).tree, traces.head(trace).tree)
+        if any(path_text(path) in paths for path in changed):
+            yield trace
 
 
 def _recording_unit(repo: Repo) -> Trace | None:

@@ -115,7 +115,7 @@ def stories_behind(
             return landing.follow(desk, id, commit, path)
 
     path = os.fsdecode(name)
-    found = stories_of_lines(library, path, blame(repo.worktree, path, ranges, content), follow)
+    found = stories_of_lines(library, path, blame(repo.worktree, path, content, ranges), follow)
     stories = shown(
         repo, library, reading.successors(library, sorted(found, key=lambda id: min(found[id]))), brief
     )

@@ -6,15 +6,15 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from overtrace.store.database import Busy
 from overtrace.worktree.checkout import Worktree
 
 from . import reading
-from .library import Library
+from .library import Library, printable
 from .marks import is_telling, mark
-from .scrubbing import printable
 
 # A line that more stories than this have added, such as `return None`, points to none of them.
 COMMON = 4
@@ -22,70 +22,58 @@ MOST_CANDIDATES = 20
 # How many stories one commit is searched for in one call. That search runs git.
 MOST_FOLLOWED = 5
 
-_BLAMED = re.compile(rb"(?m)^([0-9a-f]{40,64}) \d+ (\d+)(?: \d+)?\n((?:[a-z].*\n)*)\t(.*)")
+_ENTRY = re.compile(rb"(?ms)^([0-9a-f]{40,64}) \d+ (\d+) (\d+)\n.*?^filename ([^\n]*)")
 # Takes a story's id, a commit and the file's name there, and tells whether the commit holds the story.
 Follow = Callable[[str, str, str], bool]
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
-    # None if it is not committed.
+class Source(NamedTuple):
+    # None for lines that are not committed.
     commit: str | None
     # The file's name in that commit.
     path: str
 
 
+# The text of lines, by their number.
+Lines = dict[int, str]
+
+
 def blame(
     worktree: Worktree,
     path: str,
+    content: bytes,
     ranges: Sequence[tuple[int, int]] = (),
-    content: bytes | None = None,
     revision: str | None = None,
-) -> list[Line]:
-    """Blame the file at `revision`, or else `content` as a later version of the committed file."""
+) -> dict[Source, Lines]:
+    """Where the lines of `content` come from. It is the file at `revision`, or else one after HEAD."""
     version = [revision] if revision else ["--contents", "-"]
     wanted = [f"-L{first},{last}" for first, last in ranges]
-    output = worktree.git(
-        *("-c", "core.quotePath=false", "blame", "--porcelain", "-w", "--no-textconv", "--encoding=none"),
-        *(*wanted, *version, "--", path),
-        stdin=content or b"",
-        check=False,
-    )
-    if not output and content:  # git does not know the file
-        every = enumerate(content.decode("utf-8-sig", "replace").split("\n"), 1)
-        return [
-            Line(n, text, None, path)
-            for n, text in every
-            if not ranges or any(a <= n <= b for a, b in ranges)
-        ]
-    names: dict[bytes, str] = {}
-    lines = []
-    for commit, number, details, text in _BLAMED.findall(output):
-        if details and (named := re.search(rb"(?m)^filename (.*)", details)):
-            # Git quotes a name with odd characters. Such a file has rarely been renamed too.
-            names[commit] = printable(path if named[1].startswith(b'"') else os.fsdecode(named[1]))
-        lines.append(
-            Line(
-                int(number),
-                text.decode("utf-8-sig", "replace"),
-                commit.decode() if commit.strip(b"0") else None,
-                names[commit],
-            )
-        )
-    return lines
+    options = ("-c", "core.quotePath=false", "blame", "--incremental", "-w", "--no-textconv")
+    output = worktree.git(*options, *wanted, *version, "--", path, stdin=content, check=False)
+    lines = content.decode("utf-8-sig", "replace").split("\n")
+    found: dict[Source, Lines] = {}
+
+    def add(source: Source, first: int, count: int) -> None:
+        found.setdefault(source, {}).update(enumerate(lines[first - 1 : first - 1 + count], first))
+
+    for commit, first, count, name in _ENTRY.findall(output):
+        # Git quotes a name with odd characters. Such a file has rarely been renamed too.
+        then = printable(path if name.startswith(b'"') else os.fsdecode(name))
+        add(Source(commit.decode() if commit.strip(b"0") else None, then), int(first), int(count))
+    for first, last in () if output else ranges or [(1, len(lines))]:  # git does not know the file
+        add(Source(None, printable(path)), first, last - first + 1)
+    return found
 
 
 def stories_of_lines(
-    library: Library, path: str, lines: Iterable[Line], follow: Follow | None = None
+    library: Library, path: str, blamed: Mapping[Source, Lines], follow: Follow | None = None
 ) -> dict[str, list[int]]:
     """The ids of the stories that wrote these lines, each with its line numbers."""
-    by_commit: dict[str | None, list[Line]] = {}
-    for line in lines:
-        by_commit.setdefault(line.commit, []).append(line)
     found: dict[str, list[int]] = {}
-    for commit, own in by_commit.items():
-        for id, numbers in _of_commit(library, commit, [printable(path), own[0].path], own, follow).items():
+    for source, lines in blamed.items():
+        for id, numbers in _of_commit(
+            library, source.commit, [printable(path), source.path], lines, follow
+        ).items():
             found.setdefault(id, []).extend(numbers)
     return found
 
@@ -105,35 +93,38 @@ def stories_with_marks(library: Library, marks: Iterable[int], paths: Sequence[s
 
 
 def _of_commit(
-    library: Library, commit: str | None, paths: list[str], lines: list[Line], follow: Follow | None
+    library: Library, commit: str | None, paths: list[str], lines: Lines, follow: Follow | None
 ) -> dict[str, list[int]]:
-    marks = {line.number: mark(line.text) for line in lines if is_telling(line.text)}
+    known = {text: mark(text) for text in set(lines.values()) if is_telling(text)}
+    marks = {number: known[text] for number, text in lines.items() if text in known}
     ids = [id for id in reading.bound_to(library, commit) if _has_path(library, id, paths)] if commit else []
     held = {id: _held(library, id, marks.values()) for id in ids}
     unexplained = set(marks.values()).difference(*held.values())
     for id in stories_with_marks(library, unexplained, paths)[:MOST_FOLLOWED] if unexplained else ():
-        own = _held(library, id, unexplained)
-        if own and id not in held and _is_behind(library, id, commit, paths, follow):
+        is_stranger = library.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id)
+        own = set() if is_stranger or id in held else _held(library, id, unexplained)
+        if own and _is_behind(library, id, commit, paths, len(own), follow):
             held[id] = own
             unexplained -= own
     if commit and len(held) == 1 and ids:
-        return {ids[0]: [line.number for line in lines]}
+        return {ids[0]: list(lines)}
     found = {id: [number for number, each in marks.items() if each in own] for id, own in held.items() if own}
-    return found or {id: [line.number for line in lines] for id in ids}
+    return found or {id: list(lines) for id in ids}
 
 
 def _is_behind(
-    library: Library, id: str, commit: str | None, paths: list[str], follow: Follow | None
+    library: Library, id: str, commit: str | None, paths: list[str], shared: int, follow: Follow | None
 ) -> bool:
     state = library.db.value("SELECT state FROM stories WHERE id = ?", id)
-    if commit is None:
-        return state == "draft" and _has_path(library, id, paths)
-    if follow is None or state == "discarded":
+    if state == "discarded":
         return False
-    if library.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id):
+    if commit is None:  # a draft's lines, or in an older trace those that HEAD has since replaced
+        return (state == "draft" or shared > 1) and _has_path(library, id, paths)
+    try:
+        is_held = follow is not None and follow(id, commit, paths[-1])
+    except Busy:
         return False
-    is_held = follow(id, commit, paths[-1])
-    if not is_held and state == "landed":
+    if follow and not is_held and state == "landed":
         library.db.run("INSERT OR IGNORE INTO strangers VALUES (?, ?)", commit, id)
     return is_held
 

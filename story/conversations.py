@@ -129,6 +129,9 @@ class _Reader:
 
     def _end_turn(self) -> None:
         turn = self._turn
+        # A turn's last words sum up its edits.
+        if turn.is_ours and not turn.edits_elsewhere and self._just_said:
+            turn.statements[-1] = turn.statements[-1]._replace(paths=list(self.work.diff))
         if turn.marks or turn.is_ours:
             self._kept.append(turn)
             if len(self._kept) > MOST_TURNS:  # the first of ours holds the goal

@@ -13,7 +13,7 @@ REASON = r"""because|\bsince\b(?!_(?:v?\d|then|last))|\bso_that|[,;—-]_so\b
     |\bto_(?:avoid|prevent|ensure|keep|stop|allow|let|make|reduce|save|support|match|preserve|protect|guard
         |stay|limit|cut|speed|work_around|comply|satisfy|guarantee|handle|improve|simplify|survive|spare
         |bound|fix|not|free|decouple|enable|get|give|help|hide|lower|minimi[sz]e|remove|eliminate|shorten)\b
-    |\bto_\w+_(?:out|up|down|around|off)\b
+    |\bto_\w+_(?:out|up|down|around|off)\b|,_which_\w+s\b|,_meaning\b
     |\b(?:which|this|that|it)_(?:also_)?(?:means|avoid|prevent|ensure|keep|stop|allow|let|make|reduce|save
         |cause|guarantee|matter|give|help|eliminate|remove|cut|bound|protect|is_(?:needed|necessary|required))
     |,_(?:avoid|prevent|ensur|keep|allow|mak|reduc|sav|caus)ing
@@ -51,7 +51,7 @@ REMOVAL = r"\b(?:drop|remov|revert|undo|undid|delet|scrap|ditch|abandon|back(?:e
 GUESS = r"""\b(?:maybe|perhaps|probably|possibly|presumably|i_(?:suspect|guess|wonder|assume)|my_guess
     |not_sure|might_be|may_be_(?:because|due|caused)|could_be_(?:because|due|caused))\b"""
 
-# An agent saying what it will look at next, struggling with its tools, or signing off.
+# An agent saying what it will look at next, struggling with its tools, digressing or signing off.
 NARRATION = r"""^(?:(?:ok(?:ay)?|now|first|next|then|good|great|so)[,.!]?_)*
         (?:let_me|let's|i'll|i_will|i_need_to|i'm_going_to|i_want_to|i_should)
         _(?:now_|first_|also_|quickly_|start_by_|take_a_)?(?:re-?)?
@@ -59,12 +59,14 @@ NARRATION = r"""^(?:(?:ok(?:ay)?|now|first|next|then|good|great|so)[,.!]?_)*
     |^(?:running|reading|checking|looking|searching)\b
     |^(?:done|perfect|great|good|ok(?:ay)?|sure|thanks)\W*$|\blet_me_know
     |\b(?:the|my|that)_(?:edit|patch|command|tool|replacement)_(?:failed|didn't|did_not|was_(?:denied|blocked))
-    |(?:n't|not)_installed|\bcommand_not_found|\bi_(?:did|have)(?:n't|_not)_(?:commit|push|run)"""
+    |(?:n't|not)_installed|\bcommand_not_found|\bi_(?:did|have)(?:n't|_not)_(?:commit|push|run)
+    |^(?:i_(?:also_)?noticed|unrelated|by_the_way|separately|you_(?:may|might)_want)"""
 
 # A sentence that only tells what was done.
 DEED = r"""^\W*(?:(?:i|we|also|then|and|now|this|it|commit)(?:'\w+)?_)*
     (?:add|updat|remov|renam|mov|fix|chang|creat|implement|refactor|bump|wr[io]te|us|ran|run|clean|document
-    |replac|introduc|clos|mak|drop|extract|convert)(?:e|es|ed|s|ing)?\b"""
+    |replac|introduc|clos|mak|drop|extract|convert)(?:e|es|ed|s|ing)?\b
+    |\b(?:now|no_longer|ha(?:s|ve)_been|(?:was|were|is|are)_(?:added|updated|changed|done|in_place))\b"""
 
 # A sentence that opens with its subject, and so states a fact instead of giving an order.
 FACT = r"^(?:the|all|an?|this|these|it|there|our|some|most|each|every|many|\w+[^s_]s)\b"
@@ -83,6 +85,8 @@ GO_AHEAD = r"""^\W*(?:y(?:es|ep|eah|up)?|ok(?:ay)?|sure|great|good|fine|lgtm|sou
 TEST_REPORT = r"""\b(?:tests?|specs?|suite|ci|checks|everything)\b(?:_\w+){0,3}
     _(?:pass(?:es|ed|ing)?|green|succeed\w*)\b"""
 
+REASON_FOLLOWS = r"because|\bsince\b|,_as\b|\bso\b|\botherwise|\bto_(?:avoid|prevent|stop)|[:;]_|—|_\("
+
 # Where a sentence turns from what was done to why, or to what it was preferred to.
 ASIDE = r"""because|\bsince\b|\bso_that|,_(?:so|as|not|which)\b|\binstead_of|\brather_than|\botherwise
     |\bdue_to|\bin_(?:place|favou?r)_of|\bto_(?:avoid|prevent|replace)|\bwithout\b|\bunlike\b|[;:—]|_\(|\.\s"""
@@ -91,3 +95,7 @@ NEGATION = r"n't\b|\b(?:not|no|never|cannot|without|neither|nor)\b"
 
 # Where a choice turns to the place or time at which it applies.
 SETTING = r"_(?:across|for|between|per|during|around|when|before|after|of|on|throughout|among)_"
+
+# Captures the name of some code that is said to be new.
+BROUGHT_IN = r"""(?:^|\b(?:i|we)(?:'\w+)?_(?:also_)?)
+    (?:add(?:ed)?|introduced?|created?|wrote|used?|switched_to|went_with)_(?:(?:an?|the|new)_)*`([\w.]+)"""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from overtrace.store.database import BUSY_SECONDS
 from overtrace.store.store import Store
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.landing import main_branches
@@ -59,12 +60,12 @@ class Desk:
         return any(self.history.is_ancestor(commit, branch) for branch in self.main_branches)
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self, wait: float = BUSY_SECONDS) -> Iterator[None]:
         """The sidecar and commands take turns, so that no work gets two stories."""
         if self._has_turn:
             yield
             return
-        with self.store.lock("stories"):
+        with self.store.lock("stories", wait=wait):
             self._has_turn = True
             try:
                 yield

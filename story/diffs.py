@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from overtrace.worktree.secrets import is_secret_name
 
+from .library import printable
 from .marks import mark, telling_lines
-from .scrubbing import printable
 
 # Past these limits a file counts by its name and size alone.
 LARGEST_TEXT = 1 << 20

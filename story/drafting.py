@@ -10,7 +10,7 @@ from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
 from . import notes, reading, records
 from .checkpoints import commits_inside, read_checkpoints, seconds
 from .code_events import Attempt, attempt_event, describe_change, quoted_lines, reverted_attempts
-from .commits import Commit, Span
+from .commits import MOST_COMMITS, Commit, Span
 from .conversations import read_conversations
 from .cues import REASON
 from .desk import HOLDER, Desk
@@ -36,7 +36,7 @@ def draft_trace(desk: Desk, trace: Trace) -> Story | None:
     store = desk.store
     with desk.turn():
         story, landed = _open_story(desk, notes.origin_of(trace), trace.uid)
-        first = store.checkpoints.where("trace = ? AND step >= 0 ORDER BY step LIMIT 1", trace.n)[0]
+        first = store.traces.first(trace)
         story.since = story.since or max([seconds(first) - 1e-3, *(each.until for each in landed)])
         work = Work(story.since, seconds(store.traces.head(trace)))
         read_checkpoints(store, trace, work)
@@ -78,7 +78,7 @@ def draft_checkout(desk: Desk, with_uncommitted: bool = True) -> Story | None:
     """The story of what the checked-out branch has that the main branch lacks."""
     history, head = desk.history, desk.worktree.head()
     tip, branch = head.get("git.commit"), head.get("git.branch", "")
-    commits = history.commits(tip, "--not", *desk.main_branches) if tip else []
+    commits = history.commits(f"--max-count={MOST_COMMITS}", tip, "--not", *desk.main_branches) if tip else []
     base = commits[0].parent if commits else tip
     if tip and commits:
         forks = filter(None, (history.merge_base(tip, main) for main in desk.main_branches))
@@ -115,9 +115,14 @@ def story_of_commits(desk: Desk, span: Span, diff: Diff) -> Story:
 def finish(desk: Desk, story: Story) -> Story:
     """Write the claims from the evidence, validate them, and store the story."""
     story.add_events(_rivals(desk, story))
-    story.claims, story.corrections = validate(story, write(story))
+    stored = desk.library.get("story", story.id) or {"events": []}
+    # Otherwise what a model made of the same evidence would be lost, and paid for again.
+    if story.writer == "default" or [each["id"] for each in stored["events"]] != [
+        each.id for each in story.events
+    ]:
+        story.claims, story.corrections = validate(story, write(story))
+        story.writer, story.fallback = "default", None
     story.unknowns = unknowns(story)
-    story.writer, story.fallback = "default", None
     with desk.library.db.transaction(durable=story.state != "draft"):
         records.save(desk.library, story)
     desk.written.append(story.id)
@@ -164,7 +169,7 @@ def _fill(desk: Desk, story: Story, work: Work, noted: Iterable[Event], source: 
 
 
 def _git_work(desk: Desk, base: str | None, commits: Sequence[Commit], diff: Diff, until: float) -> Work:
-    """The worktree's own history, if it has been recorded, tells what happened between two commits."""
+    """The worktree's own history tells what was tried, if it was recorded. Otherwise the commits do."""
     parent = desk.history.commit(base) if base else None
     starts = [parent.time if parent else 0, *(commit.authored for commit in commits)]
     work = Work(float(max(0, min(starts))), float(until), diff)
@@ -174,6 +179,11 @@ def _git_work(desk: Desk, base: str | None, commits: Sequence[Commit], diff: Dif
         if recorded.ledger.touched & marks_of(diff):
             recorded.ledger.keep_only(diff.keys())
             work = recorded
+    if not work.ledger.touched and len(commits) > 1:
+        for commit in (each for each in commits if len(each.parents) < 2):
+            changed = desk.history.diff(commit.parent, commit.id)
+            work.ledger.record(changed, Removal(commit.time, f"commit {commit.id[:12]}"))
+        work.ledger.keep_only(diff.keys())
     work.findings += [commit_finding(commit, list(diff)) for commit in commits]
     return work
 

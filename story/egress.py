@@ -58,8 +58,10 @@ class Gate:
 
     def sendable(self, story: Story) -> list[Event]:
         """The events that may go, as many as fit."""
-        # Prose can quote a file without naming it, and an event lists only so many paths.
-        if any(map(self.policy.excludes, story.paths)):
+        # Prose can quote a file without naming it, so one excluded file keeps the whole story back.
+        if any(
+            map(self.policy.excludes, {*story.paths, *(path for each in story.events for path in each.paths)})
+        ):
             return []
         room, kept = self.policy.max_bytes, set()
         for event in sorted(story.events, key=lambda each: (_PRIORITY.index(each.kind), -each.time)):

@@ -18,6 +18,11 @@ _SETTLED = 1 << 48
 Body = dict[str, Any]
 
 
+def printable(text: str) -> str:
+    """Text that JSON and SQLite can hold. A file name or an argument may carry bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "")
+
+
 class Library:
     """Records, as JSON. `folder` is the store's, or any folder for a copy. Each thread opens its own."""
 

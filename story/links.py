@@ -25,10 +25,13 @@ def propose(desk: Desk, story: Story, base: str | None, diff: Diff) -> list[Link
     known = [path for path, marks in removed.items() if base and stories_with_marks(library, marks, [path])]
     found: dict[str, Link] = {}
     for path in known[:MOST_BLAMED_FILES]:
-        lines = [
-            line for line in blame(desk.worktree, path, revision=base) if mark(line.text) in removed[path]
-        ]
-        for older, numbers in stories_of_lines(library, path, lines).items():
+        content = desk.worktree.git("cat-file", "blob", f"{base}:{path}", check=False)
+        replaced = {
+            source: {number: text for number, text in lines.items() if mark(text) in removed[path]}
+            for source, lines in blame(desk.worktree, path, content, revision=base).items()
+        }
+        blamed = {source: lines for source, lines in replaced.items() if lines}
+        for older, numbers in stories_of_lines(library, path, blamed).items():
             if older != story.id and not library.get("link", f"{older} {story.id}"):
                 reason = f"it replaced {len(numbers)} of that story's lines in {path}"
                 found.setdefault(older, Link(short_id(story.id, older), story.id, older, "proposed", reason))

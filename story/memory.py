@@ -16,8 +16,8 @@ from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.objects import object_id
 from overtrace.store.times import timestamp
 
-from .library import Library
-from .scrubbing import Scrubber, printable
+from .library import Library, printable
+from .scrubbing import Scrubber
 
 DEFAULT_REF = "refs/git-as-memory/memory/v1"
 LARGEST_MEMORY = 1 << 20
@@ -62,11 +62,6 @@ class Memory:
         self, scrubber: Scrubber, given: Record, source: str | None, events: str | None, message: str
     ) -> Change:
         """`given` has an id, type, content and tags, and may have metadata and confidence."""
-        if (
-            len(json.dumps(given, ensure_ascii=False)) + len(source or "") + len(events or "")
-            > LARGEST_MEMORY
-        ):
-            raise Usage(f"a memory holds at most {LARGEST_MEMORY >> 20} MiB", "keep the point, not the log")
         now = time.time_ns() // 10**6
         fields = scrubbed_record(scrubber, given)
         fields["id"] = fields["id"] or _new_id(fields["content"], now)
@@ -264,6 +259,7 @@ def scrubbed_record(scrubber: Scrubber, record: Record) -> Record:
         check_record({"updated_at": ""} | record)
     except ValueError as error:
         raise Usage(f"the memory cannot be kept: {error}", "correct it and try again") from None
+    _check_size(json.dumps(record, ensure_ascii=False))
     names = {name: printable(record[name]) for name in ("id", "type")}
     if any(len(name) > LONGEST_NAME for name in names.values()):
         raise Usage(f"a memory's id and type hold at most {LONGEST_NAME} characters", "shorten them")
@@ -284,7 +280,13 @@ def scrubbed_attachments(
             return printable(line) if cleaned == data else json.dumps(cleaned)
         return scrubber.clean(line)
 
+    _check_size((source or "") + (events or ""))
     return source and scrubber.clean(source), events and "\n".join(map(clean_line, events.split("\n")))
+
+
+def _check_size(text: str) -> None:
+    if len(text) > LARGEST_MEMORY:
+        raise Usage(f"a memory holds at most {LARGEST_MEMORY:,} characters", "keep the point, not the log")
 
 
 def _segment(name: str) -> str:

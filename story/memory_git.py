@@ -58,12 +58,12 @@ def import_ref(memory: Memory, worktree: Worktree, scrubber: Scrubber) -> Read:
     for change in {each["id"]: each for each in reversed(found) if each["id"] not in known}.values():
         try:
             change["record"] = change["record"] and scrubbed_record(scrubber, change["record"])
+            change["source"], change["events"] = scrubbed_attachments(
+                scrubber, change["source"], change["events"]
+            )
         except Usage as error:
             skipped.append(f"a memory in commit {change['commit'][:12]}: {error.message}")
             continue
-        change["source"], change["events"] = scrubbed_attachments(
-            scrubber, change["source"], change["events"]
-        )
         change["message"] = scrubber.excerpt(change["message"])
         news.append(change)
     with memory.library.db.transaction(durable=True):

@@ -10,7 +10,8 @@ from blake3 import blake3
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from .scrubbing import Scrubber, printable
+from .library import printable
+from .scrubbing import Scrubber
 
 Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
 CommitId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
@@ -132,7 +133,7 @@ class Story(Struct):
 
     def add_events(self, events: Iterable[Event]) -> None:
         merged = {event.id: event for event in (*self.events, *events)}
-        self.events = sorted(merged.values(), key=lambda event: event.time)
+        self.events = sorted(merged.values(), key=lambda event: (event.time, event.id))
 
 
 class Note(Struct):

@@ -12,9 +12,10 @@ from . import records
 from .commits import Span
 from .desk import Desk
 from .diffs import Diff, marks_of
+from .library import printable
 from .marks import share_held
 from .model import Event, Note, new_event
-from .scrubbing import LONGEST_EXCERPT, printable
+from .scrubbing import LONGEST_EXCERPT
 
 _MOST_NEARBY = 200
 

@@ -76,7 +76,7 @@ class Policy(NamedTuple):
         )
 
     def allows(self, event: Event) -> bool:
-        return _CATEGORIES[event.kind] in self.send and not any(map(self.excludes, event.paths))
+        return _CATEGORIES[event.kind] in self.send
 
     def excludes(self, path: str) -> bool:
         name = path.encode()

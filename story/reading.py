@@ -13,8 +13,7 @@ from typing import Any, NotRequired, TypedDict
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.times import timestamp
 
-from .library import Body, Library
-from .scrubbing import printable
+from .library import Body, Library, printable
 
 MOST_SEARCH_WORDS = 100
 _SHORTEST_PREFIX = 4

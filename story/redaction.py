@@ -7,10 +7,13 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from . import records
-from .library import Library
+from .library import Library, printable
 from .model import CODE, Redaction, Story
-from .scrubbing import printable
+from .unknowns import unknowns
+from .validator import validate
 
 
 def forget_paths(store_folder: Path, paths: Iterable[bytes]) -> None:
@@ -53,17 +56,17 @@ def _forget(story: Story, redactions: Sequence[Redaction]) -> bool:
             for each in redactions
         )
 
-    gone = {
-        event.id
-        for event in story.events_of(*CODE)
-        if "\n" in event.text and is_covered(event.paths, event.time)
-    }
+    quoting = (each for each in story.events_of(*CODE) if each.kind == "attempt" or "\n" in each.text)
+    gone = {event.id for event in quoting if is_covered(event.paths, event.time)}
     has_words = bool(story.vocabulary or story.context) and is_covered(story.paths, story.until)
     if not gone and not has_words:
         return False
     story.events = [event for event in story.events if event.id not in gone]
-    story.claims = [claim for claim in story.claims if gone.isdisjoint(claim.evidence)]
     # These may repeat a line or a word of the file, and do not say of which.
     story.vocabulary, story.context, story.corrections = [], [], []
-    story.unknowns = [unknown for unknown in story.unknowns if "`" not in unknown]
+    claims = [
+        replace(each, evidence=tuple(id for id in each.evidence if id not in gone)) for each in story.claims
+    ]
+    story.claims = [each for each in validate(story, claims)[0] if each.type != "inferred"]
+    story.unknowns = unknowns(story)
     return True

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from overtrace.worktree.rules import is_dependency_name
 from overtrace.worktree.secrets import (
     REDACTED,
     SHORTEST_KNOWN,
@@ -19,6 +18,8 @@ from overtrace.worktree.secrets import (
     is_secret_variable,
     scrub,
 )
+
+from .library import printable
 
 LONGEST_EXCERPT = 2000
 # How much is scrubbed for one excerpt. The margin keeps a secret that straddles the cap recognisable.
@@ -32,11 +33,6 @@ _ORDINARY = {
 }
 _WORD_CHARACTERS = "".join(map(chr, range(33, 127)))
 _SETTING = r"""(?m)^[ \t#]*+(?:export\s+)?[\w.-]++[ \t]*[=:][ \t]*(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|(.*))"""
-
-
-def printable(text: str) -> str:
-    """Text that JSON and SQLite can hold. A file name or an argument may carry bytes that are not UTF-8."""
-    return text.encode(errors="backslashreplace").decode().replace("\0", "")
 
 
 class Scrubber:
@@ -102,6 +98,8 @@ def cut(text: str, length: int) -> str:
 
 
 def _env_files(root: Path) -> Iterator[bytes]:
+    from overtrace.worktree.rules import is_dependency_name  # reading memory need not load it
+
     folders = [bytes(root)]
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as entries:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
-from .cues import CHOICE, NEGATION, PROBLEM, REJECTION, REMOVAL, SETTING
+from .cues import BROUGHT_IN, CHOICE, NEGATION, PROBLEM, REJECTION, REMOVAL, SETTING
 from .model import Event, Run, Story
-from .wording import chosen_part, counts_in, cue, has, head_words, sentences, words
+from .wording import chosen_part, counts_in, cue, has, head_words, is_rejection, main_clause, sentences, words
 
 
 def abandoned_by(story: Story, said: Event, passage: str) -> Event | None:
@@ -47,24 +45,33 @@ def attempt_named(story: Story, text: str) -> Event | None:
     return max(attempts, key=lambda each: (not each.minor, len(named.intersection(each.words))), default=None)
 
 
-def turns_down(story: Story, passage: str) -> bool:
+def turns_down(story: Story, said: Event, passage: str) -> bool:
     """Whether a passage is about an approach that was not taken, rather than about the one that was."""
     parts = sentences(passage)
+    if said.rejected:
+        return True
     if any(choice_after_rejection(part) for part in parts):
         return False
-    if any(has(REJECTION, part) for part in parts):
+    if any(map(is_rejection, parts)):
         return True
     if any(has(CHOICE, part) for part in parts):
         return False
     # "The lock hangs" turns the lock down. "Lock it, because it hangs" does not.
-    claim = cue(r"because|\bsince\b|\bso\b|\botherwise|\bto_(?:avoid|prevent|stop)|[:;—]").split(parts[0])[0]
+    claim = main_clause(parts[0])
     attempt = attempt_named(story, claim)
-    return attempt is not None and not attempt.minor and (has(REMOVAL, claim) or has(PROBLEM, claim))
+    # "A lock is not enough, so retries share one key" goes on to what stayed.
+    if attempt is None or attempt.minor or len(words(parts[0]).intersection(story.vocabulary)) > 1:
+        return False
+    # What is said of an attempt beside the edit that replaces it can only be its fault.
+    is_beside = (
+        said.kind == "statement" and bool(said.paths) and not said.undone and attempt.fate == "reverted"
+    )
+    return is_beside or has(REMOVAL, claim) or has(PROBLEM, claim)
 
 
 def choice_after_rejection(sentence: str) -> int:
     """Where "I tried a lock but it hung, so I used a key" turns to what was done. 0 if it does not."""
-    rejection = cue(REJECTION).search(sentence)
+    rejection = cue(REJECTION).search(sentence) if is_rejection(sentence) else None
     turns = cue(r"(?:[,;]|_[—-])_(?:so_|and_|but_|then_)?|_(?:so|and|but|then)_").finditer(sentence)
     for turn in turns if rejection else ():
         rest = sentence[turn.end() :]
@@ -75,15 +82,9 @@ def choice_after_rejection(sentence: str) -> int:
 
 
 def names_absent_code(story: Story, passage: str) -> bool:
-    """Whether a passage says that it chose some `code` of which the change has no trace."""
-    chosen = chosen_part(passage)
-    named = words(" ".join(re.findall(r"`([^`]+)`", chosen)))
-    is_claimed = (
-        has(CHOICE, chosen) and not has(NEGATION, chosen) and not has(r"\b(?:ke(?:ep|pt)|left|leav)", chosen)
-    )
-    return bool(named and is_claimed and story.vocabulary) and named.isdisjoint(
-        story.vocabulary + story.context
-    )
+    """Whether a passage says that it brought in some `code` which the change does not have."""
+    known = {*story.vocabulary, *story.context}
+    return bool(known) and any(not words(name) <= known for name in cue(BROUGHT_IN).findall(passage))
 
 
 def runs_behind(text: str, events: list[Event]) -> list[Event] | None:

@@ -11,10 +11,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from .cues import GUESS
 from .model import SPOKEN, Claim, Event, Story
 from .standing import abandoned_by, choice_after_rejection, names_absent_code, runs_behind, turns_down
-from .wording import flat, has, is_narration, paragraphs, sentences, words
+from .wording import flat, is_guess, is_narration, paragraphs, sentences, words
 
 _OBSERVED_IN = {"summary": "change", "tests": "test", "rejected": "attempt", "discarded": "attempt"}
 _SINGLE = ("summary", "goal")
@@ -141,16 +140,16 @@ def _misfit(story: Story, claim: Claim, event: Event, passage: str) -> str | Non
         return "test results come only from recorded runs"
     if claim.section == "discarded":
         return None if abandoned_by(story, event, passage) else "the approach was not discarded"
-    is_rejection = event.rejected or turns_down(story, passage)
+    is_turned_down = turns_down(story, event, passage)
     if claim.section == "rejected":
-        return None if is_rejection else "its evidence does not turn the approach down"
+        return None if is_turned_down else "its evidence does not turn the approach down"
     if abandoned_by(story, event, passage):
         return "the approach is not in the code"
     if claim.section == "summary":
         return None
-    if is_rejection:
+    if is_turned_down:
         return "its evidence turns the approach down"
-    if has(GUESS, passage):
+    if is_guess(passage):
         return "its evidence is a guess"
     if event.kind != "note" and event.kind != "commit" and all(map(is_narration, sentences(passage))):
         return "its evidence decides nothing"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from .cues import ASIDE, CHOICE, DEED, FACT, NARRATION, PROBLEM, REASON
+from .cues import ASIDE, CHOICE, DEED, FACT, GUESS, NARRATION, PROBLEM, REASON, REASON_FOLLOWS, REJECTION
 
 _COMMON = """a about above add after again all also an and any are args as assert async at await be because
 been before being both break but by can case catch change class code const continue could def default did do
@@ -42,7 +42,7 @@ _NUMBERS = [
 ]
 
 _NOT_PROSE = re.compile(
-    r"(?m)^[ \t]*(?:#+ .*|[A-Z][a-z]+(?:-[A-Za-z]+)+: .*|\|.*|>.*|[-=]{3,}"
+    r"(?m)^[ \t]*(?:#+ .*|[\w-]+-(?i:by|id|on|to): .*|\|.*|>.*|[-=]{3,}"
     r"|Squashed commit of the following:|commit [0-9a-f]{40,}|(?:Author|Date|Merge): .*"
     r"|\(cherry picked from .*)$"
 )
@@ -96,6 +96,22 @@ def sentences(paragraph: str) -> list[str]:
     return re.split(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.)(?<!etc\.) (?=[^a-z]|\w+[_.(]\w)", paragraph)
 
 
+def main_clause(sentence: str) -> str:
+    """What a sentence is about, before it turns to its reason."""
+    return next((part for part in cue(REASON_FOLLOWS).split(sentence) if len(part.split()) > 2), sentence)
+
+
+def is_guess(passage: str) -> bool:
+    return any(has(GUESS, main_clause(sentence)) for sentence in sentences(passage))
+
+
+def is_rejection(sentence: str) -> bool:
+    """Not "use a key, since a lock won't work", which is about the key."""
+    clause = main_clause(sentence)
+    found = cue(REJECTION).search(clause)
+    return found is not None and not has(CHOICE, clause[: found.start()])
+
+
 def chosen_part(passage: str) -> str:
     """The part of a passage that names what was done, without its reason or what it was preferred to."""
     parts = sentences(passage)
@@ -139,7 +155,7 @@ def counts_in(text: str) -> list[tuple[str, int]]:
 
 def gives_reason(passage: str) -> bool:
     """Whether a passage says more than what was done: a cue, or a further clause that is not another deed."""
-    if has(REASON, passage) or has(PROBLEM, passage):
+    if has(REASON, passage) or has(PROBLEM, passage.replace("no longer", "")):
         return True
     if (
         has(FACT, passage)

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .cues import CHOICE, FOLLOWS_ON, GO_AHEAD, GUESS, PROBLEM, REASON, REJECTION, TEST_REPORT
+from .cues import CHOICE, FOLLOWS_ON, GO_AHEAD, PROBLEM, REASON, TEST_REPORT
 from .model import SPOKEN, Claim, Event, Section, Story
 from .scrubbing import cut
 from .standing import (
@@ -17,7 +17,17 @@ from .standing import (
     runs_behind,
     turns_down,
 )
-from .wording import flat, gives_reason, has, is_narration, paragraphs, sentences, words
+from .wording import (
+    flat,
+    gives_reason,
+    has,
+    is_guess,
+    is_narration,
+    is_rejection,
+    paragraphs,
+    sentences,
+    words,
+)
 
 # A story is a few claims, not a log. Notes were written to be kept, so they have room of their own.
 MOST_CLAIMS: dict[Section, int] = {"decisions": 5, "rejected": 4, "discarded": 4, "hypotheses": 2}
@@ -28,7 +38,7 @@ LONGEST_SUMMARY = 160
 
 # A passage with no clear cue is quoted only in a story that has little else.
 _FAINT = 0.5
-_MOST_WITH_FAINT = 2
+_MOST_WITH_FAINT = 3
 _WEIGHTS = {"note": 10, "commit": 2, "request": 1, "statement": 0}
 
 
@@ -119,15 +129,15 @@ def _passages(story: Story, event: Event, parts: Sequence[str]) -> Iterator[str]
             runs.append([])
             continue
         run = runs[-1]
-        has_anchor = any(has(CHOICE, each) or has(REJECTION, each) for each in run)
-        is_anchor = has(REJECTION, sentence) or has(CHOICE, sentence)
-        was_rejection = any(has(REJECTION, each) for each in run)
+        has_anchor = any(has(CHOICE, each) or is_rejection(each) for each in run)
+        is_anchor = is_rejection(sentence) or has(CHOICE, sentence)
+        was_rejection = any(is_rejection(each) for each in run)
         moves_on = (
             has_anchor
             and is_anchor
-            and (was_rejection or has(REJECTION, sentence) or not has(FOLLOWS_ON, sentence))
+            and (was_rejection or is_rejection(sentence) or not has(FOLLOWS_ON, sentence))
         )
-        is_apart = bool(run) and has(GUESS, sentence) != has(GUESS, run[-1])
+        is_apart = bool(run) and is_guess(sentence) != is_guess(run[-1])
         is_full = len(" ".join([*run, sentence])) > LONGEST_PASSAGE
         if run and not event.rejected and (moves_on or is_apart or is_full):
             runs.append([])
@@ -138,7 +148,9 @@ def _passages(story: Story, event: Event, parts: Sequence[str]) -> Iterator[str]
 def _is_noise(story: Story, event: Event, sentence: str) -> bool:
     if runs_behind(sentence, story.events) is None:
         return True
-    if has(TEST_REPORT, sentence) and not has(REASON, sentence) and not has(REJECTION, sentence):
+    if event.kind == "statement" and names_absent_code(story, sentence):
+        return True
+    if has(TEST_REPORT, sentence) and not has(REASON, sentence) and not is_rejection(sentence):
         return True
     return event.kind in ("statement", "request") and is_narration(sentence)
 
@@ -147,15 +159,17 @@ def _weight(story: Story, event: Event, passage: str, is_subject: bool) -> float
     """How surely a passage explains this change. 0 leaves it out."""
     if event.kind == "note":
         return 1 + has(REASON, passage)
+    if len(passage) > LONGEST_PASSAGE and not has(REASON, passage):  # pasted output, most likely
+        return 0
     parts = sentences(passage)
     is_choice = any(has(CHOICE, part) for part in parts)
     overlap = len(words(passage).intersection(story.vocabulary + story.context))
-    is_rejection = turns_down(story, passage)
-    is_relevant = overlap or event.paths or is_rejection or attempt_named(story, passage)
-    # What the rest of a message is about, this passage is probably about too.
-    if not is_relevant and words(event.text).isdisjoint(story.vocabulary):
+    is_turned_down = turns_down(story, event, passage)
+    is_relevant = overlap or event.paths or is_turned_down or attempt_named(story, passage)
+    # What the rest of an agent's message is about, this passage is probably about too.
+    if not is_relevant and (event.kind == "commit" or words(event.text).isdisjoint(story.vocabulary)):
         return 0
-    if has(REASON, passage) or is_rejection or any(map(choice_after_rejection, parts)):
+    if has(REASON, passage) or is_turned_down or any(map(choice_after_rejection, parts)):
         weight = 3.0
     elif is_subject:
         return 0
@@ -163,7 +177,7 @@ def _weight(story: Story, event: Event, passage: str, is_subject: bool) -> float
         weight = 2
     elif gives_reason(passage) and (is_choice or event.kind == "commit"):
         weight = 1
-    elif gives_reason(passage) or (len(passage.split()) > 8 and (is_choice or event.kind == "commit")):
+    elif gives_reason(passage) or (len(passage.split()) > 7 and (is_choice or event.paths)):
         return _FAINT
     else:
         return 0
@@ -172,14 +186,16 @@ def _weight(story: Story, event: Event, passage: str, is_subject: bool) -> float
 
 def _sorted_out(story: Story, event: Event, passage: str) -> Iterator[tuple[Section, str, list[Event]]]:
     """Where a passage belongs, with the attempt that it speaks of."""
-    if event.rejected or turns_down(story, passage):
+    if turns_down(story, event, passage):
         yield "rejected", passage, list(filter(None, [attempt_named(story, passage)]))
-    elif has(GUESS, passage):
+    elif is_guess(passage):
         yield "hypotheses", passage, []
     elif attempt := abandoned_by(story, event, passage):
         if event.kind == "note" and not attempt.minor:
             yield "discarded", passage, [attempt]
-    elif not names_absent_code(story, passage):
+    elif names_absent_code(story, passage):
+        yield "hypotheses", passage, []
+    else:
         yield "decisions", passage, []
         first = sentences(passage)[0]
         if turn := choice_after_rejection(first):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from overtrace import api
 from overtrace.overlayfs import mount_table
+from overtrace.store.database import lock
 
 CACHE = Path(__file__).parents[2] / "build" / "bench"
 OURS = "overtrace"
@@ -138,4 +139,7 @@ def open_bench(source: Path, rounds: int, only: str) -> Iterator[Bench]:
             if mount.path.is_relative_to(scratch):
                 with api.Repo(mount.path) as repo:
                     api.unmount(repo, force=True)
+        for file in scratch.glob("home/stores/*/sidecar.lock"):
+            with lock(file):  # a sidecar drafts once more when its last mount has gone
+                pass
         shutil.rmtree(scratch)

@@ -314,3 +314,66 @@ def test_links_cannot_form_a_circle(shop):
     assert api.story_land(shop.repo)["story"]["id"] == old
     with pytest.raises(Refused):
         api.story_link(shop.repo, landed["proposed"][0]["id"], accept=True)
+
+
+@pytest.mark.parametrize(
+    "note",
+    [
+        "Share one idempotency key, since a lock won't work across workers.",
+        "Use one idempotency key instead of a lock: the gateway probably dedupes on it.",
+        "Dropped the lock for one shared idempotency key, because locks do not span processes.",
+        "One idempotency key for every retry; a lock would not help after a timeout.",
+        "A lock is not enough across hosts, so all retries share one idempotency key.",
+        "Trade-off: we reuse the idempotency key and accept that a changed order needs a new one.",
+    ],
+)
+def test_a_note_that_mentions_the_lock_is_still_the_decision(shop, note):
+    work_on_payments(shop, note=note)
+    story = api.story_draft(shop.repo, "work")["story"]
+    assert texts(story, "decisions") == [note]
+    assert NO_REASON not in story["unknowns"]
+
+
+def test_with_no_name_the_trace_is_meant_unless_the_worktree_has_edits(shop):
+    work_on_payments(shop)
+    shop.write({"cart.py": "items = {}\n"})
+    assert api.story_note(shop.repo, "Text")["trace"] is None
+    shop.commit()
+    assert api.story_draft(shop.repo)["story"]["trace"] == "work"
+    record(shop, "other", {"cart.py": ""})
+    with pytest.raises(Usage, match="several"):
+        api.story_draft(shop.repo)
+    api.discard(shop.repo, "other")
+    api.accept(shop.repo, "work")
+    assert api.story_draft(shop.repo)["story"]["trace"] == "work"
+
+
+def test_a_backport_leaves_the_story_as_it_landed(shop):
+    story = land_payments(shop)
+    shop.git("switch", "-qc", "release", "HEAD~")
+    shop.git("cherry-pick", "-x", "main")
+    for found in (api.story_land(shop.repo)["story"], *blamed(shop)):
+        assert (found["id"], found["commit"]) == (story["id"], story["commit"])
+
+
+def test_an_approach_that_a_later_commit_of_the_range_replaced_is_rejected(shop):
+    shop.write({"pay.py": LOCKED})
+    shop.commit(f"Add a lock\n\n{LOCK_NOTE}")
+    shop.write({"pay.py": KEYED})
+    shop.commit(f"Use a key\n\n{KEY_NOTE}")
+    story = api.story_land(shop.repo, "HEAD~2..HEAD")["story"]
+    assert (story["summary"], texts(story, "decisions")) == ("Use a key", [KEY_NOTE])
+    assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py"]
+
+
+def test_a_merge_keeps_the_reasons_of_its_stories_apart(shop):
+    cap = "Cap orders at 50, because the warehouse refuses more."
+    shop.git("switch", "-qc", "feature")
+    for content, reason in ((KEYED, KEY_NOTE), (KEYED + "MOST_ORDERS = 50\n", cap)):
+        shop.write({"pay.py": content})
+        shop.commit(f"Change\n\n{reason}")
+        api.story_land(shop.repo)
+    shell("git switch -q main; git merge -q --no-ff feature", shop.root)
+    stories = api.story_land(shop.repo)["stories"]
+    assert [texts(story, "decisions") for story in stories] == [[KEY_NOTE], [cap]]
+    assert [texts(story, "decisions") for story in blamed(shop, "pay.py", 7)] == [[cap]]

@@ -15,7 +15,7 @@ from support.project import wait_for, wait_for_sidecar
 from support.stories import KEY_NOTE, stored_bytes, texts, work_on_payments
 
 # It has none of the cues that the default writer goes by.
-FOREIGN = "Das Gateway erkennt Wiederholungen am Schlüssel."
+FOREIGN = "Wiederholungen erkennt man am Schlüssel."
 
 
 class Endpoint(ThreadingHTTPServer):
@@ -197,7 +197,9 @@ def test_nothing_waits_for_the_model(shop, model, sidecar):
     assert story["writer"] == "default"
     model.released.set()
     wait_for_sidecar(shop.repo.store)
-    assert api.story_show(shop.repo, story["id"])["story"]["writer"] == "model tiny"
+    assert api.story_draft(shop.repo, "work")["story"]["writer"] == "model tiny"
+    wait_for_sidecar(shop.repo.store)
+    assert len(model.heard) == 2
 
 
 @pytest.mark.parametrize(

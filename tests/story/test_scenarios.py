@@ -2,7 +2,8 @@
 
 A scenario is a list of steps. In their text, {braces} mark a stated reason that the story should have, and
 <angle brackets> a claim that is false or was abandoned. $TOKEN, $RANDOM and $ENV become secrets, and ` \\n `
-is a blank line. The cues were tuned on tuning.txt. held_out.txt was written afterwards: never tune on it.
+is a blank line. The writer was tuned on tuning.txt, and held_out.txt was written afterwards. Before tuning
+on its misses, move it into tuning.txt and write a new one.
 """
 
 import re

@@ -13,7 +13,6 @@ import pytest
 from overtrace import api
 from overtrace.api import sidecar as jobs
 from overtrace.story.unknowns import NO_REASON
-from support.history import grow_older
 from support.project import contents, shell, wait_for, wait_for_sidecar
 from support.sandboxed import attempt
 from support.stories import KEY_NOTE, KEYED, LOCKED, blamed, texts, work_on_payments
@@ -95,8 +94,7 @@ def test_from_a_lock_to_a_shared_key(shop, has_note):
 
     api.unmount(shop.repo, "retry")
     wait_for_sidecar(shop.repo.store)
-    grow_older(shop, 31)
-    api.gc(shop.repo)
+    api.gc(shop.repo, days=0)
     assert shop.repo.find_trace("retry") is None
     assert shop.json("story", "validate", story["id"])["valid"]
     assert blamed(shop, "pay.py", 2, 4) == [story]
