@@ -73,6 +73,7 @@ class Twins(RuleBasedStateMachine):
         self.project, self.repo, self.trace = project, project.repo, "work"
         project.write(START)
         project.commit()
+        self.git = contents(project.root / ".git")
         self.plain = project.root.with_name(f"{project.root.name}-plain")
         self.mount = project.mount()
         self.copy_from(project.root)
@@ -85,6 +86,7 @@ class Twins(RuleBasedStateMachine):
             self.remount()
             missing = self.lost.keys() - recorded_fingerprints(self.repo.store)
             assert not [self.lost[each] for each in missing]
+            assert contents(self.project.root / ".git") == self.git
         finally:
             self.close_all()
             api.unmount(self.repo, self.trace, force=True)

@@ -17,7 +17,7 @@ def rig(monkeypatch, folder, fault, *arguments):
     (folder / "rig").mkdir()
     call = f"rigs.{fault.__name__}(*{list(map(str, arguments))})"
     (folder / "rig/sitecustomize.py").write_text(f"from support import rigs\n{call}\n")
-    monkeypatch.setenv("PYTHONPATH", f"{folder / 'rig'}{os.pathsep}{Path(__file__).parents[1]}")
+    monkeypatch.setenv("PYTHONPATH", f"{folder / 'rig'}{os.pathsep}{Path(__file__).parents[1]}", os.pathsep)
 
 
 def _on_disk(file_class):
