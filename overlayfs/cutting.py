@@ -20,6 +20,8 @@ class Cutter:
         self.layer = layer
         self.content = content
         self.capture = capture
+        # The entries of the largest folder in the last cut.
+        self.widest = 0
 
     def cut(self, hold_back: HoldBack) -> NewVersions:
         """The versions that are new, each after those it refers to. The last is the root's.
@@ -43,6 +45,7 @@ class Cutter:
             self._freeze(folder, plan, versions)
         for folder, name in held:
             self.layer.touch(folder, name)
+        self.widest = max(len(folder.recorded or ()) for folder, _ in plans)
         self.content.epoch += 1
         return versions
 

@@ -62,11 +62,11 @@ class Recorder:
             return None
         if self._is_holding_only:
             return self._last_change + _TEMPORARY_SECONDS + QUIET
-        return min(self._last_change + QUIET, self._first_change + STEADY)
+        return min(self._last_change + QUIET, self._first_change + self._steady)
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() >= self._first_change + STEADY
+        return time.monotonic() >= self._first_change + self._steady
 
     def tick(self) -> None:
         self.now = time.monotonic()
