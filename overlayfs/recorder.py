@@ -19,6 +19,9 @@ from .writers import Writer, Writers
 QUIET = 0.05
 # Under steady writes, a cut comes at least this often.
 STEADY = 1.0
+# Each cut hashes a folder's whole listing. Above this many entries they come less often in proportion, or
+# the work of filling the folder would grow with the square of its size.
+_WIDE = 10_000
 # A new file with such a name is probably the first half of an atomic save. It is given this long to be
 # renamed, which keeps it out of the history, and with it a secret that is saved this way.
 _TEMPORARY = re.compile(
@@ -44,6 +47,7 @@ class Recorder:
         # Waiting to be saved.
         self.cuts: list[Cut] = []
         self.now = time.monotonic()
+        self._steady = STEADY
         self._writers = Writers()
         # Who is making the present request, who made the last captured change, and all since the last cut.
         self._caller: Writer | None = None
@@ -186,6 +190,7 @@ class Recorder:
     def _finish(self, versions: NewVersions, cause: str) -> None:
         if versions:
             self.cuts.append(Cut(versions, time.time_ns(), cause, self._author))
+        self._steady = STEADY * max(1, self.cutter.widest / _WIDE)
         self._authors = set()
         if not self.layer.root.is_queued:
             self._author = None
