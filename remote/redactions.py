@@ -9,7 +9,8 @@ from msgspec.msgpack import encode
 from overtrace.store.changes import changes
 from overtrace.store.redaction import Rewriter
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry, Trees
+from overtrace.store.trees import EMPTY, Entry, Packed, Trees
+from overtrace.store.trees import encode as encode_tree
 
 from .facts import CHECKPOINT, TRACE, TREE, Place, find_checkpoint
 from .mirror import Mirror, RemoteObjects
@@ -18,9 +19,20 @@ from .records import Facts, decode
 
 def withdrawn(store: Store, mirror: Mirror, rewritten: Iterable[tuple[bytes, bytes]]) -> Facts:
     """The files that the remote's trees have and their rewritten ones lack. Nobody may send them again."""
-    trees = Trees(RemoteObjects(mirror, store.objects))
-    gone = (old for before, after in set(rewritten) for old in removals(trees, before, after).values())
-    return {old.id.hex(): encode(True) for old in gone if old.size}
+    gone: Facts = {}
+    # The old trees have left the store, so they are downloaded: a level at a time, not one by one.
+    level = dict(rewritten)
+    while level:
+        below = {}
+        for id, data in RemoteObjects(mirror, store.objects).each(level):
+            kept = encode_tree({}) if level[id] == EMPTY else store.objects.get(level[id])
+            for _, old, new in Packed(data).differences(Packed(kept)):
+                if old and old.is_folder:
+                    below[old.id] = new.id if new and new.is_folder else EMPTY
+                elif old and old.size and not new:
+                    gone[old.id.hex()] = encode(True)
+        level = below
+    return gone
 
 
 def removals(trees: Trees, before: bytes, after: bytes) -> dict[bytes, Entry]:
