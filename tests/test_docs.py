@@ -1,0 +1,109 @@
+"""Every command that the README and the docs show runs, in a repository made to fit them."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from overtrace import api
+from support.project import shell, write
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These need a real agent or a clone of this repository. The tests of the plugin and the example run them.
+RUN_ELSEWHERE = ("claude plugin ", ".venv/bin/python docs/fan_out.py")
+SERVERS = ("overtrace serve", "overtrace ui")
+
+LOGIN = "def login():\n    return {}\n\n\nATTEMPTS = 3\n"
+FILES = {
+    ".gitignore": "__pycache__\n",
+    "Makefile": "test:\n\ttrue\n",
+    "a.py": "",
+    "auth/login.py": LOGIN.format(0),
+    "config/keys.json": "{}\n",
+    "pay.py": "def pay():\n    a = 1\n    b = 2\n    return a + b\n",
+    "src/app.py": "",
+    "tests/test_login.py": "",
+}
+# Stand-ins for the programs that a person would drive.
+PROGRAMS = {
+    "claude": "echo '# fixed' >> auth/login.py; overtrace test -- pytest",
+    "vim": 'for save in 1 2 3; do echo $save >> "$1"; overtrace checkpoint; done',
+    "pytest": "! grep -q broken auth/login.py",
+}
+
+
+def examples():
+    for page in PAGES:
+        for number, block in enumerate(re.findall(r"(?ms)^```console\n(.*?)^```", page.read_text())):
+            lines = [
+                line for line in re.findall(r"(?m)^\$ (.*)", block) if not line.startswith(RUN_ELSEWHERE)
+            ]
+            if lines:
+                yield pytest.param(lines, id=f"{page.stem}-{number}")
+
+
+@pytest.fixture
+def story_so_far(project, tmp_path, monkeypatch):
+    """The trace `fix` has four steps, of which the third passed its tests."""
+    write(tmp_path / "bin", {name: f"#!/bin/sh\n{script}\n" for name, script in PROGRAMS.items()})
+    shell("chmod +x *", tmp_path / "bin")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    project.write(FILES)
+    project.commit()
+    for step in range(2):
+        project.write({"a.py": f"{step}\n"})
+        api.checkpoint(project.repo, annotations={"tests": "pass"})
+    api.fork(project.repo, "worktree", "fix")
+    for step in range(1, 5):
+        api.write_file(project.repo, path="auth/login.py", content=LOGIN.format(step), trace="fix")
+        api.annotate(project.repo, "fix", {"tests": "pass" if step == 3 else ""})
+    return project
+
+
+def prepare(project, line):
+    """Bring about what the line takes for granted, and put real values in place of its examples."""
+    repo = project.repo
+    named = re.search(r"overtrace (?:accept|mount) (retry|fix-login)\b", line)
+    if named and not repo.find_trace(named[1]):
+        api.fork(repo, "worktree", named[1])
+        api.write_file(repo, path="pay.py", content=FILES["pay.py"].replace("1", "key"), trace=named[1])
+    if "overtrace bisect" in line:
+        api.write_file(repo, path="auth/login.py", content="broken\n", trace="fix")
+    if "in another clone" in line:
+        api.remove_remote(repo, "origin")
+    if "--hunk" in line:
+        line = re.sub(r"(?<=--hunk )\w+", api.diff(repo, "fix")["files"][0]["hunks"][0]["id"], line)
+    return re.sub(r" /(?=tmp/|mnt/|srv/)", f" {project.root.parent}/", line)
+
+
+@pytest.mark.parametrize("lines", list(examples()))
+def test_an_example_runs(story_so_far, lines):
+    project = story_so_far
+    if lines == ["overtrace sync"]:
+        api.add_remote(project.repo, "origin", str(project.root.parent / "remote"))
+    for line in lines:
+        line = prepare(project, line)
+        if not line.startswith(SERVERS):
+            shell(line, project.root)
+            continue
+        words = shlex.split(line, comments=True) + ["--listen", "127.0.0.1:0"] * ("serve" in line.split())
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(words, cwd=project.root, **pipes) as server:
+            first = server.stdout.readline()
+            server.terminate()
+        assert "http://127.0.0.1:" in first
+    for remote in api.list_remotes(project.repo)["remotes"]:
+        api.remove_remote(project.repo, remote["name"])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
