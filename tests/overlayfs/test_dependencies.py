@@ -186,6 +186,9 @@ def test_an_environment_that_git_does_not_ignore_is_a_dependency_too(project, pl
     mount = project.mount()
     assert shell(REPORT, mount).split() == pointing_at(mount)
     write(mount, {"tests/venv/fixture": "", "app/pyvenv.cfg": "", "app/main.py": ""})
-    files = {file["path"] for file in api.list_files(project.repo, "work")["files"]}
+    # Folders that came before the marker may have been cut while they were empty.
+    files = {
+        each["path"] for each in api.list_files(project.repo, "work")["files"] if each["kind"] != "folder"
+    }
     assert {"tests/venv/fixture", "app/main.py"} <= files
     assert not any(path.startswith(".venv/") for path in files)
