@@ -110,7 +110,9 @@ def test_a_virtual_environment_uses_the_mount_and_leaves_the_real_one_alone(proj
             "__editable__.mine.pth": f"{project.root}/src\n",
             "extra.py": "",
             "extra-1.dist-info/METADATA": "Name: extra\nVersion: 1\n",
-            "extra-1.dist-info/RECORD": "extra.py,,\nextra-1.dist-info/METADATA,,\nextra-1.dist-info/RECORD,,\n",
+            "extra-1.dist-info/RECORD": (
+                "extra.py,,\nextra-1.dist-info/METADATA,,\nextra-1.dist-info/RECORD,,\n"
+            ),
         },
     )
     before = contents(project.root)

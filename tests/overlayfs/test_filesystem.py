@@ -14,8 +14,8 @@ import pytest
 
 from overtrace import api
 from overtrace.store.files import CHUNK
-from support.recorded import newest
 from support.project import contents, shell
+from support.recorded import newest
 
 
 def remount(project):

@@ -10,8 +10,8 @@ import pytest
 from overtrace import api
 from overtrace.api.mounts import mounted
 from overtrace.overlayfs import mount_table
-from support.recorded import newest
 from support.project import shell, wait_for
+from support.recorded import newest
 
 
 def mounts(project):

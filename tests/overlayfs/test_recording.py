@@ -10,8 +10,8 @@ import pytest
 from overtrace import api
 from overtrace.api import live
 from overtrace.overlayfs.recorder import QUIET
-from support.recorded import checkpoints, newest, versions
 from support.project import shell, wait_for, write
+from support.recorded import checkpoints, newest, versions
 
 
 def steps(project):
