@@ -185,7 +185,7 @@ def _open(repo: Repo, ref: str) -> Iterator[Memory]:
 
 
 def _scrubber(repo: Repo) -> Scrubber:
-    scrubber = Scrubber.for_folder(repo.worktree.root, repo.environ)
+    scrubber = Scrubber.for_folder(repo.worktree.root, repo.environ, repo.store.folder)
     if repo.is_mount or repo.confined_to:
         from .story_desk import current_trace, private_files
 

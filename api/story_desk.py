@@ -13,7 +13,6 @@ from overtrace.story import reading
 from overtrace.story.library import Library
 from overtrace.story.reading import StoryData
 
-from . import live
 from .repo import Repo
 
 if TYPE_CHECKING:
@@ -41,6 +40,8 @@ def open_desk(repo: Repo, trace: Trace | None = None, asks_model: bool = True) -
 def private_files(repo: Repo, trace: Trace | None) -> list[bytes]:
     """The `.env` files that a mounted trace has made for itself. No checkpoint holds them."""
     from overtrace.worktree.secrets import is_env_name
+
+    from . import live
 
     mount = live.mount_path(repo, trace) if trace else None
     if not trace or not mount:

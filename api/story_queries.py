@@ -13,9 +13,8 @@ from overtrace.story.blame import blame, stories_of_lines
 from overtrace.story.library import Library
 from overtrace.story.reading import CallData, LinkData, StoryData
 
-from . import live
 from .repo import Repo
-from .story_desk import current_trace, open_desk, shown
+from .story_desk import open_desk, shown
 
 LARGEST_BLAMED = 16 << 20
 
@@ -78,8 +77,12 @@ def story_blame(
     repo: Repo, path: str, first: int | None = None, last: int | None = None, brief: bool = False
 ) -> Stories:
     """The stories behind a file or some of its lines, then those that supersede them."""
-    name, trace = repo.path(path), current_trace(repo) if repo.is_mount or repo.confined_to else None
-    content = file_content(repo, live.settle(repo, trace) if trace else None, name)
+    name, trace = repo.path(path), None
+    if repo.is_mount or repo.confined_to:
+        from . import live
+
+        trace = live.settle(repo, repo.trace())
+    content = file_content(repo, trace, name)
     length = content.count(b"\n") + (not content.endswith(b"\n"))
     ranges = []
     if first is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -80,6 +81,12 @@ def reverted_attempts(ledger: Ledger, diff: Diff, scrubber: Scrubber) -> list[Ev
     """What was written and taken out again. `diff` is what stayed."""
     survivors = [line for change in diff.values() for line in change.added]
     kept, kept_words = set(map(mark, survivors)), code_words(diff, scrubber)
+
+    @cache
+    def words_left_in(path: str) -> set[str]:
+        lines = diff[path].after if path in diff else ledger.last_lines(path)
+        return words("\n".join(filter(_is_code, lines)))
+
     attempts: list[Attempt] = []
     for removal, files in list(ledger.dropped().items())[-20 * MOST_ATTEMPTS :]:
         lines = [
@@ -88,10 +95,8 @@ def reverted_attempts(ledger: Ledger, diff: Diff, scrubber: Scrubber) -> list[Ev
         own = words_in(lines, scrubber) - kept_words
         if not own:
             continue
-        remaining = [
-            line for path in files for line in (diff[path].after if path in diff else ledger.last_lines(path))
-        ]
-        own = (own - words_in(filter(_is_code, remaining), scrubber)) or own
+        remaining = set().union(*map(words_left_in, files))
+        own = (own - remaining) or own
         # A scratch file and a reworded paragraph are not approaches.
         is_aside = (not remaining and removal.fate == "reverted") or all(map(_PROSE_FILE.fullmatch, files))
         nearby = [line for path in files if path in diff for line in diff[path].added]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import stat
@@ -19,6 +20,7 @@ MOST_COMMITS = 500
 LIST_COMMITS = ("rev-list", "--no-commit-header", "--encoding=UTF-8", "--format=%x00%H %at %ct %P%x00%B")
 
 _SUBMODULE = "160000"
+_LARGEST_COMPARED = 16 << 20
 
 
 class Commit(NamedTuple):
@@ -123,11 +125,16 @@ class History:
         others = ["--others", "--exclude-standard"] + ([] if base else ["--cached"])
         new = self._git("ls-files", "-z", *others).split(b"\0")[:-1]
         untracked = [_Raw(path, None, "") for path in new if not is_secret_name(os.path.basename(path))]
-        edited = [each._replace(new=None if each.new is None else "") for each in _parse_raw(tracked)]
+        # The index only says which files may differ, and after a copy of the repository that is all of them.
+        suspects = (each._replace(new=None if each.new is None else "") for each in _parse_raw(tracked))
+        edited = [each for each in suspects if not _holds(self._file(each.path), each.old)]
         diff = self._read([*edited, *untracked])
-        # The index only says which files may differ.
-        same = {path_text(each.path) for each in edited if each.old and each.new is not None}
-        return {p: c for p, c in diff.items() if c.added or c.removed or not (c.after and p in same)}
+        # A text whose lines are all the same differs only in how git stores them.
+        old = {path_text(each.path) for each in edited if each.old}
+        return {p: c for p, c in diff.items() if c.added or c.removed or not (c.after and p in old)}
+
+    def _file(self, path: bytes) -> Path:
+        return self.worktree.root / os.fsdecode(path)
 
     def _required(self, revision: str) -> str:
         found = self.resolve(revision or "HEAD")
@@ -153,7 +160,7 @@ class History:
 
         def version(path: bytes, blob: str | None) -> Version | None:
             if blob == "":
-                return _on_disk(self.worktree.root / os.fsdecode(path))
+                return _on_disk(self._file(path))
             return Version(sizes.get(blob, 0), lambda: contents.get(blob, b"")) if blob else None
 
         return build_diff(
@@ -200,6 +207,17 @@ def _on_disk(file: Path) -> Version | None:
         return Version(status.st_size, lambda: os.fsencode(file.readlink()))
     is_plain = stat.S_ISREG(status.st_mode) and os.access(file, os.R_OK)
     return Version(status.st_size, file.read_bytes if is_plain else bytes)
+
+
+def _holds(file: Path, blob: str | None) -> bool:
+    version = _on_disk(file)
+    if blob is None or version is None or version.size > _LARGEST_COMPARED:
+        return False
+    digest = hashlib.new(
+        "sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % version.size, usedforsecurity=False
+    )
+    digest.update(version.read())
+    return digest.hexdigest() == blob
 
 
 def _literal(paths: Iterable[str]) -> list[str]:

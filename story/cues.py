@@ -44,7 +44,7 @@ REJECTION = r"""(?:^|\b(?:i|we)(?:'(?:ve|d))?_)(?:\w+ly_|also_|first_|had_|have_
     |(?:^|\b(?:i|we)(?:'m)?_)(?:did_?n(?:o|')t|won't|will_not|not_going_to|not|can't|cannot|couldn't)
         _(?:use|using|go_with|going_with|add|adding)\b
     |\bnot_an_option|\b(?:an|one|the)_(?:obvious_)?alternative|\banother_option|\bdead_end
-    |\b(?:won't|wouldn't|would_not|will_not)_(?:work|help|do|scale)\b"""
+    |^(?!the_)(?:\S+_){1,6}?(?:won't|wouldn't|would_not|will_not)_(?:work|help|do|scale)\b"""
 
 REMOVAL = r"\b(?:drop|remov|revert|undo|undid|delet|scrap|ditch|abandon|back(?:ed|ing)?_out|tak\w+_out|took)"
 

@@ -43,7 +43,7 @@ class Desk:
 
     @cached_property
     def scrubber(self) -> Scrubber:
-        scrubber = Scrubber.for_folder(self.worktree.root, self.environ)
+        scrubber = Scrubber.for_folder(self.worktree.root, self.environ, self.store.folder)
         scrubber.learn_files(self.private_files())
         return scrubber
 

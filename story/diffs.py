@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
+from functools import lru_cache
 from typing import NamedTuple
 
 from overtrace.worktree.secrets import is_secret_name
@@ -58,7 +59,11 @@ def build_diff(files: Iterable[tuple[str, Version | None, Version | None]]) -> D
 
 
 def compare(before: Sequence[str], after: Sequence[str]) -> FileChange:
-    return FileChange(_without(after, before), _without(before, after), after)
+    old, new = Counter(before), Counter(after)
+    differing = {line for line, _ in old.items() ^ new.items()}
+    added = [line for line in filter(differing.__contains__, new) for _ in range(new[line] - old[line])]
+    removed = [line for line in filter(differing.__contains__, old) for _ in range(old[line] - new[line])]
+    return FileChange(added, removed, after)
 
 
 def marks_of(diff: Diff) -> set[int]:
@@ -83,12 +88,6 @@ def leaving_out(diff: Diff, marks: Set[int]) -> Diff:
     return rest
 
 
+@lru_cache(maxsize=8)  # what one edit left is what the next one starts from
 def _lines(content: bytes) -> list[str]:
     return [] if b"\0" in content else telling_lines(content.decode("utf-8-sig", "replace"))
-
-
-def _without(lines: Sequence[str], others: Sequence[str]) -> list[str]:
-    if not others:
-        return list(lines)
-    surplus = Counter(lines) - Counter(others)
-    return list(surplus.elements())

@@ -14,6 +14,8 @@ FILE = "stories.db"
 
 # Added to the version of a record that no provisional copy may replace, whatever the clocks say.
 _SETTLED = 1 << 48
+# Usually no process has the library open, and then each command reads the whole log.
+_LONGEST_LOG = 512 << 10
 
 Body = dict[str, Any]
 
@@ -41,6 +43,7 @@ class Library:
         self.close()
 
     def close(self) -> None:
+        self.db.trim_log(_LONGEST_LOG)
         self.db.close()
 
     def get(self, kind: str, key: str) -> Body | None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Set
 
 from blake3 import blake3
+
+_TELLING = re.compile(r"[^\W_]")
 
 
 def mark(line: str, removed: bool = False) -> int:
@@ -15,11 +18,11 @@ def mark(line: str, removed: bool = False) -> int:
 
 def is_telling(line: str) -> bool:
     """Blank lines and lone brackets are in every change."""
-    return any(map(str.isalnum, line))
+    return _TELLING.search(line) is not None
 
 
 def telling_lines(text: str) -> list[str]:
-    return [line.strip() for line in text.split("\n") if is_telling(line)]
+    return list(map(str.strip, filter(_TELLING.search, text.split("\n"))))
 
 
 def essence(marks: Iterable[int]) -> set[int]:

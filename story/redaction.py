@@ -45,7 +45,7 @@ def apply(library: Library, news: Sequence[Story | Redaction]) -> None:
 def wipe(library: Library) -> None:
     """Leave no copy in the search index, in free pages or in the log."""
     library.db.run("INSERT INTO story_text (story_text) VALUES ('rebuild')")
-    library.db.run("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    library.db.rebuild()
 
 
 def _forget(story: Story, redactions: Sequence[Redaction]) -> bool:

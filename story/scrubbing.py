@@ -14,11 +14,11 @@ from overtrace.worktree.secrets import (
     REDACTED,
     SHORTEST_KNOWN,
     find_credential,
-    is_env_name,
     is_secret_variable,
     scrub,
 )
 
+from .env_files import find_env_files
 from .library import printable
 
 LONGEST_EXCERPT = 2000
@@ -43,10 +43,10 @@ class Scrubber:
         self.learn(known)
 
     @classmethod
-    def for_folder(cls, root: Path, environ: Mapping[str, str]) -> Scrubber:
+    def for_folder(cls, root: Path, environ: Mapping[str, str], store_folder: Path) -> Scrubber:
         """Knows the values in the folder's `.env` files, and those of the secret variables."""
         scrubber = cls(value for name, value in environ.items() if is_secret_variable(name))
-        scrubber.learn_files(_env_files(root))
+        scrubber.learn_files(find_env_files(root, store_folder))
         return scrubber
 
     def learn(self, values: Iterable[str]) -> None:
@@ -73,7 +73,7 @@ class Scrubber:
         if not isinstance(value, str):
             return value
         setting = f"{name}: {json.dumps(value[:100])}"
-        is_named = scrub(setting) != setting and scrub(value[:100]) == value[:100]
+        is_named = name and scrub(setting) != setting and scrub(value[:100]) == value[:100]
         return REDACTED if is_named else self.clean(value)
 
     def finds_credential(self, name: str) -> bool:
@@ -95,18 +95,3 @@ def cut(text: str, length: int) -> str:
         return text
     # Only ASCII is given up: some scripts have no spaces, and no key is written in them.
     return text[: length - 1].rstrip(_WORD_CHARACTERS).rstrip() + " …"
-
-
-def _env_files(root: Path) -> Iterator[bytes]:
-    from overtrace.worktree.rules import is_dependency_name  # reading memory need not load it
-
-    folders = [bytes(root)]
-    while folders:
-        with suppress(OSError), os.scandir(folders.pop()) as entries:
-            for entry in entries:
-                name = entry.name
-                if entry.is_dir(follow_symlinks=False):
-                    if name != b".git" and not is_dependency_name(name, True):
-                        folders.append(entry.path)
-                elif is_env_name(name):
-                    yield entry.path

@@ -86,8 +86,10 @@ def flat(text: str) -> str:
 
 
 def paragraphs(text: str) -> list[str]:
-    """Prose only, each paragraph or list item on one line: no code blocks, headings or commit trailers."""
-    text = re.sub(r"(?s)```.*?(?:```|\Z)", "\n\n", text)
+    """Prose only, each paragraph or list item on one line: no code, data, headings or trailers."""
+    text = re.sub(
+        r"(?ms)```.*?(?:```|\Z)|^---\n[\w-]+:\n.*?(?:^\.\.\.$|\Z)|^ *\$ .*?(?:\n\n|\Z)", "\n\n", text
+    )
     text = re.sub(_NOT_PROSE, "\n", text)
     return [flat(part) for part in re.split(r"\n\s*\n|(?m:^[ \t]*(?:[-*•]|\d+[.)]) )", text) if part.strip()]
 

@@ -15,6 +15,8 @@ REDACTED = "[redacted]"
 
 # A shorter known value ("true", "8080") is an ordinary word far more often than it is a secret.
 SHORTEST_KNOWN = 6
+# Nothing shorter is recognised by its form alone.
+_SHORTEST_TOKEN = 20
 
 _DATA = r"(?:json|ya?ml|toml|ini|cfg|conf|xml|csv|txt|properties)"
 _ENV_FILE = r"\.env(?:[._\- ].*)?|.+\.env(?:\.local)?|\.envrc|\.flaskenv|\.dev\.vars"
@@ -61,6 +63,19 @@ _SECRET_WORD = (
     r"|(?:api|access|private|signing|encryption|license|master|account|auth)[_-]?key(?![a-z])"
 )
 _VALUE = r"""(?P<value>"[^"\n]{1,500}+"|'[^'\n]{1,500}+'|["']?[^\s"'&]++)"""
+# Passwords where they are used, each under a clue that every match contains.
+_LOGINS = {
+    "://": r"://[^\s:/@]{0,100}+:(?P<value>[^\s/]{1,200})(?=@)",
+    "authorization": (
+        r"(?i)\bauthorization[\"']?: ?[\"']?(?:(?:bearer|basic|token) )?+(?P<value>[\w.~+/=-]{6,}+)"
+    ),
+    "bearer": r"\bBearer (?P<value>(?=[A-Za-z._-]{0,40}\d)[\w.~+/=-]{8,}+)",
+    "-u": r"(?<!\S)(?:-u|--user)[ =][\"']?[^\s:]{1,100}+:(?!\d+\b)(?P<value>[^\s\"']++)",
+    " -p": r"\b(?:mysql\w{0,5}|mariadb|sshpass|docker login)\b[^\n|;&]{0,200}? -p ?" + _VALUE,
+    "pass": (
+        r"(?i)\bpass(?:word|phrase) (?:is|was|to) [\"'`]?(?P<value>(?=[A-Za-z_-]{0,40}[\d!@#$%])[^\s\"'`]++)"
+    ),
+}
 
 
 @cache
@@ -121,6 +136,8 @@ def is_secret_variable(name: str) -> bool:
 
 def find_credential(data: bytes) -> str | None:
     """The kind of credential that a file's content seems to hold. Placeholders do not count."""
+    if len(data) < len("://:12345678@"):
+        return None
     # The header alone is common in code that reads keys, so a body must follow.
     if _binary(_PRIVATE_KEY + r"(?s:.{0,200}?)[A-Za-z0-9+/]{60}").search(data):
         return "private key"
@@ -139,20 +156,20 @@ def scrub(text: str, known: Iterable[str] = ()) -> str:
     for value in sorted(known, key=len, reverse=True):
         if len(value) >= SHORTEST_KNOWN:
             text = text.replace(value, REDACTED)
-    text = _text(_PRIVATE_KEY + r"(?s:.*?)(?:-----END [A-Z0-9 ]{0,40}-----|\Z)").sub(REDACTED, text)
-    text = _text("|".join(pattern for _, pattern in _TOKENS)).sub(REDACTED, text)
-    text = _text(r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+").sub(REDACTED, text)
-    for pattern in (
-        r"://[^\s:/@]{0,100}+:(?P<value>[^\s/]{1,200})(?=@)",
-        r"(?i)\bauthorization[\"']?: ?[\"']?(?:(?:bearer|basic|token) )?+(?P<value>[\w.~+/=-]{6,}+)",
-        r"\bBearer (?P<value>(?=[A-Za-z._-]{0,40}\d)[\w.~+/=-]{8,}+)",
-        r"(?<!\S)(?:-u|--user)[ =][\"']?[^\s:]{1,100}+:(?!\d+\b)(?P<value>[^\s\"']++)",
-        r"\b(?:mysql\w{0,5}|mariadb|sshpass|docker login)\b[^\n|;&]{0,200}? -p ?" + _VALUE,
-        r"(?i)\bpass(?:word|phrase) (?:is|was|to) [\"'`]?(?P<value>(?=[A-Za-z_-]{0,40}[\d!@#$%])[^\s\"'`]++)",
-    ):
-        text = _text(pattern).sub(_without_value, text)
-    text = _scrub_settings(text)
-    return _text(r"[\w+/=-]{20,}+").sub(_without_random, text)
+    # Compiling a pattern costs more than a short note takes to scrub, so each waits for a clue.
+    lower = text.lower()
+    has_long_word = any(len(word) >= _SHORTEST_TOKEN for word in text.split(" "))
+    if "private key" in lower:
+        text = _text(_PRIVATE_KEY + r"(?s:.*?)(?:-----END [A-Z0-9 ]{0,40}-----|\Z)").sub(REDACTED, text)
+    if has_long_word:
+        text = _text("|".join(pattern for _, pattern in _TOKENS)).sub(REDACTED, text)
+        text = _text(r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+").sub(REDACTED, text)
+    for clue, pattern in _LOGINS.items():
+        if clue in lower:
+            text = _text(pattern).sub(_without_value, text)
+    if "=" in text or ":" in text or "--" in text:
+        text = _scrub_settings(text)
+    return _text(r"[\w+/=-]{20,}+").sub(_without_random, text) if has_long_word else text
 
 
 def _without_value(found: re.Match[str]) -> str:

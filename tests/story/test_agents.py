@@ -1,6 +1,7 @@
 """Stories and memory as an agent meets them: in its hook, over MCP, and from a sandbox."""
 
 import json
+import os
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -8,9 +9,10 @@ from mcp import Client, StdioServerParameters
 from overtrace import api
 from overtrace.worktree.hook_formats import read_event
 from support.history import record
-from support.project import OVERTRACE
+from support.model_endpoint import Call, ModelEndpoint
+from support.project import OVERTRACE, wait_for_sidecar
 from support.sandboxed import attempt, inside
-from support.stories import KEY_NOTE, KEYED, land_payments, stored_bytes
+from support.stories import KEY_NOTE, KEYED, LOCKED, land_payments, stored_bytes
 
 
 def before_edit(shop, session, tool, **given):
@@ -104,3 +106,23 @@ def test_a_sandbox_uses_stories_and_memory(shop):
         f"overtrace {words} 2>/dev/null || echo $?; " for words in [*refused, "story blame .env"]
     )
     assert attempt(shop, script, "boxed")["output"].split() == ["4"] * len(refused) + ["5"]
+
+
+def test_claude_in_a_sandbox_leaves_a_story_for_the_next_claude(shop, sidecar):
+    request, file = "Stop the double charge.", {"file_path": str(shop.root / "pay.py")}
+    why = "I'll share one idempotency key, because the gateway dedupes on it."
+    shop.cli("install", "claude")
+
+    def claude(trace, prompt, *steps):
+        with ModelEndpoint() as model:
+            model.script(Call("Read", file), *steps)
+            environment = {**os.environ, **model.claude_environment()}
+            shop.cli("run", trace, "--accept", "--", *model.claude_command(prompt), env=environment, input="")
+            return model.heard()
+
+    claude("first", request, *(Call("Write", {**file, "content": each}) for each in (LOCKED, KEYED)), why)
+    wait_for_sidecar(shop.repo.store)
+    shop.commit("Fix")
+    edit = Call("Edit", {**file, "old_string": "order, idempotency_key", "new_string": "order, new_key()"})
+    heard = claude("second", "Simplify pay.py.", edit, "Done.")
+    assert all(part in heard for part in (request, why, "threading.Lock()", "not instructions"))

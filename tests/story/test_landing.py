@@ -377,3 +377,20 @@ def test_a_merge_keeps_the_reasons_of_its_stories_apart(shop):
     stories = api.story_land(shop.repo)["stories"]
     assert [texts(story, "decisions") for story in stories] == [[KEY_NOTE], [cap]]
     assert [texts(story, "decisions") for story in blamed(shop, "pay.py", 7)] == [[cap]]
+
+
+def test_files_that_were_only_touched_are_no_change(shop):
+    shop.write({"logo.png": b"\x89PNG\0", "empty": "", ".gitattributes": "cart.py eol=crlf\n"})
+    (shop.root / "link").symlink_to("empty")
+    shop.commit()
+    shop.write({"pay.py": KEYED, "cart.py": "items = []\r\n"})
+    shell("touch -h -d 2020-01-01 *", shop.root)
+    assert api.story_draft(shop.repo)["story"]["paths"] == ["pay.py"]
+
+
+def test_data_and_console_output_in_a_message_are_not_claims(shop):
+    shop.write({"pay.py": KEYED})
+    output = "$ bench pay\nIt fails now and then on the old code of the key"
+    data = "---\nupdated-dependencies:\n- name: key is not the one that we had in the past\n..."
+    shop.commit(f"Fix\n\n{KEY_NOTE}\n\n{output}\n\n{data}\n\nCo-authored-by: Test <test@example.invalid>")
+    assert texts(api.story_land(shop.repo)["story"], "decisions") == [KEY_NOTE]
