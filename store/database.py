@@ -16,6 +16,8 @@ from .errors import Damaged, DiskFull, OvertraceError
 
 # Writers hold the lock for milliseconds. Only a stuck process makes anyone wait this long.
 BUSY_SECONDS = 120
+# A little more than the log of a busy daemon, which SQLite folds in at 1,000 pages.
+LONGEST_LOG = 5 << 20
 
 Row = tuple[Any, ...]
 
@@ -52,6 +54,7 @@ class Database:
                 f"{self.path} has format {found}, and this overtrace reads format {version}",
                 "upgrade overtrace; the store is unchanged",
             )
+        self.trim_log(LONGEST_LOG)
 
     def _create(self, schema: Path, version: int) -> None:
         # Changing the journal mode does not wait for other connections, so creators take turns.
@@ -82,6 +85,16 @@ class Database:
             return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
         finally:
             self.connection.set_busy_timeout(BUSY_SECONDS * 1000)
+
+    def trim_log(self, limit: int) -> None:
+        """Empty a log that has grown past `limit` bytes, if nobody is in the way.
+
+        SQLite starts the log afresh only for a connection that outlives a fold. Among short commands it would
+        grow for ever, and each of them would begin by reading all of it.
+        """
+        with suppress(OSError, OvertraceError):
+            if os.stat(f"{self.path}-wal").st_size > limit:
+                self.empty_log(wait=0)
 
     def rebuild(self) -> bool:
         """Write the file afresh, so that no page keeps a byte of a deleted row. Returns as `empty_log` does."""
