@@ -16,7 +16,7 @@ from overtrace.remote.mirror import Mirror
 from overtrace.store.checkpoints import Process
 from overtrace.store.errors import Refused, Usage
 from support.history import close, read, record
-from support.project import contents, wait_for
+from support.project import contents, shell, wait_for
 from support.remotes import history, names, sync
 
 NOISE = random.Random(1).randbytes(700_000)
@@ -87,7 +87,8 @@ def test_offline_reads_fail_and_recover(alice, bob, folder):
         (mount / "new").read_text()
     assert (mount / "b.txt").read_text() == "b\n"
     away.rename(folder)
-    assert (mount / "new").read_text() == "content\n"
+    # A mount remembers a failure for a moment.
+    assert wait_for(lambda: shell("cat new", mount, check=False)) == "content\n"
 
 
 def test_content_that_the_clone_has_is_not_downloaded(project, clone, monkeypatch):
