@@ -64,7 +64,7 @@ Difference = tuple[bytes, Entry | None, Entry | None]
 
 
 class Packed:
-    """An encoded tree, used without decoding, so that a change to a huge folder costs little more than a copy."""
+    """An encoded tree, used as it is, so that a change to a huge folder costs little more than a copy."""
 
     def __init__(self, data: bytes) -> None:
         count = int.from_bytes(data[: _COUNT.size], "little")
