@@ -41,7 +41,7 @@ def django() -> Path:
     folder = CACHE / "Django-5.2"
     if not (folder / ".git").exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        sh(f"{sys.executable} -m pip download -q --no-deps --no-binary django django==5.2", CACHE)
+        sh(f"{CACHE.parents[1]}/.venv/bin/pip download -q --no-deps --no-binary django django==5.2", CACHE)
         with tarfile.open(CACHE / "Django-5.2.tar.gz") as archive:
             archive.extractall(CACHE, filter="data")
         commit_all(folder)
