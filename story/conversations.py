@@ -31,13 +31,14 @@ MOST_TURNS = 40
 MOST_STATEMENTS = 30
 MOST_RUNS = 10
 
-_WRITES = re.compile(r"\b(?:sed|perl)\b[^|;&]* -\w*i|(?<![\d&])>>? *(?!/dev/|&)|\btee |\.write|\bgit apply")
-_ENV_NAME = re.compile(r"\.env\b")
+_REWRITES = re.compile(r"\b(?:sed|perl)\b[^|;&]* -\w*i|\.write")
+_REDIRECTS = re.compile(r"(?<![\d&])>>? *(?!/dev/|&)|\btee |\bgit apply")
+_ENV_NAME = re.compile(r"(?<!process)(?<!meta)\.env\b")
 # A transcript's lines are stamped a little before or after the files change.
 _SLACK_SECONDS = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class _Turn:
     request: Finding | None
     # The turn before, if this one only says to go ahead with it.
@@ -125,7 +126,8 @@ class _Reader:
         is_go_ahead = has(GO_AHEAD, request.text[:200]) and len(request.text) < 200
         is_talk = not last.marks and not last.edits_elsewhere and not last.is_ours
         self._turn = _Turn(request, (last.proposal or last) if is_go_ahead and is_talk else None)
-        self._turn.is_ours = self.is_named and not is_go_ahead and request.text[:200] in self._prompts
+        is_prompted = not is_go_ahead and request.text[:200] in self._prompts
+        self._turn.is_ours = is_prompted and self._is_vouched_for(request.time)
 
     def _end_turn(self) -> None:
         turn = self._turn
@@ -163,18 +165,28 @@ class _Reader:
         # A whole file that is written again holds many lines that did not change.
         ours = essence(marks_of({path: self.work.diff[path]})) if entry.before is None else written
         shared = len(written & self._known)
-        self._wrote(
-            entry, path, written, shared > 0 and (self.is_named or 2 * shared >= min(len(written), len(ours)))
-        )
+        is_mostly_ours = 2 * shared >= min(len(written), len(ours))
+        self._wrote(entry, path, written, shared > 0 and (is_mostly_ours or self._is_vouched_for(entry.time)))
+
+    def _is_vouched_for(self, time: float) -> bool:
+        """Whether hooks tie this moment of the conversation to the work, so that less proof is needed."""
+        return self.is_named and time >= self.work.since - _SLACK_SECONDS
 
     def _run(self, entry: Entry, source: str) -> None:
         command = entry.text[:LONGEST_RAW]
-        if _WRITES.search(command):
-            for path, change in self.work.diff.items():
-                if os.path.basename(path) in command:
-                    written = {mark(line) for line in change.added[:200] if line in command}
-                    is_alike = self.is_named and bool(words(command) & words("\n".join(change.added[:200])))
-                    self._wrote(entry, path, written, bool(written) or is_alike)
+        is_rewrite = _REWRITES.search(command) is not None
+        named = (
+            set(re.split(r"""[\s/'"()<>;]+""", command))
+            if is_rewrite or _REDIRECTS.search(command)
+            else set()
+        )
+        for path in (path for path in self.work.diff if named and path.rpartition("/")[2] in named):
+            added = self.work.diff[path].added[:200]
+            written = {mark(line) for line in added if line in command}
+            is_alike = (
+                is_rewrite and self._is_vouched_for(entry.time) and words(command) & words("\n".join(added))
+            )
+            self._wrote(entry, path, written, bool(written or is_alike))
         if entry.time <= self.work.until + _SLACK_SECONDS and is_test_command(command):
             results = result_annotations(command, int(not entry.ok), entry.output)
             self._turn.runs += filter(None, [test_finding(results, entry.time, source)])

@@ -195,3 +195,16 @@ def test_the_real_agents_transcripts_are_understood(shop, name):
     assert (shop.root / "pay.py").read_text() == KEYED
     story = landed(shop)
     assert (story["goal"]["text"], texts(story, "decisions"), story["skipped_records"]) == (REQUEST, [WHY], 0)
+
+
+def test_an_earlier_task_that_wrote_a_like_line_is_not_the_goal(shop, monkeypatch):
+    agent = Claude(shop.root)
+    with monkeypatch.context() as past:
+        past.setattr("support.stories.time.time", lambda: 1e9)
+        agent.ask("Add refunds.")
+        agent.edit("pay.py", "", "def refund():\nidempotency_key = new_key()\nsend(refund)\n")
+    agent.ask("Run the tests.")
+    agent.run("pytest test_pay.py -k idempotency > log")
+    agent.ask(REQUEST)
+    agent.run("sed -i 's/new_key())/idempotency_key)/' pay.py")
+    assert drafted(shop, transcript=str(agent.file))["goal"]["text"] == REQUEST

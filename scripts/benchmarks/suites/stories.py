@@ -138,7 +138,7 @@ def writes(bench: Bench, folder: Path) -> None:
         for n in range(1000):
             (mount / f"file{n % 50}.py").write_text(f"value = {time.time_ns()}\n" * 20)
 
-    time.sleep(2)  # until the sidecar has started
+    time.sleep(5)  # the sidecar looks for landings once, as it starts
     bench.compare(
         "1,000 saves with the sidecar running",
         {name: lambda m=mount: save(m) for name, mount in mounts.items()},
