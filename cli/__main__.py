@@ -12,9 +12,17 @@ def main() -> None:
         from .agents.quick_hook import hand_over
 
         hand_over(sys.argv[2:])
-    from .main import main as command_line
+    from . import quick_command
 
-    command_line()
+    wants_standby = quick_command.hand_over(sys.argv[1:])
+    from .main import run_to_the_end
+
+    status = run_to_the_end(sys.argv[1:])
+    if wants_standby:
+        from .upkeep import start_standby
+
+        start_standby()
+    sys.exit(status)
 
 
 def _open_standard_streams() -> None:

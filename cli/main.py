@@ -21,16 +21,17 @@ _LISTED_PATHS = 50
 _REVIEWS = ("list", "status", "mount", "unmount", "run", "accept")
 
 
-def main() -> None:
+def run_to_the_end(words: Sequence[str]) -> int:
+    """The exit status, once the output has gone out or its reader has left."""
     try:
-        status = run(sys.argv[1:])
+        status = run(words)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has what it wanted, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+        return 141
     except KeyboardInterrupt:
-        status = 130
-    sys.exit(status)
+        return 130
+    return status
 
 
 def run(words: Sequence[str]) -> int:

@@ -1,11 +1,14 @@
-"""Start `gc` in the background, once a day."""
+"""What a command starts in the background as it ends: a daily `gc`, and the standby."""
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from overtrace.worktree.home import data_folder
 
 if TYPE_CHECKING:
     from overtrace.api.repo import Repo
@@ -26,17 +29,37 @@ def _start_if_due(repo: Repo) -> None:
     if not log.exists():
         log.touch()
     elif abs(time.time() - log.stat().st_mtime) > INTERVAL:
-        import subprocess
-
         with open(log, "wb") as output:
-            # -P keeps the repository's own modules out of the import path.
-            started = subprocess.Popen(
-                [sys.executable, "-P", "-m", "overtrace.cli", "-C", repo.worktree.root, "gc"],
-                cwd=repo.home,
-                env={**repo.environ, "OVERTRACE_HOME": str(repo.home)},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
+            words = ["overtrace.cli", "-C", str(repo.worktree.root), "gc"]
+            _start(words, {**repo.environ, "OVERTRACE_HOME": str(repo.home)}, output.fileno())
+
+
+def start_standby() -> None:
+    """Have the next command start quickly, if traces are mounted and so more commands are likely."""
+    if has_mounts():
+        with suppress(OSError), open(os.devnull, "wb") as output:
+            _start(
+                ["overtrace.cli.standby"], {**os.environ, "OVERTRACE_HOME": data_folder()}, output.fileno()
             )
-        started.returncode = 0  # it outlives this process, which must not warn about that
+
+
+def has_mounts() -> bool:
+    from overtrace.overlayfs.mount_table import mounts
+
+    return any(os.path.isdir(f"{data_folder()}/stores/{mount.store}") for mount in mounts())
+
+
+def _start(module: list[str], environ: dict[str, str], output: int) -> None:
+    import subprocess
+
+    # -P keeps the repository's own modules out of the import path.
+    started = subprocess.Popen(
+        [sys.executable, "-P", "-m", *module],
+        cwd="/",
+        env=environ,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+    started.returncode = 0  # it outlives this process, which must not warn about that
