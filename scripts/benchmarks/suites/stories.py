@@ -25,9 +25,14 @@ OVERTRACE, GAM = PROGRAMS / "overtrace", PROGRAMS / "gam"
 
 
 def run(bench: Bench) -> None:
-    for name, job in (("blame", blame), ("memory", memory), ("transcript", transcript), ("sidecar", writes)):
-        if bench.wants(name):
-            job(bench, bench.copy())
+    for measure, jobs in (
+        (blame, ["story blame"]),
+        (memory, ["memory write", "memory search"]),
+        (transcript, ["transcript"]),
+        (writes, ["sidecar"]),
+    ):
+        if any(map(bench.wants, jobs)):
+            measure(bench, bench.copy())
 
 
 def program(folder: Path, *words: object) -> str:
@@ -83,6 +88,8 @@ def memory(bench: Bench, folder: Path) -> None:
             for name, words in programs.items()
         },
     )
+    if not bench.wants("memory search"):
+        return
     # Once each, since gam runs git three times for every memory.
     taken = {
         name: seconds(lambda words=words: program(folder, *words, "search", "topic-996"))
