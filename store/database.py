@@ -97,7 +97,7 @@ class Database:
                 self.empty_log(wait=0)
 
     def rebuild(self) -> bool:
-        """Write the file afresh, so that no page keeps a byte of a deleted row. Returns as `empty_log` does."""
+        """Rewrite the file, so that no page keeps a deleted row's bytes. Returns as `empty_log` does."""
         # The working copy is as large as the database: it belongs beside it, not in memory or in /tmp.
         folder = os.fspath(self.path.parent).replace("'", "''")
         self.run(f"PRAGMA temp_store = FILE; PRAGMA temp_store_directory = '{folder}'")

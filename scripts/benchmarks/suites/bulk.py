@@ -1,4 +1,4 @@
-"""Writing and reading 1 GB in one file."""
+"""Writing and reading 1 GB in one file, and removing 20,000 dependency files."""
 
 import os
 from functools import partial
@@ -7,11 +7,30 @@ from pathlib import Path
 from overtrace import api
 
 from ..harness import OURS, Bench, sh
-from ..views import Views
+from ..views import PLAIN, Views
 
 
 def run(bench: Bench) -> None:
     views = Views(bench)
+    large_file(bench, views)
+    removal(views)
+
+
+def removal(views: Views) -> None:
+    def fill(each: str) -> None:
+        root = views.plain if each == PLAIN else views.lower
+        if not (root / "node_modules/1000").exists():
+            sh("echo node_modules >> .git/info/exclude; mkdir -p node_modules/{1..1000}", root)
+            sh("for n in {1..1000}; do echo x | tee node_modules/$n/{1..20}; done; sync", root)
+        if each != PLAIN:
+            (views.mount_ours if each == OURS else views.mount_peer)()
+            sh("sleep 2", root)
+
+    before = {each: partial(fill, each) for each in views.paths}
+    views.compare("Remove a dependency folder of 20,000 files", "rm -r node_modules", before=before)
+
+
+def large_file(bench: Bench, views: Views) -> None:
     source = bench.scratch / "random"
     for kind, name in (("an ignored", "large.o"), ("a captured", "large")):
 

@@ -24,10 +24,14 @@ def run(bench: Bench) -> None:
         with open(mount / name, "a") as file:
             file.write(f"edit {next(numbers)}\n")
 
+    def rewind() -> None:
+        edit()
+        api.restore(repo, "work~1", in_place=True)
+
     def process(*words: str) -> None:
         subprocess.run(words, cwd=mount, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
 
-    sh("git status; sleep 3", mount)
+    sh("git status; overtrace status; sleep 3", mount)
     rounds = bench.rounds * 4
     for line in (
         *("status", "diff", "log", "checkpoint", "list", "show work", f"show work:{shlex.quote(name)}"),
@@ -38,7 +42,8 @@ def run(bench: Bench) -> None:
             OURS: lambda line=line: process("overtrace", *shlex.split(line)),
             BARE: lambda: process(sys.executable, "-c", "pass"),
         }
-        bench.compare(f"`overtrace {line.replace(name, 'FILE')}`", actions, {OURS: edit}, rounds)
+        before = rewind if line == "undo" else edit
+        bench.compare(f"`overtrace {line.replace(name, 'FILE')}`", actions, {OURS: before}, rounds)
     for line in ("check", "gc", "doctor"):
         bench.compare(f"`overtrace {line}`", {OURS: lambda line=line: process("overtrace", line)}, rounds=1)
     for call in (api.status, api.diff, api.log, api.checkpoint):

@@ -38,6 +38,11 @@ def reads(bench: Bench, views: Views) -> None:
             for path in [*views.paths.values()] * 2:
                 sh(script, path)
             views.compare(f"`{job}`, warm", script)
+    if bench.wants(job := "Read every file, dependencies too, warm"):
+        script = "find . -path ./.git -prune -o -type f -print0 | xargs -0 cat | wc -c"
+        for path in views.paths.values():
+            sh(script, path)
+        views.compare(job, script)
     if bench.wants("Daemon"):
         for script in READS.values():
             sh(script, views.paths[OURS])
