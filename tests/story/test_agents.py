@@ -10,13 +10,18 @@ from overtrace import api
 from overtrace.worktree.hook_formats import read_event
 from support.history import record
 from support.model_endpoint import Call, ModelEndpoint
-from support.project import OVERTRACE, wait_for_sidecar
+from support.project import OVERTRACE, wait_for_sidecar, write
 from support.sandboxed import attempt, inside
 from support.stories import KEY_NOTE, KEYED, LOCKED, land_payments, stored_bytes
 
 
+@pytest.fixture(autouse=True)
+def no_watcher(home):
+    """A hook would start one, which may still be starting when the test ends."""
+    write(home, {".config/overtrace/config.toml": "[hooks]\nbackground = false\n"})
+
+
 def before_edit(shop, session, tool, **given):
-    shop.write({"../home/.config/overtrace/config.toml": "[hooks]\nbackground = false\n"})
     payload = {"hook_event_name": "PreToolUse", "session_id": session, "tool_name": tool, "tool_input": given}
     return api.hook(shop.repo, read_event("claude", json.dumps(payload).encode())._asdict())["context"]
 
