@@ -14,7 +14,7 @@ from .repo import Repo
 _INTERRUPTED = 130
 
 
-def results_of(repo: Repo, event: Event, shown_command: str, has_changed_files: bool) -> dict[str, str]:
+def results_of(repo: Repo, event: Event, has_changed_files: bool) -> dict[str, str]:
     """Annotations for the state after the command, since agents often edit and test in one line."""
     if not is_test_command(event.command):
         return {}
@@ -33,7 +33,7 @@ def results_of(repo: Repo, event: Event, shown_command: str, has_changed_files: 
     is_one_chain = not re.search(r"[|;\n]|(?<![&>])&(?![&>])", event.command.strip())
     is_theirs = is_one_chain and (event.status == 0 or len(steps) == len(folders) + 1)
     status = event.status if is_theirs or event.status == _INTERRUPTED else None
-    return result_annotations(shown_command, status, event.output)
+    return result_annotations(event.command, status, event.output)
 
 
 def _is_inside(repo: Repo, folder: str) -> bool:

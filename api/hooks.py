@@ -25,7 +25,6 @@ from overtrace.worktree.hook_formats import (
     answer,
     read_event,
 )
-from overtrace.worktree.secrets import is_secret_variable, scrub
 
 from . import live
 from .repo import Repo
@@ -85,7 +84,6 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
     if has_worked:
         trace = settle(trace)
     prompt = _scrubbed(repo, event.prompt, MAX_PROMPT)
-    labels = _labels(repo, event) if has_worked else {}
     with store.db.transaction():
         # Read again, since the hooks of parallel tool calls run at the same time.
         session = sessions.find(store, trace, event.session)
@@ -97,7 +95,7 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
         session = session._replace(prompt=prompt or session.prompt)
         labelled = _work_of(repo, trace, event, session, arrived) if has_worked else []
         for checkpoint in labelled:
-            store.checkpoints.annotate(checkpoint, {**labels, "prompt": session.prompt})
+            store.checkpoints.annotate(checkpoint, {**_labels(event), "prompt": session.prompt})
         now = time.time_ns()
         if event.kind == BEFORE:
             session.calls[event.call] = now
@@ -107,8 +105,14 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
     if event.kind == AFTER and event.command:
         from .agent_tests import results_of
 
-        results = results_of(repo, event, labels["command"], any(map(store.checkpoints.paths, labelled)))
-        store.checkpoints.annotate(store.traces.head(trace), results)
+        results = results_of(repo, event, any(map(store.checkpoints.paths, labelled)))
+        # Most commands change and test nothing, and need not wait for the search for secrets.
+        command = _scrubbed(repo, event.command, _MAX_COMMAND) if labelled or results else ""
+        with store.db.transaction():
+            for checkpoint in labelled:
+                store.checkpoints.annotate(checkpoint, {"command": command})
+            if results:
+                store.checkpoints.annotate(store.traces.head(trace), {**results, "tests.command": command})
     context = _tell_story(repo, trace, event)
     return {"trace": trace.name, "labelled": [each.id for each in reversed(labelled)], "context": context}
 
@@ -152,14 +156,13 @@ def _work_of(repo: Repo, trace: Trace, event: Event, session: Session, arrived: 
     return touching or unclaimed
 
 
-def _labels(repo: Repo, event: Event) -> dict[str, str]:
+def _labels(event: Event) -> dict[str, str]:
     return {
         "agent": event.agent,
         "session": event.session,
         "tool": event.tool,
         "model": event.model,
         "transcript": event.transcript,
-        "command": _scrubbed(repo, event.command, _MAX_COMMAND),
     }
 
 
@@ -167,7 +170,6 @@ def _scrubbed(repo: Repo, text: str, limit: int) -> str:
     """Scrubbed before it is cut, since half a secret is no longer recognised."""
     if not text:
         return ""
-    known = [
-        value for name, value in repo.environ.items() if is_secret_variable(name) and not os.path.isabs(value)
-    ]
-    return scrub(text[:LONGEST_TEXT], known)[:limit]
+    from .scrubbing import scrubber_for
+
+    return scrubber_for(repo).clean(text[:LONGEST_TEXT])[:limit]

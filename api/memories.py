@@ -12,9 +12,9 @@ from overtrace.store.objects import object_id
 from overtrace.store.times import timestamp
 from overtrace.story.library import Library
 from overtrace.story.memory import DEFAULT_REF, FILES, Change, Entry, Memory, Record, entry, key_of
-from overtrace.story.scrubbing import Scrubber
 
 from .repo import Repo
+from .scrubbing import scrubber_for
 
 
 class Changed(TypedDict):
@@ -82,7 +82,7 @@ def memory_write(
         if value is not None
     }
     with _open(repo, ref) as memory:
-        return _changed(memory.write(_scrubber(repo), given, source, events, message or ""))
+        return _changed(memory.write(scrubber_for(repo), given, source, events, message or ""))
 
 
 def memory_list(repo: Repo, all: bool = False, ref: str = DEFAULT_REF) -> list[Entry]:
@@ -153,7 +153,7 @@ def memory_import(repo: Repo, ref: str = DEFAULT_REF) -> Exchanged:
     from overtrace.story import memory_git
 
     with _open(repo, ref) as memory:
-        changes, skipped = memory_git.import_ref(memory, repo.worktree, _scrubber(repo))
+        changes, skipped = memory_git.import_ref(memory, repo.worktree, scrubber_for(repo))
     return {
         "ok": True,
         "ref": ref,
@@ -182,15 +182,6 @@ def memory_export(repo: Repo, ref: str = DEFAULT_REF) -> Exchanged:
 def _open(repo: Repo, ref: str) -> Iterator[Memory]:
     with Library(repo.store.folder) as library:
         yield Memory(library, ref)
-
-
-def _scrubber(repo: Repo) -> Scrubber:
-    scrubber = Scrubber.for_folder(repo.worktree.root, repo.environ, repo.store.folder)
-    if repo.is_mount or repo.confined_to:
-        from .story_desk import current_trace, private_files
-
-        scrubber.learn_files(private_files(repo, current_trace(repo)))
-    return scrubber
 
 
 def _changed(change: Change) -> Changed:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -25,6 +24,7 @@ def open_desk(repo: Repo, trace: Trace | None = None, asks_model: bool = True) -
     from overtrace.story.desk import Desk
 
     from . import sidecar
+    from .scrubbing import private_files
 
     with Library(repo.store.folder) as library:
         desk = Desk(repo.store, repo.worktree_of(trace) if trace else repo.worktree, library, repo.environ)
@@ -35,20 +35,6 @@ def open_desk(repo: Repo, trace: Trace | None = None, asks_model: bool = True) -
         yield desk
     if asks_model and desk.written:
         sidecar.ask_model(repo, desk.written)
-
-
-def private_files(repo: Repo, trace: Trace | None) -> list[bytes]:
-    """The `.env` files that a mounted trace has made for itself. No checkpoint holds them."""
-    from overtrace.worktree.secrets import is_env_name
-
-    from . import live
-
-    mount = live.mount_path(repo, trace) if trace else None
-    if not trace or not mount:
-        return []
-    named = [each.path for each in live.uncaptured(repo, trace) if is_env_name(os.path.basename(each.path))]
-    # A sandbox could otherwise learn which words some other file holds, from what gets scrubbed.
-    return [file for path in named if os.path.realpath(file := os.path.join(bytes(mount), path)) == file]
 
 
 def current_trace(repo: Repo) -> Trace | None:

@@ -57,6 +57,7 @@ def test(
     from . import live
     from .checkpoints import annotate
     from .revisions import resolve
+    from .scrubbing import scrubber_for
 
     check_command("test", command)
     name = trace or repo.current_name()
@@ -78,6 +79,8 @@ def test(
             )
         folder = repo.worktree_of(found).root / os.fsdecode(repo.path("."))
         result = run_here(command, folder, junit, streams)
+    if result.annotations:
+        result.annotations["tests.command"] = scrubber_for(repo).clean(result.annotations["tests.command"])
     annotate(repo, start.id, result.annotations)
     return result.to_data(found.name, start.id)
 

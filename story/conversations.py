@@ -15,14 +15,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from overtrace.worktree.secrets import is_env_name
+from overtrace.worktree.secrets import is_secret_path
 from overtrace.worktree.test_results import is_test_command, result_annotations
 
 from .cues import CHOICE, GO_AHEAD, PROBLEM, REASON, REJECTION
 from .diffs import LARGEST_TEXT, compare, marks_of
 from .ledger import Ledger, Removal
 from .marks import essence, mark, telling_lines
-from .scrubbing import LONGEST_RAW, Scrubber, cut, env_values
+from .scrubbing import LONGEST_RAW, Scrubber, cut, private_values
 from .transcripts import Entry, Transcript, TranscriptFolders
 from .wording import has, words
 from .work import Finding, Work, test_finding
@@ -210,12 +210,15 @@ class _Reader:
         )
 
     def _learn_secrets(self, entry: Entry) -> None:
-        is_file = entry.path and is_env_name(os.path.basename(entry.path).encode(errors="replace"))
-        if is_file or (entry.kind == "command" and _ENV_NAME.search(entry.text)):
+        """From files that the agent saw, which may be outside the worktree or gone by now."""
+        path = entry.path.encode(errors="replace")
+        if entry.kind == "command" and _ENV_NAME.search(entry.text):
+            path = b".env"
+        if path and is_secret_path(path):
             shown = "\n".join([entry.text, entry.before or "", entry.output])[:LARGEST_TEXT]
             # Tools number the lines that they show, and `echo` quotes those that it writes.
             self.scrubber.learn(
-                env_values(re.sub(r"""(?m)^ *\d+[\t→:]|.*\becho ["']?|["']? *>>.*""", "", shown))
+                private_values(path, re.sub(r"""(?m)^ *\d+[\t→:]|.*\becho ["']?|["']? *>>.*""", "", shown))
             )
 
 

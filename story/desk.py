@@ -22,7 +22,7 @@ HOLDER = "story"
 
 
 class Desk:
-    """Make a new one for each job: it remembers what it has read of git and of the `.env` files."""
+    """Make a new one for each job: it remembers what it has read of git and of the private files."""
 
     def __init__(
         self, store: Store, worktree: Worktree, library: Library, environ: Mapping[str, str]
@@ -35,7 +35,7 @@ class Desk:
         self.transcripts = TranscriptFolders(environ)
         # Where an agent may have seen the repository.
         self.places: Sequence[Path] = [worktree.root]
-        # Lists the `.env` files that only a trace has.
+        # Lists the secret-named files that only a trace has.
         self.private_files: Callable[[], Iterable[bytes]] = list
         # The stories that were written here. A model may have a go at them afterwards.
         self.written: list[str] = []
@@ -43,7 +43,7 @@ class Desk:
 
     @cached_property
     def scrubber(self) -> Scrubber:
-        scrubber = Scrubber.for_folder(self.worktree.root, self.environ, self.store.folder)
+        scrubber = Scrubber.for_worktree(self.worktree, self.environ, self.store.folder)
         scrubber.learn_files(self.private_files())
         return scrubber
 

@@ -10,21 +10,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.secrets import (
     REDACTED,
     SHORTEST_KNOWN,
     find_credential,
+    is_env_name,
+    is_secret_path,
     is_secret_variable,
     scrub,
 )
 
-from .env_files import find_env_files
 from .library import printable
+from .private_files import find_private_files
 
 LONGEST_EXCERPT = 2000
 # How much is scrubbed for one excerpt. The margin keeps a secret that straddles the cap recognisable.
 LONGEST_RAW = 4 * LONGEST_EXCERPT
-LARGEST_ENV_FILE = 1 << 20
+LARGEST_PRIVATE_FILE = 1 << 20
 
 # Settings such as NODE_ENV=production would otherwise blank an everyday word in every story.
 _ORDINARY = {
@@ -33,6 +36,12 @@ _ORDINARY = {
 }
 _WORD_CHARACTERS = "".join(map(chr, range(33, 127)))
 _SETTING = r"""(?m)^[ \t#]*+(?:export\s+)?[\w.-]++[ \t]*[=:][ \t]*(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|(.*))"""
+
+# The same in JSON, YAML, INI or code, where a line may hold several and a name may be quoted.
+_FIELD = (
+    r"""(?<![\w.-])([\w.-]++)["']?\]?[ \t]*+(?:=>|[=:])[ \t]*+(?:"([^"\n]*+)"|'([^'\n]*+)'|([^\s{\[].*))"""
+)
+_URL_PASSWORD = r"://[^\s:/@]*+:([^\s/]{1,200})@"
 
 
 class Scrubber:
@@ -43,10 +52,11 @@ class Scrubber:
         self.learn(known)
 
     @classmethod
-    def for_folder(cls, root: Path, environ: Mapping[str, str], store_folder: Path) -> Scrubber:
-        """Knows the values in the folder's `.env` files, and those of the secret variables."""
-        scrubber = cls(value for name, value in environ.items() if is_secret_variable(name))
-        scrubber.learn_files(find_env_files(root, store_folder))
+    def for_worktree(cls, worktree: Worktree, environ: Mapping[str, str], store_folder: Path) -> Scrubber:
+        """Knows the secrets in the worktree's private files, and in variables. A path is no secret."""
+        values = (value for name, value in environ.items() if is_secret_variable(name))
+        scrubber = cls(value for value in values if not (os.path.isabs(value) and os.path.exists(value)))
+        scrubber.learn_files(find_private_files(worktree, store_folder))
         return scrubber
 
     def learn(self, values: Iterable[str]) -> None:
@@ -55,7 +65,7 @@ class Scrubber:
     def learn_files(self, files: Iterable[bytes]) -> None:
         for file in filter(os.path.isfile, files):
             with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as stream:
-                self.learn(env_values(stream.read(LARGEST_ENV_FILE)))
+                self.learn(private_values(file, stream.read(LARGEST_PRIVATE_FILE)))
 
     def clean(self, text: str) -> str:
         return scrub(printable(text), self._known)
@@ -86,7 +96,24 @@ def env_values(text: str) -> Iterator[str]:
         value = double or single or re.split(r"\s#", bare)[0].strip()
         yield value
         yield from value.replace('\\"', '"').replace("\\n", "\n").splitlines()
-        yield from re.findall(r"://[^\s:/@]*:([^\s/]+)@", value)
+        yield from re.findall(_URL_PASSWORD, value)
+
+
+def private_values(path: bytes, text: str) -> Iterator[str]:
+    """Every value of a file that is named like a secret. Of other settings, those that are so named."""
+    if is_env_name(os.path.basename(path)):
+        yield from env_values(text)
+        return
+    is_secret = is_secret_path(path)
+    for name, double, single, bare in re.findall(_FIELD, text):
+        # Unquoted, a value in code is an expression.
+        is_code = path.endswith((b".py", b".php", b".rb", b".js", b".ts"))
+        if is_secret or is_secret_variable(name):
+            yield double or single or ("" if is_code else re.split(r"\s#", bare)[0].strip())
+    yield from re.findall(_URL_PASSWORD, text)
+    if is_secret:  # .netrc, then .pgpass and a file that holds only the secret
+        yield from re.findall(r"\bpassword[ \t]+(\S+)", text)
+        yield from (line.rpartition(":")[2] for line in re.findall(r"(?m)^[^\s\[]\S*+$", text))
 
 
 def cut(text: str, length: int) -> str:
