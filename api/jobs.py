@@ -86,6 +86,7 @@ class Jobs:
             git=gitdir.sandbox_folders(folder),
             git_files=files,
             git_config=config,
+            sessions=self.repo.store.folder / "sessions",
         )
 
     def _masked(self) -> list[Path]:

@@ -32,7 +32,7 @@ class Agent:
     moved_by: str
     # Prefixes of the variables that it logs in with.
     variables: tuple[str, ...]
-    # Paths from the state folder. A trailing slash marks a folder.
+    # Paths from the state folder. A trailing slash marks a folder. Transcripts only ever leave a sandbox.
     transcripts: tuple[str, ...]
     logins: tuple[str, ...]
     # Code that it keeps among its transcripts.

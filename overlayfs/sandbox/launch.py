@@ -19,6 +19,7 @@ from .job import NotStarted, Order, Outcome, memory_file, run_job
 from .plan import Plan
 from .private import furnished, update_copies
 from .seccomp import seccomp_filter
+from .transcripts import carry_out
 
 
 def launch(plan: Plan, *, capture: bool = False, streams: tuple[int, int] = (1, 2)) -> Outcome:
@@ -61,6 +62,7 @@ def _attempt(plan: Plan, order: Order, slot: Path, caches: Caches) -> Outcome:
         with suppress(OSError):
             gitdir.exchange(plan.site.folder)
             update_copies(plan, Way.LOGIN)
+            carry_out(plan)
 
     arguments = bubblewrap.arguments(plan, slot, caches)
     rules = seccomp_filter()

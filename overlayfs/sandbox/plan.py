@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from overtrace.overlayfs.gitdir.checkout import short_name
 from overtrace.store.errors import NotFound, Refused, Usage
@@ -68,6 +69,15 @@ class Site:
     # Files that the user's git settings name.
     git_files: Sequence[Path] = ()
     git_config: bytes = b""
+    # Where the repository's sandboxes keep their agents' sessions. By default they stay with the trace.
+    sessions: Path | None = None
+
+
+class Shared(NamedTuple):
+    """Part of an agent's sessions, which the sandbox sees in place of the user's `original`."""
+
+    original: Path
+    is_folder: bool
 
 
 @dataclass
@@ -82,12 +92,16 @@ class Plan:
     dropped: list[str]
     view: View
     copies: list[Copy] = field(default_factory=list)
-    # The agent's real transcripts. True marks a folder. They are created if missing.
-    shared: dict[Path, bool] = field(default_factory=dict)
+    # By their paths under `sessions`. They are created if missing.
+    shared: dict[Path, Shared] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
         return self.site.folder / "sandbox"
+
+    @property
+    def sessions(self) -> Path:
+        return (self.site.sessions or self.folder / "sessions") / (self.agent or "")
 
     @property
     def places(self) -> list[Place]:
@@ -207,8 +221,8 @@ def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str])
     for name in SELF_UPDATING_FOLDERS:
         _add_cache(view, state / name)
     for name in agent.transcripts:
-        plan.shared[resolved(state / name)] = name.endswith("/")
-        view.add(view.find(state / name), Kind.WRITE, resolved(state / name))
+        plan.shared[plan.sessions / name] = Shared(resolved(state / name), name.endswith("/"))
+        view.add(view.find(state / name), Kind.TRACE, plan.sessions / name)
     for name in agent.kept_private:
         _make_private(plan, state / name)
 

@@ -17,6 +17,7 @@ from overtrace.overlayfs.untrusted import locked, opened, parent_of
 
 from .copies import Copy, Way, reconcile, remove
 from .plan import Plan
+from .transcripts import carry_out
 from .view import ROOT, Kind
 
 
@@ -34,6 +35,7 @@ def furnished(plan: Plan) -> Iterator[Path]:
             yield slot
         finally:
             update_copies(plan, Way.LOGIN, Way.BY_KEY, finishing=slot)
+            carry_out(plan, is_last=True)
             # The kernel leaves these without permissions, which would stop the trace's removal.
             for work in slot.glob("*/work/work"):
                 work.chmod(0o700)
@@ -97,7 +99,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _make_sources(plan: Plan) -> None:
-    for path, is_folder in plan.shared.items():
+    for path, (_, is_folder) in plan.shared.items():
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):
             path.mkdir(0o700) if is_folder else path.touch(0o600, exist_ok=False)

@@ -10,7 +10,7 @@ from overtrace import api
 from overtrace.cli.agents.installing import PLUGIN
 from support.model_endpoint import AGENT_PROGRAMS, Call, ModelEndpoint
 from support.payloads import Codex
-from support.project import contents, write
+from support.project import OVERTRACE, contents, write
 
 TEST = """import pathlib, unittest
 class Test(unittest.TestCase):
@@ -111,3 +111,16 @@ def test_the_plugin_gives_a_worktree_and_a_subagent_overlays_whose_work_is_kept(
 @pytest.mark.parametrize("folder", [PLUGIN, Path(__file__).parents[2]], ids=["plugin", "marketplace"])
 def test_claude_code_finds_the_plugin_valid(model, folder):
     subprocess.run([AGENT_PROGRAMS / "claude", "plugin", "validate", "--strict", folder], check=True)
+
+
+def test_claude_code_continues_its_sandboxed_session_and_never_one_from_outside(project, model):
+    def talk(prompt, *options, run=()):
+        model.script("Done.")
+        command = [*run, *model.claude_command(prompt, *options)]
+        subprocess.run(command, cwd=project.root, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+
+    talk("said in a sandbox", run=[OVERTRACE, "run", "--"])
+    talk("said outside")
+    talk("go on", "--continue", run=[OVERTRACE, "run", "--"])
+    last = json.dumps(model.requests[-1])
+    assert "said in a sandbox" in last and "said outside" not in last

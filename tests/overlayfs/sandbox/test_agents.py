@@ -6,6 +6,7 @@ import pytest
 from overtrace.overlayfs.sandbox import AGENTS
 from overtrace.store.errors import Usage
 from support.model_endpoint import Call, ModelEndpoint
+from support.project import wait_for
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,32 @@ def test_the_real_codex_edits_a_file_and_keeps_its_transcript(box):
     assert (box.mount / "a.txt").read_text() == "edited\n", model.heard()
     [transcript] = (box.home / ".codex/sessions").rglob("*.jsonl")
     assert "edit it" in transcript.read_text()
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_sessions_outside_the_sandbox_can_be_neither_read_nor_overwritten(box, name):
+    state, paths = box.home / AGENTS[name].folder, AGENTS[name].transcripts
+    files = [state / path for path in paths if path[-1] != "/"]
+    files += [state / path / file for path in paths if path[-1] == "/" for file in ("a.jsonl", "plan.md")]
+    for file in files:
+        box.write(file, "hidden\n")
+    writes = "; ".join(f"echo inside >> {file}" for file in files)
+    assert box(f"grep -rl hidden {state} || :; {writes}", agent=name) == ""
+    assert box(f"{writes}; sort -u {' '.join(map(str, files))}", agent=name) == "inside"
+    for file in files:
+        assert file.read_text() == "hidden\n" + "inside\n" * 2 * (file.suffix == ".jsonl")
+
+
+def test_a_transcript_goes_out_in_whole_lines_while_it_grows_and_no_link_is_followed(box):
+    box.write("private.jsonl", "private\n")
+    log = box.home / ".claude/projects/p/one.jsonl"
+    script = f"""mkdir {log.parent}; cd {log.parent}; ln -s ~/private.jsonl two.jsonl; ln -s ~ home
+        printf 'one\\ntw' > {log}; until test -e {box.root}/go; do sleep 0.02; done; echo o >> {log}"""
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(box, script, agent="claude")
+        try:
+            assert wait_for(lambda: log.exists() and log.read_text()) == "one\n"
+        finally:
+            (box.mount / "go").touch()
+        running.result()
+    assert log.read_text() == "one\ntwo\n" and list(log.parent.iterdir()) == [log]
