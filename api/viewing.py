@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import secrets
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ from starlette.routing import Mount, Router
 
 from overtrace.remote.guard import Guard
 from overtrace.remote.hosting import Served, host
-from overtrace.remote.tokens import EVERY_REPOSITORY, Grant, new_token
+from overtrace.remote.tokens import OneToken
 from overtrace.remote.viewer.app import viewer
 from overtrace.remote.viewer.visit import Site
 from overtrace.store.errors import Usage
@@ -32,14 +31,9 @@ def ui(
     """
     if not 0 <= port < 1 << 16:
         raise Usage(f"{port} is not a port", "give one up to 65535, or none for a free one")
-    token = new_token()
-
-    def check(offered: str) -> Grant | None:
-        is_right = hmac.compare_digest(offered.encode(errors="replace"), token.encode())
-        return Grant("ui", (EVERY_REPOSITORY,), read_only=True) if is_right else None
-
+    tokens = OneToken()
     site = Site(repo.worktree.root.name, partial(open_store, repo.store.folder, repo.environ))
     # The cookie is for a path that an agent's development server on another port cannot guess.
     pages = f"/{secrets.token_hex(8)}/"
-    app = Guard(Router([Mount(pages, viewer(site))]), check, pages)
-    host(app, f"127.0.0.1:{port}", lambda url: on_ready(f"{url}/?token={token}"), on_request)
+    app = Guard(Router([Mount(pages, viewer(site))]), tokens, pages)
+    host(app, f"127.0.0.1:{port}", lambda url: on_ready(f"{url}/?token={tokens.token}"), on_request)

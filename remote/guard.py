@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from urllib.parse import unquote
 
 import trio
@@ -13,12 +12,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from overtrace.store.errors import OvertraceError
 
-from .tokens import Grant
+from .tokens import Grant, OneToken, Tokens, cookie_for
 
 REQUESTS_A_SECOND = 1000
 FAILURES_A_SECOND = 10
 # Either rate may be used up this many seconds ahead.
 BURST_SECONDS = 5
+_COOKIE = "overtrace-"
+# Each costs a read of the storage.
+_MOST_COOKIES = 4
 
 
 def refusal(status: int, code: str, message: str, hint: str = "") -> Response:
@@ -49,13 +51,13 @@ class Guard:
     """Puts the token's `Grant` in `scope["grant"]`. `/health` alone needs none.
 
     A program sends `Authorization: Bearer TOKEN`. A browser opens any page with `?token=TOKEN` once, and
-    gets a cookie that counts only for reading. It sends a cookie to every port of the host, so this one is
-    kept to the path of the `pages`. `check` runs in a thread.
+    gets a cookie. It sends a cookie to every port of the host, so this one is not the token, and counts only
+    for reading the `pages`.
     """
 
-    def __init__(self, app: ASGIApp, check: Callable[[str], Grant | None], pages: str) -> None:
+    def __init__(self, app: ASGIApp, tokens: Tokens | OneToken, pages: str) -> None:
         self.app = app
-        self.check = check
+        self.tokens = tokens
         self.pages = pages
         self._requests = RateLimit(REQUESTS_A_SECOND)
         self._failures = RateLimit(FAILURES_A_SECOND)
@@ -71,14 +73,12 @@ class Guard:
         if request.scope["path"] == "/health":
             return JSONResponse({"ok": True})
         is_reading = request.method in ("GET", "HEAD")
-        # Cookies ignore ports, and one host may run several viewers.
-        cookie = f"overtrace-{request.scope['server'][1]}"
         offered = request.query_params.get("token") if is_reading else None
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         token = offered or (bearer if scheme.lower() == "bearer" else None)
-        token = token or (request.cookies.get(cookie) if is_reading else None)
+        cookies = _cookies(request) if is_reading and request.scope["path"].startswith(self.pages) else []
         try:
-            grant = await trio.to_thread.run_sync(self.check, token) if token else None
+            grant = await trio.to_thread.run_sync(self._check, token, cookies)
         except OvertraceError:
             return refusal(503, "unreachable", "the server cannot read its storage", "try again later")
         if grant is None:
@@ -97,5 +97,23 @@ class Guard:
         pairs = request.scope["query_string"].decode("latin-1").split("&")
         query = "&".join(pair for pair in pairs if unquote(pair.partition("=")[0]) != "token")
         answer = RedirectResponse(f"{path}?{query}" if query else path, 303, {"cache-control": "no-store"})
-        answer.set_cookie(cookie, offered, path=self.pages, httponly=True, secure=request.url.is_secure)
+        name, is_secure = _cookie_name(request), request.url.is_secure
+        answer.set_cookie(name, cookie_for(offered), path=self.pages, httponly=True, secure=is_secure)
         return answer
+
+    def _check(self, token: str | None, cookies: list[str]) -> Grant | None:
+        if token:
+            return self.tokens.check(token)
+        return next(filter(None, map(self.tokens.check_cookie, cookies)), None)
+
+
+def _cookie_name(request: Request) -> str:
+    """One host may run several viewers, whose cookies must not replace each other."""
+    return f"{_COOKIE}{request.scope['server'][1]}"
+
+
+def _cookies(request: Request) -> list[str]:
+    """This server's own first. Another in front of the same bucket may have set the right one."""
+    names = [name for name in request.cookies if name.startswith(_COOKIE)]
+    names.sort(key=lambda name: name != _cookie_name(request))
+    return [request.cookies[name] for name in names[:_MOST_COOKIES]]

@@ -44,7 +44,7 @@ class _TooLarge(Exception):
 
 def server(bucket: Bucket, scratch: Path) -> ASGIApp:
     """`scratch` is a folder whose content may be lost at any restart."""
-    return Guard(_Server(bucket, scratch).app, Tokens(bucket).check, PAGES)
+    return Guard(_Server(bucket, scratch).app, Tokens(bucket), PAGES)
 
 
 class _Server:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import hmac
 import re
 import secrets
 import time
@@ -31,6 +32,8 @@ class Grant(msgspec.Struct, frozen=True):
     read_only: bool
     label: str = ""
     created: int = 0
+    # The hash of the token's `cookie_for`.
+    cookie: str = ""
 
     def covers(self, repository: str) -> bool:
         return repository in self.repositories or EVERY_REPOSITORY in self.repositories
@@ -38,6 +41,25 @@ class Grant(msgspec.Struct, frozen=True):
 
 def new_token() -> str:
     return _PREFIX + secrets.token_hex(32)
+
+
+def cookie_for(token: str) -> str:
+    """What a browser keeps. It does not lead back to the token, and the token's file does not give it."""
+    return f"{_digest(token)}.{_digest('viewer ' + token)}"
+
+
+class OneToken:
+    """A read-only token that lasts as long as the process."""
+
+    def __init__(self) -> None:
+        self.token = new_token()
+        self._grant = Grant("ui", (EVERY_REPOSITORY,), read_only=True)
+
+    def check(self, token: str) -> Grant | None:
+        return self.check_cookie(cookie_for(token))
+
+    def check_cookie(self, cookie: str) -> Grant | None:
+        return self._grant if _matches(cookie, _digest(cookie_for(self.token))) else None
 
 
 class Tokens:
@@ -51,7 +73,8 @@ class Tokens:
             raise Usage("a token's label is one line of up to 200 characters", "shorten it")
         token = new_token()
         digest = _digest(token)
-        grant = Grant(digest[:_ID_LENGTH], tuple(repositories), read_only, label, time.time_ns())
+        cookie = _digest(cookie_for(token))
+        grant = Grant(digest[:_ID_LENGTH], tuple(repositories), read_only, label, time.time_ns(), cookie)
         if not self.bucket.create(f"tokens/{digest}", msgspec.json.encode(grant)):
             raise Unreachable("the storage did not take the token", "try again")
         return token, grant
@@ -61,6 +84,11 @@ class Tokens:
         if not re.fullmatch(_PREFIX + "[0-9a-f]{64}", token):
             return None
         return next(iter(self._read([_digest(token)])), None)
+
+    def check_cookie(self, cookie: str) -> Grant | None:
+        found = re.fullmatch(r"([0-9a-f]{64})\.[0-9a-f]{64}", cookie)
+        grants = self._read([found[1]]) if found else []
+        return next((grant for grant in grants if _matches(cookie, grant.cookie)), None)
 
     def all(self) -> list[Grant]:
         return sorted(self._read(self._digests()), key=lambda grant: grant.created)
@@ -83,6 +111,10 @@ class Tokens:
             return [msgspec.json.decode(file, type=Grant) for file in files if file is not None]
         except msgspec.DecodeError as error:
             raise Invalid(f"a token's file is damaged: {error}", "remove it from tokens/") from None
+
+
+def _matches(secret: str, digest: str) -> bool:
+    return hmac.compare_digest(_digest(secret).encode(), digest.encode())
 
 
 def _digest(token: str) -> str:

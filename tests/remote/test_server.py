@@ -1,6 +1,7 @@
 """A real server process, and a real S3 service."""
 
 import http.client
+import json
 import os
 import random
 import socket
@@ -174,13 +175,30 @@ def test_only_health_is_anonymous(server, name, token):
         assert request(server, "GET", path, token[:-1]).status == 401
 
 
-def test_a_browser_s_cookie_reads_but_does_not_write(server, name, token):
+def test_a_browser_s_cookie_opens_the_viewer_alone_until_its_token_is_revoked(
+    server, storage, name, tmp_path
+):
+    token = api.create_token(str(storage), [name])["token"]
     answer = request(server, "GET", f"//elsewhere.invalid/?a=1&token={token}")
     assert answer.headers["location"] == "/view/?a=1"
     cookie, *attributes = answer.headers["set-cookie"].split("; ")
     assert {"HttpOnly", "Path=/view/", "SameSite=lax"} <= set(attributes)
-    assert request(server, "GET", f"/v1/{name}/log", cookie=cookie).status == 200
-    assert request(server, "POST", f"/v1/{name}/sweep", cookie=cookie).status == 401
+    key, _, value = cookie.partition("=")
+    for method, path in (("GET", "log"), ("POST", "sweep")):
+        assert request(server, method, f"/v1/{name}/{path}", cookie=cookie).status == 401
+        for part in (value, *(f"overtrace_{half}" for half in value.split("."))):
+            assert request(server, method, f"/v1/{name}/{path}", part).status == 401
+    digest = value.partition(".")[0]
+    stored = json.loads((storage / "tokens" / digest).read_bytes())["cookie"]
+    assert request(server, "GET", "/view/", cookie=f"{key}={digest}.{stored}").status == 401
+    with serving(storage, tmp_path / "second.log") as second:
+        assert [request(each, "GET", "/view/", cookie=cookie).status for each in (server, second)] == [
+            200
+        ] * 2
+        api.revoke_token(str(storage), token)
+        assert [request(each, "GET", "/view/", cookie=cookie).status for each in (server, second)] == [
+            401
+        ] * 2
 
 
 def test_bad_requests_are_refused_and_store_nothing(server, storage, name, token):
