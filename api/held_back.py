@@ -6,11 +6,10 @@ import shlex
 from collections.abc import Sequence
 
 from overtrace.remote.errors import Invalid
-from overtrace.remote.gate import WITHDRAWN
+from overtrace.remote.gate import WITHDRAWN, find_secret
 from overtrace.remote.report import Finding, Report
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.store import Store
-from overtrace.worktree.secrets import find_credential
 from overtrace.worktree.secrets import scrub as scrub_text
 
 
@@ -73,5 +72,5 @@ def scrub_held(store: Store, held: Sequence[Finding]) -> bool:
 
 
 def _scrubbed(text: str) -> str | None:
-    clean = scrub_text(text) if find_credential(text.encode()) else text
+    clean = scrub_text(text) if find_secret(text.encode()) else text
     return clean if clean != text else None

@@ -15,6 +15,7 @@ from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
 from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.passwords import find_password
 from overtrace.worktree.secrets import find_credential, is_secret_name
 
 WITHDRAWN = "version that was redacted"
@@ -65,11 +66,11 @@ class Gate:
             return None
         for text in self._texts(chunks, new):
             self._searched += len(text)
-            if find_credential(text) is None:
+            if find_secret(text, path) is None:
                 continue
             if self._is_committed(entry, commit) or self._is_committed(entry, "HEAD"):
                 return None
-            if found := self._unless_allowed(_suspect(self._new_lines(text, path, commit))):
+            if found := self._unless_allowed(_suspect(self._new_lines(text, path, commit), path)):
                 return found
         return None
 
@@ -121,11 +122,15 @@ class Gate:
         return checkout.git("cat-file", what, commit.encode() + b":" + path, check=False)
 
 
-def _suspect(text: bytes) -> Suspect | None:
-    kind = find_credential(text)
+def find_secret(text: bytes, path: bytes = b"") -> str | None:
+    return find_credential(text) or find_password(text, path)
+
+
+def _suspect(text: bytes, path: bytes = b"") -> Suspect | None:
+    kind = find_secret(text, path)
     if kind is None:
         return None
-    lines = [] if kind == "private key" else [line for line in text.splitlines() if find_credential(line)]
+    lines = [] if kind == "private key" else [line for line in text.splitlines() if find_secret(line, path)]
     return Suspect(_name(b"\n".join(lines) or text), kind)
 
 

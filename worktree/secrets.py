@@ -146,7 +146,7 @@ def find_credential(data: bytes) -> str | None:
         if any(not _is_placeholder(found[0].decode()) for found in matches):
             return kind
     for found in _binary(r"://[\w.%+-]{0,100}+:([\w.%+~!*=-]{8,200}+)@(?!localhost|127\.)").finditer(data):
-        if _looks_random(found[1].decode()):
+        if looks_random(found[1].decode()):
             return "password in a URL"
     return None
 
@@ -203,7 +203,7 @@ def _is_literal(value: str, is_shell: bool) -> bool:
     if is_shell or value[0] in "\"'":
         return True
     is_code = _text(r"[A-Za-z_.]+(?:=\w+)?|[\w.]+[(\[].*|\d{1,5}").fullmatch(bare)
-    return not is_code or _looks_random(bare)
+    return not is_code or looks_random(bare)
 
 
 def _without_random(found: re.Match[str]) -> str:
@@ -212,12 +212,12 @@ def _without_random(found: re.Match[str]) -> str:
     if _text(r"[0-9a-f]{32}|[0-9a-f]{48}").fullmatch(word):
         return REDACTED
     name, sign, value = word.partition("=")
-    if len(value) >= 20 and not _looks_random(name):
-        return name + sign + (REDACTED if _looks_random(value) else value)
-    return REDACTED if _looks_random(word) else word
+    if len(value) >= 20 and not looks_random(name):
+        return name + sign + (REDACTED if looks_random(value) else value)
+    return REDACTED if looks_random(word) else word
 
 
-def _looks_random(word: str) -> bool:
+def looks_random(word: str) -> bool:
     """Random text keeps switching between capitals, small letters and digits; names and paths do not."""
     word = _text(r"(?<![A-Za-z0-9])(?:[0-9a-f]++|[0-9A-F]++)(?![A-Za-z0-9])").sub("", word)
     if any(_is_jumbled(part) for part in _text(r"[A-Za-z0-9]{20,}").findall(word)):

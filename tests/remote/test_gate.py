@@ -91,6 +91,23 @@ def test_a_key_in_text_is_held_until_it_is_scrubbed(alice, bob, folder, place):
     assert KEY.encode() not in stored_bytes(folder)
 
 
+def test_a_spelled_out_password_is_held_unless_git_has_it(project, clone, folder):
+    project.write({"settings.py": 'password = "c0mmitted"\n'})
+    project.commit()
+    alice = clone()
+    record(alice, "fix", {"settings.py": 'password = "c0mmitted"\ndebug = True\n'})
+    record(alice, "fix", {"tests/test_login.py": 'login(password="hunter2")\n'})
+    sync(alice)
+    record(alice, "fix", {"local.py": 'password = "Tr0ub4dor&3"\n'})
+    record(alice, "other", {"x": "x"}, message="ran it with DB_PASSWORD=Tr0ub4dor")
+    assert [(each["kind"], each["path"]) for each in held(alice)] == [
+        ("password", "local.py"),
+        ("password", None),
+    ]
+    assert [each["path"] for each in held(alice, scrub=True)] == ["local.py"]
+    assert b"Tr0ub4dor" not in stored_bytes(folder)
+
+
 def test_a_key_in_a_later_annotation_is_held(alice, folder):
     record(alice, "fix", {"b.txt": "new"})
     sync(alice)
