@@ -8,6 +8,7 @@ from typing import TypedDict
 from overtrace.overlayfs import control
 from overtrace.overlayfs.layer_tables import copy_layer
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.promises import fetch_trees
 from overtrace.store.prune import drop_trace
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace, check_new_name
@@ -39,6 +40,7 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
     source = store.traces.get(point.trace)
     if source.kind == OVERLAY:
         live.settle(repo, source)  # a package that was just installed may still be in the daemon's memory
+    fetch_trees(store, [_base(store, source, point).tree, point.tree])
     with store.pinned(), store.db.transaction(durable=True):
         # Read again, now that neither pruning nor redaction can come between.
         point = store.checkpoints.get(point.n)
@@ -53,8 +55,12 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
     return {"trace": new.name, "id": store.traces.head(new).id, "source": source.name, "at": point.id}
 
 
+def _base(store: Store, source: Trace, point: Checkpoint) -> Checkpoint:
+    return store.checkpoints.get(point.base) if source.kind == OVERLAY else point
+
+
 def _create(store: Store, source: Trace, point: Checkpoint, name: str, kind: str) -> Trace:
-    base = store.checkpoints.get(point.base) if source.kind == OVERLAY else point
+    base = _base(store, source, point)
     new = store.traces.create(
         name, base.tree, source.worktree, kind=kind, parent=point, annotations=_labels(store, base, "git")
     )

@@ -54,6 +54,7 @@ def move(
     annotations: Mapping[str, str] | None = None,
     base: bytes | None = None,
     base_annotations: Mapping[str, str] | None = None,
+    is_received: bool = False,
 ) -> Checkpoint:
     """Make `tree` the state of `head`'s overlay trace, as one checkpoint. A mount shows it at once.
 
@@ -61,10 +62,16 @@ def move(
     settle, work the tree out again and retry. Raises `Refused` rather than overwrite an uncaptured file.
     Call it inside `Store.pinned` and outside any transaction.
     """
+    trace = repo.store.traces.get(head.trace)
+    if tree != head.tree and not is_received:
+        from overtrace.store import promises
+
+        promises.make_whole(repo.store, trace)
+        promises.fetch_trees(repo.store, [tree, base or tree], whole=head.tree)
     repo.store.objects.flush()
     n = _ask(
         repo,
-        repo.store.traces.get(head.trace),
+        trace,
         "move",
         head=head.n,
         tree=tree.hex(),

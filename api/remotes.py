@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import urlsplit
 
-from overtrace.remote import lazy
 from overtrace.remote.remotes import Address, Remotes, normal_url, read_token
 from overtrace.remote.report import Status
 from overtrace.remote.repository import DEFAULT_REPOSITORY, check_repository_name
+from overtrace.store import promises
 from overtrace.store.errors import OvertraceError, Refused, Usage
 from overtrace.worktree.disk import remove_folder
 
@@ -75,13 +75,10 @@ def remove_remote(repo: Repo, name: str, force: bool = False) -> RemoteData:
         address = remotes.get(name)
         data = _describe(remotes, address)
         try:
-            trees = repo.store.db.rows("SELECT DISTINCT tree FROM checkpoints")
-            lazy.fetch_trees(repo.store, [] if force else [tree for (tree,) in trees])
+            for trace in [] if force else repo.store.traces.where("1"):
+                promises.make_whole(repo.store, trace)
         except OvertraceError as error:
-            raise Refused(
-                f"received traces still need content that cannot be fetched: {error.message}",
-                "try again later, or give that content up with --force",
-            ) from error
+            raise Refused(error.message, "try again later, or give those files up with --force") from error
         remotes.forget(address)
         _note_background(repo)
     return data

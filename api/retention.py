@@ -13,6 +13,7 @@ from overtrace.store import prune, units
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.database import Busy
 from overtrace.store.errors import Refused, Usage
+from overtrace.store.promises import make_whole
 from overtrace.store.store import Store
 from overtrace.store.sweep import shrink, sweep
 from overtrace.store.traces import (
@@ -76,6 +77,7 @@ def hold(repo: Repo, trace: str | None = None, by: str = "user") -> HoldsData:
     """Keep a trace from being pruned, until each of its holders has released it."""
     traces = repo.store.traces
     found = repo.trace(trace)
+    make_whole(repo.store, found)  # the remote may hear of the hold too late
     with repo.store.db.transaction(durable=True):
         traces.hold(traces.get(found.n), _holder(by))
     return {"trace": found.name, "holds": traces.holders(found)}

@@ -118,4 +118,4 @@ class _Clone:
         live.settle(self.repo, trace)
 
     def move(self, head: Checkpoint, tree: bytes) -> Checkpoint:
-        return live.move(self.repo, head, tree, "sync")
+        return live.move(self.repo, head, tree, "sync", is_received=True)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import trio
 
 from overtrace.store.errors import OvertraceError
+from overtrace.store.promises import is_copy
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.worktree.checkout import Worktree
@@ -25,7 +26,7 @@ from overtrace.worktree.rules import Rules
 
 from . import control, fusermount, mount_table
 from .dependencies import Dependencies
-from .fetching import Fetching
+from .fetching import Completion, Fetching
 from .filesystem import Filesystem
 from .gitdir import pointers
 from .handlers import Handlers
@@ -95,6 +96,9 @@ class _Daemon:
             listener = self._listen()
             async with trio.open_nursery() as nursery:
                 self.store.objects.fetch = Fetching(open_store, relay, nursery)
+                if is_copy(self.store, self.trace):
+                    self.pacer.completion = Completion(open_store, self.trace, relay, nursery)
+                    nursery.start_soon(self.pacer.completion.fetch_if_small)
                 nursery.start_soon(self._serve_kernel, relay, handlers)
                 nursery.start_soon(self.pacer.run)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import errno
+import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
+import pyfuse3
 import trio
 
+from overtrace.store import promises
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
+from overtrace.store.traces import Trace
 
 from .nodes import Later
 from .relay import Relay
 
+log = logging.getLogger(__name__)
+
 # The kernel repeats a failed read at once, which should not wait for the network again.
 _FAILURE_LASTS = 0.5
+# A trace that lacks no more than this gets it when it is mounted, so that work can go on offline.
+_FETCHED_UNASKED = 4 << 20
 
 
 class Fetching:
@@ -55,3 +65,43 @@ class Fetching:
             self._store.objects.drop_cache()  # it must reach the database, where the other store looks
             self._store.objects.get(id)
             self._store.objects.flush()
+
+
+class Completion:
+    """Holds back the first change to a received trace until all of its content is here."""
+
+    def __init__(
+        self, open_store: Callable[[], Store], trace: Trace, relay: Relay, nursery: trio.Nursery
+    ) -> None:
+        self._open_store = open_store
+        self._trace = trace
+        self._relay = relay
+        self._nursery = nursery
+        self._is_whole = self._is_fetching = self._has_failed = False
+
+    def admit(self) -> bool:
+        if self._has_failed:
+            raise pyfuse3.FUSEError(errno.EROFS)
+        if not self._is_whole and not self._is_fetching:
+            self._is_fetching = True
+            self._nursery.start_soon(self._fetch_and_resume)
+        return self._is_whole
+
+    async def fetch_if_small(self) -> None:
+        with suppress(OvertraceError):  # the first change tries again
+            await trio.to_thread.run_sync(self._fetch, _FETCHED_UNASKED, abandon_on_cancel=True)
+
+    async def _fetch_and_resume(self) -> None:
+        try:
+            await trio.to_thread.run_sync(self._fetch, None, abandon_on_cancel=True)
+            self._is_whole = True
+        except Exception as error:
+            log.error("the trace is read-only for now: %s", error)
+            self._has_failed = True
+        self._relay.resume()
+        await trio.sleep(_FAILURE_LASTS)
+        self._is_fetching = self._has_failed = False
+
+    def _fetch(self, most: int | None) -> None:
+        with self._open_store() as store:
+            promises.make_whole(store, self._trace, most)

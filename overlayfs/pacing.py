@@ -15,6 +15,7 @@ import trio
 from overtrace.store.errors import DiskFull, OvertraceError
 from overtrace.store.store import Store
 
+from .fetching import Completion
 from .operations import Operations
 from .recorder import QUIET, RENAME_SECONDS
 from .relay import Relay
@@ -43,6 +44,8 @@ class Pacer:
         self._store_lock = trio.Lock()
         # Why the last save failed, until one succeeds.
         self.failure: OvertraceError | None = None
+        # Set for a received trace that may lack content.
+        self.completion: Completion | None = None
         self._pauses = 0
         self._allowance = 0
         # When the oldest change was made that is not collected yet, and the oldest that is not stored.
@@ -55,7 +58,7 @@ class Pacer:
         self._has_outdated = trio.Event()
 
     def admit(self, frees_space: bool) -> bool:
-        if self._pauses:
+        if self._pauses or (self.completion and not self.completion.admit()):
             return False
         if self.failure:
             if frees_space:

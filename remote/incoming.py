@@ -230,10 +230,12 @@ class Incoming:
     def _create(self) -> int:
         self.name = self._free_name()
         kind = REMOTE_WORKTREE if self._about.kind == WORKTREE else self._about.kind
-        return self.store.db.run(
+        n = self.store.db.run(
             "INSERT INTO traces (uid, name, kind, state, worktree, created) VALUES (?, ?, ?, ?, '', ?)",
             *(self.uid, self.name, kind, OPEN, self._about.created),
         )
+        self.store.db.run("INSERT INTO copies VALUES (?)", n)
+        return n
 
     def _insert(self, trace: int) -> dict[str, Checkpoint]:
         store = self.store

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.files import CHUNK
-from overtrace.store.references import TREE, Ref, children
 from overtrace.store.store import Store
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.git_state import copy_blobs
@@ -94,17 +93,3 @@ class Fetcher:
             if id in objects or is_last:
                 return
             mirror.refresh()  # it has been repacked
-
-
-def fetch_trees(store: Store, roots: Iterable[bytes]) -> None:
-    """Download whatever these trees still lack."""
-    waiting = [Ref(TREE, root) for root in roots] if store.db.row("SELECT 1 FROM promised") else []
-    seen = set()
-    while waiting:
-        ref = waiting.pop()
-        if ref not in seen and not ref.is_empty:
-            seen.add(ref)
-            if not ref.is_leaf:
-                waiting += reversed(children(store, ref))
-            elif ref.id not in store.objects:
-                store.objects.get(ref.id)

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import cached_property
 
 from overtrace.overlayfs import control
-from overtrace.store import prune
+from overtrace.store import promises, prune
 from overtrace.store.database import Busy
-from overtrace.store.errors import Moved, Refused, Usage
+from overtrace.store.errors import Damaged, Moved, Refused, Usage
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OPEN, Trace
@@ -58,7 +58,7 @@ class _Receiver:
                 incoming = Incoming(self.store, self.mirror, uid)
                 name = incoming.name
                 self._take(incoming)
-            except (Invalid, Usage, Refused) as error:
+            except (Invalid, Usage, Refused, Damaged) as error:
                 self.store.objects.drop_pending()
                 self.__dict__.pop("_intake", None)
                 self.report["failed"].append({"trace": name, "message": error.message})
@@ -126,12 +126,15 @@ class _Receiver:
                 store.db.run_many("INSERT OR IGNORE INTO promised VALUES (NULL, ?, ?, ?)", promised.values())
             promised.clear()
         trace = incoming.trace
+        was_whole = self._keep_whole(incoming)
         head = self._move_layer(incoming, trace) if trace else None
         self.mirror.note_received(incoming.new)
         with store.db.transaction():
             if trace:
                 self._check_still(incoming, trace, head)
             incoming.apply()
+        if not was_whole:
+            self._keep_whole(incoming)  # work on it may have begun meanwhile
         if not trace:
             self.mirror.set_note(f"received/{incoming.uid}", True)
         incoming.agree()
@@ -139,6 +142,14 @@ class _Receiver:
         if incoming.is_news:
             counts = self.report["received"]["traces"]
             counts[incoming.name] = counts.get(incoming.name, 0) + len(incoming.new)
+
+    def _keep_whole(self, incoming: Incoming) -> bool:
+        """Fetch the new content at once, unless the trace is a mere copy."""
+        store, trace = self.store, incoming.trace
+        if trace is None or promises.is_copy(store, trace):
+            return False
+        promises.fetch_trees(store, incoming.trees.values(), store.checkpoints.get(trace.head).tree)
+        return True
 
     def _move_layer(self, incoming: Incoming, trace: Trace) -> int | None:
         """Bring the trace's layer to the new head. Returns the trace's head then, if it has a layer."""
@@ -187,15 +198,20 @@ class _Receiver:
     def _retire(self, trace: Trace) -> None:
         """Another machine has pruned it. Only a mere copy goes; work done here stays."""
         store = self.store
+        if not self._is_untouched(trace):
+            with suppress(Damaged):  # its content has gone with it
+                promises.make_whole(store, trace)
         with control.layer_lock(store, trace), store.db.transaction():
-            is_unchanged = facts.stamps(store)[trace.uid] == facts.sent_stamp(self.mirror, trace.uid)
-            if (
-                is_unchanged
-                and self.mirror.note(f"received/{trace.uid}")
-                and not control.has_layer(store, trace)
-            ):
+            if self._is_untouched(trace) or promises.is_copy(store, trace):
                 prune.drop_trace(store, trace)
                 self.report["pruned"].append(trace.name)
-            elif is_unchanged and trace.state != OPEN:
+            elif self._is_sent(trace) and trace.state != OPEN:
                 return  # its stamp keeps it from being sent again
         self.mirror.set_note(f"stamp/{trace.uid}", None)
+
+    def _is_sent(self, trace: Trace) -> bool:
+        return facts.stamps(self.store)[trace.uid] == facts.sent_stamp(self.mirror, trace.uid)
+
+    def _is_untouched(self, trace: Trace) -> bool:
+        was_received = self.mirror.note(f"received/{trace.uid}")
+        return bool(was_received) and self._is_sent(trace) and not control.has_layer(self.store, trace)

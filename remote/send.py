@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -12,7 +12,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE
 from overtrace.worktree.checkout import Worktree
 
-from . import compaction, facts, lazy, stories
+from . import compaction, facts, stories
 from .errors import Invalid, ReadOnly, Stale
 from .gate import Gate
 from .mirror import Mirror
@@ -72,15 +72,13 @@ class Sender:
         store, mirror = self.store, self.mirror
         gate = Gate(store, self.worktree, allowed)
         with store.pinned():
-            changed = changed_traces(store, mirror)
-            ready = self._plan(changed, gate, patience)
+            ready = self._plan(changed_traces(store, mirror), gate, patience)
             records = stories.Outgoing(store, mirror, gate)
             self.report["held"] += records.findings
             pruned = self._pruned()
             scopes = {each.scope: each.facts for each in ready} | records.facts | pruned
             if gone := withdrawn(store, mirror, (pair for each in ready for pair in each.rewritten)):
                 scopes = {facts.WITHDRAWN: gone} | scopes
-        self.keep_content(each for each in changed if each not in ready)
         if not scopes:
             records.note_sent()
             return
@@ -94,7 +92,6 @@ class Sender:
             self._upload(ready)
             self._commit(extra | scopes)
         except ReadOnly:
-            self.keep_content(ready)
             self.report["unsent"] = [each.trace.name for each in ready if each.trace.kind != WORKTREE]
             self.report["unsent"] += ["stories and memory"] if records.facts else []
             return
@@ -137,12 +134,6 @@ class Sender:
             if scope not in unmerged and self.mirror.fact(scope, facts.ABOUT).agreed:
                 found[scope] = dict.fromkeys(self.mirror.facts(scope))
         return found
-
-    def keep_content(self, stranded: Iterable[Outgoing]) -> None:
-        """The remote keeps content only for what it knows of, so work that stays here needs its own copy."""
-        for each in stranded:
-            with suppress(Damaged):
-                lazy.fetch_trees(self.store, [checkpoint.tree for checkpoint in each.checkpoints])
 
     def _upload(self, ready: list[Outgoing]) -> None:
         objects = self.store.objects

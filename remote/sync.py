@@ -58,13 +58,10 @@ def _attempt(store: Store, mirror: Mirror, clone: Clone | None, options: Options
         _check_project(mirror, clone.worktree)
     receive(store, mirror, clone, report)
     stories.receive(store, mirror, report)
-    if clone is None:
+    if clone is None or not options.sends:
         changed_traces(store, mirror)
         return report
     sender = Sender(store, mirror, clone.worktree, after, report, options.progress)
-    if not options.sends:
-        sender.keep_content(changed_traces(store, mirror))
-        return report
     sender.run(options.allowed, options.patience, {} if after.number else _project(clone.worktree))
     try:
         compact_if_due(store, mirror, has_sent=mirror.position != after)

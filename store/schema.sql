@@ -90,6 +90,11 @@ CREATE TABLE promised (
     source BLOB             -- COMMIT:PATH at which git may have the same bytes
 );
 
+-- Received traces that nobody has worked on here. Only their content may be promised.
+CREATE TABLE copies (
+    trace INTEGER PRIMARY KEY
+);
+
 -- Checkpoints that changed after they were cut, in order, so that sync need not compare them all.
 CREATE TABLE amended (
     n INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -8,9 +8,10 @@ from overtrace import api
 from overtrace.remote import compaction
 from overtrace.remote.buckets import FolderBucket
 from overtrace.remote.repository import Repository
-from overtrace.store import prune
+from overtrace.store import promises, prune
 from overtrace.store.errors import Refused
 from support.history import close, read, record
+from support.project import shell, wait_for
 from support.remotes import history, names, stored_bytes, sync
 
 PRIVATE = b"the private list of customers\n" * 10
@@ -66,6 +67,95 @@ def test_a_fork_that_cannot_be_sent_gets_its_own_content(alice, clone):
     drop(alice, "fix")
     sync(alice), sync(bob)
     assert (names(bob), read(bob, "mine", "x")) == (["mine"], PRIVATE)
+
+
+def write_in_mount(project):
+    (project.mount("fix") / "own").write_text("own")
+    api.unmount(project.repo, "fix")
+
+
+def merge_into_mine(project):
+    record(project, "mine", {"own": "own"})
+    api.merge(project.repo, ["fix"], "mine")
+
+
+def apply_to_mine(project):
+    record(project, "mine", {"own": "own"})
+    api.apply(project.repo, "fix~1", "mine")
+
+
+def pull_own_file(project):
+    project.write({"own": "own"})
+    api.pull(project.repo, "fix")
+
+
+WORK = {
+    "fork": ("mine", lambda project: api.fork(project.repo, "fix", "mine")),
+    "hold": ("fix", lambda project: api.hold(project.repo, "fix")),
+    "write": ("fix", write_in_mount),
+    "merge": ("mine", merge_into_mine),
+    "apply": ("mine", apply_to_mine),
+    "pull": ("fix", pull_own_file),
+}
+# More than a mount fetches unasked.
+LARGE = random.Random(0).randbytes(5 << 20)
+
+
+@pytest.mark.parametrize("work", WORK)
+def test_work_on_a_received_trace_outlives_its_source(alice, bob, clone, work):
+    record(alice, "fix", {"x": PRIVATE, "large": LARGE, "y": "replaced"})
+    record(alice, "fix", {"y": "last"})
+    sync(alice), sync(bob)
+    name, do = WORK[work]
+    do(bob)
+    drop(alice, "fix")
+    sync(alice)
+    for each in (bob, clone()):
+        sync(each)
+        assert (read(each, name, "x"), read(each, name, "large") == LARGE) == (PRIVATE, True)
+
+
+def test_a_trace_that_was_worked_on_here_stays_whole_as_it_grows(alice, bob):
+    record(alice, "fix", {"own": "own"})
+    sync(alice), sync(bob)
+    record(bob, "fix", {"x": PRIVATE})
+    sync(bob), sync(alice)
+    drop(bob, "fix")
+    sync(bob)
+    assert read(alice, "fix", "x") == PRIVATE
+
+
+def test_no_work_begins_on_content_that_cannot_be_fetched(alice, bob, folder):
+    record(alice, "fix", {"x": PRIVATE})
+    sync(alice), sync(bob)
+    away = folder.rename(folder.with_name("away"))
+    bob.expects_damage = True  # the daemon logs why it is read-only
+    assert "not downloaded yet" in bob.cli("fork", "fix", "mine", status=1).stderr
+    assert names(bob) == ["fix"]
+    mount = bob.mount("fix")
+    with pytest.raises(OSError, match="Read-only"):
+        (mount / "own").write_text("own")
+    away.rename(folder)
+    assert wait_for(lambda: shell("echo own > own && cat own", mount, check=False)) == "own\n"
+
+
+def test_a_small_trace_that_was_mounted_can_be_worked_on_offline(alice, bob, folder):
+    record(alice, "fix", {"x": PRIVATE})
+    sync(alice), sync(bob)
+    mount = bob.mount("fix")
+    wait_for(lambda: not promises.is_copy(bob.repo.store, bob.repo.trace("fix")))
+    folder.rename(folder.with_name("away"))
+    (mount / "own").write_text("own")
+    assert (mount / "x").read_bytes() == PRIVATE
+
+
+def test_a_copy_whose_content_was_pruned_goes_though_it_was_annotated(alice, bob):
+    record(alice, "fix", {"x": PRIVATE})
+    sync(alice), sync(bob)
+    api.annotate(bob.repo, "fix", {"seen": "yes"})
+    drop(alice, "fix")
+    sync(alice)
+    assert sync(bob)["pruned"] == ["fix"]
 
 
 def test_the_oldest_checkpoints_of_a_worktree_go_everywhere(alice, bob, clone, folder):
@@ -130,7 +220,7 @@ def test_redaction_destroys_no_work_of_another_machine(alice, bob, folder):
     assert PRIVATE not in stored_bytes(folder)
 
 
-def test_redaction_covers_what_others_sent_meanwhile_but_not_a_new_file(alice, bob, folder):
+def test_redaction_covers_what_others_sent_meanwhile_but_not_a_new_file(alice, bob, clone, folder):
     record(alice, "fix", {"list.csv": PRIVATE})
     sync(alice), sync(bob)
     api.fork(bob.repo, "fix", "early")
@@ -138,9 +228,11 @@ def test_redaction_covers_what_others_sent_meanwhile_but_not_a_new_file(alice, b
     api.fork(bob.repo, "fix", "late")
     record(bob, "fix", {"b.txt": "carries the list along"})
     record(bob, "fix", {"list.csv": "made up names"})
-    sync(bob), sync(alice), sync(bob)
+    sync(bob), sync(alice)
+    assert sync(bob)["redacted"] == ["list.csv"]  # his own checkpoints are his to change
     assert PRIVATE not in stored_bytes(folder)
-    for each in (alice, bob):
+    for each in (alice, clone()):
+        sync(each)
         assert [read(each, name, "list.csv") for name in ("early", "late", "fix~1")] == [None] * 3
         assert read(each, "fix", "list.csv") == b"made up names"
 

@@ -78,8 +78,8 @@ def test_a_mount_fetches_content_when_it_is_read(alice, bob):
 def test_offline_reads_fail_and_recover(alice, bob, folder):
     record(alice, "fix", {"new": "content\n"})
     sync(alice), sync(bob)
-    mount = bob.mount("fix")
     away = folder.rename(folder.with_name("away"))
+    mount = bob.mount("fix")
     bob.expects_damage = True  # the daemon logs why the read failed
     with pytest.raises(Unreachable, match="cannot use the folder"):
         read(bob, "fix", "new")
@@ -245,7 +245,7 @@ def test_removing_a_remote_keeps_received_traces_whole(alice, bob, folder):
     record(alice, "fix", {"large": NOISE})
     sync(alice), sync(bob)
     away = folder.rename(folder.with_name("away"))
-    with pytest.raises(Refused, match="still need content"):
+    with pytest.raises(Refused, match="not downloaded yet"):
         api.remove_remote(bob.repo, "origin")
     away.rename(folder)
     api.remove_remote(bob.repo, "origin")

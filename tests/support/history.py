@@ -3,6 +3,7 @@
 import os
 
 from overtrace.api.snapshots import snapshot
+from overtrace.store.promises import make_whole
 from overtrace.store.trees import FILE
 
 DAY = 86_400 * 10**9
@@ -18,6 +19,7 @@ def record(project, name, files, **details):
     """Add a checkpoint with text or bytes at each path. None removes the file."""
     store = project.repo.store
     trace = store.traces.find(name) or begin(project, name)
+    make_whole(store, trace)
     tree = store.traces.head(trace).tree
     with store.pinned():
         edits = {}
