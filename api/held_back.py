@@ -6,11 +6,12 @@ import shlex
 from collections.abc import Sequence
 
 from overtrace.remote.errors import Invalid
-from overtrace.remote.gate import WITHDRAWN, find_secret
+from overtrace.remote.gate import WITHDRAWN, Gate
 from overtrace.remote.report import Finding, Report
 from overtrace.store.errors import OvertraceError, Refused
-from overtrace.store.store import Store
 from overtrace.worktree.secrets import scrub as scrub_text
+
+from .repo import Repo
 
 
 def shortfall(name: str, synced: Report) -> OvertraceError | None:
@@ -52,8 +53,9 @@ def describe_finding(finding: Finding) -> str:
     return f"{finding['trace']}: {finding['kind']} in {where}{checkpoint} (id {finding['id']})"
 
 
-def scrub_held(store: Store, held: Sequence[Finding]) -> bool:
+def scrub_held(repo: Repo, held: Sequence[Finding]) -> bool:
     """Returns whether any text changed."""
+    store, gate = repo.store, Gate(repo.store, repo.worktree, ())
     before = store.db.connection.total_changes()
     checkpoints = store.checkpoints
     for name, place in {
@@ -62,15 +64,15 @@ def scrub_held(store: Store, held: Sequence[Finding]) -> bool:
         trace = store.traces.find(name)
         for each in checkpoints.where("trace = ?", trace.n) if trace else ():
             key = place.removeprefix("annotation ")
-            if place == "message" and (text := _scrubbed(each.message)):
+            if place == "message" and (text := _scrubbed(gate, each.message)):
                 checkpoints.set_message(each, text)
-            elif place == "command line" and each.process and (text := _scrubbed(each.process.command)):
+            elif place == "command line" and each.process and (text := _scrubbed(gate, each.process.command)):
                 checkpoints.set_process(each, each.process._replace(command=text))
-            elif key != place and (text := _scrubbed(checkpoints.annotations(each).get(key, ""))):
+            elif key != place and (text := _scrubbed(gate, checkpoints.annotations(each).get(key, ""))):
                 checkpoints.annotate(each, {key: text})
     return store.db.connection.total_changes() != before
 
 
-def _scrubbed(text: str) -> str | None:
-    clean = scrub_text(text) if find_secret(text.encode()) else text
+def _scrubbed(gate: Gate, text: str) -> str | None:
+    clean = scrub_text(text, map(bytes.decode, gate.known)) if gate.find(text.encode()) else text
     return clean if clean != text else None

@@ -57,7 +57,7 @@ def sync(repo: Repo, remote: str | None = None, allow: Sequence[str] = (), scrub
     for address in addresses:
         try:
             report = sync_with(repo, address.name, allow)
-            while scrub and scrub_held(repo.store, report["held"]):
+            while scrub and scrub_held(repo, report["held"]):
                 report = sync_with(repo, address.name)
             data["remotes"].append({"name": address.name, **report})
         except OvertraceError as error:

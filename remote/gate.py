@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from overtrace.store.errors import Damaged
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
+from overtrace.story.private_files import find_private_files
 from overtrace.worktree.checkout import Worktree
-from overtrace.worktree.passwords import find_password
+from overtrace.worktree.passwords import distinctive_secrets, find_password
 from overtrace.worktree.secrets import find_credential, is_secret_name
 
 WITHDRAWN = "version that was redacted"
@@ -26,6 +27,7 @@ _SEARCHED_FIRST = 128 << 10
 _OVERLAP = 1024
 # A committed version of this size is still read to compare its lines.
 _COMPARED = 16 << 20
+_PRIVATE_BYTES = 1 << 20
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
@@ -43,8 +45,23 @@ class Gate:
         self._searched = 0
         self._blobs = lru_cache(maxsize=2)(self._list_blobs)
 
+    @cached_property
+    def known(self) -> set[bytes]:
+        """The secrets in the worktree's hidden files, which a shell or a copy may have put elsewhere."""
+        found: set[bytes] = set()
+        files = find_private_files(self.worktree, self.store.folder) if self.worktree else []
+        for file in filter(os.path.isfile, files):
+            with suppress(OSError), open(file, "rb") as stream:
+                found |= distinctive_secrets(stream.read(_PRIVATE_BYTES))
+        return found
+
+    def find(self, text: bytes, path: bytes = b"") -> str | None:
+        """The kind of secret that a text seems to hold."""
+        kind = find_credential(text) or find_password(text, path)
+        return kind or ("secret from a hidden file" if any(each in text for each in self.known) else None)
+
     def check_text(self, text: bytes) -> Suspect | None:
-        return self._unless_allowed(_suspect(text))
+        return self._unless_allowed(self._suspect(text))
 
     def check_name(self, path: bytes, commit: str) -> Suspect | None:
         """A file that is named like a secret is not captured, unless it was staged or accepted by name."""
@@ -66,13 +83,20 @@ class Gate:
             return None
         for text in self._texts(chunks, new):
             self._searched += len(text)
-            if find_secret(text, path) is None:
+            if self.find(text, path) is None:
                 continue
             if self._is_committed(entry, commit) or self._is_committed(entry, "HEAD"):
                 return None
-            if found := self._unless_allowed(_suspect(self._new_lines(text, path, commit), path)):
+            if found := self._unless_allowed(self._suspect(self._new_lines(text, path, commit), path)):
                 return found
         return None
+
+    def _suspect(self, text: bytes, path: bytes = b"") -> Suspect | None:
+        kind = self.find(text, path)
+        if kind is None:
+            return None
+        lines = [] if kind == "private key" else [line for line in text.splitlines() if self.find(line, path)]
+        return Suspect(_name(b"\n".join(lines) or text), kind)
 
     def _unless_allowed(self, found: Suspect | None) -> Suspect | None:
         return None if found and found.id in self.allowed else found
@@ -120,18 +144,6 @@ class Gate:
         if checkout.root != self.worktree.root:  # a submodule has commits of its own
             commit, path = "HEAD", os.fsencode(Path(file).relative_to(checkout.root).as_posix())
         return checkout.git("cat-file", what, commit.encode() + b":" + path, check=False)
-
-
-def find_secret(text: bytes, path: bytes = b"") -> str | None:
-    return find_credential(text) or find_password(text, path)
-
-
-def _suspect(text: bytes, path: bytes = b"") -> Suspect | None:
-    kind = find_secret(text, path)
-    if kind is None:
-        return None
-    lines = [] if kind == "private key" else [line for line in text.splitlines() if find_secret(line, path)]
-    return Suspect(_name(b"\n".join(lines) or text), kind)
 
 
 def _is_key_header(line: bytes) -> bool:

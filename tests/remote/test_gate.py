@@ -108,6 +108,16 @@ def test_a_spelled_out_password_is_held_unless_git_has_it(project, clone, folder
     assert b"Tr0ub4dor" not in stored_bytes(folder)
 
 
+def test_a_secret_from_a_hidden_file_is_held_wherever_it_turns_up(alice, folder):
+    alice.write({".env": "REGION=us-east-1\r\nDB_PASSWORD=Tr0ub4dor\r\n"})
+    record(alice, "clean", {"x": "deploy to us-east-1"})
+    record(alice, "file", {"x": "connect('app', 'Tr0ub4dor')"})
+    record(alice, "text", {"x": "x"}, process=Process(1, "login", "login app Tr0ub4dor"))
+    assert [each["trace"] for each in held(alice)] == ["file", "text"]
+    assert [each["trace"] for each in held(alice, scrub=True)] == ["file"]
+    assert b"Tr0ub4dor" not in stored_bytes(folder)
+
+
 def test_a_key_in_a_later_annotation_is_held(alice, folder):
     record(alice, "fix", {"b.txt": "new"})
     sync(alice)
