@@ -15,7 +15,7 @@ from overtrace.worktree.config import REPOSITORY_FILE
 from overtrace.worktree.rules import ALLOW_FILES
 from overtrace.worktree.uncommitted import dropped_work
 
-from .transitions import decoded, is_in_worktree
+from .transitions import base_here, decoded, is_in_worktree
 from .worktree_edit import WorktreeEdit
 
 
@@ -26,7 +26,7 @@ def is_policy_file(path: str) -> bool:
 def protect_policy(edit: WorktreeEdit, trace: Trace, written: Sequence[str], named: Sequence[bytes]) -> None:
     """Otherwise a trace could, among its other changes, allow the next one to read the hidden files."""
     unnamed = [path for path in written if is_policy_file(path) and os.fsencode(path) not in named]
-    if unnamed and edit.scan.hidden and not is_in_worktree(trace):
+    if unnamed and edit.scan.hidden and not is_in_worktree(edit.store, trace):
         raise Refused(
             f"{trace.name} changes which hidden files a trace may see, so nothing was written",
             f"read that change, and accept it by name first: overtrace accept {trace.name} -- PATH",
@@ -37,7 +37,7 @@ def protect_policy(edit: WorktreeEdit, trace: Trace, written: Sequence[str], nam
 def protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: bytes) -> None:
     """`taken` is the base with the changes to accept, and `merged` what the worktree would become."""
     store = edit.store
-    base = store.traces.base(trace)
+    base = base_here(store, trace)
     written = {change.path for change in changes(store.trees, edit.tree, merged)}
     earlier = _accepted_before(store, trace)
     found = []

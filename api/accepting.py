@@ -25,6 +25,7 @@ from .review import ChangeData, describe_change, describe_uncaptured
 from .transitions import (
     Outcome,
     Target,
+    base_here,
     change_state,
     decoded,
     editing,
@@ -69,7 +70,7 @@ def accept(
     with editing(repo, repo.worktree_of(found)) as edit:
         found = live.settle(repo, found)
         require_kept(found)
-        base, head = store.traces.base(found).tree, store.traces.head(found).tree
+        base, head = base_here(store, found).tree, store.traces.head(found).tree
         uncaptured = live.uncaptured(repo, found)
         captured, named = _sort_paths(repo.paths(paths), uncaptured)
         is_only_named = named and not captured and not hunks

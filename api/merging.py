@@ -66,7 +66,7 @@ def apply(repo: Repo, revision: str, onto: str | None = None, markers: bool = Fa
             merge_trees(store, before, tree, source.tree, Labels(target.name, source.short_id))
         )
 
-    if is_in_worktree(target):
+    if is_in_worktree(store, target):
         with editing(repo, repo.worktree_of(target)) as edit:
             prepared = edit.prepare(applied(edit.tree))
             protect_policy(edit, store.traces.get(source.trace), prepared.result["paths"], ())

@@ -19,7 +19,16 @@ from . import live
 from .merging import MergeData, Merging
 from .repo import Repo
 from .snapshots import record, scan_lock, snapshot
-from .transitions import PULLED, Outcome, Target, git_labels, move_trace, require_kept, require_overlay
+from .transitions import (
+    PULLED,
+    Outcome,
+    Target,
+    base_here,
+    git_labels,
+    move_trace,
+    require_kept,
+    require_overlay,
+)
 
 # How often `follow` looks whether its trace is still there, when the worktree is quiet.
 _IDLE_SECONDS = 1.0
@@ -34,7 +43,7 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False) -> MergeDa
     merging = Merging(markers)
 
     def aim(now: Trace) -> Target:
-        base, head = store.traces.base(now).tree, store.traces.head(now).tree
+        base, head = base_here(store, now).tree, store.traces.head(now).tree
         tree = merging.tree(merge_trees(store, base, head, source.tree, Labels(now.name, "the worktree")))
         return _target(store, now, source, tree, source.tree)
 
@@ -82,7 +91,7 @@ def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, scan: Scan) ->
     labels = git_labels(store, store.traces.base(store.traces.get(trace.n)))
 
     def aim(now: Trace) -> Target:
-        base, head = store.traces.base(now).tree, store.traces.head(now).tree
+        base, head = base_here(store, now).tree, store.traces.head(now).tree
         touched = set(changed_paths(store.trees, base, head))
         above = {folder for path in touched for folder in parents(path)}
         paths = set()

@@ -53,7 +53,7 @@ def restore(
 def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes]) -> RestoreData:
     message = f"back to {source.short_id}"
     place: Path | None
-    if is_in_worktree(trace):
+    if is_in_worktree(repo.store, trace):
         place = repo.worktree_of(trace).root
         with editing(repo, repo.worktree_of(trace)) as edit:
             prepared = edit.prepare(_graft(repo, edit.tree, source, paths), earlier=source.tree)

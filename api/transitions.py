@@ -110,16 +110,28 @@ def editing(repo: Repo, worktree: Worktree) -> Iterator[WorktreeEdit]:
         yield WorktreeEdit(repo, worktree)
 
 
-def is_in_worktree(trace: Trace) -> bool:
+def is_in_worktree(store: Store, trace: Trace) -> bool:
     """Whether the trace is the history of a real folder on this machine, or a part of that."""
-    return trace.kind in (WORKTREE, UNIT)
+    return trace.kind in (WORKTREE, UNIT) and not store.checkpoints.was_received(store.traces.base(trace))
+
+
+def base_here(store: Store, trace: Trace) -> Checkpoint:
+    """The base before the accepts that other machines have made, which wrote nothing into this worktree."""
+    checkpoints = store.checkpoints
+    base = store.traces.base(trace)
+    while base.step is None and base.parent and checkpoints.was_received(base):
+        earlier = checkpoints.get(base.parent)
+        if checkpoints.annotations(earlier).get(PULLED) != checkpoints.annotations(base).get(PULLED):
+            break
+        base = earlier
+    return base
 
 
 def require_overlay(trace: Trace, action: str) -> None:
     if trace.kind != OVERLAY:
         raise Refused(
             f"cannot {action} {trace.name}: it is the history of a real folder",
-            f"`overtrace fork {trace.name} NAME` makes a trace of it, and `overtrace restore` rewinds it",
+            f"`overtrace fork {trace.name} NAME` makes a trace of it, and `overtrace restore` has its files",
         )
 
 

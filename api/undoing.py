@@ -38,7 +38,7 @@ class UndoData(MergeData):
 def undo(repo: Repo, trace: str | None = None, markers: bool = False) -> UndoData:
     """Reverse the last accept, discard, restore, apply, merge, pull or undo, and keep the edits made since.
 
-    Outside a mount and with no trace named, that is the last one in any trace of this worktree.
+    Outside a mount and with no trace named, that is the last one made here in any trace of this worktree.
     """
     last = _last_operation(repo, trace)
     merging = Merging(markers)
@@ -48,7 +48,8 @@ def undo(repo: Repo, trace: str | None = None, markers: bool = False) -> UndoDat
 
 def _last_operation(repo: Repo, name: str | None) -> Checkpoint:
     store = repo.store
-    if name or repo.current_name():
+    is_named = bool(name or repo.current_name())
+    if is_named:
         traces = [repo.trace(name)]
         if traces[0].state == DISCARDED and (closing := _closing_step(store, traces[0])):
             return closing
@@ -60,8 +61,9 @@ def _last_operation(repo: Repo, name: str | None) -> Checkpoint:
         )
     found = store.checkpoints.where(
         f"""+trace IN (SELECT value FROM json_each(?)) AND cause IN ({_OPERATIONS})
-            AND c.n NOT IN (SELECT copy FROM unit_copies) ORDER BY c.n DESC LIMIT 1""",
-        json.dumps([each.n for each in traces]),
+            AND c.n NOT IN (SELECT copy FROM unit_copies)
+            AND (? OR c.n NOT IN (SELECT checkpoint FROM received)) ORDER BY c.n DESC LIMIT 1""",
+        *(json.dumps([each.n for each in traces]), is_named),
     )
     if not found:
         raise NotFound("there is nothing to undo", "`overtrace restore REV --in-place` takes back edits")

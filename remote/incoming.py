@@ -153,7 +153,7 @@ class Incoming:
         store = self.store
         removed = removals(store.trees, checkpoint.tree, theirs)
         own = {path for path, entry in removed.items() if not entry.is_folder and entry.id in store.objects}
-        if self.mirror.was_received(checkpoint.id):
+        if store.checkpoints.was_received(checkpoint):
             own.clear()
         self.kept |= own
         gone = removed.keys() - own - {folder for path in own for folder in parents(path)}
@@ -262,6 +262,7 @@ class Incoming:
                 paths=self._paths[id],
                 id=id,
             )
+        store.db.run_many("INSERT INTO received VALUES (?)", [(each.n,) for each in rows.values()])
         return rows
 
     def _base_number(self, trace: int, place: Place, base: Checkpoint | None) -> int | None:

@@ -94,13 +94,6 @@ class Mirror:
         row = self.db.row("SELECT theirs, agreed FROM facts WHERE scope = ? AND key = ?", scope, key)
         return Fact(*row) if row else Fact(None, None)
 
-    def note_received(self, ids: Iterable[str]) -> None:
-        with self.db.transaction():
-            self.db.run_many("INSERT OR IGNORE INTO received VALUES (?)", ((id,) for id in ids))
-
-    def was_received(self, id: str) -> bool:
-        return self.db.row("SELECT 1 FROM received WHERE id = ?", id) is not None
-
     def all_facts(self) -> dict[str, Facts]:
         found: dict[str, Facts] = defaultdict(dict)
         for scope, key, value in self.db.each("SELECT scope, key, theirs FROM facts WHERE theirs NOT NULL"):

@@ -14,9 +14,6 @@ CREATE TABLE facts (
 ) WITHOUT ROWID;
 CREATE INDEX facts_to_merge ON facts (scope) WHERE theirs IS NOT agreed;
 
--- The checkpoints that came from this remote. All others are this machine's own work.
-CREATE TABLE received (id TEXT PRIMARY KEY) WITHOUT ROWID;
-
 CREATE TABLE packs (
     n INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,

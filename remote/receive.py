@@ -128,7 +128,6 @@ class _Receiver:
         trace = incoming.trace
         was_whole = self._keep_whole(incoming)
         head = self._move_layer(incoming, trace) if trace else None
-        self.mirror.note_received(incoming.new)
         with store.db.transaction():
             if trace:
                 self._check_still(incoming, trace, head)

@@ -142,6 +142,10 @@ class Checkpoints:
         update = "UPDATE checkpoints SET pid = ?, command = ? WHERE n = ?"
         self.db.run(update, process.pid, self._command(process), checkpoint.n)
 
+    def was_received(self, checkpoint: Checkpoint) -> bool:
+        """Whether another machine made it."""
+        return self.db.row("SELECT 1 FROM received WHERE checkpoint = ?", checkpoint.n) is not None
+
     def annotations(self, checkpoint: Checkpoint) -> dict[str, str]:
         return dict(self.db.rows("SELECT key, value FROM annotations WHERE checkpoint = ?", checkpoint.n))
 

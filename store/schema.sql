@@ -90,6 +90,11 @@ CREATE TABLE promised (
     source BLOB             -- COMMIT:PATH at which git may have the same bytes
 );
 
+-- The checkpoints that sync brought. All others are this machine's own work.
+CREATE TABLE received (
+    checkpoint INTEGER PRIMARY KEY
+);
+
 -- Received traces that nobody has worked on here. Only their content may be promised.
 CREATE TABLE copies (
     trace INTEGER PRIMARY KEY

@@ -63,7 +63,8 @@ def test_syncing_again_does_nothing(alice, bob, folder):
 
 
 def test_a_mount_fetches_content_when_it_is_read(alice, bob):
-    record(alice, "fix", {"large": NOISE, "small": "small\n"})
+    content = NOISE * 8  # more than a mount fetches unasked
+    record(alice, "fix", {"large": content, "small": "small\n"})
     sync(alice), sync(bob)
     store = bob.repo.store
     large = store.files.chunk_ids(store.trees.find(store.traces.head(bob.repo.trace("fix")).tree, b"large"))
@@ -71,7 +72,7 @@ def test_a_mount_fetches_content_when_it_is_read(alice, bob):
     assert (mount / "small").read_text() == "small\n"
     assert not any(chunk in store.objects for chunk in large)
     api.check(bob.repo)
-    assert (mount / "large").read_bytes() == NOISE
+    assert (mount / "large").read_bytes() == content
     assert all(chunk in store.objects for chunk in large)
 
 
@@ -190,6 +191,42 @@ def test_an_accept_and_its_new_base_arrive(alice, bob, clone):
         assert api.status(each.repo, "fix")["changes"] == []
         assert history(each, "fix") == history(alice, "fix")
         assert sync(each)["sent"]["traces"] == {}
+
+
+@pytest.mark.parametrize("first", ["nothing", "pull", "more work"])
+def test_what_was_accepted_elsewhere_can_still_be_accepted_here(alice, bob, first):
+    record(alice, "fix", {"b.txt": "new\n"})
+    sync(alice), sync(bob)
+    api.accept(bob.repo, "fix")
+    sync(bob), sync(alice)
+    if first == "pull":
+        api.pull(alice.repo, "fix")
+    elif first == "more work":
+        record(alice, "fix", {"more": "more"})
+    assert "b.txt" in api.accept(alice.repo, "fix")["paths"]
+    assert (alice.root / "b.txt").read_text() == "new\n"
+    assert api.accept(alice.repo, "fix")["paths"] == []
+    api.undo(alice.repo)
+    assert (alice.root / "b.txt").read_text() == "b\n"
+
+
+def test_a_bare_undo_passes_over_what_another_machine_did(alice, bob):
+    record(alice, "mine", {"b.txt": "new\n"})
+    api.accept(alice.repo, "mine")
+    record(bob, "his", {"x": "x"})
+    api.discard(bob.repo, "his")
+    sync(bob), sync(alice)
+    assert api.undo(alice.repo)["undone"] == "accept"
+    assert alice.repo.trace("his").state == "discarded"
+
+
+def test_another_machine_s_unit_does_not_rewind_this_worktree(alice, bob):
+    api.start(alice.repo, "unit")
+    sync(alice), sync(bob)
+    bob.write({"own": "own"})
+    with pytest.raises(Refused, match="history of a real folder"):
+        api.restore(bob.repo, "unit", in_place=True)
+    assert (bob.root / "own").exists()
 
 
 @pytest.mark.parametrize("discarder_first", [True, False])
