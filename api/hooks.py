@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any, TypedDict
 
@@ -103,9 +104,11 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
             session.calls.pop(event.call, None)
         sessions.save(store, trace, session._replace(seen=now))
     if event.kind == AFTER and event.command:
-        from .agent_tests import results_of
+        from overtrace.worktree.agent_tests import results_of
 
-        results = results_of(repo, event, any(map(store.checkpoints.paths, labelled)))
+        has_changed_files = any(map(store.checkpoints.paths, labelled))
+        is_ours = partial(_is_in_repository, repo)
+        results = results_of(event.command, event.status, event.output, is_ours, has_changed_files)
         # Most commands change and test nothing, and need not wait for the search for secrets.
         command = _scrubbed(repo, event.command, _MAX_COMMAND) if labelled or results else ""
         with store.db.transaction():
@@ -154,6 +157,14 @@ def _work_of(repo: Repo, trace: Trace, event: Event, session: Session, arrived: 
             named.add(repo.path(path))
     touching = [each for each in unclaimed if not named.isdisjoint(checkpoints.paths(each))] if named else []
     return touching or unclaimed
+
+
+def _is_in_repository(repo: Repo, path: str) -> bool:
+    try:
+        repo.path(path)
+    except Usage:
+        return False
+    return True
 
 
 def _labels(event: Event) -> dict[str, str]:

@@ -40,9 +40,7 @@ def read_checkpoints(store: Store, trace: Trace, work: Work) -> None:
         is_own = before is not None and before.tree != checkpoint.tree and cause not in _FOREIGN
         if before and before.tree != checkpoint.tree:
             causes[checkpoint.tree] = cause
-        _read_one(
-            store, checkpoint, diff_between(store, before, checkpoint) if before and is_own else {}, work
-        )
+        _read_one(store, before if is_own else None, checkpoint, work)
         before = checkpoint
 
 
@@ -56,13 +54,18 @@ def commits_inside(store: Store, trace: Trace) -> list[Commit]:
     return []
 
 
-def _read_one(store: Store, checkpoint: Checkpoint, diff: Diff, work: Work) -> None:
+def _read_one(store: Store, before: Checkpoint | None, checkpoint: Checkpoint, work: Work) -> None:
+    """`before` is None if the change is not this work's."""
     time, source = seconds(checkpoint), f"checkpoint {checkpoint.short_id}"
     labels = store.checkpoints.annotations(checkpoint)
-    if diff:
-        by_git = checkpoint.process is not None and checkpoint.process.name == "git"
+    diff = diff_between(store, before, checkpoint) if before else {}
+    if before and diff:
+        # A watcher is not told who writes, but it sees HEAD move.
+        heads = {store.checkpoints.annotations(before).get("git.commit"), labels.get("git.commit")} - {None}
+        by_git = len(heads) > 1 or (checkpoint.process is not None and checkpoint.process.name == "git")
         fate = "discarded" if checkpoint.cause == "discard" else "reverted"
-        work.ledger.record(diff, Removal(time, source, fate), is_authored=not by_git)
+        removal = None if checkpoint.cause == "git" else Removal(time, source, fate)
+        work.ledger.record(diff, removal, is_authored=not by_git)
         work.last_edit = time
         if "prompt" in labels:
             work.prompts.append(Finding("request", time, source, labels["prompt"], list(diff)))

@@ -16,6 +16,7 @@ from overtrace.worktree.secrets import is_secret_name
 
 from .diffs import MOST_FILES_READ, Diff, Version, build_diff, is_readable, path_text
 
+_MOST_STASHES = 5
 MOST_COMMITS = 500
 LIST_COMMITS = ("rev-list", "--no-commit-header", "--encoding=UTF-8", "--format=%x00%H %at %ct %P%x00%B")
 
@@ -132,6 +133,25 @@ class History:
         # A text whose lines are all the same differs only in how git stores them.
         old = {path_text(each.path) for each in edited if each.old}
         return {p: c for p, c in diff.items() if c.added or c.removed or not (c.after and p in old)}
+
+    def stashed(self) -> Diff:
+        """What the newest stashes hold, their untracked files too."""
+        listed = (
+            "rev-list",
+            "--walk-reflogs",
+            "--parents",
+            f"--max-count={_MOST_STASHES}",
+            "refs/stash",
+            "--",
+        )
+        diff: Diff = {}
+        for stash, base, *others in map(str.split, self._git(*listed, check=False).decode().splitlines()):
+            parts = [self.diff(base, stash), *(self.diff(None, untracked) for untracked in others[1:])]
+            for path, change in (each for part in parts for each in part.items()):
+                diff[path] = (
+                    change._replace(added=[*change.added, *diff[path].added]) if path in diff else change
+                )
+        return diff
 
     def _file(self, path: bytes) -> Path:
         return self.worktree.root / os.fsdecode(path)

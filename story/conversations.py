@@ -15,8 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from overtrace.worktree.agent_tests import results_of
 from overtrace.worktree.secrets import is_secret_path
-from overtrace.worktree.test_results import is_test_command, result_annotations
 
 from .cues import CHOICE, GO_AHEAD, PROBLEM, REASON, REJECTION
 from .diffs import LARGEST_TEXT, compare, marks_of
@@ -48,6 +48,7 @@ class _Turn:
     # The marks of the lines that it wrote in the changed files, and when it last did.
     marks: set[int] = field(default_factory=set)
     last_edit: float = 0.0
+    files: set[str] = field(default_factory=set)
     is_ours: bool = False
     edits_elsewhere: bool = False
 
@@ -61,7 +62,7 @@ def read_conversations(
     named = list(dict.fromkeys(filter(None, map(folders.admit, work.transcripts))))
     has_runs, has_edits = work.has("test"), bool(work.ledger.touched)
     for path in named or folders.held_in(places, work.since - _SLACK_SECONDS):
-        reader = _Reader(work, scrubber, bool(named))
+        reader = _Reader(work, scrubber, places, bool(named))
         transcripts = [Transcript(each) for each in folders.with_subagents(path)]
         with suppress(FileNotFoundError):  # agents delete old transcripts
             for entry in heapq.merge(*transcripts, key=lambda entry: entry.time):
@@ -72,16 +73,15 @@ def read_conversations(
         if turns and not has_edits:
             work.ledger = reader.ledger
         for turn in turns:
-            work.findings += [
-                *filter(None, [turn.request]),
-                *turn.statements,
-                *(() if has_runs else turn.runs),
-            ]
+            said = [*filter(None, [turn.request]), *turn.statements]
+            work.findings += [each._replace(led_to=sorted(turn.files)) for each in said]
+            work.findings += () if has_runs else turn.runs
             work.last_edit = work.last_edit if has_edits else max(work.last_edit, turn.last_edit)
 
 
 class _Reader:
-    def __init__(self, work: Work, scrubber: Scrubber, is_named: bool) -> None:
+    def __init__(self, work: Work, scrubber: Scrubber, places: Sequence[Path], is_named: bool) -> None:
+        self.places = places
         self.work = work
         self.scrubber = scrubber
         self.is_named = is_named
@@ -117,6 +117,8 @@ class _Reader:
         chosen: list[_Turn] = []
         for turn in self._kept:
             if turn.is_ours or (turn.marks & dropped and turn.last_edit >= self.work.since):
+                if turn.proposal:
+                    turn.proposal.files = turn.files
                 chosen += filter(None, [turn.proposal, turn])
         return chosen
 
@@ -187,15 +189,20 @@ class _Reader:
                 is_rewrite and self._is_vouched_for(entry.time) and words(command) & words("\n".join(added))
             )
             self._wrote(entry, path, written, bool(written or is_alike))
-        if entry.time <= self.work.until + _SLACK_SECONDS and is_test_command(command):
-            results = result_annotations(command, int(not entry.ok), entry.output)
+        if entry.time <= self.work.until + _SLACK_SECONDS:
+            writes = bool(re.search(r"\bsed\b[^|;&]* -\w*i|\bgit apply", command))
+            results = results_of(command, entry.status, entry.output, self._is_in_repository, writes)
             self._turn.runs += filter(None, [test_finding(results, entry.time, source)])
+
+    def _is_in_repository(self, path: str) -> bool:
+        return any(map(Path(path).is_relative_to, self.places))
 
     def _wrote(self, entry: Entry, path: str, marks: set[int], is_ours: bool) -> None:
         if entry.time > self.work.until + _SLACK_SECONDS:
             return
         turn = self._turn
         turn.marks |= marks
+        turn.files.add(path)
         turn.last_edit = entry.time
         turn.is_ours |= is_ours
         # What an agent says just before an edit is about that edit.

@@ -36,15 +36,17 @@ CHOICE = r"""\b(?:i|we)(?:'ll|_will|'m_going_to)_(?!not\b)\w
         (?:us(?:e|ing)|switch|go(?:ing)?_with|went_with|chose|opt|keep|kept|mov(?:e|ing)|replac|stick|reus)
     |\binstead\b|\brather_than|\bin_favou?r_of|\bw(?:on|ins)_(?:out|over)|\bthe_(?:fix|solution)_is|\bnow_\w+s\b"""
 
-REJECTION = r"""(?:^|\b(?:i|we)(?:'(?:ve|d))?_)(?:\w+ly_|also_|first_|had_|have_)?
+ALTERNATIVE = r"\b(?:an|one|the)_(?:obvious_)?alternative|\banother_option"
+
+REJECTION = rf"""(?:^|\b(?:i|we)(?:'(?:ve|d))?_)(?:\w+ly_|also_|first_|had_|have_)?
         (?:tried|considered|rejected|abandoned|attempted|looked_at_using|thought_about|experimented|gave_up
         |avoided|backed_out)\b
     |\bruled?_(?:\w+_)?out\b|\b(?:decided|opted|chose)_(?:against|not_to)
     |\b(?:was|were)_(?:rejected|considered|tried)
     |(?:^|\b(?:i|we)(?:'m)?_)(?:did_?n(?:o|')t|won't|will_not|not_going_to|not|can't|cannot|couldn't)
         _(?:use|using|go_with|going_with|add|adding)\b
-    |\bnot_an_option|\b(?:an|one|the)_(?:obvious_)?alternative|\banother_option|\bdead_end
-    |^(?!the_)(?:\S+_){1,6}?(?:won't|wouldn't|would_not|will_not)_(?:work|help|do|scale)\b"""
+    |\bnot_an_option|{ALTERNATIVE}|\bdead_end
+    |^(?!the_)(?:\S+_){{1,6}}?(?:won't|wouldn't|would_not|will_not)_(?:work|help|do|scale)\b"""
 
 REMOVAL = r"\b(?:drop|remov|revert|undo|undid|delet|scrap|ditch|abandon|back(?:ed|ing)?_out|tak\w+_out|took)"
 

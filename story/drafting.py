@@ -16,8 +16,9 @@ from .cues import REASON
 from .desk import HOLDER, Desk
 from .diffs import Diff, leaving_out, marks_of
 from .ledger import Removal
+from .library import printable
 from .marks import share_held
-from .model import Event, Story, new_event, short_id
+from .model import MOST_EVENT_PATHS, Event, Story, new_event, short_id
 from .unknowns import unknowns
 from .validator import validate
 from .wording import has
@@ -138,7 +139,12 @@ def as_events(desk: Desk, findings: Iterable[Finding]) -> list[Event]:
         if kind in ("statement", "commit") and len(alike) > most:
             alike.sort(key=lambda each: has(REASON, each.text))
         kept += [*(alike[:1] if kind == "request" else failures[-1:]), *alike[-most:]]
-    return [new_event(desk.scrubber, *each[:5], run=each.run, undone=each.undone) for each in kept]
+    return [_as_event(desk, each) for each in kept]
+
+
+def _as_event(desk: Desk, found: Finding) -> Event:
+    led_to = tuple(map(printable, found.led_to)) if len(found.led_to) <= MOST_EVENT_PATHS else ()
+    return new_event(desk.scrubber, *found[:5], run=found.run, undone=found.undone, led_to=led_to)
 
 
 def _open_story(desk: Desk, origin: str, seed: str) -> tuple[Story, list[Story]]:
@@ -152,14 +158,17 @@ def _open_story(desk: Desk, origin: str, seed: str) -> tuple[Story, list[Story]]
 def _fill(desk: Desk, story: Story, work: Work, noted: Iterable[Event], source: str) -> None:
     read_conversations(desk.transcripts, desk.places, desk.scrubber, work)
     if not work.has("request"):
-        asked = {
-            each.text: each for each in reversed(work.prompts) if not work.diff.keys().isdisjoint(each.paths)
-        }
+        asked: dict[str, Finding] = {}
+        for prompt in (each for each in work.prompts if not work.diff.keys().isdisjoint(each.paths)):
+            first = asked.get(prompt.text, prompt)
+            asked[prompt.text] = first._replace(led_to=sorted({*first.led_to, *prompt.paths}))
         work.findings += asked.values()
     # Transcripts expire, and commits are squashed. What they gave an earlier draft stays.
     story.events = [
         each for each in story.events_of("request", "statement", "commit", "test") if not work.has(each.kind)
     ]
+    if work.ledger.dropped():
+        work.ledger.put_aside(marks_of(desk.history.stashed()))
     story.add_events(
         [*noted, *as_events(desk, work.findings), *reverted_attempts(work.ledger, work.diff, desk.scrubber)]
     )

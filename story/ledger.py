@@ -28,8 +28,11 @@ class Ledger:
         # Lines that were written, in that order, and what removed each that is gone.
         self._written: dict[tuple[str, str], Removal | None] = {}
 
-    def record(self, diff: Diff, step: Removal, is_authored: bool = True) -> None:
-        """Lines that nobody wrote here, such as those that git checks out, are never an attempt."""
+    def record(self, diff: Diff, step: Removal | None, is_authored: bool = True) -> None:
+        """Lines that nobody wrote here, such as those that git checks out, are never an attempt.
+
+        With no `step`, what goes has only been left on another branch.
+        """
         for path, change in diff.items():
             net = self._net[path]
             net.update(change.added)
@@ -48,6 +51,10 @@ class Ledger:
     def keep_only(self, paths: Container[str]) -> None:
         """Forget what was tried in other files."""
         self._written = {place: removal for place, removal in self._written.items() if place[0] in paths}
+
+    def put_aside(self, marks: Container[int]) -> None:
+        """These lines wait elsewhere, such as in a stash, and so were not given up."""
+        self._written |= {place: None for place in self._written if mark(place[1]) in marks}
 
     def present(self, path: str) -> list[str]:
         """The lines that the edits have left in a file."""

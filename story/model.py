@@ -61,6 +61,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
     supersedes: Id | None = None
     # A statement that led to an edit of which little or nothing is left.
     undone: bool = False
+    # A request or a statement: the files that its turn edited, if they are known and few.
+    led_to: tuple[str, ...] = ()
     # An attempt: how it went, and the words that only it used. Its `time` is when it went.
     fate: Literal["", "reverted", "discarded", "rival", "review"] = ""
     words: tuple[str, ...] = ()

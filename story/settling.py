@@ -16,7 +16,7 @@ from .desk import HOLDER, Desk
 from .diffs import Diff, leaving_out, marks_of
 from .drafting import as_events, finish
 from .ledger import Removal
-from .model import Binding, Note, Story, short_id
+from .model import Binding, Event, Note, Story, short_id
 from .work import commit_finding
 
 
@@ -26,6 +26,7 @@ def settle(desk: Desk, story: Story, span: Span, own: Diff) -> Story:
     trace = trace_of(desk, story)
     pending = _pending(desk, story, trace, own) if story.state == "draft" else {}
     earlier = replace(story)
+    story.events = [event for event in story.events if not _is_only_about(event, pending, own)]
     touching = _own_commits(desk, story, span, own)
     # The message of a commit that holds other work too is not known to be about these files.
     about = list(own) if len(marks_of(own)) >= 0.8 * len(marks_of(span.diff)) else []
@@ -78,11 +79,11 @@ def _own_commits(desk: Desk, story: Story, span: Span, own: Diff) -> list[Commit
 
 
 def _pending(desk: Desk, story: Story, trace: Trace | None, landed: Diff) -> Diff:
-    """The part of a draft that is still waiting to be accepted or committed."""
+    """The part of a draft that is still waiting to be accepted, unstashed or committed."""
     missing = set(story.marks) - marks_of(landed)
     if not missing:
         return {}
-    waiting = desk.history.uncommitted(desk.history.resolve("HEAD"))
+    waiting = desk.history.stashed() | desk.history.uncommitted(desk.history.resolve("HEAD"))
     if trace and trace.state == OPEN and trace.kind == OVERLAY and _was_accepted_in_part(desk, trace):
         waiting |= diff_between(desk.store, desk.store.traces.base(trace), desk.store.traces.head(trace))
     rest = leaving_out(waiting, marks_of(waiting) - missing)
@@ -94,10 +95,16 @@ def _was_accepted_in_part(desk: Desk, trace: Trace) -> bool:
     return bool(desk.store.checkpoints.where("trace = ? AND cause = 'accept' LIMIT 1", trace.n))
 
 
+def _is_only_about(event: Event, files: Iterable[str], others: Diff) -> bool:
+    """Where work lands in parts, what was asked and said goes with the files that it led to."""
+    return not set(event.led_to).isdisjoint(files) and others.keys().isdisjoint(event.led_to)
+
+
 def _keep_rest(desk: Desk, draft: Story, landed: Story, pending: Diff) -> None:
     taken = {note.event.id for note in records.typed(Note, desk.library.owned_by("note", landed.id))}
     draft.id = short_id(draft.id, landed.commit)
     taken |= {each.id for each in draft.events_of("attempt") if pending.keys().isdisjoint(each.paths)}
+    taken |= {each.id for each in draft.events if _is_only_about(each, landed.paths, pending)}
     draft.events = [event for event in draft.events if event.id not in taken]
     describe_change(draft, pending, desk.scrubber, draft.until, f"story {landed.id}")
     finish(desk, draft)

@@ -22,13 +22,14 @@ _BOOKKEEPING = re.compile(
     r"attachment|system|summary|queue-operation|last-prompt|cost-state|mode|call-started|tools-used|progress"
     r"|api-request.*|file-history-snapshot|atis-latch|event_msg|compacted|token_usage_record|world_state"
 )
+_STILL_RUNNING = r"Process running with session|running in (?:the )?background|moved to the background"
 _NOT_TYPED = re.compile(r"\s*(?:<[a-z_-]+>|# AGENTS\.md|\[Request interrupted|Caveat:)")
 
 
 class Entry(NamedTuple):
     """A `request` or `statement` has `text`. An `edit` has a `path`, new `text` and `before`, which is None
     when the whole file was replaced. A `read` has a `path` and the `output`. A `command` has its line in
-    `text`, its `output`, and `ok`."""
+    `text`, its `output`, and its exit `status` if that is known."""
 
     kind: Literal["request", "statement", "edit", "read", "command"]
     time: float
@@ -36,7 +37,7 @@ class Entry(NamedTuple):
     path: str = ""
     before: str | None = ""
     output: str = ""
-    ok: bool = True
+    status: int | None = 0
 
 
 class Transcript:
@@ -105,7 +106,8 @@ class Transcript:
 
     def _claude_call(self, tool: str, given: dict[str, Any]) -> list[Entry]:
         if tool == "Bash":
-            return [Entry("command", self._time, _string(given["command"]))]
+            status = None if given.get("run_in_background") else 0
+            return [Entry("command", self._time, _string(given["command"]), status=status)]
         if tool == "Read":
             return [Entry("read", self._time, "", _string(given["file_path"]))]
         if tool == "Write":
@@ -155,8 +157,13 @@ class Transcript:
 
     def _close(self, call: str, output: Any, ok: bool) -> list[Entry]:
         """A call counts once its result is in. An edit that failed changed nothing."""
+        text = _joined(output)
+        # A command may also have been denied, or left running. Neither says how it went.
+        said = re.search(r"(?:exited with code|Exit code:?) (\d{1,3})\b", text[:500])
+        is_unknown = not ok or re.search(_STILL_RUNNING, text[:500])
+        status = int(said[1]) if said and not ok else None if is_unknown else 0
         return [
-            entry._replace(output=_joined(output), ok=ok)
+            entry._replace(output=text, status=None if entry.status is None else status)
             for entry in self._calls.pop(call, [])
             if ok or entry.kind == "command"
         ]

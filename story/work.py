@@ -23,6 +23,7 @@ class Finding(NamedTuple):
     paths: Sequence[str] = ()
     run: Run | None = None
     undone: bool = False
+    led_to: Sequence[str] = ()
 
 
 @dataclass

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .cues import CHOICE, FOLLOWS_ON, GO_AHEAD, PROBLEM, REASON, TEST_REPORT
+from .cues import ALTERNATIVE, CHOICE, FOLLOWS_ON, GO_AHEAD, PROBLEM, REASON, TEST_REPORT
 from .model import SPOKEN, Claim, Event, Section, Story
 from .scrubbing import cut
 from .standing import (
@@ -137,6 +137,8 @@ def _passages(story: Story, event: Event, parts: Sequence[str]) -> Iterator[str]
             and is_anchor
             and (was_rejection or is_rejection(sentence) or not has(FOLLOWS_ON, sentence))
         )
+        # "X, hence Y. The alternative is Z." gives the reason for one approach, and then names another.
+        moves_on |= has(ALTERNATIVE, sentence) and any(has(REASON, each) for each in run)
         is_apart = bool(run) and is_guess(sentence) != is_guess(run[-1])
         is_full = len(" ".join([*run, sentence])) > LONGEST_PASSAGE
         if run and not event.rejected and (moves_on or is_apart or is_full):

@@ -147,7 +147,7 @@ def add_history_tools(server: Server) -> None:
     def checkpoint(
         trace: Trace = None, message: str = "", annotations: dict[str, str] | None = None
     ) -> Result:
-        """Name the present state, or label it, for example with {"tests": "pass"}."""
+        """Name the present state, or label it. Test results come from `overtrace test` and the hooks."""
         # The command's own default is the worktree, which is not the trace that the other tools mean.
         name = trace or call("show")["trace"]
         return _brief(call("checkpoint", trace=name, message=message, annotations=annotations))

@@ -91,6 +91,11 @@ PASSED = "3 passed in 0.01s"
         (Claude, "git stash; pytest; git stash pop", PASSED, 0, None),
         (Claude, "pytest && sed -i s/b/c/ b.txt", PASSED, 0, None),
         (Claude, "echo pytest", PASSED, 0, None),
+        (Claude, "cd ../other && pytest", PASSED, 0, None),
+        (Claude, "git checkout main && pytest && git checkout -", PASSED, 0, None),
+        (Claude, "pytest a; pytest b", f"1 failed in 0.1s\n{PASSED}", 0, None),
+        (Claude, "for each in a b; do pytest $each; done", f"1 failed in 0.1s\n{PASSED}", 0, None),
+        (Claude, "pytest a && pytest b", f"{PASSED}\n{PASSED}", 0, "pass"),
     ],
 )
 def test_a_result_is_recorded_only_where_it_surely_is_that_of_these_files(

@@ -208,3 +208,22 @@ def test_an_earlier_task_that_wrote_a_like_line_is_not_the_goal(shop, monkeypatc
     agent.ask(REQUEST)
     agent.run("sed -i 's/new_key())/idempotency_key)/' pay.py")
     assert drafted(shop, transcript=str(agent.file))["goal"]["text"] == REQUEST
+
+
+@pytest.mark.parametrize(
+    ("kind", "command", "output", "ok"),
+    [
+        (Claude, "git stash && pytest; git stash pop", "3 passed in 0.1s", True),
+        (Claude, "cd /another/project && pytest", "3 passed in 0.1s", True),
+        (Claude, "make test | head", "building", True),
+        (Claude, "pytest", "Command running in background with ID: b1", True),
+        (Claude, "pytest", "The user doesn't want to proceed with this tool use.", False),
+        (Claude, "pytest", "Exit code 127\npytest: command not found", False),
+        (Codex, "pytest", "Process running with session ID 7", True),
+    ],
+)
+def test_a_command_that_says_nothing_of_this_code_is_no_test_run(shop, kind, command, output, ok):
+    agent = kind(shop.root)
+    fix_payments(agent)
+    agent.run(command, output, ok)
+    assert landed(shop)["tests"] == []
