@@ -248,7 +248,7 @@ class _Daemon:
         return self.operations.uncaptured()
 
     async def do_store_uncaptured(self, paths: list[str]) -> object:
-        return self.operations.store_uncaptured(paths)
+        return await self.pacer.with_store(self.operations.freeze_uncaptured(paths).store)
 
     async def do_drop_uncaptured(self, paths: list[str]) -> None:
         async with self.turn:

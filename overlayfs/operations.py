@@ -6,10 +6,9 @@ import os
 import stat
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from overtrace.store.errors import Moved
-from overtrace.store.files import CHUNK
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import Entry, join
@@ -24,9 +23,32 @@ from .dependencies import Dependencies
 from .launchers import Launchers
 from .layer import Layer
 from .layer_tables import load_layer
-from .nodes import File, Folder, Node, path_of
+from .nodes import File, FileVersion, Folder, Node, path_of
 from .recorder import Recorder
 from .saving import Saver, write
+from .versions import Resolver
+
+
+class Frozen(NamedTuple):
+    """Uncaptured files as they were at one moment. Any thread can store them."""
+
+    tops: list[bytes]
+    # Each path's mode and content. A folder has none.
+    entries: dict[bytes, tuple[int, FileVersion | bytes | None]]
+
+    def store(self, store: Store) -> list[tuple[str, int, int, str]]:
+        resolver = Resolver(store)
+        edits = {}
+        with store.pinned():
+            empty = Entry(0, 0, store.trees.put({}))
+            for path, (mode, content) in self.entries.items():
+                if isinstance(content, FileVersion):
+                    edits[path] = resolver.store_file(content, None)._replace(mode=mode)
+                else:
+                    edits[path] = store.files.put(content, mode) if content else empty._replace(mode=mode)
+            tree = store.trees.edit(empty.id, edits)
+            found = [(path, store.trees.find(tree, path)) for path in self.tops]
+        return [(os.fsdecode(path), e.mode, e.size, e.id.hex()) for path, e in found if e]
 
 
 class Operations:
@@ -87,10 +109,27 @@ class Operations:
             found.append((os.fsdecode(path_of(folder, name)), isinstance(node, Folder), reason))
         return sorted(found)
 
+    def freeze_uncaptured(self, paths: list[str]) -> Frozen:
+        """What the trace wrote at and under these paths, without repositories and special files."""
+        frozen = Frozen([], {})
+        relocation = self.launchers.to_worktree()
+        stack = [(os.fsencode(path), node) for path, node in self._named(paths)]
+        frozen.tops.extend(path for path, _ in stack)
+        while stack:
+            path, node = stack.pop()
+            if isinstance(node, Folder):
+                frozen.entries[path] = node.mode, None
+                stack += [(join(path, name), n) for name, n in node.own.items() if n and name != b".git"]
+            elif isinstance(node, File) and (stat.S_ISREG(node.mode) or stat.S_ISLNK(node.mode)):
+                frozen.entries[path] = (
+                    node.mode,
+                    self.launchers.moved(path, node, relocation) or FileVersion(node),
+                )
+        self.content.epoch += 1
+        return frozen
+
     def store_uncaptured(self, paths: list[str]) -> list[tuple[str, int, int, str]]:
-        with self.store.pinned():
-            stored = [(path, self._store(os.fsencode(path), node)) for path, node in self._named(paths)]
-        return [(path, entry.mode, entry.size, entry.id.hex()) for path, entry in stored if entry]
+        return self.freeze_uncaptured(paths).store(self.store)
 
     def drop_uncaptured(self, paths: list[str]) -> None:
         for path, _ in list(self._named(paths)):
@@ -120,24 +159,6 @@ class Operations:
             node = folder.own.get(name) if isinstance(folder, Folder) else None
             if isinstance(folder, Folder) and node and not self.capture.would_hold(folder, name, node):
                 yield path, node
-
-    def _store(self, top_path: bytes, top: Node) -> Entry | None:
-        """What the trace wrote at and under a node, without repositories and special files."""
-        entries: dict[bytes, Entry | None] = {}
-        stack = [(top_path, top)]
-        relocation = self.launchers.to_worktree()
-        empty = self.store.trees.put({})
-        while stack:
-            path, node = stack.pop()
-            if isinstance(node, Folder):
-                entries[path] = Entry(node.mode, 0, empty)
-                stack += [(join(path, name), n) for name, n in node.own.items() if n and name != b".git"]
-            elif isinstance(node, File) and (stat.S_ISREG(node.mode) or stat.S_ISLNK(node.mode)):
-                chunks = (b"".join(self.content.read(node, at, CHUNK)) for at in range(0, node.size, CHUNK))
-                moved = self.launchers.moved(path, node, relocation)
-                files = self.store.files
-                entries[path] = files.put(moved, node.mode) if moved else files.put_chunks(chunks, node.mode)
-        return self.store.trees.find(self.store.trees.edit(empty, entries), top_path)
 
 
 def check_head(store: Store, trace: Trace, head: int) -> None:
