@@ -36,6 +36,9 @@ def check() -> None:
         raise OvertraceError("FUSE is not available: there is no /dev/fuse", hint)
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise OvertraceError("you may not open /dev/fuse", f"have root run `chmod 666 /dev/fuse`, {_WITHOUT}")
+    if os.getuid() and not os.path.exists("/etc/mtab"):  # a system that has never booted lacks it
+        hint = "have root run `ln -s /proc/self/mounts /etc/mtab`"
+        raise OvertraceError(f"there is no /etc/mtab, without which {_PROGRAM} cannot unmount", hint)
 
 
 def mount(path: Path, source: str, allow_other: bool) -> int:

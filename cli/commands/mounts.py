@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
+from overtrace.worktree.secrets import is_secret_path
 
 
 @command(
@@ -42,8 +45,9 @@ def unmount(cli: Invocation, arguments: Arguments) -> object:
 
 def say_what_is_hidden(cli: Invocation, mount: Mapping[str, Any]) -> None:
     if hidden := mount["hidden"]:
-        # Suggest the path that is least likely to be a secret.
-        example = min(hidden, key=lambda path: path.rpartition("/")[2].startswith("."))
+        # Never suggest showing a secret.
+        harmless = (path for path in hidden if not re.search(r"(^|/)\.", path))
+        example = next((path for path in harmless if not is_secret_path(os.fsencode(path))), "PATH")
         cli.say("Hidden, because they are ignored or look secret: ", some(hidden))
         cli.say(styled("dim", f"To show one, add this to .overtrace.toml: allow = [{json.dumps(example)}]"))
     if mount["unreadable"]:

@@ -30,6 +30,11 @@ def test_dependencies_show_and_secrets_do_not(project):
     assert shell("grep -rl topsecret . || true", project.repo.store.folder) == ""
 
 
+def test_mount_never_suggests_allowing_a_secret(project):
+    project.write({".env": "KEY=topsecret", "id_rsa": "topsecret"})
+    assert 'allow = ["PATH"]' in project.cli("mount", "work").stderr
+
+
 def test_an_allowed_file_is_readable_and_is_no_change(project):
     project.write({"local.cfg": "mine", ".overtrace.toml": 'allow = ["local.cfg"]\n'})
     mount = project.mount()
