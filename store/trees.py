@@ -6,7 +6,7 @@ import stat
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import islice, repeat, starmap
+from itertools import repeat, starmap
 from typing import NamedTuple
 
 from .errors import Damaged
@@ -120,8 +120,19 @@ def few_differences(old: bytes, new: bytes) -> list[Difference] | None:
     end = _COUNT.size + int.from_bytes(old[: _COUNT.size], "little") * _RECORD.size
     if len(old) <= end or (old[: _COUNT.size], old[end:]) != (new[: _COUNT.size], new[end:]):
         return None
-    found = list(islice(Packed(old).differences(Packed(new)), _FEW + 1))
-    return found if len(found) <= _FEW else None
+    names = old[end:].split(b"\0")
+    if _COUNT.size + len(names) * _RECORD.size != end:
+        raise _not_a_tree(old)
+    # The highest bit that is set lies in the first record that differs.
+    bits = int.from_bytes(old[:end], "big") ^ int.from_bytes(new[:end], "big")
+    found: list[Difference] = []
+    while bits and len(found) < _FEW:
+        following = (bits.bit_length() - 1) // (8 * _RECORD.size)
+        at = end - (following + 1) * _RECORD.size
+        before, after = (Entry(*_RECORD.unpack_from(each, at)) for each in (old, new))
+        found.append((names[-following - 1], before, after))
+        bits &= (1 << following * 8 * _RECORD.size) - 1
+    return None if bits else found
 
 
 def _not_a_tree(data: bytes) -> Damaged:
@@ -161,13 +172,19 @@ class Trees:
         return tree
 
     def packed(self, id: bytes) -> Packed:
-        return Packed(encode({}) if id == EMPTY else self.objects.get(id))
+        return Packed(self._encoded(id))
 
     def differences(self, old: bytes, new: bytes) -> list[Difference]:
         """Each name that two folders disagree on, in order, with its entry in each."""
         if old == EMPTY:
             return [(name, None, entry) for name, entry in self.get(new).items()]
-        return [] if old == new else list(self.packed(old).differences(self.packed(new)))
+        if old == new:
+            return []
+        before, after = self._encoded(old), self._encoded(new)
+        return few_differences(before, after) or list(Packed(before).differences(Packed(after)))
+
+    def _encoded(self, id: bytes) -> bytes:
+        return encode({}) if id == EMPTY else self.objects.get(id)
 
     def put(self, tree: Tree, like: bytes | None = None) -> bytes:
         return self.objects.put(encode(tree), like)
