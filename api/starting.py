@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import random
+from contextlib import suppress
 
 from overtrace.overlayfs import gitdir
 from overtrace.overlayfs.layer_tables import start_layer
-from overtrace.store.errors import Refused, Usage
+from overtrace.store.errors import OvertraceError, Refused, Usage
+from overtrace.store.promises import make_whole
 from overtrace.store.traces import DISCARDED, OVERLAY, THROWAWAY, WORKTREE, Trace
 from overtrace.worktree.rules import Rules
 from overtrace.worktree.scan import Scan
@@ -16,6 +18,8 @@ from .snapshots import read_worktree
 
 _COLOURS = "amber blue coral gold green grey ivory jade lilac olive pearl plum red rust sage teal"
 _ANIMALS = "crane deer finch fox hare heron lark lynx mole moth newt otter owl seal swift wren"
+# A received trace that lacks no more than this gets it when it is mounted, so that work can go on offline.
+_FETCHED_UNASKED = 4 << 20
 
 
 def unused_name(repo: Repo) -> str:
@@ -56,6 +60,8 @@ def prepare(repo: Repo, name: str) -> tuple[Trace, Scan]:
             # A fork starts from the worktree's files too, so that those it shares keep their real times.
             start_layer(store, trace, scan.tree, scan.times)
     prepare_git(repo, trace, scan)
+    with suppress(OvertraceError):  # the first write tries again
+        make_whole(store, trace, most=_FETCHED_UNASKED)
     return trace, scan
 
 

@@ -98,7 +98,6 @@ class _Daemon:
                 self.store.objects.fetch = Fetching(open_store, relay, nursery)
                 if is_copy(self.store, self.trace):
                     self.pacer.completion = Completion(open_store, self.trace, relay, nursery)
-                    nursery.start_soon(self.pacer.completion.fetch_if_small)
                 nursery.start_soon(self._serve_kernel, relay, handlers)
                 nursery.start_soon(self.pacer.run)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])

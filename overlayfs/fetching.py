@@ -6,7 +6,6 @@ import errno
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 import pyfuse3
 import trio
@@ -23,8 +22,6 @@ log = logging.getLogger(__name__)
 
 # The kernel repeats a failed read at once, which should not wait for the network again.
 _FAILURE_LASTS = 0.5
-# A trace that lacks no more than this gets it when it is mounted, so that work can go on offline.
-_FETCHED_UNASKED = 4 << 20
 
 
 class Fetching:
@@ -87,13 +84,9 @@ class Completion:
             self._nursery.start_soon(self._fetch_and_resume)
         return self._is_whole
 
-    async def fetch_if_small(self) -> None:
-        with suppress(OvertraceError):  # the first change tries again
-            await trio.to_thread.run_sync(self._fetch, _FETCHED_UNASKED, abandon_on_cancel=True)
-
     async def _fetch_and_resume(self) -> None:
         try:
-            await trio.to_thread.run_sync(self._fetch, None, abandon_on_cancel=True)
+            await trio.to_thread.run_sync(self._fetch, abandon_on_cancel=True)
             self._is_whole = True
         except Exception as error:
             log.error("the trace is read-only for now: %s", error)
@@ -102,6 +95,6 @@ class Completion:
         await trio.sleep(_FAILURE_LASTS)
         self._is_fetching = self._has_failed = False
 
-    def _fetch(self, most: int | None) -> None:
+    def _fetch(self) -> None:
         with self._open_store() as store:
-            promises.make_whole(store, self._trace, most)
+            promises.make_whole(store, self._trace)

@@ -8,10 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .errors import OvertraceError
-from .files import CHUNK
 from .store import Store
 from .traces import Trace
-from .trees import EMPTY
+from .trees import EMPTY, Entry
 
 
 def is_copy(store: Store, trace: Trace) -> bool:
@@ -56,10 +55,14 @@ def _lacking(store: Store, roots: Iterable[bytes], whole: bytes | None) -> dict[
                 if new and new.is_folder:
                     waiting.append((old.id if old and old.is_folder else EMPTY, new.id))
                 elif new:
-                    for id in store.files.chunk_ids(new) if new.size > CHUNK else [new.id]:
+                    for id in _chunks(store, new) - _chunks(store, old):
                         found += store.db.rows("SELECT n, id, size FROM promised WHERE id = ?", id)
         before = root
     return {id: size for _, id, size in sorted(found) if id not in store.objects}
+
+
+def _chunks(store: Store, entry: Entry | None) -> set[bytes]:
+    return set(store.files.chunk_ids(entry)) if entry and entry.size else set()
 
 
 def _fetch(store: Store, ids: Iterable[bytes]) -> None:

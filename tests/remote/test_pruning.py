@@ -8,7 +8,7 @@ from overtrace import api
 from overtrace.remote import compaction
 from overtrace.remote.buckets import FolderBucket
 from overtrace.remote.repository import Repository
-from overtrace.store import promises, prune
+from overtrace.store import prune
 from overtrace.store.errors import Refused
 from support.history import close, read, record
 from support.project import shell, wait_for
@@ -143,7 +143,6 @@ def test_a_small_trace_that_was_mounted_can_be_worked_on_offline(alice, bob, fol
     record(alice, "fix", {"x": PRIVATE})
     sync(alice), sync(bob)
     mount = bob.mount("fix")
-    wait_for(lambda: not promises.is_copy(bob.repo.store, bob.repo.trace("fix")))
     folder.rename(folder.with_name("away"))
     (mount / "own").write_text("own")
     assert (mount / "x").read_bytes() == PRIVATE
