@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import urlsplit
 
-from overtrace.remote.remotes import Address, Remotes, normal_url, read_token
+from overtrace.remote.remotes import Address, Remotes, make_folder, normal_url, read_token
 from overtrace.remote.report import Status
 from overtrace.remote.repository import DEFAULT_REPOSITORY, check_repository_name
 from overtrace.store import promises
@@ -105,12 +105,7 @@ def _make_folder(repo: Repo, folder: Path) -> None:
         raise Usage(
             f"{folder} is inside the repository", "name a folder outside it, or a URL with its https://"
         )
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise Usage(
-            f"cannot make the folder {folder}: {error.strerror}", "name one that you may write"
-        ) from None
+    make_folder(folder)
 
 
 def _note_background(repo: Repo) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from overtrace.remote.buckets import Bucket
-from overtrace.remote.remotes import normal_url, open_bucket
+from overtrace.remote.remotes import make_folder, normal_url, open_bucket
 from overtrace.remote.repository import DEFAULT_REPOSITORY
 from overtrace.remote.tokens import Grant, Tokens
 from overtrace.store.errors import Usage
@@ -81,7 +81,7 @@ def revoke_token(storage: str, token: str) -> TokenData:
 def _bucket(storage: str, create: bool = False) -> Bucket:
     url = normal_url(storage, Path.cwd(), os.environ)
     if create and "://" not in url:
-        Path(url).mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(Path(url))
     return open_bucket(url, os.environ)
 
 

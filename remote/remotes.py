@@ -85,6 +85,15 @@ def normal_url(given: str, cwd: Path, environ: Mapping[str, str]) -> str:
     ).geturl()
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise Usage(
+            f"cannot make the folder {folder}: {error.strerror}", "name one that you may write"
+        ) from None
+
+
 def open_bucket(url: str, environ: Mapping[str, str]) -> Bucket:
     if url.startswith(_SERVERS):
         raise Usage(f"{url} is a server, not its storage", "name a folder or s3://BUCKET/PREFIX")

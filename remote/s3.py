@@ -20,6 +20,7 @@ from .buckets import Ranges, check_size
 from .errors import Invalid, ReadOnly, Unreachable
 
 _PARALLEL_READS = 8
+_PROBE = "probe"
 _KEYS = {
     "access_key_id": "AWS_ACCESS_KEY_ID",
     "secret_access_key": "AWS_SECRET_ACCESS_KEY",
@@ -29,11 +30,14 @@ _CREDENTIALS_HINT = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
 class S3Bucket:
+    is_local = False
+
     def __init__(self, url: str, environ: Mapping[str, str]) -> None:
         """`url` is `s3://BUCKET/PREFIX`, with `endpoint`, `region` and `credentials` as its query."""
         parts = urlsplit(url)
         options = dict(parse_qsl(parts.query))
         self.name = f"s3://{parts.netloc}{parts.path}"
+        self._is_probed = False
         config: dict[str, Any] = {key: environ[name] for key, name in _KEYS.items() if environ.get(name)}
         # Left without keys, the library asks the network for the machine's own. That needs consent.
         has_keys = "access_key_id" in config and "secret_access_key" in config
@@ -74,6 +78,17 @@ class S3Bucket:
         return list(map(bytes, pieces))
 
     def create(self, key: str, data: bytes) -> bool:
+        if not self._is_probed:
+            # Some services ignore the condition, and two writers would overwrite each other's records.
+            if self._put_if_absent(_PROBE, b"") and self._put_if_absent(_PROBE, b""):
+                raise Refused(
+                    f"{self.name} ignores If-None-Match, so work could be lost there",
+                    "use a service, or a version of it, that has conditional writes",
+                )
+            self._is_probed = True
+        return self._put_if_absent(key, data)
+
+    def _put_if_absent(self, key: str, data: bytes) -> bool:
         with self._reaching(writing=True):
             try:
                 obstore.put(self.store, key, data, mode="create")

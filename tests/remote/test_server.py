@@ -1,11 +1,13 @@
 """A real server process, and a real S3 service."""
 
 import http.client
+import http.server
 import json
 import os
 import random
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -17,10 +19,11 @@ from overtrace.remote.client import Client
 from overtrace.remote.errors import ReadOnly, Stale, Unreachable
 from overtrace.remote.records import Pack, Record
 from overtrace.remote.repository import Position
-from overtrace.store.errors import Refused
+from overtrace.remote.s3 import S3Bucket
+from overtrace.store.errors import Refused, Usage
 from support.history import close, read, record
 from support.project import contents, wait_for
-from support.remotes import history, names, serving, sync
+from support.remotes import S3_KEYS, history, names, serving, sync
 
 NOISE = random.Random(1).randbytes(700_000)
 PACK = "0" * 12 + "-" + "a" * 24
@@ -90,6 +93,29 @@ def test_sync_through_the_server(join):
 
 def test_sync_through_s3(clone, s3_url):
     share_and_prune(clone(s3_url), clone(s3_url))
+
+
+def test_a_service_that_overwrites_is_refused():
+    written = set()
+
+    class Careless(http.server.BaseHTTPRequestHandler):
+        def do_PUT(self):
+            written.add(self.path)
+            self.send_response(200)
+            self.send_header("etag", '"1"')
+            self.send_header("content-length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Careless) as service:
+        threading.Thread(target=service.serve_forever, args=(0.01,), daemon=True).start()
+        bucket = S3Bucket(f"s3://traces?endpoint=http://127.0.0.1:{service.server_port}", S3_KEYS)
+        with pytest.raises(Refused, match="ignores If-None-Match"):
+            bucket.create("record", b"work")
+        service.shutdown()
+    assert written == {"/traces/probe"}
 
 
 def test_s3_needs_the_right_credentials(clone, s3_url, monkeypatch):
@@ -199,6 +225,12 @@ def test_a_browser_s_cookie_opens_the_viewer_alone_until_its_token_is_revoked(
         assert [request(each, "GET", "/view/", cookie=cookie).status for each in (server, second)] == [
             401
         ] * 2
+
+
+def test_a_file_is_no_storage(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(Usage, match="cannot make the folder"):
+        api.create_token(str(tmp_path / "file"))
 
 
 def test_bad_requests_are_refused_and_store_nothing(server, storage, name, token):
