@@ -19,6 +19,8 @@ Ranges = Sequence[tuple[int, int]]
 class Bucket(Protocol):
     """Every method may be retried, and called from any thread."""
 
+    is_local: bool
+
     def read(self, keys: Sequence[str], limit: int) -> list[bytes | None]:
         """Each key's bytes, or None if it is absent. One that is longer than `limit` is refused."""
 
@@ -41,6 +43,8 @@ def check_size(key: str, size: int, limit: int) -> None:
 
 
 class FolderBucket:
+    is_local = True
+
     def __init__(self, root: Path) -> None:
         self.root = root
 

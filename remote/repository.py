@@ -90,7 +90,11 @@ class Repository:
             sizes = {int(name): size for name, size in listed.items() if re.fullmatch(r"[0-9]{12}", name)}
             newest = max(sizes, default=0)
             if newest <= after.number:
-                return [] if sizes.get(after.number, 0) == after.size else None
+                if sizes.get(after.number, 0) != after.size:
+                    return None
+                # Where a read is a second request, the hash is compared once the log has grown.
+                if not (newest and self.bucket.is_local):
+                    return []
             log, absent = self._read_back(newest, max(after.number, 1))
             if absent is None:
                 break

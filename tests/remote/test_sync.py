@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from overtrace import api
 from overtrace.api import live
 from overtrace.api.syncing import sync_with
+from overtrace.remote.buckets import FolderBucket
 from overtrace.remote.errors import Unreachable
 from overtrace.remote.mirror import Mirror
+from overtrace.remote.repository import Position, Repository
 from overtrace.store.checkpoints import Process
 from overtrace.store.errors import Refused, Usage
 from support.history import close, read, record
@@ -266,6 +268,14 @@ def test_a_remote_that_was_emptied_is_filled_again(alice, bob, folder):
     record(bob, "other", {"b.txt": "other\n"})
     sync(bob), sync(alice), sync(bob)
     assert names(alice) == names(bob) == ["fix", "other"]
+
+
+def test_another_log_of_the_same_length_is_noticed(folder):
+    log = folder / "repositories/default/log"
+    log.mkdir(parents=True)
+    (log / "000000000001").write_bytes(b"new")
+    remote = Repository(FolderBucket(folder), "default")
+    assert [remote.read_log(Position.of(1, seen)) for seen in (b"new", b"old")] == [[], None]
 
 
 def test_a_trace_passes_from_one_remote_to_another(alice, bob, clone, tmp_path):
