@@ -76,6 +76,8 @@ def story_note(
 ) -> NoteData:
     """Record a decision and its reason, or with `rejected` an approach that was turned down."""
     found = _meant_trace(repo, trace)
+    if not found and (worktree := repo.find_trace(WORKTREE)):
+        live.settle(repo, worktree)  # so that the note follows the edits that it is about
     with open_desk(repo, found) as desk:
         older = reading.find(desk.library, supersedes) if supersedes else None
         note = notes.add_note(desk, found, text, list(map(path_text, repo.paths(paths))), rejected, older)

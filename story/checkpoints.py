@@ -60,9 +60,11 @@ def _read_one(store: Store, before: Checkpoint | None, checkpoint: Checkpoint, w
     labels = store.checkpoints.annotations(checkpoint)
     diff = diff_between(store, before, checkpoint) if before else {}
     if before and diff:
-        # A watcher is not told who writes, but it sees HEAD move.
+        # A watcher is not told who writes, but it sees HEAD move, and a merge stop.
         heads = {store.checkpoints.annotations(before).get("git.commit"), labels.get("git.commit")} - {None}
-        by_git = len(heads) > 1 or (checkpoint.process is not None and checkpoint.process.name == "git")
+        has_conflict = any(line.startswith("<<<<<<< ") for each in diff.values() for line in each.added)
+        process = checkpoint.process.name if checkpoint.process else ""
+        by_git = process == "git" or len(heads) > 1 or has_conflict
         fate = "discarded" if checkpoint.cause == "discard" else "reverted"
         removal = None if checkpoint.cause == "git" else Removal(time, source, fate)
         work.ledger.record(diff, removal, is_authored=not by_git)

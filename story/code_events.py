@@ -32,7 +32,6 @@ _COMMENT = re.compile(r'''(?:#(?!\w)|//|/\*|\* |--\s|"""|<!--)''')
 _DEBUGGING = re.compile(
     r"(?:print(?:ln|f)?!?|console\.\w+|dbg!|fmt\.Print\w*|breakpoint)\(|debugger\b|.*\bi?pdb\b"
 )
-_CONFLICT_MARKERS = ("<<<<<<< ", "||||||| ", ">>>>>>> ")
 _IMPORT = re.compile(r"(?:import|from|use|using|require|#include)\b")
 _PROSE_FILE = re.compile(r"(?i).*\.(?:md|rst|txt|adoc)")
 
@@ -175,7 +174,7 @@ def _is_code(line: str) -> bool:
 
 
 def _is_trial(line: str) -> bool:
-    return _is_code(line) and not _DEBUGGING.match(line) and not line.startswith(_CONFLICT_MARKERS)
+    return _is_code(line) and not _DEBUGGING.match(line)
 
 
 def _unlike(lines: Sequence[str], survivors: Sequence[str]) -> list[str]:

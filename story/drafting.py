@@ -21,7 +21,7 @@ from .marks import share_held
 from .model import MOST_EVENT_PATHS, Event, Story, new_event, short_id
 from .unknowns import unknowns
 from .validator import validate
-from .wording import has
+from .wording import has, words
 from .work import Finding, Work, commit_finding
 from .writer import write
 
@@ -51,7 +51,7 @@ def draft_trace(desk: Desk, trace: Trace) -> Story | None:
         work.findings += [commit_finding(commit, list(work.diff)) for commit in own]
         noted = notes.trace_notes(desk, trace)
         if trace.kind != OVERLAY:
-            noted += notes.uncommitted_notes(desk, work.diff, story.since)
+            noted += notes.unit_notes(desk, trace, work.diff, story.since)
         has_story = bool(work.diff or story.events or (not landed and (noted or work.ledger.dropped())))
         if has_story:
             story.trace = trace.name
@@ -227,14 +227,24 @@ def _trace_draft_of(desk: Desk, diff: Diff) -> Story | None:
     )
 
 
+def _is_same_task(one: Story, other: Story) -> bool:
+    """One file serves many tasks, so they must also share a line, a word of their code or a request."""
+
+    def topics(story: Story) -> set[int | str]:
+        said = {*story.vocabulary, *story.context} - words("\n".join(story.paths))
+        return {*story.marks, *said, *(event.text for event in story.events_of("request"))}
+
+    return not set(one.paths).isdisjoint(other.paths) and not topics(one).isdisjoint(topics(other))
+
+
 def _rivals(desk: Desk, story: Story) -> list[Event]:
-    """Other traces that changed the same files shortly before, and were discarded."""
+    """Other traces that tried the same thing shortly before, and were discarded."""
     if story.state == "discarded" or not story.paths:
         return []
     rivals = [
         rival
         for rival in records.stories_in(desk.library, "discarded", story.since - RIVAL_SECONDS)
-        if set(rival.paths) & set(story.paths) and rival.since <= story.time and rival.origin != story.origin
+        if _is_same_task(rival, story) and rival.since <= story.time and rival.origin != story.origin
     ]
     if not rivals:
         return []

@@ -8,7 +8,7 @@ from .commits import Commit, Span
 from .desk import Desk
 from .diffs import leaving_out, marks_of
 from .drafting import draft_trace, story_of_commits
-from .locating import all_marks, held_by, locate, own_part, rank
+from .locating import all_marks, held_by, landed_earlier, locate, own_part, rank
 from .model import Story
 from .settling import bind, settle, trace_of
 
@@ -36,6 +36,8 @@ def land(desk: Desk, span: Span, chosen: Story | None = None) -> list[Story]:
             own = own_part(story, span.diff, claimed)
             if _is_copied(desk, story, span):
                 bind(desk, story, span.commits)
+            elif story.state == "landed" and landed_earlier(desk, story, span):
+                continue  # these are only the last of its commits
             elif own or story.state != "landed" or not span.diff:
                 settle(desk, story, span, own or rest)
         unclaimed = {path: each for path, each in rest.items() if all(path not in s.paths for s in stories)}

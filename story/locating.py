@@ -44,6 +44,19 @@ def locate(desk: Desk, story: Story, ref: str, also: Sequence[str], walk: str) -
     return Span([commit for each in brought for commit in each], holders[0].parent, net)
 
 
+def landed_earlier(desk: Desk, story: Story, span: Span) -> Diff:
+    """The story's lines that are already in the commits before these, and that these leave in place."""
+    held = marks_of(span.diff)
+    missing = {each for each in story.marks if each not in held and each ^ 1 not in held}
+    if not missing or not span.base:
+        return {}
+    limits = ("--first-parent", f"--max-age={int(story.since)}", f"--max-count={MOST_SEARCHED}", span.base)
+    commits = desk.history.commits(*limits, paths=story.paths)
+    diff = desk.history.diff(commits[0].parent, span.base) if commits else {}
+    rest = leaving_out(diff, marks_of(diff) - missing)
+    return {path: change for path, change in rest.items() if path in story.paths}
+
+
 def held_by(diff: Diff, candidates: Iterable[Story], present: Sequence[Story]) -> list[Story]:
     """The candidates whose code is in a change. No line counts for two stories."""
     held: list[Story] = []

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 
 from overtrace.store.errors import Usage
-from overtrace.store.traces import Trace
+from overtrace.store.traces import WORKTREE, Trace
 
 from . import records
 from .commits import Span
@@ -71,13 +71,26 @@ def trace_notes(desk: Desk, trace: Trace) -> list[Event]:
     ]
 
 
-def uncommitted_notes(desk: Desk, diff: Diff, since: float, branch: str | None = None) -> list[Event]:
+def uncommitted_notes(desk: Desk, diff: Diff, since: float, branch: str) -> list[Event]:
     """Notes made outside any trace that are about work which has not landed yet."""
     return [
         note.event
         for note in _checkout_notes(desk, diff)
-        if note.event.time >= since and (branch is None or note.origin == checkout_origin(desk, branch))
+        if note.event.time >= since and note.origin == checkout_origin(desk, branch)
     ]
+
+
+def unit_notes(desk: Desk, unit: Trace, diff: Diff, since: float) -> list[Event]:
+    """Those made on its branches, before the worktree went on without it."""
+    traces, checkpoints = desk.store.traces, desk.store.checkpoints
+    ends = traces.first(unit), traces.head(unit)
+    later = checkpoints.where(
+        "trace IN (SELECT n FROM traces WHERE kind = ? AND worktree = ?) AND time > ? ORDER BY time LIMIT 1",
+        *(WORKTREE, unit.worktree, ends[1].time),
+    )
+    branches = {checkpoints.annotations(each).get("git.branch", "") for each in ends}
+    noted = (event for branch in branches for event in uncommitted_notes(desk, diff, since, branch))
+    return [event for event in noted if not later or event.time < later[0].time / 1e9]
 
 
 def commit_notes(desk: Desk, span: Span, diff: Diff) -> list[Event]:

@@ -16,6 +16,7 @@ from .desk import HOLDER, Desk
 from .diffs import Diff, leaving_out, marks_of
 from .drafting import as_events, finish
 from .ledger import Removal
+from .locating import landed_earlier
 from .model import Binding, Event, Note, Story, short_id
 from .work import commit_finding
 
@@ -24,7 +25,9 @@ def settle(desk: Desk, story: Story, span: Span, own: Diff) -> Story:
     """Make a story that of `own`, which these commits hold."""
     library, tip = desk.library, span.tip
     trace = trace_of(desk, story)
-    pending = _pending(desk, story, trace, own) if story.state == "draft" else {}
+    pending: Diff = {}
+    if story.state == "draft":
+        pending = landed_earlier(desk, story, span) | _pending(desk, story, trace, own)
     earlier = replace(story)
     story.events = [event for event in story.events if not _is_only_about(event, pending, own)]
     touching = _own_commits(desk, story, span, own)

@@ -7,8 +7,9 @@ import pytest
 from overtrace import api
 from overtrace.worktree.hook_formats import read_event
 from support import payloads
-from support.project import write
-from support.stories import BEFORE, KEYED, LOCKED, Claude, blamed, texts
+from support.history import record
+from support.project import shell, write
+from support.stories import BEFORE, KEYED, LOCKED, Claude, blamed, land_payments, texts
 
 ASKED = {"pay.py": "Share one key, because retries charge twice.", "cart.py": "Cap the cart."}
 EDITS = {"pay.py": (BEFORE, KEYED), "cart.py": ("items = []\n", "items = deque(maxlen=50)\n")}
@@ -85,3 +86,47 @@ def test_a_reason_is_not_rejected_along_with_the_alternative_after_it(shop):
     story = api.story_land(shop.repo)["story"]
     assert texts(story, "decisions") == [reason]
     assert texts(story, "rejected") == ["The alternative is a lock around the retry."]
+
+
+@pytest.mark.parametrize("moving_on", ["git commit -qam one; git checkout -qb next", "overtrace start next"])
+def test_a_note_on_later_work_is_not_an_earlier_units(shop, moving_on):
+    shop.git("checkout", "-b", "first")
+    api.start(shop.repo, "unit")
+    edit(shop, {"pay.py": KEYED})
+    api.story_note(shop.repo, "Share one key, because the gateway dedupes.")
+    api.finish(shop.repo)
+    shell(moving_on, shop.root)
+    shop.write({"pay.py": KEYED + "PAUSE = 3\n"})
+    api.story_note(shop.repo, "Pause between charges, because of the rate limit.")
+    story = api.story_draft(shop.repo, "unit")["story"]
+    assert texts(story, "decisions") == ["Share one key, because the gateway dedupes."]
+
+
+def test_a_discarded_trace_with_another_task_in_the_same_file_was_no_rival(shop):
+    record(shop, "receipts", {"pay.py": BEFORE + "receipt_footer = load_banner()\n"})
+    api.discard(shop.repo, "receipts")
+    api.story_draft(shop.repo, "receipts")
+    assert land_payments(shop)["discarded"] == []
+
+
+def test_the_other_side_of_an_aborted_merge_was_not_tried(shop):
+    shop.git("checkout", "-b", "other")
+    shop.write({"pay.py": BEFORE + "retry_lock = Lock()\n"})
+    shop.commit()
+    shop.git("checkout", "-")
+    api.start(shop.repo, "unit")
+    edit(shop, {"pay.py": BEFORE + "PAUSE = seconds(3)\n"})
+    shop.commit("Pause")
+    shell("git merge other || overtrace checkpoint; git merge --abort", shop.root)
+    assert api.story_draft(shop.repo, "unit")["story"]["rejected"] == []
+
+
+@pytest.mark.parametrize("first", ["HEAD~2..HEAD", "HEAD"])
+def test_landing_the_last_commit_does_not_discard_the_one_before(shop, first):
+    api.start(shop.repo, "unit")
+    for path in ("cart.py", "pay.py"):
+        edit(shop, {path: EDITS[path][1]})
+        shop.commit(f"Change {path}")
+    for revision in (first, "HEAD"):
+        assert api.story_land(shop.repo, revision)["story"]["discarded"] == []
+    assert [story["trace"] for story in blamed(shop, "cart.py")] == ["unit"]
