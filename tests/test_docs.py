@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from overtrace import api
+from support.model_endpoint import ModelEndpoint
 from support.project import shell, write
 
 ROOT = Path(__file__).parents[1]
@@ -63,7 +64,13 @@ def story_so_far(project, tmp_path, monkeypatch):
     return project
 
 
-def prepare(project, line):
+@pytest.fixture(scope="module")
+def model():
+    with ModelEndpoint() as endpoint:
+        yield endpoint
+
+
+def prepare(project, model, line):
     """Bring about what the line takes for granted, and put real values in place of its examples."""
     repo = project.repo
     named = re.search(r"overtrace (?:accept|mount) (retry|fix-login)\b", line)
@@ -74,18 +81,28 @@ def prepare(project, line):
         api.write_file(repo, path="auth/login.py", content="broken\n", trace="fix")
     if "in another clone" in line:
         api.remove_remote(repo, "origin")
+    if "story link list" in line:
+        for key in ("fresh_key()", "shared_key"):
+            project.write({"pay.py": FILES["pay.py"].replace("1", key)})
+            project.commit(f"Pay with {key}")
+            api.story_land(repo)
+    if "link accept" in line:
+        line = line.replace("LINK", api.story_links(repo)["links"][0]["id"])
+    if "story trust" in line:
+        project.write({".overtrace.toml": f'[story]\nendpoint = "{model.url}/v1"\n'})
+        line = re.sub(r"http://[\d.:]+", model.url, line)
     if "--hunk" in line:
         line = re.sub(r"(?<=--hunk )\w+", api.diff(repo, "fix")["files"][0]["hunks"][0]["id"], line)
     return re.sub(r" /(?=tmp/|mnt/|srv/)", f" {project.root.parent}/", line)
 
 
 @pytest.mark.parametrize("lines", list(examples()))
-def test_an_example_runs(story_so_far, lines):
+def test_an_example_runs(story_so_far, model, lines):
     project = story_so_far
     if lines == ["overtrace sync"]:
         api.add_remote(project.repo, "origin", str(project.root.parent / "remote"))
     for line in lines:
-        line = prepare(project, line)
+        line = prepare(project, model, line)
         if not line.startswith(SERVERS):
             shell(line, project.root)
             continue
