@@ -20,6 +20,10 @@ def checkpoint(
     Outside a mount and with no trace named, this captures the worktree.
     """
     store = repo.store
+    if message:
+        from .scrubbing import scrubber_for
+
+        message = scrubber_for(repo).without_known(message)
     settled = live.settle(repo, repo.trace(trace or repo.current_name() or WORKTREE))
     head = store.traces.head(settled)
     with store.db.transaction(durable=True):

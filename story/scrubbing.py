@@ -19,6 +19,7 @@ from overtrace.worktree.secrets import (
     is_secret_path,
     is_secret_variable,
     scrub,
+    without_values,
 )
 
 from .library import printable
@@ -69,6 +70,10 @@ class Scrubber:
 
     def clean(self, text: str) -> str:
         return scrub(printable(text), self._known)
+
+    def without_known(self, text: str) -> str:
+        """For text that should stay as it was written, even where it only looks like a secret."""
+        return without_values(text, self._known)
 
     def excerpt(self, text: str) -> str:
         text = self.clean(cut(text, LONGEST_RAW).replace("\r\n", "\n")).strip()

@@ -151,11 +151,16 @@ def find_credential(data: bytes) -> str | None:
     return None
 
 
-def scrub(text: str, known: Iterable[str] = ()) -> str:
-    """Replace whatever looks like a secret, and each of the `known` values, with `[redacted]`."""
+def without_values(text: str, known: Iterable[str]) -> str:
     for value in sorted(known, key=len, reverse=True):
         if len(value) >= SHORTEST_KNOWN:
             text = text.replace(value, REDACTED)
+    return text
+
+
+def scrub(text: str, known: Iterable[str] = ()) -> str:
+    """Replace whatever looks like a secret, and each of the `known` values, with `[redacted]`."""
+    text = without_values(text, known)
     # Compiling a pattern costs more than a short note takes to scrub, so each waits for a clue.
     lower = text.lower()
     has_long_word = any(len(word) >= _SHORTEST_TOKEN for word in text.split(" "))

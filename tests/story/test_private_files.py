@@ -45,7 +45,7 @@ def test_notes_and_memories_lose_the_secrets_and_keep_everyday_words(private):
 
 
 @pytest.mark.parametrize("place", ["worktree", "mount"])
-def test_prompts_and_commands_lose_them(private, place):
+def test_prompts_commands_and_messages_lose_them(private, place):
     trace, folder = ("work", private.mount()) if place == "mount" else ("worktree", private.root)
     agent = Claude(folder)
     before, after = agent.shell(f"login {SAID} && pytest", "1 passed in 0.1s")
@@ -55,6 +55,7 @@ def test_prompts_and_commands_lose_them(private, place):
             api.hook(repo, read_event("claude", json.dumps(payload).encode())._asdict())
     labels = api.show(private.repo, trace)["annotations"]
     assert all("[redacted]" in labels[key] for key in ("prompt", "command", "tests.command"))
+    assert api.checkpoint(private.repo, trace, SAID)["message"] == " ".join(["[redacted]"] * len(VALUES))
     api.test(private.repo, ["true", SAID], "worktree")
     assert not any(b"plainword" in file.read_bytes() for file in private.repo.store.folder.glob("*.db*"))
 
