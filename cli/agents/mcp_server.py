@@ -126,7 +126,9 @@ def _shortened(value: Any, most: int) -> Any:
 def _explain(error: OvertraceError) -> str:
     listed = error.details.get("lines") or error.details.get("paths")
     paths = listed[:_LISTED_PATHS] if isinstance(listed, list) else []
-    return "\n".join([f"{error.code}: {error.message}", *map(str, paths), error.hint])[:MAX_RESULT]
+    has_no_trace = error.details.get("candidates") == []
+    hint = "`fork` the revision `worktree` to start one" if has_no_trace else error.hint
+    return "\n".join([f"{error.code}: {error.message}", *map(str, paths), hint])[:MAX_RESULT]
 
 
 def _printable(text: str) -> str:

@@ -57,6 +57,7 @@ async def test_a_whole_task_over_stdio_leaves_the_worktree_alone(project, mode):
     async with Client(command, mode=mode) as client:
         call = Tools(client)
         assert "accept" not in [tool.name for tool in (await client.list_tools()).tools]
+        assert "`fork` the revision" in await call.error("status")
         await call("fork", revision="worktree", name="work")
         await call("write_file", path="src/new.py", content="print('é')\n")
         await call("checkpoint", message="green", annotations={"tests": "pass"})
