@@ -36,7 +36,9 @@ _ORDINARY = {
     *("localhost", "127.0.0.1", "0.0.0.0"),
 }
 _WORD_CHARACTERS = "".join(map(chr, range(33, 127)))
-_SETTING = r"""(?m)^[ \t#]*+(?:export\s+)?[\w.-]++[ \t]*[=:][ \t]*(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|(.*))"""
+_SETTING = (
+    r"""(?m)^[ \t#]*+(?:export\s+)?[\w.-]++[ \t]*[=:][ \t]*(?:"((?>(?:[^"\\]|\\.)*))"|'([^']*+)'|(.*))"""
+)
 
 # The same in JSON, YAML, INI or code, where a line may hold several and a name may be quoted.
 _FIELD = (

@@ -1,6 +1,7 @@
 """Rules about the source itself."""
 
 import ast
+import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -27,3 +28,10 @@ def test_a_folder_imports_only_from_those_before_it():
         if name.startswith("overtrace.") and name.split(".")[1] not in FOLDERS[: index + 1]
     ]
     assert wrong == []
+
+
+def test_no_pattern_has_a_possessive_group():
+    """Python before 3.11.5, as in Debian 12, matches `(...)*+` wrongly. `(?>(...)*)` means the same."""
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+")
+    files = [file for folder in FOLDERS for file, _ in modules(folder)]
+    assert [file.name for file in files if possessive.search(file.read_text())] == []

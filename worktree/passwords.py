@@ -15,7 +15,7 @@ _SETTING = re.compile(
     rb"""(?ix) (?: (?P<password> pass(?:word|wd|phrase) | (?<![a-z])pass | (?<=_)pwd )
         | secret | token | key )
     ["']?\]? (?: :\ ?(?:str|string)(?=\ ?=) )? [ \t]{0,40} (?P<sign> => | := | [=:] ) [ \t]{0,40}
-    (?: [bru]?(?P<quote>["'`]) (?P<quoted> (?:(?!(?P=quote))[!-~]){6,200}+ ) (?P=quote)
+    (?: [bru]?(?P<quote>["'`]) (?P<quoted> (?>(?:(?!(?P=quote))[!-~]){6,200}) ) (?P=quote)
         | (?P<bare> [\w!@\#%^*+/=~.-]{6,200}+ ) (?= [ \t]*+ (?:[\r\n]|\Z) | \ [\#-] ) )"""
 )
 _KEY_NAME = re.compile(rb"(?i)(?:api|access|secret|private|signing|encryption|master|account|auth)[_-]?\Z")

@@ -8,10 +8,11 @@ import stat
 import struct
 import time
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from overtrace.store.database import Row
-from overtrace.store.errors import OvertraceError
+from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.files import split
 from overtrace.store.store import Store
 from overtrace.store.times import encode_times
@@ -212,7 +213,9 @@ class _Scanner:
         cached: _Folder | None,
     ) -> Tree:
         """Read the files that have changed, and drop from `listing` those that cannot be read."""
-        earlier = self.store.trees.get(cached.tree) if cached else {}
+        earlier: Tree = {}
+        with suppress(Damaged):  # it only spares reading, and must not stand in the way of new work
+            earlier = self.store.trees.get(cached.tree) if cached else {}
         records = _STAT.iter_unpack(cached.stats[: len(earlier) * _STAT.size] if cached else b"")
         known = dict(zip(earlier, records, strict=True))
         tree = {}

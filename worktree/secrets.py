@@ -67,7 +67,7 @@ _VALUE = r"""(?P<value>"[^"\n]{1,500}+"|'[^'\n]{1,500}+'|["']?[^\s"'&]++)"""
 _LOGINS = {
     "://": r"://[^\s:/@]{0,100}+:(?P<value>[^\s/]{1,200})(?=@)",
     "authorization": (
-        r"(?i)\bauthorization[\"']?: ?[\"']?(?:(?:bearer|basic|token) )?+(?P<value>[\w.~+/=-]{6,}+)"
+        r"(?i)\bauthorization[\"']?: ?[\"']?(?>(?:(?:bearer|basic|token) )?)(?P<value>[\w.~+/=-]{6,}+)"
     ),
     "bearer": r"\bBearer (?P<value>(?=[A-Za-z._-]{0,40}\d)[\w.~+/=-]{8,}+)",
     "-u": r"(?<!\S)(?:-u|--user)[ =][\"']?[^\s:]{1,100}+:(?!\d+\b)(?P<value>[^\s\"']++)",

@@ -87,8 +87,10 @@ def test_cargo_builds_offline_from_the_users_cache_and_a_second_build_does_nothi
     )
     with registry(packages) as host:
         entry = f'{{"name": "tiny", "vers": "1.0.0", "deps": [], "features": {{}}, "cksum": "{digest}"}}'
-        write(packages, {"config.json": f'{{"dl": "http://{host}/{{crate}}.crate"}}', "ti/ny/tiny": entry})
-        write(home, {".cargo/config.toml": f'[registries.local]\nindex = "sparse+http://{host}/"\n'})
+        index = packages / "index"
+        write(index, {"config.json": f'{{"dl": "http://{host}/{{crate}}.crate"}}', "ti/ny/tiny": entry})
+        shell("git init -q -b master; git add -A; git commit -qm index", index)
+        write(home, {".cargo/config.toml": f'[registries.local]\nindex = "file://{index}"\n'})
         shell("cargo fetch", project.root)
     before = contents(home)
     assert inside(project, "cargo build -q --offline; target/debug/app", network=False) == "42"

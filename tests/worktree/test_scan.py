@@ -109,3 +109,12 @@ def test_a_folders_name_neither_shows_private_files_nor_captures_keys(project):
     project.write({".gitignore": "*.cfg\nsecrets.json\n*.o\ndist/*\nvendor/bundle\n"})
     rules = Rules(project.repo.worktree)
     assert {path: rules.classify(path.encode(), False) for path in expected} == expected
+
+
+def test_a_damaged_tree_does_not_stop_the_next_scan(project):
+    project.expects_damage = True
+    old = project.repo.store.trees.find(scanned(project)[0].tree, b"dir/sub").id
+    project.repo.store.db.run("UPDATE objects SET data = zeroblob(length(data)) WHERE id = ?", old)
+    project.write({"dir/sub/new.txt": "new"})
+    with api.Repo(project.root) as repo:
+        assert repo.store.trees.find(scan(repo.store, Rules(repo.worktree)).tree, b"dir/sub/new.txt")
