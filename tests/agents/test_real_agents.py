@@ -62,7 +62,7 @@ def test_codex_in_the_sandbox_notifies(project, home, model):
     project.cli("install", "codex")
     patch = "*** Begin Patch\n*** Add File: new.txt\n+new\n*** End Patch\n"
     model.script(Call("apply_patch", patch), "Done.")
-    command = model.codex_command("add a file", "--json", "--sandbox=workspace-write")
+    command = model.codex_command("add a file", "--json")
     done = project.cli("run", "work", "--", *command, stdin=subprocess.DEVNULL)
     session = json.loads(done.stdout.splitlines()[0])["thread_id"]
 

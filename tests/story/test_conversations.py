@@ -186,7 +186,7 @@ def test_the_real_agents_transcripts_are_understood(shop, name):
         steps = [Call("apply_patch", f"*** Begin Patch\n*** Add File: pay.py\n{added}*** End Patch")]
     with ModelEndpoint() as model:
         model.script(*steps, WHY)
-        codex = model.codex_command(REQUEST, "--sandbox=workspace-write")
+        codex = model.codex_command(REQUEST)
         command = model.claude_command(REQUEST) if name == "claude" else codex
         environment = {"HOME": os.environ["HOME"], "PATH": os.environ["PATH"], **model.claude_environment()}
         subprocess.run(

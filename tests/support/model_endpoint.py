@@ -9,6 +9,7 @@ A step is a tool call or, as a string, the reply that ends a turn.
 """
 
 import json
+import subprocess
 import threading
 from collections import deque
 from dataclasses import dataclass
@@ -78,6 +79,9 @@ class ModelEndpoint:
             "check_for_update_on_startup=false",
             "features.plugins=false",
         ]
+        # With an older bubblewrap, Codex's own sandbox needs a home outside /tmp, which no test has.
+        can_confine = b"--argv0" in subprocess.run(["bwrap", "--help"], capture_output=True).stdout
+        settings.append(f"sandbox_mode={'workspace-write' if can_confine else 'danger-full-access'}")
         flags = [f"--config={setting}" for setting in settings]
         return [str(AGENT_PROGRAMS / "codex"), "exec", "--model=gpt-5.5", *flags, *options, prompt]
 

@@ -80,7 +80,7 @@ def test_only_harmless_keys_of_claudes_mixed_file_go_back(box):
 def test_the_real_codex_edits_a_file_and_keeps_its_transcript(box):
     with ModelEndpoint() as model:
         model.script(Call("exec_command", {"cmd": "echo edited > a.txt"}), "Done.")
-        box(model.codex_command("edit it", "--skip-git-repo-check", "--sandbox=workspace-write"))
+        box(model.codex_command("edit it", "--skip-git-repo-check"))
     assert (box.mount / "a.txt").read_text() == "edited\n", model.heard()
     [transcript] = (box.home / ".codex/sessions").rglob("*.jsonl")
     assert "edit it" in transcript.read_text()

@@ -43,7 +43,8 @@ def test_home_and_tmp_are_private_and_last_with_the_trace(box, tmp_path):
 def test_folders_that_stand_in_for_the_home_folder_are_private_too(box, system_folder):
     (system_folder / "token").write_text("hunter2")
     box.environ["XDG_CONFIG_HOME"] = str(system_folder)
-    assert box('mkdir -p "$XDG_CONFIG_HOME"; ls "$XDG_CONFIG_HOME"; touch "$XDG_CONFIG_HOME/new"') == ""
+    script = 'cd "$XDG_CONFIG_HOME" || exit 0; ls; touch new'  # in the real home folder, it is not even there
+    assert "token" not in box(script)
     assert not (system_folder / "new").exists()
 
 
