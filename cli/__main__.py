@@ -1,11 +1,14 @@
 """Where the program starts."""
 
+import gc
 import io
 import os
 import sys
 
 
 def main() -> None:
+    # Imports and scans make many objects and no garbage, so looking for some as often as usual is waste.
+    gc.set_threshold(50_000)
     _open_standard_streams()
     # A hook that a watcher takes is over sooner than the rest of the command line could be imported.
     if sys.argv[1:2] == ["hook"]:
@@ -22,6 +25,7 @@ def main() -> None:
         from .upkeep import start_standby
 
         start_standby()
+    gc.freeze()  # or leaving would walk every object once more
     sys.exit(status)
 
 

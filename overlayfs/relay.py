@@ -51,8 +51,8 @@ _LARGEST_REQUEST = (1 << 20) + 8192
 # A reply must fit the socket's buffer, or libfuse would wait for us while we wait for it.
 _LARGEST_LISTING = 64 << 10
 
-# The next request of a busy program comes within this time, which is less than going to sleep costs.
-_SPIN = 100e-6
+# The next request of a busy program comes within this time. Waiting here spares a trip through trio.
+_PATIENCE_MS = 1
 # Timers and the control socket get a turn this often.
 _TURN = 0.004
 
@@ -81,8 +81,6 @@ class Relay:
         self.device = device
         self.kernel_flags = 0
         self.is_connected = True
-        # Whether to spin for the next request. It must not while another thread needs the interpreter.
-        self.may_spin = True
         self.mapped_writes = 0
         self.served = 0
         # The one that runs the handlers.
@@ -154,7 +152,7 @@ class Relay:
             self._pass_reply()
         while True:
             now = time.monotonic()
-            size = self._receive(now) if now < self._turn_ends else 0
+            size = self._receive() if now < self._turn_ends else 0
             if not size:
                 await self._give_turn(is_idle=now < self._turn_ends)
                 continue
@@ -183,16 +181,14 @@ class Relay:
             self._ours.send(view[:size])
             return
 
-    def _receive(self, now: float) -> int:
+    def _receive(self) -> int:
         """The size of the next request, or 0 if none comes soon."""
         if self._resumed:
             raw = self._resumed.popleft()
             self._request[: len(raw)] = raw
             return len(raw)
-        poll, until = self._poll.poll, now + _SPIN if self.may_spin else now
-        while not poll(0):
-            if time.monotonic() > until:
-                return 0
+        if not self._poll.poll(_PATIENCE_MS):
+            return 0
         try:
             self.served += 1
             return os.readv(self.device, [self._request])

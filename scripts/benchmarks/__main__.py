@@ -25,9 +25,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: mount")
     parser.add_argument("--repo", type=Path, help="a git repository, which is copied (default: Django 5.2)")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--only", default="", metavar="TEXT", help="run only the jobs with this in their name"
-    )
+    parser.add_argument("--only", default="", metavar="REGEX", help="run only the jobs whose name matches")
     parser.add_argument("--job", default="", metavar="SCRIPT", help="for `job`: the shell script to time")
     parser.add_argument("--prepare", default="", metavar="SCRIPT", help="for `job`: runs once in each folder")
     arguments = parser.parse_args()

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -87,7 +88,7 @@ class Bench:
         return folder
 
     def wants(self, job: str) -> bool:
-        return self.only in job
+        return re.search(self.only, job) is not None
 
     def compare(
         self,

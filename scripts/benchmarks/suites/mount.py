@@ -30,9 +30,12 @@ def run(bench: Bench) -> None:
 
 def reads(bench: Bench, views: Views) -> None:
     for job, script in READS.items():
-        fresh = {OURS: views.mount_ours, PEER: views.mount_peer}
+        # Ours is unmounted, or its warming would still be running in the peer's turn.
+        fresh = {OURS: views.mount_ours, PEER: lambda: (views.unmount_ours(), views.mount_peer())}
         views.compare(f"`{job}`, first run", script, (OURS, PEER), fresh)
         after_a_pause(bench, views, job)
+    views.mount_ours()
+    time.sleep(3)  # until the warming has ended
     for job, script in READS.items():
         if bench.wants(f"`{job}`, warm"):
             for path in [*views.paths.values()] * 2:
@@ -66,7 +69,6 @@ def after_a_pause(bench: Bench, views: Views, job: str) -> None:
             time.sleep(2)
             times[each].append(mounting + seconds(partial(sh, READS[job], views.paths[each])))
     bench.report(name, {each: statistics.median(taken) * 1000 for each, taken in times.items()})
-    views.mount_ours()
 
 
 def writes(bench: Bench, views: Views) -> None:
