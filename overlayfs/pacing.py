@@ -159,7 +159,11 @@ class Pacer:
     async def with_store(self, work: Callable[[Store], _T]) -> _T:
         """Do something slow to the database, off the thread that serves requests."""
         async with self._store_lock:
-            return await trio.to_thread.run_sync(work, self._store)
+            self.relay.may_spin = False
+            try:
+                return await trio.to_thread.run_sync(work, self._store)
+            finally:
+                self.relay.may_spin = True
 
     async def inform_kernel(self) -> None:
         async with self._invalidating:

@@ -51,10 +51,11 @@ _LARGEST_REQUEST = (1 << 20) + 8192
 # A reply must fit the socket's buffer, or libfuse would wait for us while we wait for it.
 _LARGEST_LISTING = 64 << 10
 
-# The next request of a busy program comes within this time. Waiting here spares a trip through trio.
-_PATIENCE_MS = 1
+# The next request of a busy program comes within this time, which is less than going to sleep costs.
+_SPIN = 100e-6
 # Timers and the control socket get a turn this often.
 _TURN = 0.004
+_SHORT_TURN = 0.0002
 
 
 class Server(Protocol):
@@ -81,6 +82,8 @@ class Relay:
         self.device = device
         self.kernel_flags = 0
         self.is_connected = True
+        # Whether to spin for the next request. It must not while another thread needs the interpreter.
+        self.may_spin = True
         self.mapped_writes = 0
         self.served = 0
         # The one that runs the handlers.
@@ -152,7 +155,7 @@ class Relay:
             self._pass_reply()
         while True:
             now = time.monotonic()
-            size = self._receive() if now < self._turn_ends else 0
+            size = self._receive(now) if now < self._turn_ends else 0
             if not size:
                 await self._give_turn(is_idle=now < self._turn_ends)
                 continue
@@ -181,14 +184,16 @@ class Relay:
             self._ours.send(view[:size])
             return
 
-    def _receive(self) -> int:
+    def _receive(self, now: float) -> int:
         """The size of the next request, or 0 if none comes soon."""
         if self._resumed:
             raw = self._resumed.popleft()
             self._request[: len(raw)] = raw
             return len(raw)
-        if not self._poll.poll(_PATIENCE_MS):
-            return 0
+        poll, until = self._poll.poll, now + _SPIN if self.may_spin else now
+        while not poll(0):
+            if time.monotonic() > until:
+                return 0
         try:
             self.served += 1
             return os.readv(self.device, [self._request])
@@ -208,7 +213,9 @@ class Relay:
                 await trio.lowlevel.wait_readable(self.device)
         else:
             await trio.lowlevel.checkpoint()
-        self._turn_ends = time.monotonic() + _TURN
+        # A command takes a dozen steps. Under steady requests, each would otherwise wait for a whole turn.
+        is_wanted = trio.lowlevel.current_statistics().tasks_runnable > 0
+        self._turn_ends = time.monotonic() + (_SHORT_TURN if is_wanted else _TURN)
 
     def _serve_directly(self, opcode: int, view: memoryview) -> None:
         request, inode, thread, offset, size, flags = _TRANSFER.unpack_from(view)
