@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.overlayfs.untrusted import locked
+from overtrace.overlayfs.untrusted import locked, parent_of
 from overtrace.store.errors import OvertraceError
 from overtrace.worktree.checkout import Worktree
 
@@ -55,7 +55,10 @@ class _Real(NamedTuple):
 def prepare(worktree: Worktree, folder: Path, pool: Path, nested: Sequence[bytes] = ()) -> None:
     """Give each checkout a private git folder, unless it has one."""
     for real in _real_checkouts(worktree, pool, nested):
-        _create(real, Checkout.at(folder, real.path))
+        checkout = Checkout.at(folder, real.path)
+        _create(real, checkout)
+        if checkout.start().pool != str(real.pool):
+            _follow_moved_store(real, checkout)
 
 
 def refresh(worktree: Worktree, folder: Path, pool: Path, nested: Sequence[bytes] = ()) -> None:
@@ -137,6 +140,16 @@ def _create(real: _Real, checkout: Checkout) -> None:
         # Last, so that the pool holds whatever the refs and the index above point to.
         real.fill_pool(settings)
         new.set_start(start)
+
+
+def _follow_moved_store(real: _Real, checkout: Checkout) -> None:
+    """The pool's path has to be absolute, since git-lfs follows no other."""
+    with locked(checkout.folder):
+        for git_dir in filter(Path.exists, (checkout.outside, checkout.inside)):
+            (checkout.folder / "saving").write_bytes(bytes(real.pool / "objects") + b"\n")
+            with parent_of(git_dir, "objects/info/alternates", create=True) as (parent, name):
+                os.replace(checkout.folder / "saving", name, dst_dir_fd=parent)
+        checkout.set_start(checkout.start()._replace(pool=str(real.pool)))
 
 
 def _copy(source: Path, target: Path, *names: str) -> None:
