@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
 
 from overtrace.store.errors import Damaged
 from overtrace.store.files import CHUNK, MAX_FILE_SIZE
@@ -30,9 +31,15 @@ def block_bytes(store: Store, block: Block) -> bytes | bytearray:
         return data
     if block.object:
         return store.objects.get(block.object)
-    row = store.db.row("SELECT checksum, data FROM blocks WHERE n = ?", block.row)
+    return _stored_block(store, block.row)
+
+
+# The kernel reads half a block at a time. A row never changes, and its number is not used again.
+@lru_cache(maxsize=8)
+def _stored_block(store: Store, n: int) -> bytes:
+    row = store.db.row("SELECT checksum, data FROM blocks WHERE n = ?", n)
     if row is None or zlib.crc32(row[1]) != row[0]:
-        raise Damaged(f"block {block.row} of a layer is damaged", "run `overtrace check`")
+        raise Damaged(f"block {n} of a layer is damaged", "run `overtrace check`")
     stored: bytes = row[1]
     return stored
 
