@@ -20,6 +20,7 @@ from typing import Any
 
 from overtrace.store.database import Busy
 from overtrace.store.errors import NotFound, OvertraceError
+from overtrace.worktree import linux
 from overtrace.worktree.notices import Notices, open_notices
 
 from . import sidecar
@@ -85,10 +86,10 @@ class Sidecar:
     def _attend(self, file: Path) -> None:
         try:
             job = self.attended[file] = json.loads(file.read_bytes())
-            if hasattr(os, "pidfd_open"):
+            if sys.platform == "linux":
                 if sidecar.birth(job["pid"]) != job["birth"]:  # another process has its number now
                     raise ProcessLookupError
-                process = os.pidfd_open(job["pid"])
+                process = linux.pidfd_open(job["pid"])
                 self.selector.register(process, selectors.EVENT_READ, partial(self._leave, file, process))
         except (OSError, ValueError):
             self._leave(file)
@@ -104,9 +105,9 @@ class Sidecar:
         self.has_git_moved = True
 
     def _sleep(self) -> None:
-        for key, _ in self.selector.select(None if hasattr(os, "pidfd_open") else _POLL_SECONDS):
+        for key, _ in self.selector.select(None if sys.platform == "linux" else _POLL_SECONDS):
             key.data()
-        if not hasattr(os, "pidfd_open"):
+        if sys.platform != "linux":
             for file in [file for file, job in self.attended.items() if not _is_watched(job["root"])]:
                 self._leave(file)
         if self.has_git_moved and self.attended:

@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from overtrace.worktree import linux
+
 # Its source comes with the order, since the trace may have removed the environment that we are installed in.
 _SUPERVISOR = "import marshal, sys; exec(marshal.load(open(int(sys.argv[2]), 'rb', 0, closefd=False)))"
 # How often git's state and the agent's login are carried across while the command runs.
@@ -52,7 +54,7 @@ class NotStarted(Exception):
 
 
 def memory_file(data: bytes = b"") -> IO[bytes]:
-    file = open(os.memfd_create("overtrace"), "w+b", buffering=0)  # noqa: SIM115
+    file = open(linux.memfd_create(b"overtrace"), "w+b", buffering=0)  # noqa: SIM115
     file.write(data)
     file.seek(0)
     return file
