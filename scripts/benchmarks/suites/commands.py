@@ -44,6 +44,17 @@ def run(bench: Bench) -> None:
         }
         before = rewind if line == "undo" else edit
         bench.compare(f"`overtrace {line.replace(name, 'FILE')}`", actions, {OURS: before}, rounds)
+
+    def fork() -> None:
+        """`side` names a new fork, whose last step adds a file."""
+        nonlocal side
+        side = api.fork(repo, "work", bench.name("side"))["trace"]
+        api.write_file(repo, side, side, f"{side}\n")
+
+    side = ""
+    for line in ("merge {} --into work", "apply {} --onto work", "discard {}", "bisect {0} -- test ! -e {0}"):
+        action = {OURS: lambda line=line: process("overtrace", *line.format(side).split())}
+        bench.compare(f"`overtrace {line.format('TRACE')}`", action, {OURS: fork})
     for line in ("check", "gc", "doctor"):
         bench.compare(f"`overtrace {line}`", {OURS: lambda line=line: process("overtrace", line)}, rounds=1)
     for call in (api.status, api.diff, api.log, api.checkpoint):
