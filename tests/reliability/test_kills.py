@@ -101,7 +101,11 @@ def kill_under_load(project, chance):
     if chance.random() < 0.5:
         newest(project)  # a command recovers the layer, where otherwise the next daemon does
     found = read_files(project.mount())
-    survived = max(number for number, step in enumerate(steps) if step.files == found)
+    # Steps can lead back to an earlier state, as a write and a truncation do. The history tells them apart.
+    known = recorded_fingerprints(store)
+    unknown = (n for n, step in enumerate(steps) if step.lost and fingerprint(step.lost) not in known)
+    possible = steps[: next(unknown, len(steps))]
+    survived = max(number for number, step in enumerate(possible) if step.files == found)
     gone = steps[survived + 1 : -1]
     assert not any(step.is_synced or step.ended < asked for step in gone)
     assert not gone or gone[-1].began - gone[0].ended <= MAX_UNSAVED_SECONDS
@@ -110,8 +114,6 @@ def kill_under_load(project, chance):
     assert {name: recorded[name] for name in NAMES if name in recorded} == {
         name: data for name, data in found.items() if ".log" not in name
     }
-    replaced = {fingerprint(step.lost) for step in steps[: survived + 1] if step.lost}
-    assert replaced <= recorded_fingerprints(store)
     api.check(project.repo)
 
 
