@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from overtrace.store.errors import Damaged
 from overtrace.store.objects import object_id
+from overtrace.store.patches import git_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
 from overtrace.story.private_files import find_private_files
@@ -114,10 +114,8 @@ class Gate:
         blobs = self._blobs(commit)
         if not blobs:
             return False
-        digest = (hashlib.sha1 if len(next(iter(blobs))) == 40 else hashlib.sha256)(b"blob %d\0" % entry.size)
-        for chunk in self.store.files.chunks(entry):
-            digest.update(chunk)
-        return digest.hexdigest().encode() in blobs
+        object_format = "sha1" if len(next(iter(blobs))) == 40 else "sha256"
+        return git_id(self.store, entry, object_format).encode() in blobs
 
     def _list_blobs(self, commit: str) -> set[bytes]:
         listed = self.worktree.git("ls-tree", "-r", "-z", commit, check=False) if self.worktree else b""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .file_changes import FileChange, file_changes, file_hunks
@@ -97,13 +97,17 @@ def git_mode(entry: Entry) -> int:
 
 
 def git_id(store: Store, entry: Entry | None, object_format: str) -> str:
+    if entry is None:
+        return "0" * len(blob_id(object_format, 0, ()))
+    return blob_id(object_format, entry.size, store.files.chunks(entry))
+
+
+def blob_id(object_format: str, size: int, chunks: Iterable[bytes]) -> str:
+    """The name that git gives to this content."""
     import hashlib
 
-    digest = hashlib.new(object_format, usedforsecurity=False)
-    if entry is None:
-        return "00" * digest.digest_size
-    digest.update(b"blob %d\0" % entry.size)
-    for chunk in store.files.chunks(entry):
+    digest = hashlib.new(object_format, b"blob %d\0" % size, usedforsecurity=False)
+    for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()
 

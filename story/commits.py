@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import stat
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.errors import NotFound, Usage
+from overtrace.store.patches import blob_id
 from overtrace.worktree.checkout import Worktree
 from overtrace.worktree.secrets import is_secret_name
 
@@ -233,11 +233,7 @@ def _holds(file: Path, blob: str | None) -> bool:
     version = _on_disk(file)
     if blob is None or version is None or version.size > _LARGEST_COMPARED:
         return False
-    digest = hashlib.new(
-        "sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % version.size, usedforsecurity=False
-    )
-    digest.update(version.read())
-    return digest.hexdigest() == blob
+    return blob_id("sha1" if len(blob) == 40 else "sha256", version.size, [version.read()]) == blob
 
 
 def _literal(paths: Iterable[str]) -> list[str]:
