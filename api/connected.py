@@ -6,7 +6,6 @@ Every command imports this module, so it loads nothing more until there is a rem
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -68,17 +67,11 @@ def sync_troubles(store: Store) -> list[str]:
 
 
 def _start(store: Store, environ: Mapping[str, str]) -> None:
-    import subprocess
     import threading
 
+    from overtrace.worktree.detached import start_detached
+
+    command: list[str | Path] = ["-m", "overtrace.api.background", store.folder]
     with open(store.folder / "remotes" / "background.log", "wb") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "overtrace.api.background", store.folder],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=store.folder,
-            env={**os.environ, **environ},
-            start_new_session=True,
-        )
+        process = start_detached(command, store.folder, {**os.environ, **environ}, stdout=log.fileno())
     threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live

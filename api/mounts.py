@@ -6,7 +6,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +16,7 @@ from overtrace.overlayfs import control, fusermount, mount_table
 from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.errors import OvertraceError, Refused, error_from_json
 from overtrace.store.traces import OVERLAY, Trace, check_name
+from overtrace.worktree.detached import start_detached
 from overtrace.worktree.scan import Scan
 
 from . import sidecar
@@ -145,15 +145,8 @@ def _check_mountpoint(repo: Repo, path: Path) -> None:
 
 
 def _start_daemon(repo: Repo) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        # -P keeps modules in the current folder from taking the place of ours.
-        [sys.executable, "-P", "-m", "overtrace.api.daemon_main"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd="/",
-        env=repo.environ,
-        start_new_session=True,
+    return start_detached(
+        ["-m", "overtrace.api.daemon_main"], "/", repo.environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
 
 

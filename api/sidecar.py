@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -84,19 +83,16 @@ def _queue(repo: Repo, name: str, **job: object) -> None:
 
 
 def _start(repo: Repo) -> None:
-    import subprocess
     import threading
 
+    from overtrace.worktree.detached import start_detached
+
     with open(repo.store.folder / LOG, "ab") as log:
-        process = subprocess.Popen(
-            # -P keeps the repository's own modules out of the import path.
-            [sys.executable, "-P", "-m", "overtrace.api.sidecar_main", repo.worktree.root],
-            cwd=repo.home,
-            env={**repo.environ, "OVERTRACE_HOME": str(repo.home), "OVERTRACE_TRACE": ""},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
+        process = start_detached(
+            ["-m", "overtrace.api.sidecar_main", repo.worktree.root],
+            repo.home,
+            {**repo.environ, "OVERTRACE_HOME": str(repo.home), "OVERTRACE_TRACE": ""},
+            stdout=log.fileno(),
         )
     if hasattr(os, "setpriority"):  # from here, so that even its imports yield to a mount
         os.setpriority(os.PRIO_PROCESS, process.pid, 19)

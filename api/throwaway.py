@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -13,6 +12,7 @@ from overtrace.store import prune
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.traces import THROWAWAY
+from overtrace.worktree.detached import start_detached
 from overtrace.worktree.disk import remove_folder
 
 from .forks import fork
@@ -32,13 +32,11 @@ remove_abandoned(Repo(sys.argv[1]), wait=5)
 def throwaway(repo: Repo, checkpoint: Checkpoint) -> Iterator[str]:
     """Yield the name of a new fork."""
     name = f"throwaway-{os.urandom(4).hex()}"
-    cleaner = subprocess.Popen(
-        [sys.executable, "-P", "-c", _CLEANER, repo.worktree.root],
-        env={**repo.environ, "OVERTRACE_HOME": str(repo.home)},
+    cleaner = start_detached(
+        ["-c", _CLEANER, repo.worktree.root],
+        None,
+        {**repo.environ, "OVERTRACE_HOME": str(repo.home)},
         stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
     )
     with cleaner:
         with _owning(repo, name, wait=0):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -144,15 +143,15 @@ def _spawn(repo: Repo, mode: str) -> Popen[bytes]:
     import subprocess
     import threading
 
+    from overtrace.worktree.detached import start_detached
+
     with open(_file(repo, "log"), "wb") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "overtrace.api.watcher", repo.worktree.root, mode],
-            stdin=subprocess.DEVNULL,
+        process = start_detached(
+            ["-m", "overtrace.api.watcher", repo.worktree.root, mode],
+            repo.home,
+            {**os.environ, "OVERTRACE_HOME": str(repo.home)},
             stdout=subprocess.PIPE,
-            stderr=log,
-            cwd=repo.home,
-            env={**os.environ, "OVERTRACE_HOME": str(repo.home)},
-            start_new_session=True,
+            stderr=log.fileno(),
         )
     threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live
     return process

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -50,16 +49,7 @@ def has_mounts() -> bool:
 
 
 def _start(module: list[str], environ: dict[str, str], output: int) -> None:
-    import subprocess
+    from overtrace.worktree.detached import start_detached
 
-    # -P keeps the repository's own modules out of the import path.
-    started = subprocess.Popen(
-        [sys.executable, "-P", "-m", *module],
-        cwd="/",
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        start_new_session=True,
-    )
+    started = start_detached(["-m", *module], "/", environ, stdout=output)
     started.returncode = 0  # it outlives this process, which must not warn about that
