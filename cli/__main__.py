@@ -12,7 +12,7 @@ def main() -> None:
     _open_standard_streams()
     # A hook that a watcher takes is over sooner than the rest of the command line could be imported.
     if sys.argv[1:2] == ["hook"]:
-        from .agents.quick_hook import hand_over
+        from overtrace.cli.agents.quick_hook import hand_over
 
         hand_over(sys.argv[2:])
     from . import quick_command

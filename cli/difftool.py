@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from overtrace import api
 from overtrace.store.errors import OvertraceError
-from overtrace.worktree.checkout import git_environment
+from overtrace.worktree.git.repository import git_environment
 
 if TYPE_CHECKING:
-    from overtrace.api.repo import Repo
-    from overtrace.api.review import DiffData
+    from overtrace.ops.core.repo import Repo
+    from overtrace.ops.review.status import DiffData
 
 
 def open_tool(repo: Repo, data: DiffData) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from overtrace.api.describe import CheckpointData
-    from overtrace.api.history import ForkData
+    from overtrace.ops.core.describe import CheckpointData
+    from overtrace.ops.history.log import ForkData
 
 
 def draw(

@@ -14,7 +14,7 @@ from .progress import progress_bar
 from .terminal import has_colour, line
 
 if TYPE_CHECKING:
-    from overtrace.api.repo import Repo
+    from overtrace.ops.core.repo import Repo
 
 
 class Invocation:

@@ -65,7 +65,7 @@ def _run(invocation: Invocation, words: Sequence[str], split: int) -> int:
 
 
 def _warn_of_sync(invocation: Invocation) -> None:
-    from overtrace.api.connected import sync_troubles
+    from overtrace.ops.core.open_store import sync_troubles
 
     for trouble in sync_troubles(invocation.repo.store):
         invocation.say(styled("yellow", "warning: "), trouble, "; `overtrace sync` says more")

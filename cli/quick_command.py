@@ -8,7 +8,7 @@ import marshal
 import os
 import sys
 
-from overtrace.worktree import watcher_socket
+from overtrace.system import ipc
 
 # They end quickly, start no program for the user, and do the same whoever runs them.
 COMMANDS = ("status", "diff", "log", "checkpoint", "show", "ls", "list", "annotate")
@@ -39,13 +39,13 @@ def hand_over(words: list[str]) -> bool:
         return False
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
-        watcher_socket.attach(connection, socket_name())
+        ipc.attach(connection, socket_name())
         streams = b"".join(number.to_bytes(4, sys.byteorder) for number in (0, 1, 2))
         connection.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
         text = sys.stdout.encoding, sys.stdout.errors
         connection.sendall(marshal.dumps((interpreter(), words, os.getcwd(), dict(os.environ), text)))
         connection.shutdown(_socket.SHUT_WR)
-        if connection.recv(1) != watcher_socket.HANDLED:
+        if connection.recv(1) != ipc.HANDLED:
             return False
         os._exit(_exit_status(connection))
     except OSError as error:

@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from overtrace import api
-from overtrace.worktree import watcher_socket
+from overtrace.system import ipc
 
 from . import main, quick_command
 from .catalog import COMMANDS
@@ -37,17 +37,17 @@ _LIBRARIES = ("ctypes", "json", "locale", "shutil")
 
 def serve() -> None:
     name = quick_command.socket_name()
-    os.makedirs(watcher_socket.socket_folder(), mode=0o700, exist_ok=True)
-    only = os.open(f"{watcher_socket.socket_folder()}/{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    os.makedirs(ipc.socket_folder(), mode=0o700, exist_ok=True)
+    only = os.open(f"{ipc.socket_folder()}/{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(only, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
     _load()
-    file = watcher_socket.vacant_file(name)
+    file = ipc.vacant_file(name)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as listener, open("/proc/self/mountinfo") as table:
-        watcher_socket.attach(listener, name, listens=True)
+        ipc.attach(listener, name, listens=True)
         listener.listen()
         try:
             while has_mounts():
@@ -100,7 +100,7 @@ def _take_command(connection: socket.socket) -> None:
         os.dup2(stream, number)
         os.close(stream)
     sys.stdout = os.fdopen(1, "w", encoding=encoding, errors=errors, closefd=False)
-    connection.sendall(watcher_socket.HANDLED)
+    connection.sendall(ipc.HANDLED)
     threading.Thread(target=_end_with, args=(connection,), daemon=True).start()
     status = _run(words)
     # Before the caller goes on: its next step may be to unmount this folder, or to wait for a pipe's end.

@@ -7,10 +7,10 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from overtrace.worktree.home import data_folder
+from overtrace.system.home import data_folder
 
 if TYPE_CHECKING:
-    from overtrace.api.repo import Repo
+    from overtrace.ops.core.repo import Repo
 
 INTERVAL = 86_400
 # Its time is that of the last run, and it holds that run's output.
@@ -43,13 +43,13 @@ def start_standby() -> None:
 
 
 def has_mounts() -> bool:
-    from overtrace.overlayfs.mount_table import mounts
+    from overtrace.overlayfs.mount.table import mounts
 
     return any(os.path.isdir(f"{data_folder()}/stores/{mount.store}") for mount in mounts())
 
 
 def _start(module: list[str], environ: dict[str, str], output: int) -> None:
-    from overtrace.worktree.detached import start_detached
+    from overtrace.system.process import start_detached
 
     started = start_detached(["-m", *module], "/", environ, stdout=output)
     started.returncode = 0  # it outlives this process, which must not warn about that

@@ -1,1 +1,5 @@
-"""The mounted view of a trace: its layer, the FUSE daemon and the sandbox."""
+"""The mounted view of a trace.
+
+A request arrives in `fuse`, changes the `layer`, and becomes a checkpoint in `record`. `mount` is the daemon
+around them, `gitdir` the trace's private git, and `sandbox` what `run` puts around a mount.
+"""

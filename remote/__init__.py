@@ -1,1 +1,5 @@
-"""Sharing: packs, the log of a remote repository, sync, the server and the viewer."""
+"""Sharing traces between machines, and showing them in a browser.
+
+`format` is what a remote holds, `backends` where, and `sync` how it gets there.
+`server` and `viewer` speak HTTP.
+"""

@@ -13,15 +13,14 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import msgspec
 
+from overtrace.remote.backends.buckets import Bucket, FolderBucket
+from overtrace.remote.format.log import Remote, Repository
+from overtrace.remote.sync.mirror import Mirror
+from overtrace.remote.sync.report import Status
 from overtrace.store.database import lock
 from overtrace.store.errors import Damaged, NotFound, Usage
-from overtrace.worktree.disk import remove_folder
-from overtrace.worktree.durable import replace_file
-
-from .buckets import Bucket, FolderBucket
-from .mirror import Mirror
-from .report import Status
-from .repository import Remote, Repository
+from overtrace.system.disk import remove_folder
+from overtrace.system.durable import replace_file
 
 _FILE, _STATUS = "remote.json", "status.json"
 # A first upload can be long, and a second sync waits for it.
@@ -98,7 +97,7 @@ def open_bucket(url: str, environ: Mapping[str, str]) -> Bucket:
     if url.startswith(_SERVERS):
         raise Usage(f"{url} is a server, not its storage", "name a folder or s3://BUCKET/PREFIX")
     if url.startswith("s3://"):
-        from .s3 import S3Bucket
+        from overtrace.remote.backends.s3 import S3Bucket
 
         return S3Bucket(url, environ)
     return FolderBucket(Path(url))
@@ -165,7 +164,7 @@ class Remotes:
     def _connect(self, address: Address) -> Remote:
         if not address.is_server:
             return Repository(open_bucket(address.url, self.environ), address.repository)
-        from .client import Client
+        from overtrace.remote.backends.http import Client
 
         return Client(address.url, address.repository, self._token(address), address.ca_file)
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from .changes import changed_paths
+from overtrace.store.diff.trees import changed_paths
+
 from .database import Database, Row
 from .errors import NotFound, Usage
 from .objects import object_id

@@ -30,3 +30,8 @@ def _escape_character(character: str) -> str:
     if "\udc80" <= character <= "\udcff":
         return f"\\x{ord(character) - 0xDC00:02x}"
     return character.encode("unicode_escape").decode()
+
+
+def printable(text: str) -> str:
+    """Text that JSON and SQLite can hold. A file name or an argument may carry bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "")

@@ -1,1 +1,4 @@
-"""Why code landed: evidence, cited stories and memory, kept apart from the traces they came from."""
+"""Why code landed: cited stories, and agents' memory. Both outlive the traces they came from.
+
+Start at `types`. A story passes through `evidence`, `write` (or `llm`) and `land`, and is kept in `db`.
+"""

@@ -5,7 +5,19 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ["store", "worktree", "overlayfs", "story", "remote", "api", "cli"]
+FOLDERS = [
+    "store",
+    "system",
+    "worktree",
+    "agents",
+    "overlayfs",
+    "story",
+    "remote",
+    "ops",
+    "daemons",
+    "api",
+    "cli",
+]
 
 
 def modules(folder):

@@ -1,1 +1,4 @@
-"""The real checkout: reading git, the path rules, scanning, and crash-safe writes."""
+"""The user's real checkout: reading git, path policy, secrets, scanning, watching and crash-safe writes.
+
+Start at `scan`, which stores a checkout as a tree. `registry` finds a repository's store.
+"""

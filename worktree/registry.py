@@ -9,9 +9,8 @@ from typing import NotRequired, TypedDict
 
 from overtrace.store.database import lock
 from overtrace.store.objects import object_id
-
-from .checkout import Worktree
-from .durable import replace_file
+from overtrace.system.durable import replace_file
+from overtrace.worktree.git.repository import Worktree
 
 
 class _Record(TypedDict):

@@ -8,10 +8,10 @@ from overtrace.store.files import CHUNK
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
+from overtrace.system.disk import remove_folder
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.policy.rules import Rules
 
-from .checkout import Worktree
-from .disk import remove_folder
-from .rules import Rules
 from .scan import scan
 
 # A blob comes from git in one piece, so a larger one is left to the worktree.

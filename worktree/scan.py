@@ -17,8 +17,7 @@ from overtrace.store.files import split
 from overtrace.store.store import Store
 from overtrace.store.times import encode_times
 from overtrace.store.trees import SYMLINK, Entry, Tree, join, parents
-
-from .rules import Kind, Rules, is_git_name, is_scratch_name
+from overtrace.worktree.policy.rules import Kind, Rules, is_git_name, is_scratch_name
 
 # Called with the number of files and bytes read so far.
 Progress = Callable[[int, int], None]

@@ -11,8 +11,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any, TypedDict
 
+from overtrace.agents.catalog import AGENTS
 from overtrace.store.errors import NotFound
-from overtrace.worktree.agents import AGENTS
 
 from .settings_files import Changes, parse_toml, unusable
 

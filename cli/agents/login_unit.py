@@ -7,8 +7,8 @@ import re
 import sys
 from pathlib import Path
 
-from overtrace.api.repo import Repo
-from overtrace.api.watching import require_worktree
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.watch.control import require_worktree
 from overtrace.store.errors import Refused
 from overtrace.store.objects import object_id
 

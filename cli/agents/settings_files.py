@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from overtrace.store.errors import Refused
-from overtrace.worktree.durable import replace_file
+from overtrace.system.durable import replace_file
 
 
 class Changes:

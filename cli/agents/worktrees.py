@@ -6,11 +6,11 @@ import os
 import re
 from pathlib import Path
 
+from overtrace.agents.hook_events import CREATE_WORKTREE, Event
 from overtrace.cli.invocation import Invocation
-from overtrace.overlayfs import fusermount, mount_table
+from overtrace.overlayfs.mount import fusermount, table
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import WORKTREE
-from overtrace.worktree.hook_formats import CREATE_WORKTREE, Event
 
 from . import quick_hook
 
@@ -40,7 +40,7 @@ def _create(cli: Invocation, wanted: str) -> object:
 
 def _remove(cli: Invocation, path: str) -> object:
     """Only the folder goes. The trace stays open, to be accepted, discarded or mounted again."""
-    mount = mount_table.around(Path(os.path.realpath(path))) if path else None
+    mount = table.around(Path(os.path.realpath(path))) if path else None
     if mount is None:
         return None
     cli.folder = str(mount.path)

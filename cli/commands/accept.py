@@ -11,8 +11,8 @@ from overtrace.cli.terminal import count, some, styled
 from .review import print_changes, print_uncaptured
 
 if TYPE_CHECKING:
-    from overtrace.api.accepting import AcceptData
-    from overtrace.api.transitions import Outcome
+    from overtrace.ops.core.transitions import Outcome
+    from overtrace.ops.review.accept import AcceptData
 
 HUNK = option("--hunk", action="append", default=[], metavar="ID", help="only this hunk; can be repeated")
 MARKERS = flag("--markers", help="on a conflict, write both versions instead of nothing")

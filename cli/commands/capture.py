@@ -12,8 +12,8 @@ from overtrace.cli.terminal import count, styled
 from overtrace.store.errors import OvertraceError, Usage
 
 if TYPE_CHECKING:
-    from overtrace.api.describe import CheckpointData
-    from overtrace.api.watching import WatchData
+    from overtrace.ops.core.describe import CheckpointData
+    from overtrace.ops.watch.control import WatchData
 
 
 @command(

@@ -11,8 +11,8 @@ from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, local_time, size, some, styled
 
 if TYPE_CHECKING:
-    from overtrace.api.describe import CheckpointData
-    from overtrace.api.listing import TraceData
+    from overtrace.ops.core.describe import CheckpointData
+    from overtrace.ops.history.traces import TraceData
 
 _REV = "an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"
 _FIRST_PAGE = 50

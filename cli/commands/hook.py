@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
+from overtrace.agents import hook_events
 from overtrace.cli.agents import quick_hook
 from overtrace.cli.command import Arguments, command, option
 from overtrace.cli.invocation import Invocation
 from overtrace.store.errors import OvertraceError
-from overtrace.worktree import hook_formats
 
 
 @command(
@@ -30,15 +30,15 @@ def hook(cli: Invocation, arguments: Arguments) -> object:
 
 
 def _handle(cli: Invocation, agent: str, payload: bytes) -> object:
-    event = hook_formats.read_event(agent, payload)
+    event = hook_events.read_event(agent, payload)
     if event is None:
         return None
-    folder = hook_formats.folder_of(event, cli.folder)
+    folder = hook_events.folder_of(event, cli.folder)
     # A command may have removed the folder that it ran in.
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     cli.folder = folder
-    if event.kind in hook_formats.WORKTREE_KINDS:
+    if event.kind in hook_events.WORKTREE_KINDS:
         from overtrace.cli.agents import worktrees
 
         return worktrees.handle(cli, event)
@@ -48,5 +48,5 @@ def _handle(cli: Invocation, agent: str, payload: bytes) -> object:
         if project_root(folder) is None:
             return None
     data = cli.call("hook", event=event._asdict())
-    cli.write(hook_formats.answer(event, data["context"]))
+    cli.write(hook_events.answer(event, data["context"]))
     return data

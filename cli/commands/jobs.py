@@ -16,10 +16,10 @@ from overtrace.cli.terminal import count, has_colour, some, styled
 from .mounts import say_what_is_hidden
 
 if TYPE_CHECKING:
-    from overtrace.api.bisection import ProbeData
-    from overtrace.api.confinement import Confinement
-    from overtrace.api.runs import RunData, StartData
-    from overtrace.api.test_runs import TestData
+    from overtrace.ops.run.bisect import ProbeData
+    from overtrace.ops.run.options import Confinement
+    from overtrace.ops.run.run import RunData, StartData
+    from overtrace.ops.run.tests import TestData
 
 _COLOURS = {"pass": "green", "fail": "red", "skip": "yellow"}
 _CONFINEMENT = (
@@ -100,8 +100,8 @@ def test(cli: Invocation, arguments: Arguments) -> object:
 
 def _test_inside(cli: Invocation, arguments: Arguments) -> TestData:
     """The command runs here, in the sandbox that we are in. Only its result goes outside."""
-    from overtrace.api.confinement import check_command
-    from overtrace.api.test_runs import check_unconfined, run_here
+    from overtrace.ops.run.options import check_command
+    from overtrace.ops.run.tests import check_unconfined, run_here
 
     check_command("test", arguments.rest)
     check_unconfined(_confinement(arguments))

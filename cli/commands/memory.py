@@ -12,7 +12,7 @@ from overtrace.cli.command import Arguments, Handler, Option, command, flag, opt
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import escape
 from overtrace.store.errors import Usage
-from overtrace.story.memory import DEFAULT_REF, LARGEST_MEMORY
+from overtrace.story.memory.store import DEFAULT_REF, LARGEST_MEMORY
 
 _ID = option("id", metavar="ID", help="an id, or TYPE/ID")
 _TYPE = option("--type", help="where several types have this id")

@@ -11,7 +11,7 @@ from typing import Any
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
-from overtrace.worktree.secrets import is_secret_path
+from overtrace.worktree.secrets.patterns import is_secret_path
 
 
 @command(

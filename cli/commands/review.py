@@ -12,7 +12,7 @@ from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, styled
 
 if TYPE_CHECKING:
-    from overtrace.api.review import ChangeData, FileData
+    from overtrace.ops.review.status import ChangeData, FileData
 
 _KIND_STYLES = {"added": "green", "modified": "yellow", "deleted": "red", "renamed": "cyan"}
 _LINE_STYLES = {"+": "green", "-": "red", "\\": "dim"}

@@ -14,7 +14,7 @@ from overtrace.store.errors import Conflict
 from .accept import MARKERS, print_conflicts, print_left_over
 
 if TYPE_CHECKING:
-    from overtrace.api.transitions import Outcome
+    from overtrace.ops.core.transitions import Outcome
 
 REVISION = option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE")
 

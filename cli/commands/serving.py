@@ -7,15 +7,15 @@ import sys
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.api.describe import timestamp
-from overtrace.api.serving import DEFAULT_LISTEN
 from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import escape, local_time, styled
+from overtrace.ops.core.describe import timestamp
+from overtrace.ops.share.server import DEFAULT_LISTEN
 from overtrace.store.errors import Usage
 
 if TYPE_CHECKING:
-    from overtrace.remote.hosting import Served
+    from overtrace.remote.server.hosting import Served
 
 _STORAGE = option(
     "--storage", metavar="URL", help="a folder or s3://BUCKET/PREFIX (default: $OVERTRACE_STORAGE)"

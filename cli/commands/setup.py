@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from overtrace.agents.catalog import AGENTS
 from overtrace.cli.agents import installing
 from overtrace.cli.command import Arguments, command, option
 from overtrace.cli.invocation import Invocation
-from overtrace.worktree.agents import AGENTS
 
 _TARGETS = (*AGENTS, "watch", "git-hook")
 _TARGET = option("target", choices=_TARGETS, metavar="WHAT", help=", ".join(_TARGETS))

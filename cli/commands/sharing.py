@@ -10,8 +10,8 @@ from overtrace.cli.terminal import count, local_time, size, some, styled
 from overtrace.store.errors import OvertraceError
 
 if TYPE_CHECKING:
-    from overtrace.api.syncing import SyncedData
-    from overtrace.remote.report import Carried
+    from overtrace.ops.share.sync import SyncedData
+    from overtrace.remote.sync.report import Carried
 
 _NAME = option("name", metavar="NAME")
 
@@ -48,7 +48,7 @@ def add(cli: Invocation, arguments: Arguments) -> object:
 @command("remote list")
 def list_remotes(cli: Invocation, arguments: Arguments) -> object:
     """List the remotes, with how the last sync of each ended."""
-    from overtrace.api.held_back import describe_finding
+    from overtrace.ops.share.sync_errors import describe_finding
 
     data = cli.call("list_remotes")
     for each in data["remotes"]:

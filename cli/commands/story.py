@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, styled
-from overtrace.story.presenting import cited_events, sections, standing
+from overtrace.story.render import cited_events, sections, standing
 
 if TYPE_CHECKING:
-    from overtrace.story.reading import LinkData, StoryData
+    from overtrace.story.db.queries import LinkData, StoryData
 
 _ID = option("id", metavar="ID", help="a story's id or its commit's, or the start of either")
 _ANY_ID = option("id", nargs="?", metavar="ID", help="default: every story")

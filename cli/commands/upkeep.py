@@ -9,7 +9,7 @@ from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, local_time, size, some, styled
 
 if TYPE_CHECKING:
-    from overtrace.api.retention import HoldsData
+    from overtrace.ops.upkeep.gc import HoldsData
 
 
 @command("check", flag("--repair", help="take damaged content from the worktree or from git"))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.errors import OvertraceError
-from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.git.repository import Worktree
 
 ROOT = "root"
 

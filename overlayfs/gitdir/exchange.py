@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from overtrace.overlayfs.untrusted import locked, opened, parent_of
+from overtrace.system.nofollow import locked, opened, parent_of
 
 from .checkout import Checkout
 from .pool import FAN_OUT, LOOSE, PACKED, index_last

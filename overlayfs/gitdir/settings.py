@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.worktree.checkout import Worktree
-from overtrace.worktree.secrets import find_credential, is_secret_variable
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.secrets.patterns import find_credential, is_secret_variable
 
 LIST_SETTINGS = ("config", "--list", "--includes", "--show-scope", "-z")
 

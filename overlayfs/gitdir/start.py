@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.overlayfs.untrusted import locked, parent_of
 from overtrace.store.errors import OvertraceError
-from overtrace.worktree.checkout import Worktree
+from overtrace.system.nofollow import locked, parent_of
+from overtrace.worktree.git.repository import Worktree
 
 from .checkout import LIST_REFS, ROOT, Checkout, Start, parse_refs, read_head, short_name
 from .exchange import OPERATIONS, exchange

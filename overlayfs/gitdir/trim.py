@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from overtrace.worktree.durable import replace_file
+from overtrace.system.durable import replace_file
 
 from .checkout import ROOT, Checkout
 from .pool import fill, index_last, with_alternates

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.overlayfs.untrusted import locked
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.trees import is_within
+from overtrace.system.nofollow import locked
 
 from .checkout import Checkout
 from .exchange import exchange

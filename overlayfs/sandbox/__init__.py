@@ -3,7 +3,7 @@
 `plan` decides what the command sees and changes nothing; `launch` carries a plan out.
 """
 
-from overtrace.worktree.agents import AGENTS
+from overtrace.agents.catalog import AGENTS
 
 from .bubblewrap import check
 from .job import Outcome

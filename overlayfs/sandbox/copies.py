@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from overtrace.overlayfs.untrusted import parent_of
+from overtrace.system.nofollow import parent_of
 
 from .environment import without_secret_lines
 

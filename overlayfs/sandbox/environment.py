@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from overtrace.overlayfs.gitdir.settings import without_login
-from overtrace.worktree.secrets import find_credential, is_secret_variable
+from overtrace.worktree.secrets.patterns import find_credential, is_secret_variable
 
 # These name services and places that the sandbox does not have.
 _OUT_OF_REACH = re.compile(

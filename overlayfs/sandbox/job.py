@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from overtrace.worktree import linux
+from overtrace.system import linux
 
 # Its source comes with the order, since the trace may have removed the environment that we are installed in.
 _SUPERVISOR = "import marshal, sys; exec(marshal.load(open(int(sys.argv[2]), 'rb', 0, closefd=False)))"

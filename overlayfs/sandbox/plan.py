@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.agents.catalog import AGENTS, SELF_UPDATING_FOLDERS, SETTINGS_FOLDERS, Agent, choose_agent
 from overtrace.overlayfs.gitdir.checkout import short_name
 from overtrace.store.errors import NotFound, Refused, Usage
-from overtrace.worktree.agents import AGENTS, SELF_UPDATING_FOLDERS, SETTINGS_FOLDERS, Agent, choose_agent
 
 from . import known
 from .copies import Copy, Way

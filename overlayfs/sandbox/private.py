@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from overtrace.overlayfs.untrusted import locked, opened, parent_of
+from overtrace.system.nofollow import locked, opened, parent_of
 
 from .copies import Copy, Way, reconcile, remove
 from .plan import Plan

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from overtrace.worktree.secrets import is_secret_name
+from overtrace.worktree.secrets.patterns import is_secret_name
 
 from .view import View, resolved
 
@@ -46,8 +46,8 @@ def show_overtrace(view: View) -> None:
     """This interpreter and this package, which an editable install leaves in its source folder."""
     show_program(view, Path(sys.executable))
     package = Path(__file__).parents[2]
-    for folder in ("store", "worktree", "overlayfs", "story", "remote", "api", "cli"):
-        view.show(package / folder)
+    for marker in package.glob("*/py.typed"):
+        view.show(marker.parent)
     for entry in sys.path:
         if entry.endswith("-packages"):
             view.show(Path(entry))

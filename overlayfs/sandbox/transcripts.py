@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from overtrace.overlayfs.untrusted import locked, parent_of
+from overtrace.system.nofollow import locked, parent_of
 
 from .plan import Plan
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.file_changes import FileChange, file_changes
-from overtrace.store.hunks import Hunk, hunks, text_lines
-from overtrace.store.line_diff import Lines
+from overtrace.store.diff.files import FileChange, file_changes
+from overtrace.store.diff.hunks import Hunk, hunks, text_lines
+from overtrace.store.diff.lines import Lines
 
 from .files import MAX_TEXT, ROWS, image_type
 from .highlighting import Highlighter, Line, mark_change, mark_invisible

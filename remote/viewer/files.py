@@ -11,13 +11,13 @@ from urllib.parse import quote
 from starlette.responses import Response, StreamingResponse
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.diff.hunks import is_binary
+from overtrace.store.diff.lines import split_lines
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.files import CHUNK
-from overtrace.store.hunks import is_binary
-from overtrace.store.line_diff import split_lines
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, Entry, join, parents
-from overtrace.story import reading
+from overtrace.story.db import queries
 
 from .highlighting import Highlighter, Line
 from .rendering import SAFETY
@@ -69,8 +69,8 @@ def browse(visit: Visit) -> Response:
         "entry": entry,
         "above": [(folder, folder.rpartition(b"/")[2]) for folder in reversed([*parents(path)]) if folder],
         "stories": [
-            reading.show(library, id, brief=True)
-            for id in reading.touching(library, [os.fsdecode(path)])[:_STORIES]
+            queries.show(library, id, brief=True)
+            for id in queries.touching(library, [os.fsdecode(path)])[:_STORIES]
         ]
         if library
         else [],

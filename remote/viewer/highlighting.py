@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from overtrace.store.line_diff import Edit, Lines, trim
+from overtrace.store.diff.lines import Edit, Lines, trim
 
 from . import lexing
 from .rendering import legible

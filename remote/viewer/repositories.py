@@ -11,11 +11,11 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from overtrace.remote.buckets import Bucket
-from overtrace.remote.cache import Cache
-from overtrace.remote.guard import refusal
-from overtrace.remote.repository import Position, Repository
-from overtrace.remote.tokens import EVERY_REPOSITORY, Grant
+from overtrace.remote.backends.buckets import Bucket
+from overtrace.remote.format.log import Position, Repository
+from overtrace.remote.server.auth import refusal
+from overtrace.remote.server.cache import Cache
+from overtrace.remote.server.tokens import EVERY_REPOSITORY, Grant
 from overtrace.store.errors import NotFound, OvertraceError, Refused
 
 from .app import static, viewer

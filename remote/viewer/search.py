@@ -11,8 +11,8 @@ from starlette.responses import Response
 from overtrace.store.checkpoints import SHORTEST_PREFIX, Checkpoint
 from overtrace.store.store import Store
 from overtrace.store.traces import THROWAWAY
-from overtrace.story import reading
-from overtrace.story.memory import Memory
+from overtrace.story.db import queries
+from overtrace.story.memory.store import Memory
 
 from .steps import Step
 from .visit import Visit
@@ -67,7 +67,7 @@ def everything(visit: Visit) -> Response:
             (traces[each.trace], Step.of(store, each)) for each in found[:_RESULTS] if each.trace in traces
         ],
         older=found[_RESULTS - 1].n if found[_RESULTS:] else 0,
-        stories=[reading.show(library, id, brief=True) for id in reading.search(library, search)]
+        stories=[queries.show(library, id, brief=True) for id in queries.search(library, search)]
         if library
         else [],
         memories=Memory(library).search(search, False)[:_RESULTS] if library else [],

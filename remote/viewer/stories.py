@@ -7,8 +7,8 @@ import re
 from starlette.responses import Response
 
 from overtrace.store.errors import NotFound
-from overtrace.story import reading
-from overtrace.story.memory import Memory
+from overtrace.story.db import queries
+from overtrace.story.memory.store import Memory
 
 from .visit import Visit
 
@@ -17,8 +17,8 @@ _PAGE = 50
 
 def recent(visit: Visit) -> Response:
     library = visit.library
-    ids, pager = visit.portion(reading.recent(library) if library else [], _PAGE)
-    stories = [reading.show(library, id, brief=True) for id in ids] if library else []
+    ids, pager = visit.portion(queries.recent(library) if library else [], _PAGE)
+    stories = [queries.show(library, id, brief=True) for id in ids] if library else []
     return visit.page("stories", stories=stories, pager=pager)
 
 
@@ -26,8 +26,8 @@ def story(visit: Visit) -> Response:
     library, store = visit.library, visit.store
     if library is None:
         raise NotFound("there are no stories yet", "`overtrace story draft` writes one")
-    id = reading.find(library, visit.text("id"))
-    data = reading.show(library, id)
+    id = queries.find(library, visit.text("id"))
+    data = queries.show(library, id)
     body = library.get("story", id) or {}
     # Stories outlive traces, whose names are used again.
     traces = store.traces.where("'trace:' || uid = ?", body.get("origin"))
@@ -42,13 +42,13 @@ def story(visit: Visit) -> Response:
             if (named := re.match(r"checkpoint ([0-9a-f]+)", event["source"]))
             for checkpoint in store.checkpoints.with_prefix(named[1])
         },
-        chain=[reading.show(library, each, brief=True) for each in reading.chain(library, id)],
-        links=[link for link in reading.links(library) if id in (link["newer"], link["older"])],
+        chain=[queries.show(library, each, brief=True) for each in queries.chain(library, id)],
+        links=[link for link in queries.links(library) if id in (link["newer"], link["older"])],
     )
 
 
 def egress(visit: Visit) -> Response:
-    calls, pager = visit.portion(reading.egress(visit.library)[::-1] if visit.library else [], _PAGE)
+    calls, pager = visit.portion(queries.egress(visit.library)[::-1] if visit.library else [], _PAGE)
     return visit.page("egress", calls=calls, pager=pager)
 
 

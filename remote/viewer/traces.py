@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from overtrace.store.changes import changed_paths
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
-from overtrace.story import reading
+from overtrace.story.db import queries
 
 from .diffs import Diff
 from .rendering import http_status
@@ -97,7 +97,7 @@ def trace(visit: Visit) -> Response:
         others={"base": store.traces.base_of(new), "last passing": passing},
         diff=Diff(visit, old, new),
         is_pending=chosen is None and shown.state == OPEN and shown.kind == OVERLAY,
-        stories=[reading.show(library, each["id"], brief=True) for each in stories] if library else [],
+        stories=[queries.show(library, each["id"], brief=True) for each in stories] if library else [],
     )
 
 

@@ -19,8 +19,8 @@ from overtrace.store.objects import object_id
 from overtrace.store.revisions import find_revision
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.story.exchange import position
-from overtrace.story.library import Library
+from overtrace.story.db.database import Library
+from overtrace.story.db.exchange import position
 
 from .rendering import render
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from overtrace import api
-from overtrace.overlayfs import mount_table
+from overtrace.overlayfs.mount import table
 from overtrace.store.database import lock
 
 CACHE = Path(__file__).parents[2] / "build" / "bench"
@@ -136,7 +136,7 @@ def open_bench(source: Path, rounds: int, only: str) -> Iterator[Bench]:
         with ExitStack() as cleanup:
             yield Bench(source, scratch, rounds, only, cleanup)
     finally:
-        for mount in mount_table.mounts():
+        for mount in table.mounts():
             if mount.path.is_relative_to(scratch):
                 with api.Repo(mount.path) as repo:
                     api.unmount(repo, force=True)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from overtrace import api
-from overtrace.api.bisection import narrow
-from overtrace.api.revisions import resolve
-from overtrace.api.throwaway import throwaway
-from overtrace.overlayfs import mount_table
+from overtrace.ops.core.revisions import resolve
+from overtrace.ops.run.bisect import narrow
+from overtrace.ops.run.throwaway import throwaway
+from overtrace.overlayfs.mount import table
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.traces import THROWAWAY
 from support.project import OVERTRACE, wait_for, write
@@ -34,7 +34,7 @@ def is_clean(project):
     return (
         {trace.name for trace in traces} <= {"work", "worktree"}
         and {folder.name for folder in store.folder.glob("traces/*")} <= {str(trace.n) for trace in traces}
-        and not any(mount.store == store.folder.name for mount in mount_table.mounts())
+        and not any(mount.store == store.folder.name for mount in table.mounts())
     )
 
 

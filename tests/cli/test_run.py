@@ -8,14 +8,14 @@ import subprocess
 import pytest
 
 from overtrace import api
-from overtrace.overlayfs import mount_table
+from overtrace.overlayfs.mount import table
 from overtrace.store.errors import NotFound, Refused, Usage
 from support.project import OVERTRACE, contents, wait_for, write
 from support.sandboxed import attempt, inside
 
 
 def mounts(project):
-    return [mount for mount in mount_table.mounts() if mount.store == project.repo.store.folder.name]
+    return [mount for mount in table.mounts() if mount.store == project.repo.store.folder.name]
 
 
 def start_waiting(project, script="touch started; read line"):

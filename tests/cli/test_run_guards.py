@@ -9,11 +9,11 @@ from contextlib import suppress
 import pytest
 
 from overtrace import api
-from overtrace.api.gateway import LARGEST_REQUEST, Caller, serving
-from overtrace.api.served import SERVED
 from overtrace.cli.forward import forward
-from overtrace.overlayfs.untrusted import opened
+from overtrace.ops.run.sandbox_allowlist import SERVED
+from overtrace.ops.run.sandbox_rpc import LARGEST_REQUEST, Caller, serving
 from overtrace.store.errors import OvertraceError, Refused, Usage
+from overtrace.system.nofollow import opened
 from support.project import contents, shell
 from support.sandboxed import attempt, inside
 

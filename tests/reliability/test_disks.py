@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from overtrace import api
-from overtrace.overlayfs import control
+from overtrace.overlayfs.mount import client
 from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.files import CHUNK
 from overtrace.store.objects import BY_ID, object_id
@@ -92,7 +92,7 @@ def test_what_was_made_durable_outlives_a_power_cut(new_project, tmp_path, monke
             shell(f"cd {mount}; {barrier}" if "sync" in barrier else f"{barrier} work", project.root)
             shell("seq 50000 > later; seq 50000 > later.log; sleep 0.2", mount)
             kill_daemon(project)
-        with control.layer_lock(project.repo.store, project.repo.trace("work"), wait=30):
+        with client.layer_lock(project.repo.store, project.repo.trace("work"), wait=30):
             folder = project.repo.store.folder
         project.repo.close()
         del project.repo

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from overtrace import api
-from overtrace.overlayfs.pacing import MAX_UNSAVED_SECONDS
+from overtrace.overlayfs.fuse.backpressure import MAX_UNSAVED_SECONDS
 from support.durability import (
     IS_LONG,
     daemon_pid,

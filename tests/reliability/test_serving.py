@@ -16,7 +16,8 @@ from pathlib import Path
 import pytest
 
 from overtrace import api
-from overtrace.overlayfs import control, mount_table
+from overtrace.overlayfs.mount import client as control
+from overtrace.overlayfs.mount import table
 from overtrace.store.objects import object_id
 from support import rigs
 from support.durability import IS_LONG, daemon_pid, read_cold, remount, sync, take_log
@@ -259,7 +260,7 @@ with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(Connection
 
 def test_a_mount_that_a_killed_run_left_goes_away(project):
     def mounts():
-        return [each for each in mount_table.mounts() if each.store == project.repo.store.folder.name]
+        return [each for each in table.mounts() if each.store == project.repo.store.folder.name]
 
     command = [OVERTRACE, "run", "work", "--", "sh", "-c", "echo last > b.txt; echo ready; read never"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}

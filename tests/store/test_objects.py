@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from overtrace.store.changes import changes
+from overtrace.store.diff.trees import changes
 from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.files import CHUNK, identify
 from overtrace.store.objects import MAX_DEPTH

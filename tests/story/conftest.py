@@ -1,7 +1,7 @@
 import pytest
 
 from overtrace import api
-from overtrace.story.library import Library
+from overtrace.story.db.database import Library
 from support.stories import BEFORE
 
 

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from overtrace import api
-from overtrace.worktree.hook_formats import read_event
+from overtrace.agents.hook_events import read_event
 from support.history import record
 from support.model_endpoint import Call, ModelEndpoint
 from support.project import OVERTRACE, wait_for_sidecar, write

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from overtrace import api
-from overtrace.story.unknowns import NO_REASON
-from overtrace.story.wording import flat
+from overtrace.story.write.english import flat
+from overtrace.story.write.unknowns import NO_REASON
 from support.stories import Claude, Codex, stored_bytes
 
 SECRETS = {

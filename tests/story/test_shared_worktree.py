@@ -5,7 +5,7 @@ import json
 import pytest
 
 from overtrace import api
-from overtrace.worktree.hook_formats import read_event
+from overtrace.agents.hook_events import read_event
 from support import payloads
 from support.history import record
 from support.project import shell, write

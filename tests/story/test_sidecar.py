@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from overtrace import api
-from overtrace.api import sidecar as jobs
-from overtrace.story.unknowns import NO_REASON
+from overtrace.ops.stories import queue as jobs
+from overtrace.story.write.unknowns import NO_REASON
 from support.project import contents, shell, wait_for, wait_for_sidecar
 from support.sandboxed import attempt
 from support.stories import KEY_NOTE, KEYED, LOCKED, blamed, texts, work_on_payments

@@ -4,7 +4,7 @@ import os
 import signal
 
 from overtrace import api
-from overtrace.overlayfs import control
+from overtrace.overlayfs.mount import client
 from overtrace.store.files import CHUNK, identify
 
 # `scripts/endure` runs the same tests for longer.
@@ -37,7 +37,7 @@ def remount(project, trace="work"):
 
 
 def daemon_pid(project, trace="work"):
-    return control.tell_daemon(project.repo.store, project.repo.trace(trace), "describe")["pid"]
+    return client.tell_daemon(project.repo.store, project.repo.trace(trace), "describe")["pid"]
 
 
 def kill_daemon(project, trace="work"):

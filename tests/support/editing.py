@@ -7,9 +7,9 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from overtrace import api
-from overtrace.api import live
+from overtrace.ops.core import live
 from overtrace.store.trees import FILE, SYMLINK, Entry
-from overtrace.worktree.unpack import unpack
+from overtrace.worktree.write.unpack import unpack
 
 from .project import contents, shell
 

@@ -2,7 +2,7 @@
 
 import os
 
-from overtrace.api.snapshots import snapshot
+from overtrace.ops.core.snapshots import snapshot
 from overtrace.store.promises import make_whole
 from overtrace.store.trees import FILE
 
@@ -36,7 +36,7 @@ def close(project, name, state="discarded"):
 
 
 def read(project, revision, path):
-    from overtrace.api.revisions import resolve
+    from overtrace.ops.core.revisions import resolve
 
     store = project.repo.store
     entry = store.trees.find(resolve(project.repo, revision).tree, os.fsencode(path))

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from overtrace import api
-from overtrace.api import sidecar
-from overtrace.overlayfs import mount_table
+from overtrace.ops.stories import queue
+from overtrace.overlayfs.mount import table
 from overtrace.store.errors import Damaged
 
 OVERTRACE = str(Path(sys.executable).with_name("overtrace"))
@@ -60,9 +60,9 @@ def wait_for(condition, seconds=30):
 
 def wait_for_sidecar(store):
     """It ends by itself once nothing is mounted or watched."""
-    wait_for(lambda: not any(sidecar.jobs_folder(store).glob("[!.]*")), 120)
-    with sidecar.alive(store, wait=120):
-        log = store.folder / sidecar.LOG
+    wait_for(lambda: not any(queue.jobs_folder(store).glob("[!.]*")), 120)
+    with queue.alive(store, wait=120):
+        log = store.folder / queue.LOG
         assert not log.exists() or log.read_text() == ""
 
 
@@ -120,7 +120,7 @@ class Project:
             return
         with self.repo as repo:
             api.stop_watching(repo)
-            for mount in mount_table.mounts():
+            for mount in table.mounts():
                 if mount.store == repo.store.folder.name:
                     api.unmount(repo, repo.store.traces.get(mount.trace).name, force=True)
             wait_for_sidecar(repo.store)

@@ -2,7 +2,7 @@
 
 import os
 
-from overtrace.api import live
+from overtrace.ops.core import live
 
 
 def files_of(store, tree):

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import zstandard
 
 from overtrace import api
+from overtrace.remote.backends.s3 import S3Bucket
 from overtrace.remote.errors import Unreachable
-from overtrace.remote.packs import read_pack
-from overtrace.remote.s3 import S3Bucket
+from overtrace.remote.format.packs import read_pack
 
 from .project import OVERTRACE
 

@@ -67,8 +67,8 @@ def failing_disk(order):
 
 def buggy_handlers():
     """Whatever names `bug`, or reads or writes at 1 MiB, raises an exception that nothing expects."""
-    from overtrace.overlayfs.content import Content
-    from overtrace.overlayfs.filesystem import Filesystem
+    from overtrace.overlayfs.fuse.filesystem import Filesystem
+    from overtrace.overlayfs.layer.content import Content
 
     def with_bug(method):
         def call(*arguments, **keywords):
@@ -84,14 +84,14 @@ def buggy_handlers():
 
 def kernel_that_opens():
     """Linux before 5.1 cannot do without opening folders, and before 3.14, files."""
-    from overtrace.overlayfs import relay
+    from overtrace.overlayfs.fuse import device
 
-    relay.NO_OPEN = relay.NO_OPENDIR = 0
+    device.NO_OPEN = device.NO_OPENDIR = 0
 
 
 def slow_remote(folder):
     """Missing content is asked for in the file `asked`, and comes from `answer` once that exists."""
-    from overtrace.api import connected
+    from overtrace.ops.core import open_store as connected
     from overtrace.store.errors import OvertraceError
 
     open_store = connected.open_store

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from overtrace import api
-from overtrace.worktree.rules import Kind, Rules
+from overtrace.worktree.policy.rules import Kind, Rules
 from overtrace.worktree.scan import scan
 from support.project import shell
 

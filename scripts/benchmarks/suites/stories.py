@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from benchmarks.harness import OURS, Bench, commit_all, seconds, sh
 from overtrace import api
-from overtrace.story import records
-from overtrace.story.library import Library
-from overtrace.story.marks import mark
-from overtrace.story.memory import DEFAULT_REF
-from overtrace.story.model import Binding, short_id
+from overtrace.story.db import records
+from overtrace.story.db.database import Library
+from overtrace.story.land.fingerprints import mark
+from overtrace.story.memory.store import DEFAULT_REF
+from overtrace.story.types import Binding, short_id
 
 COUNT = 10_000
 TRANSCRIPT_BYTES = 500 << 20

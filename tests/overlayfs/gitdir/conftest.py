@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from overtrace.overlayfs import gitdir
-from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.git.repository import Worktree
 
 
 def run_git(folder, *arguments, check=True):

@@ -8,7 +8,7 @@ import pytest
 
 from overtrace.overlayfs import gitdir
 from overtrace.store.errors import NotFound
-from overtrace.worktree.checkout import Worktree
+from overtrace.worktree.git.repository import Worktree
 
 
 def contents(folder):

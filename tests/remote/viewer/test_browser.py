@@ -12,9 +12,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from overtrace import api
-from overtrace.story.library import Library
-from overtrace.story.model import Call
-from overtrace.story.records import save
+from overtrace.story.db.database import Library
+from overtrace.story.db.records import save
+from overtrace.story.types import Call
 from support.history import record
 from support.project import shell
 from support.remotes import serving, sync

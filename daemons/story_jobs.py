@@ -1,0 +1,54 @@
+"""What the sidecar does. Each function is a kind of job, and takes that job's fields."""
+
+from __future__ import annotations
+
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.stories.context import open_desk
+from overtrace.store import units
+from overtrace.store.traces import OPEN, WORKTREE
+from overtrace.story.context import HOLDER
+from overtrace.story.db import records
+from overtrace.story.evidence import draft as drafting
+from overtrace.story.land import assign
+from overtrace.story.llm.writer import rewrite
+
+
+def draft(repo: Repo, trace: int) -> None:
+    found = repo.store.traces.get(trace)
+    recording = units.recording(repo.store, found) if found.kind == WORKTREE else None
+    if recording and recording.unit:
+        found = repo.store.traces.get(recording.unit)
+    with open_desk(repo, found) as desk:
+        if found.kind == WORKTREE:
+            assign.land_arrivals(desk)  # or the new draft would replace one that has been committed
+            drafting.draft_checkout(desk)
+        else:
+            drafting.draft_trace(desk, found)
+            assign.land_arrivals(desk)
+
+
+def sweep(repo: Repo) -> None:
+    """Git has moved: land whatever has reached the main branch."""
+    with open_desk(repo) as desk:
+        # Work from another machine is that machine's to tell, unless it has been mounted here.
+        is_local = "n IN (SELECT trace FROM layers UNION SELECT unit FROM recordings)"
+        is_held = "n IN (SELECT trace FROM holds WHERE holder = ?)"
+        drafting.draft_stale(
+            desk, repo.store.traces.where(f"{is_held} OR state = ? AND {is_local}", HOLDER, OPEN)
+        )
+        assign.land_arrivals(desk)
+
+
+def commit(repo: Repo, commit: str) -> None:
+    sweep(repo)
+    with open_desk(repo) as desk:
+        if desk.is_on_main(commit):
+            assign.land(desk, desk.history.span(commit))
+        else:
+            drafting.draft_checkout(desk, with_uncommitted=False)
+
+
+def model(repo: Repo, id: str) -> None:
+    with open_desk(repo) as desk:
+        if records.load_story(desk.library, id).writer == "default":
+            rewrite(desk, id, repo.settings, repo.home)

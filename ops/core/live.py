@@ -1,0 +1,115 @@
+"""Read and move a trace's present state, whether a daemon has it mounted or not."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from overtrace.overlayfs.mount import client, table
+from overtrace.store import units
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.traces import UNIT, WORKTREE, Trace
+from overtrace.store.trees import Entry
+
+from .repo import Repo
+
+
+class Uncaptured(NamedTuple):
+    """The top of something that the trace wrote and that no checkpoint holds."""
+
+    path: bytes
+    is_folder: bool
+    # "dependency" (which includes build output and caches), "secret", "ignored", "scratch" (an editor's
+    # swap file), "git" (a repository made in the trace) or "special" (a FIFO, socket or device).
+    reason: str
+
+
+def mount_path(repo: Repo, trace: Trace) -> Path | None:
+    found = table.of_trace(repo.store.folder.name, trace.n)
+    return found[0].path if found and client.is_served(repo.store, trace) else None
+
+
+def settle(repo: Repo, trace: Trace) -> Trace:
+    """Put every write so far into a checkpoint, and return the trace as it then is."""
+    if trace.kind == WORKTREE:
+        from .snapshots import snapshot
+
+        return snapshot(repo, repo.worktree_of(trace)).trace
+    if trace.kind == UNIT and (source := units.source(repo.store, trace)):
+        settle(repo, source)
+    if client.is_served(repo.store, trace) or client.has_uncut_writes(repo.store, trace):
+        _ask(repo, trace, "cut")
+    return repo.store.traces.get(trace.n)
+
+
+def move(
+    repo: Repo,
+    head: Checkpoint,
+    tree: bytes,
+    cause: str,
+    *,
+    message: str = "",
+    annotations: Mapping[str, str] | None = None,
+    base: bytes | None = None,
+    base_annotations: Mapping[str, str] | None = None,
+    is_received: bool = False,
+) -> Checkpoint:
+    """Make `tree` the state of `head`'s overlay trace, as one checkpoint. A mount shows it at once.
+
+    With `base`, the base moves in the same transaction. Raises `Moved` if the trace has gone past `head`:
+    settle, work the tree out again and retry. Raises `Refused` rather than overwrite an uncaptured file.
+    Call it inside `Store.pinned` and outside any transaction.
+    """
+    trace = repo.store.traces.get(head.trace)
+    if tree != head.tree and not is_received:
+        from overtrace.store import promises
+
+        promises.make_whole(repo.store, trace)
+        promises.fetch_trees(repo.store, [tree, base or tree], whole=head.tree)
+    repo.store.objects.flush()
+    n = _ask(
+        repo,
+        trace,
+        "move",
+        head=head.n,
+        tree=tree.hex(),
+        cause=cause,
+        message=message,
+        annotations=dict(annotations or {}),
+        base=base.hex() if base else None,
+        base_annotations=None if base_annotations is None else dict(base_annotations),
+    )
+    return repo.store.checkpoints.get(n)
+
+
+def uncaptured(repo: Repo, trace: Trace) -> list[Uncaptured]:
+    if not client.has_layer(repo.store, trace):
+        return []
+    return [Uncaptured(os.fsencode(path), *rest) for path, *rest in _ask(repo, trace, "uncaptured")]
+
+
+def store_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> dict[bytes, Entry]:
+    """Store those of these paths that the trace wrote and has not captured. Call it in `Store.pinned`."""
+    if not client.has_layer(repo.store, trace):
+        return {}
+    found = _ask(repo, trace, "store_uncaptured", paths=list(map(os.fsdecode, paths)))
+    return {os.fsencode(path): Entry(mode, size, bytes.fromhex(id)) for path, mode, size, id in found}
+
+
+def drop_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> None:
+    """Remove these uncaptured paths from the trace for good."""
+    if client.has_layer(repo.store, trace):
+        _ask(repo, trace, "drop_uncaptured", paths=list(map(os.fsdecode, paths)))
+
+
+def refresh_dependencies(repo: Repo, trace: Trace) -> None:
+    """Have a mount look at the worktree's dependency folders, and at its policy, afresh."""
+    if client.is_served(repo.store, trace):
+        _ask(repo, trace, "refresh")
+
+
+def _ask(repo: Repo, trace: Trace, operation: str, **arguments: object) -> Any:
+    repo.check_reach(trace.n)
+    return client.ask(repo.store, trace, repo.worktree_of(trace), operation, arguments)

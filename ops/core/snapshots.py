@@ -1,0 +1,115 @@
+"""Capture a real worktree as a checkpoint of its own trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from overtrace.store import units
+from overtrace.store.database import BUSY_SECONDS
+from overtrace.store.store import Store
+from overtrace.store.traces import WORKTREE, Trace
+from overtrace.worktree import registry
+from overtrace.worktree.git import index_state
+from overtrace.worktree.git.index_state import GitState
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.policy.rules import Rules
+from overtrace.worktree.scan import Scan, scan
+
+from .repo import Repo, worktree_trace_name
+
+_NO_GIT = GitState("", "", "", [], [])
+
+
+class Snapshot(NamedTuple):
+    trace: Trace
+    scan: Scan
+    rules: Rules
+
+
+def read_worktree(repo: Repo, rules: Rules) -> Scan:
+    with repo.progress("Reading the worktree") as progress:
+        return scan(repo.store, rules, progress=progress)
+
+
+def snapshot(repo: Repo, worktree: Worktree, cause: str = "edit") -> Snapshot:
+    """Scan the worktree, and add a checkpoint if its files, HEAD or the index have changed."""
+    rules = Rules(worktree)
+    with scan_lock(repo.store, worktree), repo.store.pinned():
+        found = read_worktree(repo, rules)
+        return Snapshot(record(repo, worktree, found.tree, found.nested, cause), found, rules)
+
+
+@contextmanager
+def scan_lock(store: Store, worktree: Worktree, wait: float = BUSY_SECONDS) -> Iterator[None]:
+    """Scans and writes take turns, so that no scan lands on top of a newer one or sees half a write."""
+    with store.lock(f"scan.{worktree_trace_name(worktree)}", wait=wait):
+        if store.db.row("SELECT 1 FROM journals WHERE worktree = ?", worktree.key):
+            from overtrace.worktree.write.journal import recover
+
+            recover(store, worktree)
+        yield
+
+
+def record(repo: Repo, worktree: Worktree, tree: bytes, nested: Iterable[bytes], cause: str) -> Trace:
+    """Make a scanned tree the newest checkpoint. Call it under the scan's lock and pin."""
+    store = repo.store
+    trace = store.traces.find(worktree_trace_name(worktree))
+    head = store.traces.head(trace) if trace else None
+    mark = store.db.row("SELECT stamp, branch FROM git_marks WHERE trace = ?", trace.n) if trace else None
+    old_stamp, old_branch = mark or (None, "")
+    checkouts = index_state.checkouts(worktree, nested)
+    stamp = index_state.stamp(checkouts)
+    before = head.attached if head else None
+    if trace and head and (stamp, tree) == (old_stamp, head.tree):
+        return trace
+    attached = before if stamp == old_stamp else index_state.capture(store, checkouts, before)
+    state = _outermost(store, attached)
+    with store.db.transaction():
+        if not trace or not head:
+            trace = _create(repo, worktree, tree, attached, state)
+        elif (tree, attached) != (head.tree, before):
+            has_switched = state.branch not in ("", old_branch)
+            if has_switched:
+                units.start_automatic(store, trace, state.branch)
+            # What a checkout changes is nobody's work, so the branch's unit begins after it.
+            is_checkout = has_switched and state.commit != _outermost(store, before).commit
+            cause = "git" if cause == "edit" and (is_checkout or tree == head.tree) else cause
+            present = units.recording(store, trace)
+            if is_checkout and present and present.is_automatic:
+                new = store.traces.append(trace, tree, cause, attached=attached)
+            else:
+                new = units.append(store, trace, tree, cause, attached)
+            store.checkpoints.annotate(new, state.annotations)
+        store.db.run(
+            "INSERT OR REPLACE INTO git_marks VALUES (?, ?, ?)",
+            *(trace.n, stamp, state.branch or old_branch),
+        )
+    return store.traces.get(trace.n)
+
+
+def _create(repo: Repo, worktree: Worktree, tree: bytes, attached: bytes | None, state: GitState) -> Trace:
+    """The history of a folder that `restore` made begins at the checkpoint that it was made from."""
+    store = repo.store
+    origin = next(iter(store.checkpoints.with_prefix(registry.origin(repo.home, worktree))), None)
+    trace = store.traces.create(
+        *(worktree_trace_name(worktree), origin.tree if origin else tree, worktree.key),
+        kind=WORKTREE,
+        parent=origin,
+        annotations=state.annotations,
+        attached=attached,
+    )
+    if origin and origin.tree != tree:
+        store.checkpoints.annotate(
+            store.traces.append(trace, tree, "edit", attached=attached), state.annotations
+        )
+    return trace
+
+
+def _outermost(store: Store, attached: bytes | None) -> GitState:
+    states = index_state.load(store, attached)
+    if not states or states[0].path:
+        return _NO_GIT
+    # A branch's name is any bytes, and the database holds text.
+    return states[0]._replace(branch=states[0].branch.encode(errors="replace").decode())

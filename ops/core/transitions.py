@@ -1,0 +1,154 @@
+"""Take a trace or a worktree to a new state, as one checkpoint that `undo` can reverse."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
+
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.diff.trees import changed_paths
+from overtrace.store.errors import Moved, Refused
+from overtrace.store.store import Store
+from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
+
+from . import live
+from .repo import Repo
+
+if TYPE_CHECKING:
+    from overtrace.worktree.git.repository import Worktree
+
+    from .worktree_edit import WorktreeEdit
+
+# On a checkpoint that opened or closed its trace: the state before.
+STATE_BEFORE = "state.before"
+# On a base: the id of the worktree's checkpoint that was last pulled into it.
+PULLED = "pulled"
+_ATTEMPTS = 20
+
+
+class Target(NamedTuple):
+    tree: bytes
+    message: str
+    annotations: Mapping[str, str] = {}
+    # Only an overlay trace has a base that moves.
+    base: bytes | None = None
+    base_annotations: Mapping[str, str] | None = None
+
+
+class Outcome(TypedDict):
+    trace: str
+    # The checkpoint that the trace is now at.
+    id: str
+    paths: list[str]
+    # In a worktree: hidden and ignored paths in folders that would otherwise have gone.
+    left_behind: list[str]
+
+
+def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Target]) -> Outcome:
+    """Move an overlay trace. `aim` is given the settled trace, and again if a write gets in between."""
+    store = repo.store
+    for _ in range(_ATTEMPTS):
+        trace = live.settle(repo, trace)
+        head = store.traces.head(trace)
+        with store.pinned():
+            tree, message, annotations, base, base_annotations = aim(trace)
+            reopens = {STATE_BEFORE: DISCARDED} if trace.state == DISCARDED else {}
+            if tree == head.tree and base is None and not reopens and not annotations:
+                return outcome(store, trace, head.tree, head)
+            try:
+                new = live.move(
+                    *(repo, head, tree, cause),
+                    message=message,
+                    annotations={**annotations, **reopens},
+                    base=base,
+                    base_annotations=base_annotations,
+                )
+            except Moved:
+                continue
+        if reopens:
+            store.traces.set_state(trace, OPEN)
+        return outcome(store, trace, head.tree, new)
+    raise Moved(f"{trace.name} is being written to without a pause", "stop what writes to it, and try again")
+
+
+def mark(store: Store, trace: Trace, cause: str, message: str, state: str) -> Checkpoint:
+    """Record a step that changes none of a trace's files, and set its state. Pending work keeps it open."""
+    with store.db.transaction(durable=True):
+        trace = store.traces.get(trace.n)
+        head = store.traces.head(trace)
+        new = store.traces.append(trace, head.tree, cause, message=message, attached=head.attached)
+        if state == ACCEPTED and trace.kind == OVERLAY and head.tree != store.traces.base(trace).tree:
+            state = OPEN
+        if state != store.traces.get(trace.n).state:
+            store.traces.set_state(trace, state)
+        store.checkpoints.annotate(new, {STATE_BEFORE: trace.state} if state != trace.state else {})
+    return new
+
+
+def change_state(repo: Repo, trace: Trace, cause: str, message: str, state: str) -> Outcome:
+    """Discard a trace or bring it back. The outcome's paths are all that it has changed."""
+    if state == DISCARDED and trace.kind == OVERLAY:
+        from overtrace.ops.run.mount import unmount
+
+        unmount(repo, trace.name)
+    trace = live.settle(repo, trace)
+    new = mark(repo.store, trace, cause, message, state)
+    return outcome(repo.store, trace, repo.store.traces.base(trace).tree, new)
+
+
+@contextmanager
+def editing(repo: Repo, worktree: Worktree) -> Iterator[WorktreeEdit]:
+    """Checkpoint a worktree, and keep other scans and writes out of it for the while."""
+    from .snapshots import scan_lock
+    from .worktree_edit import WorktreeEdit
+
+    if repo.confined_to is not None:
+        raise Refused("a sandbox cannot change the worktree", "run this outside the sandbox")
+    with scan_lock(repo.store, worktree), repo.store.pinned():
+        yield WorktreeEdit(repo, worktree)
+
+
+def is_in_worktree(store: Store, trace: Trace) -> bool:
+    """Whether the trace is the history of a real folder on this machine, or a part of that."""
+    return trace.kind in (WORKTREE, UNIT) and not store.checkpoints.was_received(store.traces.base(trace))
+
+
+def base_here(store: Store, trace: Trace) -> Checkpoint:
+    """The base before the accepts that other machines have made, which wrote nothing into this worktree."""
+    checkpoints = store.checkpoints
+    base = store.traces.base(trace)
+    while base.step is None and base.parent and checkpoints.was_received(base):
+        earlier = checkpoints.get(base.parent)
+        if checkpoints.annotations(earlier).get(PULLED) != checkpoints.annotations(base).get(PULLED):
+            break
+        base = earlier
+    return base
+
+
+def require_overlay(trace: Trace, action: str) -> None:
+    if trace.kind != OVERLAY:
+        raise Refused(
+            f"cannot {action} {trace.name}: it is the history of a real folder",
+            f"`overtrace fork {trace.name} NAME` makes a trace of it, and `overtrace restore` has its files",
+        )
+
+
+def require_kept(trace: Trace) -> None:
+    if trace.state == DISCARDED:
+        raise Refused(f"{trace.name} has been discarded", f"`overtrace undo {trace.name}` brings it back")
+
+
+def git_labels(store: Store, checkpoint: Checkpoint) -> dict[str, str]:
+    """The annotations that say which commit and branch were checked out."""
+    return {k: v for k, v in store.checkpoints.annotations(checkpoint).items() if k.startswith("git.")}
+
+
+def outcome(store: Store, trace: Trace, before: bytes, now: Checkpoint) -> Outcome:
+    paths = decoded(changed_paths(store.trees, before, now.tree))
+    return {"trace": trace.name, "id": now.id, "paths": paths, "left_behind": []}
+
+
+def decoded(paths: Iterable[bytes]) -> list[str]:
+    return list(map(os.fsdecode, paths))

@@ -1,0 +1,197 @@
+"""Change a trace's files without a filesystem. Each change is a checkpoint, which a mount shows at once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+
+from overtrace.ops.core import live
+from overtrace.ops.core.describe import CheckpointData, describe
+from overtrace.ops.core.repo import Repo
+from overtrace.store.errors import Conflict, Moved, NotFound, Refused, Usage
+from overtrace.store.store import Store
+from overtrace.store.traces import DISCARDED, OVERLAY, Trace
+from overtrace.store.trees import FILE, Entry, join, parents
+from overtrace.worktree.policy.gitignore import MAX_IGNORE_FILE
+from overtrace.worktree.policy.rules import Kind, Rules, is_git_name, is_scratch_name
+from overtrace.worktree.secrets.patterns import is_secret_path
+
+# A file that is written or edited this way is held in memory.
+MAX_TEXT = 16 << 20
+# What filesystems allow. A longer name could never be accepted.
+_LONGEST_NAME, _LONGEST_PATH = 255, 4000
+# Others may be writing to the same trace.
+_ATTEMPTS = 50
+
+
+def write_file(
+    repo: Repo, trace: str | None, path: str, content: str, annotations: Mapping[str, str] | None = None
+) -> CheckpointData:
+    """Create or replace a text file, with the folders above it. A file that exists keeps its mode."""
+
+    def write(old: Entry | None) -> Entry:
+        return _stored(repo.store, _encoded(content), old and _regular(repo.store, path, old))
+
+    return _change(repo, trace, path, write, annotations)
+
+
+def edit_file(
+    repo: Repo,
+    trace: str | None,
+    path: str,
+    old: str,
+    new: str,
+    everywhere: bool = False,
+    annotations: Mapping[str, str] | None = None,
+) -> CheckpointData:
+    """Replace the one place where `old` stands, or each with `everywhere`. CRLF line endings are kept."""
+    if not old:
+        raise Usage("the text to replace is empty", "give some of the file's text, or write the whole file")
+
+    def edit(entry: Entry | None) -> Entry:
+        entry = _regular(repo.store, path, _existing(path, entry))
+        _check_size(entry.size)
+        data, before, after = repo.store.files.read(entry), _encoded(old), _encoded(new)
+        if 0 < data.count(b"\r\n") == data.count(b"\n"):
+            before, after = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (before, after))
+        places = data.count(before)
+        if not places:
+            raise NotFound(f"{path} does not hold that text", "read the file again, and copy it exactly")
+        if places > 1 and not everywhere:
+            raise Conflict(f"{path} holds that text {places} times", "give more of what surrounds it")
+        _check_size(len(data) + places * (len(after) - len(before)))
+        return _stored(repo.store, data.replace(before, after), entry)
+
+    return _change(repo, trace, path, edit, annotations)
+
+
+def delete_file(
+    repo: Repo,
+    trace: str | None,
+    path: str,
+    recursive: bool = False,
+    annotations: Mapping[str, str] | None = None,
+) -> CheckpointData:
+    """Remove a file, a symlink or an empty folder. With `recursive`, any folder."""
+
+    def delete(entry: Entry | None) -> None:
+        entry = _existing(path, entry)
+        if entry.is_folder and repo.store.trees.get(entry.id) and not recursive:
+            raise Refused(f"{path} is a folder that holds files", "delete it with `recursive`")
+
+    return _change(repo, trace, path, delete, annotations)
+
+
+def _change(
+    repo: Repo,
+    name: str | None,
+    given: str,
+    make: Callable[[Entry | None], Entry | None],
+    annotations: Mapping[str, str] | None,
+) -> CheckpointData:
+    store = repo.store
+    trace, path = _writable(repo.trace(name)), _checked_path(repo, given)
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        with store.pinned():
+            head = store.traces.head(live.settle(repo, trace))
+            old = store.trees.find(head.tree, path)
+            new = make(old)
+            if new == old:
+                break
+            if old is None:
+                _check_new(repo, trace, head.tree, path)
+            tree = store.trees.edit(head.tree, {path: new})
+            try:
+                head = live.move(repo, head, tree, "edit", annotations=annotations)
+                break
+            except Moved:
+                if not attempts_left:
+                    raise
+    return describe(store, head, trace.name)
+
+
+def _writable(trace: Trace) -> Trace:
+    if trace.kind != OVERLAY:
+        raise Refused(
+            f"{trace.name} is the history of a real folder, which only `accept` writes to",
+            f"fork {trace.name} into a new trace, and edit that",
+        )
+    if trace.state == DISCARDED:
+        raise Refused(f"{trace.name} was discarded", f"`overtrace undo {trace.name}` brings it back")
+    return trace
+
+
+def _checked_path(repo: Repo, given: str) -> bytes:
+    if "\0" in given:
+        raise Usage("the path holds a NUL character", "take it out")
+    path = repo.path(given)
+    names = path.split(b"/")
+    if not path or any(map(is_git_name, names)):
+        raise Refused(
+            f"{given or '.'} is the repository itself, or one of git's own files", "name another path"
+        )
+    if len(path) > _LONGEST_PATH or max(map(len, names)) > _LONGEST_NAME:
+        raise Usage("the path is longer than a filesystem allows", f"keep each name to {_LONGEST_NAME} bytes")
+    return path
+
+
+def _check_new(repo: Repo, trace: Trace, tree: bytes, path: bytes) -> None:
+    """Refuse a path that a mount would not capture, since there is only the checkpoint to write it to."""
+    store = repo.store
+    for folder in parents(path):
+        if (entry := store.trees.find(tree, folder)) and not entry.is_folder:
+            raise Refused(f"{os.fsdecode(folder)} is not a folder", "delete it first, or name another path")
+    if store.trees.find(store.traces.base(trace).tree, path):
+        return
+    rules = Rules(repo.worktree_of(trace))
+    name = path.rpartition(b"/")[2]
+    is_kept_out = os.path.lexists(rules.absolute(path)) and rules.classify(path, False) is not Kind.CAPTURED
+    if is_secret_path(path) or is_scratch_name(name) or is_kept_out or _is_ignored(store, rules, tree, path):
+        raise Refused(
+            f"{os.fsdecode(path)} is ignored or named like a secret, and no checkpoint may hold such a file",
+            "name another path, or write it through a mount",
+        )
+
+
+def _is_ignored(store: Store, rules: Rules, tree: bytes, path: bytes) -> bool:
+    """By the trace's own ignore files."""
+    ignores, folder = rules.root.repository.ignores, b""
+    for name in path.split(b"/"):
+        file = store.trees.find(tree, join(folder, b".gitignore"))
+        if file and not file.is_folder and not file.is_symlink and file.size <= MAX_IGNORE_FILE:
+            ignores = ignores.with_file(folder, store.files.read(file))
+        folder = join(folder, name)
+        if ignores.match(folder, folder != path):
+            return True
+    return False
+
+
+def _existing(path: str, entry: Entry | None) -> Entry:
+    if entry is None:
+        raise NotFound(f"the trace has no {path}", "list its folder; ignored files are in no checkpoint")
+    return entry
+
+
+def _regular(store: Store, path: str, entry: Entry) -> Entry:
+    if entry.is_folder:
+        raise Usage(f"{path} is a folder", "name a file")
+    if entry.is_symlink:
+        raise Usage(f"{path} is a symlink to {os.fsdecode(store.files.read(entry))}", "name the file itself")
+    return entry
+
+
+def _stored(store: Store, data: bytes, like: Entry | None) -> Entry:
+    _check_size(len(data))
+    return store.files.put(data, like.mode if like else FILE, like)
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise Usage("the text holds half a surrogate pair", "send valid Unicode") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_TEXT:
+        raise Refused(f"the file is larger than {MAX_TEXT >> 20} MiB", "change it through a mount")

@@ -1,0 +1,39 @@
+"""Cut and label checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from overtrace.ops.core import live
+from overtrace.ops.core.describe import CheckpointData, describe
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.revisions import resolve
+from overtrace.store.traces import WORKTREE
+
+
+def checkpoint(
+    repo: Repo, trace: str | None = None, message: str = "", annotations: Mapping[str, str] | None = None
+) -> CheckpointData:
+    """Cut a checkpoint now, or return the newest if nothing has changed. It survives a power cut.
+
+    Outside a mount and with no trace named, this captures the worktree.
+    """
+    store = repo.store
+    if message:
+        from overtrace.ops.core.scrubbing import scrubber_for
+
+        message = scrubber_for(repo).without_known(message)
+    settled = live.settle(repo, repo.trace(trace or repo.current_name() or WORKTREE))
+    head = store.traces.head(settled)
+    with store.db.transaction(durable=True):
+        if message and message not in head.message.split("\n\n"):
+            store.checkpoints.set_message(head, f"{head.message}\n\n{message}" if head.message else message)
+        store.checkpoints.annotate(head, annotations or {})
+    return describe(store, store.checkpoints.get(head.n), settled.name)
+
+
+def annotate(repo: Repo, revision: str, annotations: Mapping[str, str]) -> CheckpointData:
+    """Set annotations on a checkpoint. An empty value removes its key."""
+    found = resolve(repo, revision)
+    repo.store.checkpoints.annotate(found, annotations)
+    return describe(repo.store, found)

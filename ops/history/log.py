@@ -1,0 +1,133 @@
+"""The log: a trace's checkpoints, or those that changed a file."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, takewhile
+from typing import TypedDict
+
+from overtrace.ops.core import live
+from overtrace.ops.core.describe import CheckpointData, describe
+from overtrace.ops.core.repo import Repo
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.errors import Usage
+from overtrace.store.store import Store
+from overtrace.store.traces import OVERLAY
+from overtrace.store.trees import is_within
+
+
+class ForkData(TypedDict):
+    trace: str
+    source: str
+    # The source's checkpoint, and the fork's first.
+    at: str
+    first: str
+
+
+class LogData(TypedDict):
+    # None when the log covers every trace.
+    trace: str | None
+    checkpoints: list[CheckpointData]
+    # The forks that leave or begin at one of those checkpoints.
+    forks: list[ForkData]
+    # Whether the limit left some out.
+    more: bool
+
+
+def log(
+    repo: Repo,
+    trace: str | None = None,
+    annotations: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    paths: Sequence[str] = (),
+    all: bool = False,
+    skip: int = 0,
+) -> LogData:
+    """Checkpoints, newest first. `all` covers every trace.
+
+    `paths` keeps those that changed these files or folders, under their earlier names too. That search goes
+    on into the traces that this one was forked from. With no trace named or current, it covers every trace.
+    """
+    if skip < 0 or (limit or 0) < 0:
+        raise Usage("the number of checkpoints is negative", "give 0 or more")
+    if all and trace:
+        raise Usage("--all covers every trace", f"leave out either --all or {trace}")
+    store, wanted, annotations = repo.store, repo.paths(paths), annotations or {}
+    # A file must be followed through every rename, annotated or not.
+    early_filter = {} if wanted else annotations
+    chosen = None
+    if all or (wanted and not (trace or repo.current_name())):
+        found = _every_trace(repo, early_filter)
+    else:
+        chosen = live.settle(repo, repo.trace(trace))
+        head = store.traces.head(chosen)
+        found = with_sources(repo, head) if wanted else store.checkpoints.line(chosen.n, early_filter)
+    if wanted:
+        found = (
+            checkpoint
+            for checkpoint in _touching(store, found, wanted)
+            if annotations.items() <= store.checkpoints.annotations(checkpoint).items()
+        )
+    page = list(islice(found, skip, None if limit is None else skip + limit + 1))
+    shown = page[:limit]
+    names = {each.n: each.name for each in store.traces.where()}
+    return {
+        "trace": chosen.name if chosen else None,
+        "checkpoints": [describe(store, checkpoint, names.get(checkpoint.trace)) for checkpoint in shown],
+        "forks": [] if repo.confined_to else _forks(store, {checkpoint.id for checkpoint in shown}),
+        "more": len(page) > len(shown),
+    }
+
+
+def _every_trace(repo: Repo, annotations: Mapping[str, str]) -> Iterator[Checkpoint]:
+    traces = [each for each in repo.store.traces.where() if repo.confined_to in (None, each.n)]
+    for trace in traces:
+        if trace.kind == OVERLAY:
+            live.settle(repo, trace)
+    lines = (repo.store.checkpoints.line(trace.n, annotations) for trace in traces)
+    return iter(heapq.merge(*lines, key=lambda checkpoint: checkpoint.time, reverse=True))
+
+
+def with_sources(repo: Repo, start: Checkpoint) -> Iterator[Checkpoint]:
+    """A trace's line from `start` backwards, then its source's from the fork backwards, and so on."""
+    store = repo.store
+    last: Checkpoint | None = start
+    while last:
+        source = None if repo.confined_to else store.traces.source(store.traces.get(last.trace))
+        line = store.checkpoints.line(last.trace, before=(last.step or 0) + 1)
+        # A fork's first step only repeats what its source did.
+        yield from takewhile(lambda checkpoint: checkpoint.cause != "fork", line) if source else line
+        last = source
+
+
+def _touching(store: Store, checkpoints: Iterable[Checkpoint], paths: list[bytes]) -> Iterator[Checkpoint]:
+    names = set(paths)
+    for checkpoint in checkpoints:
+        changed = store.checkpoints.paths(checkpoint)
+        mine = {path for path in changed if any(is_within(path, name) for name in names)}
+        if mine:
+            yield checkpoint
+            if len(mine) < len(changed):
+                names.update(old for old, new in _renames(store, checkpoint) if new in mine)
+
+
+def _renames(store: Store, checkpoint: Checkpoint) -> Iterator[tuple[bytes, bytes]]:
+    from overtrace.store.diff.files import file_changes
+
+    for parent in store.checkpoints.where("c.n = ?", checkpoint.parent):
+        yield from ((c.old_path, c.path) for c in file_changes(store, parent.tree, checkpoint.tree))
+
+
+def _forks(store: Store, ids: set[str]) -> list[ForkData]:
+    # CROSS fixes the order: one look-up for each trace, not a scan of every checkpoint.
+    rows = store.db.rows(
+        """SELECT t.name, s.name, lower(hex(p.id)), lower(hex(c.id)) FROM traces t
+        CROSS JOIN checkpoints c ON c.trace = t.n AND c.step = 0
+        CROSS JOIN checkpoints p ON p.n = c.parent CROSS JOIN traces s ON s.n = p.trace ORDER BY t.n"""
+    )
+    return [
+        {"trace": name, "source": source, "at": at, "first": first}
+        for name, source, at, first in rows
+        if at in ids or first in ids
+    ]

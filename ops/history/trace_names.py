@@ -1,0 +1,15 @@
+"""Quick questions about traces, which bring none of them up to date."""
+
+from __future__ import annotations
+
+from overtrace.ops.core.repo import Repo
+
+
+def trace_names(repo: Repo) -> list[str]:
+    """The name of every trace, open or not."""
+    return [trace.name for trace in repo.store.traces.where() if repo.confined_to in (None, trace.n)]
+
+
+def trace_kind(repo: Repo, trace: str | None = None) -> str:
+    """A private view is an "overlay". Every other kind is the history of a real folder."""
+    return repo.trace(trace).kind

@@ -1,0 +1,69 @@
+"""Changes that an accept makes only when the user asks for them in so many words."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from overtrace.ops.core.transitions import base_here, decoded, is_in_worktree
+from overtrace.ops.core.worktree_edit import WorktreeEdit
+from overtrace.store.diff.files import file_changes
+from overtrace.store.diff.trees import Change, changes
+from overtrace.store.errors import Refused
+from overtrace.store.merge.merge_base import accepts
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.system.settings import REPOSITORY_FILE
+from overtrace.worktree.git.uncommitted import dropped_work
+from overtrace.worktree.policy.rules import ALLOW_FILES
+
+
+def is_policy_file(path: str) -> bool:
+    return path.lower() in (REPOSITORY_FILE, *ALLOW_FILES)
+
+
+def protect_policy(edit: WorktreeEdit, trace: Trace, written: Sequence[str], named: Sequence[bytes]) -> None:
+    """Otherwise a trace could, among its other changes, allow the next one to read the hidden files."""
+    unnamed = [path for path in written if is_policy_file(path) and os.fsencode(path) not in named]
+    if unnamed and edit.scan.hidden and not is_in_worktree(edit.store, trace):
+        raise Refused(
+            f"{trace.name} changes which hidden files a trace may see, so nothing was written",
+            f"read that change, and accept it by name first: overtrace accept {trace.name} -- PATH",
+            paths=unnamed,
+        )
+
+
+def protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: bytes) -> None:
+    """`taken` is the base with the changes to accept, and `merged` what the worktree would become."""
+    store = edit.store
+    base = base_here(store, trace)
+    written = {change.path for change in changes(store.trees, edit.tree, merged)}
+    earlier = _accepted_before(store, trace)
+    found = []
+    for change in file_changes(store, base.tree, taken):
+        # An edit of a file that the user has renamed since is written under the new name.
+        is_moved = change.old and change.new and not store.trees.find(edit.tree, change.old_path)
+        if change.is_folder or not (change.old_path in written or is_moved):
+            continue
+        # What an earlier accept put in the base is the trace's own work, which it may take back.
+        users = change.old
+        for step in earlier.get(change.old_path, ()):
+            users = step.old if step.new == users else users
+        if not (users and users.is_folder):
+            found.append(Change(change.old_path, users, change.new))
+    commit = store.checkpoints.annotations(base).get("git.commit")
+    if lost := dropped_work(store, edit.rules, commit, found):
+        raise Refused(
+            f"{trace.name} would drop work of yours that is not committed, so nothing was written",
+            f"keep it with `overtrace discard {trace.name} -- PATH`, or go ahead with --drop-uncommitted",
+            paths=decoded(lost),
+        )
+
+
+def _accepted_before(store: Store, trace: Trace) -> dict[bytes, list[Change]]:
+    """What earlier accepts did to each path of the base, newest first."""
+    found: dict[bytes, list[Change]] = {}
+    for old, new in reversed(accepts(store, trace.n)):
+        for change in changes(store.trees, old, new):
+            found.setdefault(change.path, []).append(change)
+    return found

@@ -1,0 +1,134 @@
+"""Start a command in a trace: the part that `run`, `test` and `bisect` share."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs import gitdir, sandbox
+from overtrace.overlayfs.mount import client, table
+from overtrace.store.errors import NotFound, Usage
+from overtrace.store.traces import Trace
+
+from .mount import MountData, mounted
+from .options import Confinement
+from .sandbox_rpc import Caller, serving
+
+
+class Launch(Protocol):
+    def __call__(self, *, capture: bool = ..., streams: tuple[int, int] = ...) -> sandbox.Outcome: ...
+
+
+class Job(NamedTuple):
+    """A command that is ready to start in a mounted trace."""
+
+    trace: Trace
+    mount: MountData
+    launch: Launch
+    # Its working folder, and any other absolute path of its own, as seen from outside.
+    folder: Path
+    outside: Callable[[Path], Path] = lambda path: path
+    # The secret variables that it does not get.
+    dropped: Sequence[str] = ()
+
+
+class Jobs:
+    """Checks the machine and the choices when it is made, so that a refusal leaves no trace behind."""
+
+    def __init__(self, repo: Repo, command: Sequence[str], choices: Confinement) -> None:
+        self.repo = repo
+        self.command = command
+        self.options: sandbox.Options | None = None
+        if choices.get("sandbox", True):
+            self.options = _options(repo, choices)
+            self.options.check(repo.worktree.root, self._masked())
+            sandbox.check()
+        elif not choices.get("network", True):
+            raise Usage("--no-net needs the sandbox", "leave out --no-sandbox")
+
+    @contextmanager
+    def ready(self, name: str | None) -> Iterator[Job]:
+        """Mount the trace, or a new one, for as long as the job is in use."""
+        with mounted(self.repo, name) as mount:
+            trace, top = self.repo.trace(mount["trace"]), Path(mount["path"])
+            root = self.repo.worktree_of(trace).root
+            here = os.fsdecode(self.repo.path("."))
+            if not (top / here).is_dir():
+                raise NotFound(
+                    f"{trace.name} has no folder {here}: it is hidden, or not in the trace",
+                    f"run this in {root}",
+                )
+            if self.options is None:
+                client.tell_daemon(self.repo.store, trace, "use_here")
+                environ = _environment_at(top, root, self.repo) | {"OVERTRACE_TRACE": trace.name}
+                launch = partial(sandbox.launch_unconfined, self.command, top / here, environ)
+                yield Job(trace, mount, launch, top / here)
+                return
+            caller = Caller(trace.n, root, top, {**self.repo.environ, "OVERTRACE_HOME": str(self.repo.home)})
+            with serving(self.repo.store.trace_folder(trace) / "gateway", caller) as socket:
+                site = self._site(trace, top, socket)
+                environ = dict(self.repo.environ)
+                plan = sandbox.plan(site, self.command, root / here, self.options, _home(self.repo), environ)
+                yield Job(trace, mount, partial(sandbox.launch, plan), top / here, plan.outside, plan.dropped)
+
+    def _site(self, trace: Trace, mount: Path, socket: Path) -> sandbox.Site:
+        worktree, folder = self.repo.worktree_of(trace), self.repo.store.trace_folder(trace)
+        config, files = gitdir.user_settings(worktree)
+        return sandbox.Site(
+            *(trace.name, worktree.root, mount, folder, self._masked(), socket),
+            # With -E and -P, no file of the project can stand in for a module.
+            program=(sys.executable, "-E", "-P", "-m", "overtrace.cli"),
+            git=gitdir.sandbox_folders(folder),
+            git_files=files,
+            git_config=config,
+            sessions=self.repo.store.folder / "sessions",
+        )
+
+    def _masked(self) -> list[Path]:
+        worktree = self.repo.worktree
+        return [
+            self.repo.home,
+            *worktree.all_roots(),
+            *filter(None, [worktree.common_dir]),
+            *(mount.path for mount in table.mounts()),
+        ]
+
+
+def _home(repo: Repo) -> Path:
+    return Path(repo.environ.get("HOME") or Path.home()).absolute()
+
+
+def _options(repo: Repo, choices: Confinement) -> sandbox.Options:
+    """Only the user's own settings add to the choices: a repository that one has cloned must not."""
+    settings = repo.user_settings.table("sandbox")
+
+    def paths(key: str, given: Sequence[str]) -> list[Path]:
+        listed = [_home(repo) / path.removeprefix("~/") for path in settings.strings(key)]
+        # One settings file serves many machines and projects, so it may name what is not here.
+        usable = [path for path in listed if path.exists() and not path.is_relative_to(repo.worktree.root)]
+        return [Path(os.path.normpath(repo.cwd / path)) for path in [*usable, *map(Path, given)]]
+
+    return sandbox.Options(
+        agent=choices.get("agent"),
+        network=choices.get("network", True),
+        readable=paths("readable", choices.get("readable", ())),
+        writable=paths("writable", choices.get("writable", ())),
+        env=[*settings.strings("env"), *choices.get("env", ())],
+    )
+
+
+def _environment_at(mount: Path, root: Path, repo: Repo) -> dict[str, str]:
+    """An environment that was activated in the worktree would otherwise run and change the real files."""
+    environ = dict(repo.environ)
+    for name in environ.keys() & {"PATH", "PYTHONPATH", "VIRTUAL_ENV"}:
+        environ[name] = ":".join(
+            str(mount / Path(entry).relative_to(root)) if Path(entry).is_relative_to(root) else entry
+            for entry in environ[name].split(":")
+        )
+    return environ

@@ -1,0 +1,222 @@
+"""Mount and unmount traces."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TypedDict
+
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.stories import queue
+from overtrace.overlayfs.mount import client, fusermount, table
+from overtrace.store.database import BUSY_SECONDS, Busy
+from overtrace.store.errors import OvertraceError, Refused, error_from_json
+from overtrace.store.traces import OVERLAY, Trace, check_name
+from overtrace.system.process import start_detached
+from overtrace.worktree.scan import Scan
+
+
+class MountData(TypedDict):
+    trace: str
+    path: str
+    # The daemon's.
+    pid: int
+    # What the worktree has and the mount does not show. A folder ends with a slash.
+    hidden: list[str]
+    unreadable: list[str]
+
+
+class UnmountData(TypedDict):
+    trace: str
+    # None if it was not mounted.
+    path: str | None
+
+
+def mount(
+    repo: Repo, trace: str | None = None, at: str | None = None, allow_other: bool = False
+) -> MountData:
+    """Start or reopen a trace as a folder, and return when that is usable."""
+    name = _name(repo, trace)
+    with client.mounting_lock(repo.store, name):
+        return _mount(repo, name, at, allow_other, keep=True)
+
+
+@contextmanager
+def mounted(repo: Repo, trace: str | None = None) -> Iterator[MountData]:
+    """Have a trace mounted for a while. The last to leave unmounts it, unless `mount` started it."""
+    name = _name(repo, trace)
+    with ExitStack() as using:
+        with client.mounting_lock(repo.store, name):
+            data = _mount(repo, name, None, False, keep=False)
+            found = repo.trace(name)
+            using.enter_context(client.users_lock(repo.store, found, shared=True))
+        try:
+            yield data
+        finally:
+            with client.mounting_lock(repo.store, name), suppress(Refused):
+                using.close()
+                daemon = client.tell_daemon(repo.store, found, "describe")
+                if not daemon or not daemon["is_kept"]:
+                    _unmount(repo, found, force=False)
+                else:  # what a sandbox has installed names the worktree
+                    client.tell_daemon(repo.store, found, "use_here")
+
+
+def unmount(repo: Repo, trace: str | None = None, force: bool = False) -> UnmountData:
+    """Remove a trace's folder and keep the trace. With `force`, programs that still use it get errors."""
+    found = repo.trace(trace)
+    with client.mounting_lock(repo.store, found.name):
+        path = _unmount(repo, found, force)
+    return {"trace": found.name, "path": str(path) if path else None}
+
+
+def _name(repo: Repo, given: str | None) -> str:
+    from .new_trace import unused_name
+
+    name = unused_name(repo) if given is None else given
+    check_name(name)
+    return name
+
+
+def _mount(repo: Repo, name: str, at: str | None, allow_other: bool, keep: bool) -> MountData:
+    fusermount.check()
+    trace = repo.find_trace(name)
+    wanted = Path(os.path.realpath(repo.cwd / at)) if at else None
+    running = client.tell_daemon(repo.store, trace, "describe", keep=keep) if trace else None
+    if running and wanted and wanted != Path(running["path"]):
+        raise Refused(f"{name} is mounted at {running['path']}", f"first run: overtrace unmount {name}")
+    with ExitStack() as stack:
+        # Started first, so that its imports run beside the scan.
+        process = None if running else stack.enter_context(_start_daemon(repo))
+        from .new_trace import find_mountable, prepare
+
+        find_mountable(repo, name)
+        stale = _clear_stale(repo, trace) if trace and not running else None
+        path = Path(running["path"]) if running else wanted or stale or _default_path(repo, name)
+        if not running:
+            _check_mountpoint(repo, path)
+        trace, scan = prepare(repo, name)
+        if process:
+            _order_mount(repo, process, trace, path, allow_other, keep)
+    return _describe(repo, trace, scan)
+
+
+def _describe(repo: Repo, trace: Trace, scan: Scan) -> MountData:
+    daemon = client.tell_daemon(repo.store, trace, "describe")
+    if daemon is None:
+        raise _daemon_failure(repo, trace)
+    if trace.kind == OVERLAY:
+        queue.attend(repo, daemon["pid"], trace)
+    return {
+        "trace": trace.name,
+        "path": daemon["path"],
+        "pid": daemon["pid"],
+        "hidden": sorted(map(os.fsdecode, scan.hidden)),
+        "unreadable": sorted(map(os.fsdecode, scan.unreadable)),
+    }
+
+
+def _default_path(repo: Repo, name: str) -> Path:
+    # No spaces, which a script's first line cannot hold.
+    project = re.sub(r"[^\w.-]", "-", repo.worktree.root.name)[:40]
+    return repo.home / "mounts" / f"{project}-{repo.store.folder.name[:6]}" / name
+
+
+def _check_mountpoint(repo: Repo, path: Path) -> None:
+    roots = [Path(os.fsdecode(root)) for (root,) in repo.store.db.rows("SELECT root FROM worktrees")]
+    elsewhere = "choose a folder elsewhere, or leave out --at"
+    if any(path.is_relative_to(root) for root in (*roots, repo.home / "stores")):
+        raise Refused(f"{path} is inside the repository or its store", elsewhere)
+    if table.around(path) or os.path.ismount(path):
+        raise Refused(f"{path} is in use by another mount", elsewhere)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise Refused(f"{path} is not an empty folder", f"empty it, or {elsewhere}")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OvertraceError(f"cannot create {path}: {error.strerror}", elsewhere) from None
+
+
+def _start_daemon(repo: Repo) -> subprocess.Popen[bytes]:
+    return start_detached(
+        ["-m", "overtrace.daemons.mount"], "/", repo.environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+
+
+def _order_mount(
+    repo: Repo, process: subprocess.Popen[bytes], trace: Trace, path: Path, allow_other: bool, keep: bool
+) -> None:
+    order = {"store": str(repo.store.folder), "trace": trace.n, "root": str(repo.worktree_of(trace).root)}
+    order |= {"path": str(path), "allow_other": allow_other, "is_kept": keep}
+    output = process.communicate(json.dumps(order).encode() + b"\n")[0].decode(errors="replace").strip()
+    if not output.startswith("{"):
+        raise _daemon_failure(repo, trace, output.rpartition("\n")[2])
+    if error := json.loads(output).get("error"):
+        raise error_from_json(error)
+
+
+def _daemon_failure(repo: Repo, trace: Trace, cause: str = "") -> OvertraceError:
+    hint = "see `overtrace doctor`" if cause else f"see {repo.store.trace_folder(trace) / 'daemon.log'}"
+    return OvertraceError(f"the daemon of {trace.name} did not start{cause and ': '}{cause}", hint)
+
+
+def _clear_stale(repo: Repo, trace: Trace) -> Path | None:
+    """Remove the mount that a dead daemon left, and say where it was."""
+    with client.layer_lock(repo.store, trace, wait=BUSY_SECONDS):
+        stale = table.of_trace(repo.store.folder.name, trace.n)
+        for each in stale:
+            fusermount.unmount(each.path, lazily=True)
+    return stale[0].path if stale else None
+
+
+def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
+    found = table.of_trace(repo.store.folder.name, trace.n)
+    if client.is_served(repo.store, trace):
+        client.tell_daemon(repo.store, trace, "stop_warming")
+        client.tell_daemon(repo.store, trace, "cut")
+        try:
+            with ExitStack() as alone:
+                if not force:
+                    alone.enter_context(client.users_lock(repo.store, trace, shared=False))
+                is_free = all(_detach(each, force) for each in found)
+        except Busy:
+            is_free = False
+        if not is_free:
+            raise _in_use(trace, found)
+        client.tell_daemon(repo.store, trace, "stop")
+    _clear_stale(repo, trace)
+    if found and found[0].path.is_relative_to(repo.home / "mounts"):
+        with suppress(OSError):  # someone has put something there since
+            found[0].path.rmdir()
+    return found[0].path if found else None
+
+
+def _detach(mount: table.Mounted, force: bool) -> bool:
+    """The kernel itself can keep a mount busy for a moment, as by reading ahead for a program now gone."""
+    from overtrace.overlayfs.mount.users import users
+
+    for _ in range(40):
+        if fusermount.unmount(mount.path, lazily=force):
+            return True
+        if users(mount):
+            break
+        time.sleep(0.05)
+    return False
+
+
+def _in_use(trace: Trace, mounts: list[table.Mounted]) -> Refused:
+    from overtrace.overlayfs.mount.users import users
+
+    processes = [user for mount in mounts for user in users(mount)]
+    names = ", ".join(f"{user['name']} ({user['pid']})" for user in processes) or "another process"
+    return Refused(
+        f"{trace.name} is in use by {names}",
+        f"leave the folder and end them, or run: overtrace unmount {trace.name} --force",
+        processes=processes,
+    )

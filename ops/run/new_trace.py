@@ -1,0 +1,72 @@
+"""Start a trace from the worktree, or get an existing one ready to be mounted."""
+
+from __future__ import annotations
+
+import random
+from contextlib import suppress
+
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.snapshots import read_worktree
+from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.layer.tables import start_layer
+from overtrace.store.errors import OvertraceError, Refused, Usage
+from overtrace.store.promises import make_whole
+from overtrace.store.traces import DISCARDED, OVERLAY, THROWAWAY, WORKTREE, Trace
+from overtrace.worktree.policy.rules import Rules
+from overtrace.worktree.scan import Scan
+
+_COLOURS = "amber blue coral gold green grey ivory jade lilac olive pearl plum red rust sage teal"
+_ANIMALS = "crane deer finch fox hare heron lark lynx mole moth newt otter owl seal swift wren"
+# A received trace that lacks no more than this gets it when it is mounted, so that work can go on offline.
+_FETCHED_UNASKED = 4 << 20
+
+
+def unused_name(repo: Repo) -> str:
+    name = f"{random.choice(_COLOURS.split())}-{random.choice(_ANIMALS.split())}"
+    while repo.store.traces.find(name):
+        name += str(random.randrange(10))
+    return name
+
+
+def find_mountable(repo: Repo, name: str) -> Trace | None:
+    """The trace with this name, or None if the name is free."""
+    trace = repo.find_trace(name)
+    if (trace.kind not in (OVERLAY, THROWAWAY)) if trace else name.lower().partition(".")[0] == WORKTREE:
+        raise Usage(
+            f"{name} names the history of a real folder, which cannot be mounted",
+            f"choose another name, or mount a copy of it: overtrace fork {name} NAME",
+        )
+    if trace and trace.state == DISCARDED:
+        raise Refused(
+            f"{name} was discarded", f"bring it back with `overtrace undo {name}`, or use another name"
+        )
+    return trace
+
+
+def prepare(repo: Repo, name: str) -> tuple[Trace, Scan]:
+    """The trace, with its layer and its private git folders, and the worktree as it is now."""
+    store = repo.store
+    trace = find_mountable(repo, name)
+    worktree = repo.worktree_of(trace) if trace else repo.worktree
+    with store.pinned():
+        rules = Rules(worktree)
+        # A scan reads the settings only if it meets an untracked file. Say now what is wrong with them.
+        _ = rules.allowed
+        scan = read_worktree(repo, rules)
+        head = {} if trace else worktree.head()
+        with store.db.transaction():
+            trace = trace or store.traces.create(name, scan.tree, worktree.key, annotations=head)
+            # A fork starts from the worktree's files too, so that those it shares keep their real times.
+            start_layer(store, trace, scan.tree, scan.times)
+    prepare_git(repo, trace, scan)
+    with suppress(OvertraceError):  # the first write tries again
+        make_whole(store, trace, most=_FETCHED_UNASKED)
+    return trace, scan
+
+
+def prepare_git(repo: Repo, trace: Trace, scan: Scan, refresh: bool = False) -> None:
+    """With `refresh`, git in the trace also follows the real repository."""
+    worktree, folder = repo.worktree_of(trace), repo.store.trace_folder(trace)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    act = gitdir.refresh if refresh else gitdir.prepare
+    act(worktree, folder, repo.store.folder / "pool", scan.nested)

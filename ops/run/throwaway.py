@@ -1,0 +1,76 @@
+"""Forks that last for one command, and go even if that command is killed."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.history.fork import fork
+from overtrace.overlayfs.mount import client, table
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.database import BUSY_SECONDS, Busy
+from overtrace.store.gc import prune
+from overtrace.store.traces import THROWAWAY
+from overtrace.system.disk import remove_folder
+from overtrace.system.process import start_detached
+
+from .mount import unmount
+
+# Its input ends when we do, however that happens. Until then it has loaded nothing.
+_CLEANER = f"""\
+import sys
+sys.stdin.read()
+from {__name__} import Repo, remove_abandoned
+remove_abandoned(Repo(sys.argv[1]), wait=5)
+"""
+
+
+@contextmanager
+def throwaway(repo: Repo, checkpoint: Checkpoint) -> Iterator[str]:
+    """Yield the name of a new fork."""
+    name = f"throwaway-{os.urandom(4).hex()}"
+    cleaner = start_detached(
+        ["-c", _CLEANER, repo.worktree.root],
+        None,
+        {**repo.environ, "OVERTRACE_HOME": str(repo.home)},
+        stdin=subprocess.PIPE,
+    )
+    with cleaner:
+        with _owning(repo, name, wait=0):
+            try:
+                fork(repo, checkpoint.id, name, kind=THROWAWAY)
+                yield name
+            finally:
+                _remove(repo, name)
+        cleaner.kill()
+
+
+def remove_abandoned(repo: Repo, wait: float = 0) -> None:
+    """Remove the forks whose owner has gone."""
+    for trace in repo.store.traces.where("kind = ?", THROWAWAY):
+        with suppress(Busy), _owning(repo, trace.name, wait):
+            _remove(repo, trace.name)
+
+
+@contextmanager
+def _owning(repo: Repo, name: str, wait: float) -> Iterator[None]:
+    with repo.store.lock(name, wait=wait):
+        try:
+            yield
+        finally:
+            (repo.store.folder / f"{name}.lock").unlink(missing_ok=True)
+
+
+def _remove(repo: Repo, name: str) -> None:
+    store = repo.store
+    trace = store.traces.find(name)
+    if trace is None:
+        return
+    if table.of_trace(store.folder.name, trace.n):
+        unmount(repo, name, force=True)
+    with client.layer_lock(store, trace, wait=BUSY_SECONDS):
+        prune.drop_trace(store, trace)
+    remove_folder(store.trace_folder(trace))

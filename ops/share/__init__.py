@@ -1,0 +1,4 @@
+"""The `remote`, `sync`, `serve`, `token` and `ui` commands.
+
+Start at `sync`.
+"""

@@ -1,0 +1,77 @@
+"""Say what a sync had to leave behind, and the way on."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+
+from overtrace.ops.core.repo import Repo
+from overtrace.remote.errors import Invalid
+from overtrace.remote.sync.report import Finding, Report
+from overtrace.remote.sync.secret_check import WITHDRAWN, Gate
+from overtrace.store.errors import OvertraceError, Refused
+from overtrace.worktree.secrets.patterns import scrub as scrub_text
+
+
+def shortfall(name: str, synced: Report) -> OvertraceError | None:
+    """Why a sync that reached the remote has not done everything."""
+    if held := synced["held"]:
+        traces = ", ".join(dict.fromkeys(each["trace"] for each in held))
+        files = list(dict.fromkeys(each["path"] for each in held if each["path"] and each["place"] == "file"))
+        ways = [f"remove it from history with `overtrace redact -- {shlex.join(files[:5])}`"] if files else []
+        if any(each["checkpoint"] and not each["path"] for each in held):
+            ways.append("remove it from the text with `overtrace sync --scrub`")
+        ways.append(f"if it is no secret, send it with `overtrace sync --allow {held[0]['id']}`")
+        what = "redacted content" if all(each["kind"] == WITHDRAWN for each in held) else "a credential"
+        return Refused(
+            f"held back from {name}, for what looks like {what}: {traces}",
+            "; or ".join(ways),
+            lines=list(map(describe_finding, held)),
+            paths=files,
+            held=held,
+        )
+    if failed := synced["failed"]:
+        return Invalid(
+            f"could not sync with {name}: "
+            + "; ".join(f"{each['trace']}: {each['message']}" for each in failed[:5]),
+            "the rest has synced; `overtrace redact` removes a file, on the machine that made the trace",
+        )
+    if unsent := synced["unsent"]:
+        return Refused(
+            f"{name} is read-only for you, so this was not sent: {', '.join(unsent)}",
+            "get write access, or add the remote with --read-only to receive only",
+        )
+    return None
+
+
+def describe_finding(finding: Finding) -> str:
+    where = f"the {finding['place']}" if finding["path"] is None else finding["path"]
+    if finding["path"] and finding["place"] != "file":
+        where = f"the {finding['place']} in {where}"
+    checkpoint = f" of checkpoint {finding['checkpoint'][:10]}" if finding["checkpoint"] else ""
+    return f"{finding['trace']}: {finding['kind']} in {where}{checkpoint} (id {finding['id']})"
+
+
+def scrub_held(repo: Repo, held: Sequence[Finding]) -> bool:
+    """Returns whether any text changed."""
+    store, gate = repo.store, Gate(repo.store, repo.worktree, ())
+    before = store.db.connection.total_changes()
+    checkpoints = store.checkpoints
+    for name, place in {
+        (each["trace"], each["place"]) for each in held if each["checkpoint"] and not each["path"]
+    }:
+        trace = store.traces.find(name)
+        for each in checkpoints.where("trace = ?", trace.n) if trace else ():
+            key = place.removeprefix("annotation ")
+            if place == "message" and (text := _scrubbed(gate, each.message)):
+                checkpoints.set_message(each, text)
+            elif place == "command line" and each.process and (text := _scrubbed(gate, each.process.command)):
+                checkpoints.set_process(each, each.process._replace(command=text))
+            elif key != place and (text := _scrubbed(gate, checkpoints.annotations(each).get(key, ""))):
+                checkpoints.annotate(each, {key: text})
+    return store.db.connection.total_changes() != before
+
+
+def _scrubbed(gate: Gate, text: str) -> str | None:
+    clean = scrub_text(text, map(bytes.decode, gate.known)) if gate.find(text.encode()) else text
+    return clean if clean != text else None

@@ -1,0 +1,98 @@
+"""Hand work to the sidecar, and start it if it is not running. A caller never waits for it.
+
+A job is a small file. Queuing the same job twice replaces the first, and a job outlives a killed sidecar.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from overtrace.ops.core.repo import Repo
+from overtrace.store.database import Busy
+from overtrace.store.errors import OvertraceError
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+
+LOG = "sidecar.log"
+
+
+def attend(repo: Repo, pid: int, trace: Trace | None = None) -> None:
+    """Have the sidecar watch for landings for as long as a daemon or a watcher lives."""
+    _queue(repo, f"attend.{pid}", pid=pid, birth=birth(pid), trace=trace.n if trace else None)
+
+
+def draft(repo: Repo, trace: Trace) -> None:
+    """For a worktree's own trace, that drafts the unit that it is recording, or else the checkout."""
+    _queue(repo, f"draft.{trace.n}", job="draft", trace=trace.n)
+
+
+def story_committed(repo: Repo) -> dict[str, Any]:
+    """What the git hook calls: land the new commit if it is on the main branch, and else draft its branch."""
+    if repo.is_mount:
+        draft(repo, repo.trace())
+        return {}
+    head = repo.worktree.head()
+    if "git.branch" in head:  # otherwise a rebase is under way, and stories will follow it
+        _queue(repo, f"commit.{head['git.commit']}", job="commit", commit=head["git.commit"])
+    return {}
+
+
+def ask_model(repo: Repo, ids: Iterable[str]) -> None:
+    with suppress(OvertraceError):  # other commands report a broken settings file
+        for id in ids if repo.settings.table("story").names else ():
+            _queue(repo, f"model.{id}", job="model", id=id)
+
+
+def birth(pid: int) -> str:
+    """What tells a process from a later one with the same number, where the system says."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+    except OSError:
+        return ""
+
+
+def jobs_folder(store: Store) -> Path:
+    return store.folder / "story-jobs"
+
+
+def alive(store: Store, wait: float = 0) -> AbstractContextManager[None]:
+    """The lock that the running sidecar holds."""
+    return store.lock("sidecar", wait=wait)
+
+
+def _queue(repo: Repo, name: str, **job: object) -> None:
+    # The mount or the accept has succeeded, and must not fail for the sake of its story.
+    with suppress(OSError, OvertraceError):
+        if repo.environ.get("OVERTRACE_SIDECAR") == "0":
+            return
+        folder = jobs_folder(repo.store)
+        folder.mkdir(exist_ok=True)
+        unfinished = folder / f".{name}.{os.urandom(4).hex()}"
+        unfinished.write_text(json.dumps({**job, "root": str(repo.worktree.root)}))
+        unfinished.replace(folder / name)
+        with suppress(Busy):
+            with alive(repo.store):
+                pass
+            _start(repo)
+
+
+def _start(repo: Repo) -> None:
+    import threading
+
+    from overtrace.system.process import start_detached
+
+    with open(repo.store.folder / LOG, "ab") as log:
+        process = start_detached(
+            ["-m", "overtrace.daemons.stories", repo.worktree.root],
+            repo.home,
+            {**repo.environ, "OVERTRACE_HOME": str(repo.home), "OVERTRACE_TRACE": ""},
+            stdout=log.fileno(),
+        )
+    if hasattr(os, "setpriority"):  # from here, so that even its imports yield to a mount
+        os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live

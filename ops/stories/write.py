@@ -1,0 +1,227 @@
+"""Write stories: notes, drafts, landing, and the links between stories."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator, Sequence
+from typing import TypedDict
+
+from overtrace.ops.core import live
+from overtrace.ops.core.repo import Repo
+from overtrace.store import units
+from overtrace.store.diff.trees import changed_paths
+from overtrace.store.errors import Damaged, NotFound, Usage
+from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
+from overtrace.story import render
+from overtrace.story.context import Desk
+from overtrace.story.db import queries, records
+from overtrace.story.db.database import Library
+from overtrace.story.db.queries import LinkData, StoryData
+from overtrace.story.evidence import draft, notes
+from overtrace.story.evidence.commits import History
+from overtrace.story.evidence.diffs import path_text
+from overtrace.story.land import assign, git_hook, supersede
+from overtrace.story.llm import policy
+from overtrace.story.write import validator
+
+from .context import current_trace, open_desk
+from .query import OneStory
+
+
+class NoteData(TypedDict):
+    id: str
+    # None for a note on the worktree's next or last commit.
+    trace: str | None
+    text: str
+
+
+class Landed(OneStory):
+    # More than one where several pieces of work were squashed together. `story` is the largest.
+    stories: list[StoryData]
+    proposed: list[LinkData]
+
+
+class Validated(TypedDict):
+    valid: bool
+    stories: int
+    claims: int
+
+
+class Written(TypedDict):
+    paths: list[str]
+
+
+class Markdown(TypedDict):
+    stories: dict[str, str]
+
+
+class Trust(TypedDict):
+    endpoint: str
+    trusted: bool
+
+
+def story_note(
+    repo: Repo,
+    text: str,
+    paths: Sequence[str] = (),
+    rejected: bool = False,
+    supersedes: str | None = None,
+    trace: str | None = None,
+) -> NoteData:
+    """Record a decision and its reason, or with `rejected` an approach that was turned down."""
+    found = _meant_trace(repo, trace)
+    if not found and (worktree := repo.find_trace(WORKTREE)):
+        live.settle(repo, worktree)  # so that the note follows the edits that it is about
+    with open_desk(repo, found) as desk:
+        older = queries.find(desk.library, supersedes) if supersedes else None
+        note = notes.add_note(desk, found, text, list(map(path_text, repo.paths(paths))), rejected, older)
+    return {"id": note.event.id, "trace": found.name if found else None, "text": note.event.text}
+
+
+def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> OneStory:
+    """Draft the story of a trace, or of what the checkout has that the main branch lacks.
+
+    The default writer's draft is returned at once. With `wait`, it is the model's, if one is configured.
+    """
+    found = _meant_trace(repo, trace) or _recording_unit(repo)
+    found = live.settle(repo, found) if found else None
+    with open_desk(repo, found, asks_model=not wait) as desk:
+        if found:
+            earlier = records.stories_from(desk.library, notes.origin_of(found))
+            story = draft.draft_trace(desk, found) or max(earlier, key=lambda each: each.until, default=None)
+        else:  # what is in the worktree may have been accepted from a trace
+            draft.draft_stale(desk, repo.store.traces.where("state = ?", ACCEPTED))
+            story = draft.draft_checkout(desk)
+        if story is None:
+            if not found and len(repo.store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY)) > 1:
+                repo.trace()  # its error lists the candidates
+            raise NotFound(
+                f"{found.name if found else 'the worktree'} has no changes to tell a story of",
+                "`overtrace story land` writes the story of a commit",
+            )
+        return {"story": _finished(repo, desk, [story.id], wait)[0]}
+
+
+def story_land(repo: Repo, revision: str = "HEAD", trace: str | None = None, wait: bool = False) -> Landed:
+    """Bind stories to a commit, a merge or `A..B`. With `trace`, that trace's story is one of them."""
+    named = live.settle(repo, repo.trace(trace)) if trace else None
+    with open_desk(repo, asks_model=not wait) as desk:
+        span = desk.history.span(revision)
+        draft.draft_stale(desk, _traces_touching(repo, span.diff))
+        chosen = draft.draft_trace(desk, named) if named else None
+        ids = [story.id for story in assign.land(desk, span, chosen)]
+        stories = _finished(repo, desk, ids, wait)
+        proposed = [
+            link
+            for link in queries.links(desk.library)
+            if link["newer"] in ids and link["state"] == "proposed"
+        ]
+    return {"story": stories[0], "stories": stories, "proposed": proposed}
+
+
+def story_link(repo: Repo, id: str, accept: bool) -> LinkData:
+    """Accept or reject a link. Either can be changed later."""
+    with Library(repo.store.folder) as library:
+        link = supersede.decide(library, id, "accepted" if accept else "rejected")
+    return LinkData(id=link.id, newer=link.newer, older=link.older, state=link.state, reason=link.reason)
+
+
+def story_validate(repo: Repo, id: str | None = None) -> Validated:
+    """Check one story, or all, against the evidence that is stored with it."""
+    claims, faults = 0, []
+    with Library(repo.store.folder) as library:
+        ids = [queries.find(library, id)] if id else queries.recent(library)
+        for story in (records.load_story(library, each) for each in ids):
+            claims += len(story.claims)
+            faults += [f"{story.id}: {problem}" for problem in validator.problems(story)]
+    if faults:
+        raise Damaged(
+            "some claims do not hold", "`overtrace story land COMMIT` writes a story again", lines=faults
+        )
+    return {"valid": True, "stories": len(ids), "claims": claims}
+
+
+def story_export(repo: Repo, to: str) -> Written:
+    """Write each landed story into a folder, as `ID.md`."""
+    folder = repo.cwd / to
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    for id, text in story_markdown(repo)["stories"].items():
+        file = folder / f"{id}.md"
+        file.unlink(missing_ok=True)  # never write through a symlink
+        file.write_text(text, encoding="utf-8", newline="\n")
+        written.append(str(file))
+    return {"paths": written}
+
+
+def story_markdown(repo: Repo) -> Markdown:
+    """Each landed story as Markdown, by id, newest first."""
+    with Library(repo.store.folder) as library:
+        stories = (queries.show(library, id) for id in queries.recent(library))
+        return {
+            "stories": {each["id"]: render.markdown(each) for each in stories if each["state"] == "landed"}
+        }
+
+
+def story_trust(repo: Repo, endpoint: str, key_env: str = "", revoke: bool = False) -> Trust:
+    """Let this machine send evidence to an endpoint, with the key in the variable `key_env`."""
+    if not re.fullmatch(r"(?:[A-Za-z_][A-Z0-9_]{0,99}|[a-z_]{1,40})?", key_env):
+        raise Usage(
+            "--key-env takes the name of a variable, not the key", "for example: --key-env OPENAI_API_KEY"
+        )
+    normal = policy.normal_endpoint(endpoint)
+    policy.set_trust(repo.home, normal, None if revoke else key_env)
+    return {"endpoint": normal, "trusted": not revoke}
+
+
+def install_git_hook(repo: Repo) -> Written:
+    """Have git queue a story after each commit and merge."""
+    return {"paths": list(map(str, git_hook.install(repo.worktree)))}
+
+
+def uninstall_git_hook(repo: Repo) -> Written:
+    return {"paths": list(map(str, git_hook.uninstall(repo.worktree)))}
+
+
+def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
+    """None is the checkout. With no name, the only open trace is meant, unless the worktree has edits."""
+    found = repo.trace(name) if name else current_trace(repo)
+    if found:
+        return None if found.kind == WORKTREE else found
+    if repo.current_name():
+        return repo.trace()
+    candidates = repo.store.traces.where(
+        "state = ? AND kind = ? AND worktree = ?", OPEN, OVERLAY, repo.worktree.key
+    )
+    if len(candidates) != 1:
+        return None
+    history = History(repo.worktree)
+    if repo.worktree.git_dir and not history.uncommitted(history.resolve("HEAD")):
+        return candidates[0]
+    worktree = live.settle(repo, repo.trace(WORKTREE))
+    is_untouched = repo.store.traces.head(worktree).tree == repo.store.traces.base(candidates[0]).tree
+    return candidates[0] if is_untouched else None
+
+
+def _traces_touching(repo: Repo, paths: Container[str]) -> Iterator[Trace]:
+    traces = repo.store.traces
+    for trace in traces.where("kind IN (?, ?)", OVERLAY, UNIT):
+        trace = live.settle(repo, trace) if trace.state == OPEN else trace
+        changed = changed_paths(repo.store.trees, traces.first(trace).tree, traces.head(trace).tree)
+        if any(path_text(path) in paths for path in changed):
+            yield trace
+
+
+def _recording_unit(repo: Repo) -> Trace | None:
+    worktree = repo.find_trace(WORKTREE)
+    recording = units.recording(repo.store, live.settle(repo, worktree)) if worktree else None
+    return repo.store.traces.get(recording.unit) if recording and recording.unit else None
+
+
+def _finished(repo: Repo, desk: Desk, ids: Sequence[str], wait: bool) -> list[StoryData]:
+    if wait:
+        from overtrace.story.llm.writer import rewrite
+
+        for id in ids:
+            rewrite(desk, id, repo.settings, repo.home)
+    return [queries.show(desk.library, id) for id in ids]

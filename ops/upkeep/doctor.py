@@ -1,0 +1,159 @@
+"""Find out whether this machine can mount and sandbox, by trying."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs.mount import table
+from overtrace.store.errors import OvertraceError
+from overtrace.system.home import data_folder
+
+# For `git config --show-scope`.
+_OLDEST_GIT = (2, 26)
+_LITTLE_SPACE = 1 << 30
+
+
+class Finding(TypedDict):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    message: str
+    # How to fix it.
+    hint: str
+
+
+class DoctorData(TypedDict):
+    healthy: bool
+    checks: list[Finding]
+
+
+class _Weakness(OvertraceError):
+    """Everything works, but less well than it could."""
+
+
+def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
+    """It takes no `Repo`, since it must work where none can be opened. It leaves nothing behind."""
+    with tempfile.TemporaryDirectory(prefix="overtrace-doctor-") as name:
+        scratch = Path(name).resolve()
+        checks = [_try("git", _git), _try("store", lambda: _store(Path(data_folder(environ))))]
+        if sys.platform == "linux":
+            checks += [_try("fuse", lambda: _fuse(scratch, environ)), _try("mounts", _mounts)]
+            checks.append(_try("sandbox", _sandbox))
+            if checks[-1]["status"] == "ok":
+                checks += [_try("caches", lambda: _caches(scratch)), _try("sockets", _sockets)]
+        else:
+            message, hint = "`mount` and `run` need Linux", "`overtrace watch` records the worktree anywhere"
+            checks.append({"name": "fuse", "status": "warning", "message": message, "hint": hint})
+    return {"healthy": all(check["status"] != "failed" for check in checks), "checks": checks}
+
+
+def _try(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return {"name": name, "status": "ok", "message": check(), "hint": ""}
+    except _Weakness as error:
+        return {"name": name, "status": "warning", "message": error.message, "hint": error.hint}
+    except OvertraceError as error:
+        return {"name": name, "status": "failed", "message": error.message, "hint": error.hint}
+
+
+def _version(program: str) -> str:
+    return subprocess.run([program, "--version"], capture_output=True, text=True).stdout.strip()
+
+
+def _git() -> str:
+    if not shutil.which("git"):
+        raise OvertraceError("git is not installed", "install it: apt install git")
+    version = _version("git")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+        raise OvertraceError(f"{version} is too old", "install git {}.{} or newer".format(*_OLDEST_GIT))
+    return version
+
+
+def _store(home: Path) -> str:
+    from overtrace.store.store import Store
+
+    existing = next(folder for folder in (home, *home.parents) if os.path.exists(folder))
+    try:
+        with tempfile.TemporaryDirectory(prefix=".overtrace-doctor-", dir=existing) as trial:
+            Store(Path(trial)).close()
+    except OSError as error:
+        raise OvertraceError(
+            f"cannot write in {existing}: {error.strerror}", "set OVERTRACE_HOME to a folder on a local disk"
+        ) from None
+    free = shutil.disk_usage(existing).free
+    message = f"{home}, with {free / 1e9:,.1f} GB free"
+    if free < _LITTLE_SPACE:
+        raise _Weakness(message, "free some space; `overtrace gc` prunes old traces")
+    return message
+
+
+def _fuse(scratch: Path, environ: Mapping[str, str]) -> str:
+    from overtrace.ops.run.mount import mounted
+
+    (scratch / "project").mkdir()
+    environ = {**environ, "OVERTRACE_HOME": str(scratch / "store"), "OVERTRACE_SIDECAR": "0"}
+    with Repo(scratch / "project", environ) as repo, mounted(repo, "trial") as mount:
+        try:
+            Path(mount["path"], "trial").write_bytes(b"trial")
+        except OSError as error:
+            raise OvertraceError(f"a write to a trial mount failed: {error}", "see `dmesg`") from None
+    return "a trial mount works"
+
+
+def _mounts() -> str:
+    found = table.mounts()
+    for mount in found:
+        try:
+            os.statvfs(mount.path)
+        except PermissionError:  # another user's
+            continue
+        except OSError:
+            raise _Weakness(
+                f"the daemon of {mount.path} has gone",
+                "`overtrace mount TRACE` in its repository brings it back",
+            ) from None
+    return f"{len(found)} mounted"
+
+
+def _sandbox() -> str:
+    from overtrace.overlayfs.sandbox import bubblewrap
+
+    bubblewrap.check()
+    return _version(bubblewrap.find())
+
+
+def _caches(scratch: Path) -> str:
+    from overtrace.overlayfs import sandbox
+
+    home, root = scratch / "home", scratch / "root"
+    for folder in (home / ".cache/pip", root):
+        folder.mkdir(parents=True)
+    site = sandbox.Site("trial", root, root, scratch / "trace")
+    outcome = sandbox.launch(
+        sandbox.plan(site, ["/bin/sh", "-c", ""], root, sandbox.Options(), home, {}), capture=True
+    )
+    if outcome.caches_were_empty:
+        raise _Weakness(
+            "package caches start empty in the sandbox, which cannot mount overlays",
+            "use Linux 5.11 and bubblewrap 0.11 or newer, and keep the store on ext4, XFS or Btrfs",
+        )
+    return "the sandbox starts with your package caches"
+
+
+def _sockets() -> str:
+    from overtrace.overlayfs import sandbox
+
+    if not sandbox.closes_abstract_sockets():
+        raise _Weakness(
+            "a sandbox with a network can reach abstract sockets, such as X11's",
+            "use Linux 6.12 or newer with Landlock on, or --no-net",
+        )
+    return "abstract sockets are closed to the sandbox"

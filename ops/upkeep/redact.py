@@ -1,0 +1,148 @@
+"""Remove a leaked file from everything that the store holds."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import ExitStack
+from typing import TypedDict
+
+from overtrace.ops.core import live
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs.layer.redaction import LayerRedaction
+from overtrace.overlayfs.mount import client
+from overtrace.store.errors import NotFound, OvertraceError, Usage
+from overtrace.store.gc.redaction import History, find
+from overtrace.store.gc.sweep import sweep, without_writers
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.store.trees import join
+from overtrace.story.db.redaction import forget_paths
+from overtrace.worktree.git.index_state import STAGE_FOLDERS
+
+from .gc_roots import other_roots
+
+
+class RedactData(TypedDict):
+    dry_run: bool
+    # What went: the files that were named, and their other names and copies.
+    paths: list[str]
+    checkpoints: int
+    traces: list[str]
+    # Files that stay, although they once held the same bytes.
+    related: list[str]
+    # Where git has one of the files: in the repository, and in these traces' own commits or index.
+    in_repository: bool
+    in_git_of: list[str]
+
+
+def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactData:
+    """Remove files or folders from every checkpoint and layer, and wipe their bytes from the store.
+
+    It cannot be undone. The worktree and git are left as they are. A mount that shows one of the files is
+    taken down and put up again, so it must not be in use.
+    """
+    store = repo.store
+    wanted = repo.paths(paths)
+    if not wanted or b"" in wanted:
+        raise Usage(
+            "name the files or folders to remove", "for example: overtrace redact -- config/keys.json"
+        )
+    # With this lock no sweep runs, so new trees are safe before anything refers to them.
+    with store.lock("prune"), ExitStack() as remount:
+        for trace in _with_layers(store):
+            live.settle(repo, trace)
+        # What git tracks belongs to the project, even if a leaked file began as a copy of it.
+        found = find(store, wanted, set(repo.worktree.git("ls-files", "-z").split(b"\0")))
+        doomed = {*wanted, *found.followed}
+        history = History(store, doomed, [join(stage, path) for stage in STAGE_FOLDERS for path in doomed])
+        history.prepare()
+        layers = _affected_layers(store, doomed, history)
+        removed = found.files.union(found.followed, *(layer.written for layer in layers))
+        names = {trace.n: trace.name for trace in store.traces.where()}
+        result = RedactData(
+            dry_run=dry_run,
+            paths=_sorted(removed),
+            checkpoints=history.checkpoints,
+            traces=sorted(names[n] for n in history.traces.union(layer.trace.n for layer in layers)),
+            related=_sorted(found.related),
+            in_repository=_is_in_repository(repo, doomed),
+            in_git_of=_in_private_git(store, doomed),
+        )
+        is_known = removed or store.db.row("SELECT 1 FROM redactions WHERE path = ?", wanted[0])
+        if dry_run:
+            store.objects.drop_pending()
+        else:
+            if is_known:
+                _unmount(repo, [layer.trace for layer in layers], remount)
+                _commit(store, doomed, history)
+            # Also when nothing refers to the file: a deleted one can linger in free pages.
+            _wipe(store, doomed)
+    if not is_known:
+        raise NotFound(
+            f"no checkpoint or trace holds {', '.join(_sorted(wanted))}",
+            "`overtrace log --all` lists the paths that have changed",
+        )
+    return result
+
+
+def _with_layers(store: Store) -> list[Trace]:
+    return store.traces.where("n IN (SELECT trace FROM layers)")
+
+
+def _affected_layers(store: Store, paths: Collection[bytes], history: History) -> list[LayerRedaction]:
+    layers = (LayerRedaction(store, trace, paths) for trace in _with_layers(store))
+    return [layer for layer in layers if layer.is_needed or layer.trace.n in history.traces]
+
+
+def _unmount(repo: Repo, traces: Iterable[Trace], remount: ExitStack) -> None:
+    """A daemon has the old trees in memory, and the kernel has the file's pages."""
+    for trace in traces:
+        if daemon := client.tell_daemon(repo.store, trace, "describe"):
+            from overtrace.ops.run.mount import mount, unmount
+
+            unmount(repo, trace.name)
+            remount.callback(mount, repo, trace.name, daemon["path"], daemon["allow_other"])
+
+
+def _commit(store: Store, paths: Collection[bytes], history: History) -> None:
+    with ExitStack() as held, without_writers(store):
+        history.prepare()
+        for layer in (layers := _affected_layers(store, paths, history)):
+            held.enter_context(client.layer_lock(store, layer.trace, wait=1))
+        with store.db.transaction(durable=True):
+            history.commit()
+            for layer in layers:
+                layer.commit()
+            now = time.time_ns()
+            store.db.run_many("INSERT OR REPLACE INTO redactions VALUES (?, ?)", ((p, now) for p in paths))
+
+
+def _wipe(store: Store, paths: Collection[bytes]) -> None:
+    forget_paths(store.folder, paths)
+    sweep(store, other_roots)
+    if not store.db.rebuild():
+        raise OvertraceError(
+            f"another process keeps reading {store.db.path}, so its log may still hold the bytes",
+            "end that process, and run the same command again",
+        )
+
+
+def _is_in_repository(repo: Repo, paths: Collection[bytes]) -> bool:
+    literal = [b":(literal)" + path for path in paths]
+    queries = (("ls-files",), ("rev-list", "--all", "--reflog", "-1"))
+    return any(repo.worktree.git(*query, "--", *literal, check=False) for query in queries)
+
+
+def _in_private_git(store: Store, paths: Collection[bytes]) -> list[str]:
+    traces = [trace for trace in store.traces.where() if (store.trace_folder(trace) / "git").exists()]
+    if not traces:
+        return []
+    from overtrace.overlayfs import gitdir
+
+    return [trace.name for trace in traces if gitdir.has_added(store.trace_folder(trace), paths)]
+
+
+def _sorted(paths: Iterable[bytes]) -> list[str]:
+    return sorted(map(os.fsdecode, paths))

@@ -1,0 +1,73 @@
+"""Tell an agent the story of the lines that it is about to edit."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.stories.query import file_content, stories_behind
+from overtrace.store.errors import OvertraceError
+from overtrace.store.traces import Trace
+from overtrace.store.wording import printable
+from overtrace.story.db.database import Library
+from overtrace.story.db.queries import StoryData
+from overtrace.story.land.blame import stories_with_marks
+from overtrace.story.land.fingerprints import mark, telling_lines
+from overtrace.story.render import briefing
+
+MOST_STORIES = 3
+MOST_FILES = 10
+# After this long, a session has probably had its context compacted, and is told again.
+_REMEMBERED_SECONDS = 3600
+
+
+def before_edit(repo: Repo, trace: Trace, session: str, paths: Sequence[str], replaced: Sequence[str]) -> str:
+    """`replaced` holds the texts that are to go. Without any, the whole of each file is."""
+    if not Library.exists(repo.store.folder):
+        return ""
+    stories: dict[str, StoryData] = {}
+    with Library(repo.store.folder) as library:
+        now = time.time()
+        rows = library.db.rows(
+            "SELECT story FROM briefings WHERE session = ? AND time > ?", session, now - _REMEMBERED_SECONDS
+        )
+        told = {id for (id,) in rows}
+        for path in paths[:MOST_FILES]:
+            with suppress(OvertraceError, OSError):  # a new file, or one outside the repository
+                stories |= {each["id"]: each for each in _behind(repo, library, trace, path, replaced, told)}
+        news = [story for id, story in stories.items() if id not in told and story["state"] == "landed"]
+        news = sorted(news, key=lambda story: not story["current"])[:MOST_STORIES]
+        if news and session:
+            with library.db.transaction():
+                library.db.run("DELETE FROM briefings WHERE time < ?", now - _REMEMBERED_SECONDS)
+                library.db.run_many(
+                    "REPLACE INTO briefings VALUES (?, ?, ?)", ((session, s["id"], now) for s in news)
+                )
+    return briefing(news) if news else ""
+
+
+def _behind(
+    repo: Repo, library: Library, trace: Trace, path: str, replaced: Sequence[str], told: set[str]
+) -> list[StoryData]:
+    name = repo.path(path)
+    content = file_content(repo, trace, name)
+    text = content.decode(errors="replace").replace("\r\n", "\n")
+    ranges = []
+    for old in replaced:
+        old = old.replace("\r\n", "\n").strip("\n")
+        if old and (at := text.find(old)) >= 0:
+            first = text.count("\n", 0, at) + 1
+            ranges.append((first, first + old.count("\n")))
+    lines = text.split("\n")
+    edited = (
+        "\n".join(line for first, last in ranges for line in lines[first - 1 : last]) if replaced else text
+    )
+    # Most edits touch no story's lines, and the index can say so without git.
+    if told.issuperset(
+        stories_with_marks(library, map(mark, telling_lines(edited)), [printable(os.fsdecode(name))])
+    ):
+        return []
+    return stories_behind(repo, library, name, content, ranges, brief=True)

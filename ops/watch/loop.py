@@ -1,0 +1,166 @@
+"""The process that follows a worktree: it cuts checkpoints as files change, and answers hooks."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from overtrace.ops.core.describe import CheckpointData, describe
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.snapshots import record, scan_lock
+from overtrace.ops.stories import queue
+from overtrace.store.errors import OvertraceError
+from overtrace.store.traces import Trace
+from overtrace.system import ipc
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.scan import Progress
+from overtrace.worktree.watch.events import open_notices
+from overtrace.worktree.watch.incremental_scan import Follower
+
+from .control import claim
+from .hook_server import HookServer
+
+# After a failure, such as a full disk or a half-written settings file.
+_RETRY_SECONDS = 2.0
+
+
+class Watcher:
+    """Unless it `records`, it only keeps count of changes, so that a hook need not scan for them."""
+
+    def __init__(
+        self,
+        repo: Repo,
+        records: bool,
+        on_checkpoint: Callable[[CheckpointData], None],
+        on_error: Callable[[OvertraceError], None],
+    ) -> None:
+        self.repo = repo
+        self.records = records
+        self.on_checkpoint = on_checkpoint
+        self.on_error = on_error
+        self._name = ipc.socket_name(repo.worktree.root)
+        self._is_stopping = False
+        self._hooks: HookServer | None = None
+        self._retry_at = 0.0
+        self._last_error = ""
+        self._head: int | None = None
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        """Until a signal comes, or the worktree is gone. Call it in the main thread."""
+        worktree = self.repo.worktree
+        with ExitStack() as stack:
+            selector = stack.enter_context(selectors.DefaultSelector())
+            stack.enter_context(claim(self.repo, self.records))
+            notices = stack.enter_context(closing(open_notices(_roots(worktree))))
+            self.follower = Follower(self.repo.store, worktree, notices)
+            selector.register(notices, selectors.EVENT_READ, self.follower.listen)
+            if self.records:
+                with self.repo.progress("Reading the worktree") as progress:
+                    self.settle(progress)
+            selector.register(stack.enter_context(self._signals()), selectors.EVENT_READ, lambda: None)
+            if ipc.IS_SUPPORTED:
+                self._hooks = stack.enter_context(closing(HookServer(self.repo, self._settle_for_hook)))
+                selector.register(self._hooks, selectors.EVENT_READ, self._hooks.serve)
+            if self.records:
+                queue.attend(self.repo, os.getpid())
+            on_ready()
+            while not self._is_stopping and self._is_in_place():
+                for key, _ in selector.select(self._delay()):
+                    key.data()
+                if self._delay() == 0:
+                    self._on_due()
+            if self.records and self._is_in_place():
+                self.settle()
+
+    def _settle_for_hook(self) -> Trace:
+        if not self.follower.notices.is_prompt:
+            self.follower.distrust()
+        return self.settle()
+
+    def settle(self, progress: Progress | None = None) -> Trace:
+        store, worktree = self.repo.store, self.repo.worktree
+        with scan_lock(store, worktree), store.pinned():
+            self.follower.catch_up(progress)
+            trace = record(self.repo, worktree, self.follower.tree, self.follower.nested, "edit")
+        if self._head not in (None, trace.head):
+            self.on_checkpoint(describe(store, store.traces.head(trace), trace.name))
+        self._head = trace.head
+        return trace
+
+    def _delay(self) -> float | None:
+        if not self.records:
+            return max(0.0, self._hooks.idle_at - time.monotonic()) if self._hooks else 0.0
+        delay = self.follower.delay()
+        return None if delay is None else max(delay, self._retry_at - time.monotonic())
+
+    def _on_due(self) -> None:
+        if not self.records:
+            self._is_stopping = True
+            return
+        try:
+            self.settle()
+            self._last_error = ""
+        except OvertraceError as error:
+            self.follower.distrust()
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            if error.message != self._last_error and self._is_in_place():
+                self.on_error(error)
+            self._last_error = error.message
+
+    def _is_in_place(self) -> bool:
+        try:
+            same = ipc.socket_name(self.repo.worktree.root) == self._name
+        except OSError:
+            return False
+        return same and self.repo.store.db.path.exists()
+
+    @contextmanager
+    def _signals(self) -> Iterator[socket.socket]:
+        """A socket that becomes readable when the watcher is told to stop."""
+
+        def stop(*_: object) -> None:
+            self._is_stopping = True
+
+        bell, ringer = socket.socketpair()
+        with bell, ringer, ExitStack() as handlers:
+            ringer.setblocking(False)
+            handlers.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(ringer.fileno()))
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handlers.callback(signal.signal, number, signal.signal(number, stop))
+            yield bell
+
+
+def _roots(worktree: Worktree) -> list[Path]:
+    common = worktree.common_dir
+    return [worktree.root] + ([common] if common and not common.is_relative_to(worktree.root) else [])
+
+
+def main() -> None:
+    """A detached watcher. Its starter reads stdout to the end, and finds nothing there or an error."""
+    root, mode = sys.argv[1:]
+
+    def log(error: OvertraceError) -> None:
+        print(time.strftime("%F %T"), error.message, error.hint, sep="  ", file=sys.stderr, flush=True)
+
+    def let_go() -> None:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    try:
+        with Repo(root) as repo:
+            Watcher(repo, mode == "record", lambda _: None, log).run(let_go)
+    except OvertraceError as error:
+        with suppress(BrokenPipeError):
+            os.write(sys.stdout.fileno(), json.dumps(error.to_json()).encode())
+        sys.exit(error.exit_status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,261 @@
+"""The names and inodes that a mount shows, and which of them have changed."""
+
+from __future__ import annotations
+
+import errno
+import stat
+import time
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import repeat
+
+from overtrace.store.objects import ID_SIZE
+from overtrace.store.store import Store
+from overtrace.store.times import decode_times
+from overtrace.store.trees import EMPTY, Entry, join
+from overtrace.worktree.policy.rules import ENVIRONMENT_FILE
+
+from .dependencies import Dependencies, Found
+from .nodes import ROOT, File, Folder, Later, Node, failure
+from .tables import one_time
+
+IGNORE_FILE = b".gitignore"
+_RULING_FILES = (IGNORE_FILE, ENVIRONMENT_FILE)
+# New inodes are counted up from 2. Those that come from a tree are hashed into the range above this one,
+# which keeps them the same on every mount and still exact as JavaScript numbers.
+_HASHED = 1 << 52
+# After more changes than this, git is as quick when it looks for itself.
+_LOGGED_CHANGES = 10_000
+# Entries of a folder to read before other requests get a turn.
+_OPEN_STEP = 1000
+
+
+class Layer:
+    """It changes on one thread. No method waits, so each is atomic."""
+
+    def __init__(self, store: Store, dependencies: Dependencies, nodes: dict[int, Node], next_inode: int):
+        self.store = store
+        self.dependencies = dependencies
+        self.nodes = nodes
+        self.root = self.folder(ROOT)
+        self.next_inode = next_inode
+        # What the next save must write.
+        self.unsaved_nodes: set[Node] = set()
+        self.unsaved_links: set[tuple[Folder, bytes]] = set()
+        self.forgotten: list[int] = []
+        # Goes up when a folder's path or an ignore file changes.
+        self.rules_epoch = 0
+        # For `change_feed`: a count of changes, and the count at each name's last one.
+        self.changes = 0
+        self.change_log: dict[tuple[Folder, bytes], int] = {}
+        # Names that the kernel may have cached wrongly, and inodes, given with an empty name.
+        self.outdated: list[tuple[int, bytes]] = []
+        self._opening: dict[Folder, Iterator[bool]] = {}
+
+    def folder(self, inode: int) -> Folder:
+        node = self.nodes[inode]
+        if not isinstance(node, Folder):
+            raise failure(errno.ENOTDIR)
+        return node
+
+    def children(self, folder: Folder) -> dict[bytes, Node]:
+        while folder.children is None:
+            self._read_on(folder)
+        return folder.children
+
+    def children_in_turns(self, folder: Folder) -> dict[bytes, Node]:
+        """A large folder raises `Later` until it has been read."""
+        if folder.children is None:
+            self._read_on(folder)
+        if folder.children is None:
+            raise Later
+        return folder.children
+
+    def find(self, path: bytes) -> Node | None:
+        node: Node | None = self.root
+        for name in path.split(b"/") if path else ():
+            node = self.children(node).get(name) if isinstance(node, Folder) else None
+        return node
+
+    def new_inode(self) -> int:
+        self.next_inode += 1
+        return self.next_inode - 1
+
+    def add(self, node: Node) -> None:
+        self.nodes[node.inode] = node
+        node.is_own = True
+        self.unsaved_nodes.add(node)
+
+    def link(self, folder: Folder, name: bytes, node: Node, now: int) -> None:
+        """Give a node a name that is free."""
+        self.children(folder)[name] = folder.own[name] = node
+        node.links.append((folder, name))
+        node.ctime = now
+        self.changed(node)
+        if type(node) is Folder:
+            folder.subfolders += 1
+        self._relinked(folder, name, now)
+
+    def unlink(self, folder: Folder, name: bytes, now: int) -> Node:
+        """Take a name away. Call `release` unless the node gets another."""
+        node = self.children(folder).pop(name)
+        node.links.remove((folder, name))
+        node.ctime = now
+        if name in folder.under:
+            folder.own[name] = None
+        else:
+            folder.own.pop(name, None)
+        if type(node) is Folder:
+            folder.subfolders -= 1
+            if node.children is None or node.children:
+                self.rules_epoch += 1
+            node.scope = None
+        elif node.links:
+            self.unsaved_nodes.add(node)
+        self._relinked(folder, name, now)
+        return node
+
+    def release(self, node: Node) -> None:
+        """Free a node, once it has no name and the kernel has forgotten it."""
+        if not node.links and node.lookups <= 0 and node is not self.root and node.inode in self.nodes:
+            del self.nodes[node.inode]
+            self.unsaved_nodes.discard(node)
+            if node.is_stored:
+                self.forgotten.append(node.inode)
+            if isinstance(node, File):
+                node.blocks = node.version = None
+
+    def changed(self, node: Node) -> None:
+        """Have the next save write the node, and the way to it from the root."""
+        self.unsaved_nodes.add(node)
+        while not node.is_own:
+            node.is_own = True
+            if not node.links:
+                return
+            folder, name = link = node.links[0]
+            folder.own[name] = node
+            self.unsaved_links.add(link)
+            self.unsaved_nodes.add(folder)
+            node = folder
+
+    def touch(self, folder: Folder, name: bytes) -> None:
+        """Have the next cut look at this name."""
+        if name in _RULING_FILES or len(self.change_log) > _LOGGED_CHANGES:
+            self.rules_epoch += 1
+            self.change_log.clear()
+        self.change_log[folder, name] = self.changes = self.changes + 1
+        folder.touched.add(name)
+        while not folder.is_queued:
+            folder.is_queued = True
+            if not folder.links:
+                return
+            folder, name = folder.links[0]
+            folder.touched.add(name)
+
+    def own_folders(self) -> Iterator[Folder]:
+        stack = [self.root]
+        while stack:
+            folder = stack.pop()
+            yield folder
+            stack += [node for node in folder.own.values() if isinstance(node, Folder)]
+
+    def refresh_dependencies(self, folder: Folder) -> None:
+        """List the worktree's folder again, and replace whatever has changed there."""
+        children = folder.children
+        if children is None or folder.source is None:
+            return
+        tree = self.store.trees.get(folder.beneath.id if folder.beneath else EMPTY)
+        found = {each.name: each for each in self.dependencies.list(folder.source, tree)}
+        for name in (folder.under | found.keys()) - tree.keys() - folder.own.keys():
+            old, new = children.get(name), found.get(name)
+            if old and new and old.mode == new.mode and getattr(old, "borrowed", None) == new.borrowed:
+                continue
+            if old:
+                del children[name]
+                old.links.clear()
+                self.release(old)
+            if new:
+                children[name] = self._borrow(folder, folder.source, new)
+            if folder.listing:
+                folder.listing.is_stale = True
+            self.outdated += [(folder.inode, name), (folder.inode, b"")]
+            self.rules_epoch += 1
+        folder.under = frozenset([*tree, *found])
+
+    def _relinked(self, folder: Folder, name: bytes, now: int) -> None:
+        folder.mtime = folder.ctime = now
+        if folder.listing:
+            folder.listing.is_stale = True
+        self.unsaved_links.add((folder, name))
+        self.changed(folder)
+        self.touch(folder, name)
+
+    def _read_on(self, folder: Folder) -> None:
+        steps = self._opening.pop(folder, None) or self._open(folder)
+        if next(steps, False):
+            self._opening[folder] = steps
+
+    def _open(self, folder: Folder) -> Iterator[bool]:
+        """Set the folder's `children`, with a pause after each `_OPEN_STEP` of them."""
+        children: dict[bytes, Node] = {}
+        own, source = folder.own, folder.source
+        tree = self.store.trees.get(folder.beneath.id if folder.beneath else EMPTY)
+        under = set(tree)
+        mtimes, inner_times = self._times(folder)
+        node: Node
+        for (name, entry), mtime in zip(tree.items(), mtimes, strict=False):
+            times = next(inner_times) if stat.S_ISDIR(entry.mode) else None
+            if name not in own:
+                inode = self._hashed_inode(folder, name)
+                if times is None:
+                    node = File(inode, entry.mode, entry.size, mtime, entry)
+                else:
+                    node = Folder(inode, entry.mode, mtime, entry, times, inner_source(folder, name))
+                node.links.append((folder, name))
+                children[name] = self.nodes[inode] = node
+                if not len(children) % _OPEN_STEP:
+                    yield True
+        for each in () if source is None else self.dependencies.list(source, tree):
+            under.add(each.name)
+            if each.name not in own:
+                children[each.name] = self._borrow(folder, source or b"", each)
+                if not len(children) % _OPEN_STEP:
+                    yield True
+        children.update({name: node for name, node in own.items() if node})
+        folder.under = frozenset(under)
+        folder.children = children
+
+    def _times(self, folder: Folder) -> tuple[Iterator[int], Iterator[bytes]]:
+        times = folder.times or one_time(folder.mtime)
+        if len(times) < ID_SIZE:
+            return repeat(int.from_bytes(times, "little", signed=True)), repeat(times)
+        mtimes, inner = decode_times(self.store.objects.get(times))
+        return iter(mtimes), iter(inner)
+
+    def _borrow(self, folder: Folder, source: bytes, found: Found) -> Node:
+        name, mode, size, mtime, borrowed = found
+        node: Node
+        if borrowed is None:
+            node = Folder(self._hashed_inode(folder, name), mode, mtime, source=join(source, name))
+        else:
+            node = File(self._hashed_inode(folder, b"%b/%d" % (name, mtime)), mode, size, mtime)
+            node.borrowed = borrowed
+        node.links.append((folder, name))
+        self.nodes[node.inode] = node
+        return node
+
+    def _hashed_inode(self, folder: Folder, name: bytes) -> int:
+        digest = blake2b(b"%d/%b" % (folder.inode, name), digest_size=7).digest()
+        inode = _HASHED | int.from_bytes(digest) >> 4
+        return self.new_inode() if inode in self.nodes else inode
+
+    def node_for(self, folder: Folder, name: bytes, entry: Entry) -> Node:
+        """A new node with stored content and the present time, so that build tools notice it."""
+        now = time.time_ns()
+        if entry.is_folder:
+            return Folder(self.new_inode(), entry.mode, now, entry, one_time(now), inner_source(folder, name))
+        return File(self.new_inode(), entry.mode, entry.size, now, entry)
+
+
+def inner_source(folder: Folder, name: bytes) -> bytes | None:
+    return None if folder.source is None else join(folder.source, name)

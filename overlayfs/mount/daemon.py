@@ -1,0 +1,279 @@
+"""The process that serves one mounted trace, and its control socket."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import trio
+
+from overtrace.overlayfs.fuse.backpressure import Pacer
+from overtrace.overlayfs.fuse.device import Relay
+from overtrace.overlayfs.fuse.fetching import Completion, Fetching
+from overtrace.overlayfs.fuse.filesystem import Filesystem
+from overtrace.overlayfs.fuse.handlers import Handlers
+from overtrace.overlayfs.gitdir import pointers
+from overtrace.overlayfs.layer.dependencies import Dependencies
+from overtrace.overlayfs.layer.nodes import Folder
+from overtrace.store.errors import OvertraceError
+from overtrace.store.promises import is_copy
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.policy.rules import Rules
+
+from . import client, fusermount, table
+from .requests import Operations, check_head, record_move
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST = 64 << 20
+# Long enough for a command that is reading the unmounted layer to finish.
+_LOCK_SECONDS = 60
+# With fewer folders than this, a first walk costs less than starting a process to make it.
+_WORTH_WARMING = 100
+_ABANDONED_SECONDS = 1
+
+
+class Order(NamedTuple):
+    trace: Trace
+    worktree: Worktree
+    path: Path
+    allow_other: bool
+    # Started by `mount`: it outlasts any `run`, and programs use it at its own path.
+    is_kept: bool
+
+
+def serve(open_store: Callable[[], Store], order: Order, on_ready: Callable[[], None]) -> None:
+    """Mount, and return when the mount has ended and everything is saved."""
+    with (
+        open_store() as store,
+        open_store() as saving_store,
+        client.layer_lock(store, order.trace, wait=_LOCK_SECONDS),
+    ):
+        trio.run(_Daemon(store, order).run, open_store, saving_store, on_ready)
+
+
+class _Daemon:
+    def __init__(self, store: Store, order: Order) -> None:
+        self.store = store
+        self.order = order
+        self.trace = order.trace
+        self.folder = store.trace_folder(order.trace)
+        self.dependencies = Dependencies(order.worktree)
+        # Whether programs use the mount at its own path, and not only a sandbox at the worktree's.
+        self.is_used_here = order.is_kept
+        self._reset_dependencies()
+        self.operations = Operations(store, order.trace, self.dependencies)
+        self._point_launchers()
+        self.operations.layer.outdated.clear()
+        self.stopping = trio.Event()
+        self.warming = trio.CancelScope()
+        self.has_warmed = trio.Event()
+        # Commands that change the layer take turns.
+        self.turn = trio.Lock()
+
+    async def run(
+        self, open_store: Callable[[], Store], saving_store: Store, on_ready: Callable[[], None]
+    ) -> None:
+        operations, path = self.operations, self.order.path
+        source = table.source_name(self.store.folder.name, self.trace.n)
+        relay = Relay(fusermount.mount(path, source, self.order.allow_other))
+        try:
+            self.pacer = Pacer(operations, relay, saving_store)
+            filesystem = Filesystem(operations.layer, operations.content, operations.recorder)
+            handlers = Handlers(filesystem, relay, self.pacer)
+            listener = self._listen()
+            async with trio.open_nursery() as nursery:
+                self.store.objects.fetch = Fetching(open_store, relay, nursery)
+                if is_copy(self.store, self.trace):
+                    self.pacer.completion = Completion(open_store, self.trace, relay, nursery)
+                nursery.start_soon(self._serve_kernel, relay, handlers)
+                nursery.start_soon(self.pacer.run)
+                nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
+                await nursery.start(self._stop_on_signal)
+                on_ready()
+                nursery.start_soon(self._warm)
+                nursery.start_soon(self._end_when_abandoned)
+                await self.stopping.wait()
+                await self.do_stop_warming()
+                await self._save_for_good()
+                nursery.cancel_scope.cancel()
+        finally:
+            (self.folder / client.SOCKET).unlink(missing_ok=True)
+            # Closing first fails whatever still asks, fusermount included, so that nothing waits for us.
+            os.close(relay.device)
+            for mount in table.of_trace(self.store.folder.name, self.trace.n):
+                fusermount.unmount(mount.path, lazily=True)
+
+    async def _serve_kernel(self, relay: Relay, handlers: Handlers) -> None:
+        await relay.serve(handlers, handlers)
+        self.stopping.set()
+
+    async def _warm(self) -> None:
+        with self.warming, suppress(OSError):
+            if self.store.db.value("SELECT count(*) FROM stat_cache") >= _WORTH_WARMING:
+                tree = self.store.traces.head(self.store.traces.get(self.trace.n)).tree
+                module = [sys.executable, "-P", "-m", "overtrace.overlayfs.fuse.prefetch"]
+                command = [*module, str(self.store.folder), tree.hex(), str(self.order.path)]
+                await trio.run_process(command, check=False, stderr=subprocess.DEVNULL)
+        self.has_warmed.set()
+
+    async def _end_when_abandoned(self) -> None:
+        """A `run` that is killed cannot unmount what it mounted."""
+        while not self.order.is_kept:
+            await trio.sleep(_ABANDONED_SECONDS)
+            with (
+                suppress(OvertraceError),  # it is in use
+                client.mounting_lock(self.store, self.trace.name, wait=0),
+                client.users_lock(self.store, self.trace, shared=False),
+            ):
+                if not self.order.is_kept:
+                    await self.do_stop_warming()
+                    await trio.to_thread.run_sync(self._unmount_if_free)
+
+    def _unmount_if_free(self) -> None:
+        if fusermount.unmount(self.order.path):
+            with suppress(OSError):  # someone has put something there since
+                self.order.path.rmdir()
+
+    async def _stop_on_signal(self, task_status: trio.TaskStatus[None]) -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            task_status.started()
+            async for _ in signals:
+                self.stopping.set()
+
+    async def _save_for_good(self) -> None:
+        """With a full disk this waits for space, since leaving would lose what was written."""
+        await self.turn.acquire()
+        self.pacer.pause()
+        while True:
+            with suppress(OvertraceError):
+                await self.pacer.cut()
+                await self.pacer.save()
+                return await self.pacer.with_store(Store.sync)
+            await trio.sleep(1)
+
+    def _listen(self) -> trio.SocketListener:
+        (self.folder / client.SOCKET).unlink(missing_ok=True)
+        listening = socket.socket(socket.AF_UNIX)
+        with client.socket_address(self.store, self.trace) as address:
+            listening.bind(address)
+            os.chmod(address, 0o600)
+        listening.listen(128)
+        return trio.SocketListener(trio.socket.from_stdlib_socket(listening))
+
+    async def _serve_command(self, stream: trio.SocketStream) -> None:
+        with suppress(trio.BrokenResourceError):
+            credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+            if struct.unpack("3i", credentials)[1] != os.getuid():
+                return
+            line = bytearray()
+            while not line.endswith(b"\n"):
+                received = await stream.receive_some()
+                if not received or len(line) > MAX_REQUEST:
+                    return
+                line += received
+            await stream.send_all(json.dumps(await self._answer(line)).encode() + b"\n")
+
+    async def _answer(self, line: bytearray) -> dict[str, object]:
+        try:
+            operation, arguments = json.loads(line)
+            return {"result": await getattr(self, f"do_{operation}")(**arguments)}
+        except OvertraceError as error:
+            return {"error": error.to_json()}
+        except Exception as error:
+            log.error("a command failed", exc_info=error)
+            failure = OvertraceError(f"the daemon failed: {error!r}", f"see {self.folder / 'daemon.log'}")
+            return {"error": failure.to_json()}
+
+    def _reset_dependencies(self) -> None:
+        self.dependencies.reset(pointers(self.folder), self.order.path if self.is_used_here else None)
+
+    def _point_launchers(self) -> None:
+        self.operations.launchers.point_at(self.order.path if self.is_used_here else self.order.worktree.root)
+
+    async def do_describe(self, keep: bool = False) -> dict[str, object]:
+        if keep:
+            self.order = self.order._replace(is_kept=True)
+            await self.do_use_here()
+        options = {"is_kept": self.order.is_kept, "allow_other": self.order.allow_other}
+        return {"pid": os.getpid(), "path": str(self.order.path), **options}
+
+    async def do_use_here(self) -> None:
+        if not self.is_used_here:
+            self.is_used_here = True
+            await self.do_refresh()
+        async with self.turn:
+            self._point_launchers()
+        await self._publish()
+
+    async def do_follow_worktree(self, root: str) -> None:
+        """The repository has been moved."""
+        worktree = Worktree.at(Path(root))._replace(key=self.order.worktree.key)
+        self.order = self.order._replace(worktree=worktree)
+        self.dependencies.rules = Rules(worktree)
+        await self.do_refresh()
+
+    async def do_cut(self) -> None:
+        await self.pacer.cut()
+
+    async def do_move(self, **move: Any) -> int:
+        async with self.turn:
+            await self.pacer.cut()
+            self.pacer.pause()
+            try:
+                await self.pacer.cut()
+                check_head(self.store, self.trace, move["head"])
+                self.operations.adopter.check(self.operations.tree, bytes.fromhex(move["tree"]))
+                n = await self.pacer.with_store(lambda store: record_move(store, self.trace, move))
+                self.operations.adopt(move["tree"], move["base"])
+            finally:
+                self.pacer.unpause()
+        await self._publish()
+        return n
+
+    async def do_uncaptured(self) -> object:
+        return self.operations.uncaptured()
+
+    async def do_store_uncaptured(self, paths: list[str]) -> object:
+        return await self.pacer.with_store(self.operations.freeze_uncaptured(paths).store)
+
+    async def do_drop_uncaptured(self, paths: list[str]) -> None:
+        async with self.turn:
+            self.operations.drop_uncaptured(paths)
+        await self._publish()
+
+    async def do_refresh(self) -> None:
+        layer = self.operations.layer
+        self._reset_dependencies()
+        layer.rules_epoch += 1
+        stack = [layer.root]
+        while stack:
+            folder = stack.pop()
+            layer.refresh_dependencies(folder)
+            stack += [node for node in (folder.children or {}).values() if isinstance(node, Folder)]
+            await trio.lowlevel.checkpoint()
+        await self.pacer.inform_kernel()
+
+    async def do_stop_warming(self) -> None:
+        """It would keep the mount busy."""
+        self.warming.cancel()
+        await self.has_warmed.wait()
+
+    async def do_stop(self) -> None:
+        self.stopping.set()
+
+    async def _publish(self) -> None:
+        self.pacer.idle()
+        await self.pacer.inform_kernel()

@@ -1,0 +1,200 @@
+"""A loaded layer, and what commands can ask of it. Arguments and results are JSON."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from overtrace.overlayfs.layer.apply_tree import Adopter
+from overtrace.overlayfs.layer.content import Content
+from overtrace.overlayfs.layer.dependencies import Dependencies
+from overtrace.overlayfs.layer.namespace import Layer
+from overtrace.overlayfs.layer.nodes import File, FileVersion, Folder, Node, path_of
+from overtrace.overlayfs.layer.tables import load_layer
+from overtrace.overlayfs.layer.venv_launchers import Launchers
+from overtrace.overlayfs.record.capture import Capture
+from overtrace.overlayfs.record.flush import Saver, write
+from overtrace.overlayfs.record.freeze import Cutter
+from overtrace.overlayfs.record.recorder import Recorder
+from overtrace.overlayfs.record.versions import Resolver
+from overtrace.store.errors import Moved
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.store.trees import Entry, join
+from overtrace.worktree.git.repository import Worktree
+
+from .client import PLACES, has_layer
+
+
+class Frozen(NamedTuple):
+    """Uncaptured files as they were at one moment. Any thread can store them."""
+
+    tops: list[bytes]
+    # Each path's mode and content. A folder has none.
+    entries: dict[bytes, tuple[int, FileVersion | bytes | None]]
+
+    def store(self, store: Store) -> list[tuple[str, int, int, str]]:
+        resolver = Resolver(store)
+        edits = {}
+        with store.pinned():
+            empty = Entry(0, 0, store.trees.put({}))
+            for path, (mode, content) in self.entries.items():
+                if isinstance(content, FileVersion):
+                    edits[path] = resolver.store_file(content, None)._replace(mode=mode)
+                else:
+                    edits[path] = store.files.put(content, mode) if content else empty._replace(mode=mode)
+            tree = store.trees.edit(empty.id, edits)
+            found = [(path, store.trees.find(tree, path)) for path in self.tops]
+        return [(os.fsdecode(path), e.mode, e.size, e.id.hex()) for path, e in found if e]
+
+
+class Operations:
+    """The caller holds the layer's lock. Loading recovers what a kill left, and catches up with the head."""
+
+    def __init__(self, store: Store, trace: Trace, dependencies: Dependencies) -> None:
+        self.store = store
+        self.trace = trace
+        loaded = load_layer(store, trace)
+        self.layer = layer = Layer(store, dependencies, loaded.nodes, loaded.next_inode)
+        self.content = Content(layer)
+        self.capture = Capture(layer, self.content, store.traces.base(trace).tree)
+        self.recorder = Recorder(layer, self.capture, Cutter(layer, self.content, self.capture))
+        self.adopter = Adopter(layer, self.content, self.capture)
+        self.launchers = Launchers(self.capture, store.trace_folder(trace) / PLACES)
+        for folder in layer.own_folders():
+            # Only a cut clears these marks, and none visits a folder while it is ignored.
+            folder.touched = set(folder.own)
+            if loaded.uncut:
+                folder.touched |= self.capture.recorded(folder) - layer.children(folder).keys()
+                folder.is_queued = True
+        self.saver = Saver(layer, self.content, self.capture, self.recorder)
+        for block in loaded.blocks:
+            block.graveyard = self.saver.graveyard
+        if loaded.uncut:
+            self.cut_and_save("partial", record=loaded.uncut > 0)
+        head = store.traces.head(store.traces.get(trace.n)).tree
+        if head != self.tree or loaded.uncut < 0:
+            self.adopter.adopt(self.tree, head)
+            self.save()
+        layer.outdated.clear()
+
+    @property
+    def tree(self) -> bytes:
+        """The captured files at the last cut, which must have been saved."""
+        version = self.layer.root.version
+        entry = version if isinstance(version, Entry) else version and version.entry
+        assert entry
+        return entry.id
+
+    def save(self, record: bool = True) -> None:
+        batch = self.saver.collect()
+        self.saver.settle(batch, write(self.store, self.trace, batch, record=record))
+
+    def cut_and_save(self, cause: str = "edit", record: bool = True) -> None:
+        while not self.recorder.cut_all(cause):
+            self.save(record)
+        self.save(record)
+
+    def adopt(self, tree: str, base: str | None) -> None:
+        self.adopter.adopt(self.tree, bytes.fromhex(tree))
+        self.capture.base = bytes.fromhex(base) if base else self.capture.base
+
+    def uncaptured(self) -> list[tuple[str, bool, str]]:
+        found = []
+        for folder, name, node in self._uncaptured():
+            reason = self.capture.reason_to_skip(folder, name, node) or "ignored"
+            found.append((os.fsdecode(path_of(folder, name)), isinstance(node, Folder), reason))
+        return sorted(found)
+
+    def freeze_uncaptured(self, paths: list[str]) -> Frozen:
+        """What the trace wrote at and under these paths, without repositories and special files."""
+        frozen = Frozen([], {})
+        relocation = self.launchers.to_worktree()
+        stack = [(os.fsencode(path), node) for path, node in self._named(paths)]
+        frozen.tops.extend(path for path, _ in stack)
+        while stack:
+            path, node = stack.pop()
+            if isinstance(node, Folder):
+                frozen.entries[path] = node.mode, None
+                stack += [(join(path, name), n) for name, n in node.own.items() if n and name != b".git"]
+            elif isinstance(node, File) and (stat.S_ISREG(node.mode) or stat.S_ISLNK(node.mode)):
+                frozen.entries[path] = (
+                    node.mode,
+                    self.launchers.moved(path, node, relocation) or FileVersion(node),
+                )
+        self.content.epoch += 1
+        return frozen
+
+    def store_uncaptured(self, paths: list[str]) -> list[tuple[str, int, int, str]]:
+        return self.freeze_uncaptured(paths).store(self.store)
+
+    def drop_uncaptured(self, paths: list[str]) -> None:
+        for path, _ in list(self._named(paths)):
+            above, _, name = os.fsencode(path).rpartition(b"/")
+            if isinstance(folder := self.layer.find(above), Folder):
+                self.adopter.put(folder, name, None, time.time_ns())
+                self.layer.outdated.append((folder.inode, b""))
+
+    def _uncaptured(self) -> Iterator[tuple[Folder, bytes, Node]]:
+        stack = [(self.layer.root, True)]
+        while stack:
+            folder, is_recorded = stack.pop()
+            for name, node in folder.own.items():
+                if node is None:
+                    continue
+                if is_recorded and name in self.capture.recorded(folder):
+                    stack += [(node, True)] if isinstance(node, Folder) else []
+                elif not self.capture.would_hold(folder, name, node):
+                    yield folder, name, node
+                elif isinstance(node, Folder):  # a restore left it, for the uncaptured files in it
+                    stack.append((node, False))
+
+    def _named(self, paths: list[str]) -> Iterator[tuple[str, Node]]:
+        for path in paths:
+            above, _, name = os.fsencode(path).rpartition(b"/")
+            folder = self.layer.find(above)
+            node = folder.own.get(name) if isinstance(folder, Folder) else None
+            if isinstance(folder, Folder) and node and not self.capture.would_hold(folder, name, node):
+                yield path, node
+
+
+def check_head(store: Store, trace: Trace, head: int) -> None:
+    if store.traces.get(trace.n).head != head:
+        raise Moved(f"{trace.name} changed meanwhile", "try again when it is quiet")
+
+
+def record_move(store: Store, trace: Trace, move: Mapping[str, Any]) -> int:
+    """The checkpoint comes first. If the layer is not saved after it, loading catches up."""
+    with store.db.transaction(durable=True):
+        check_head(store, trace, move["head"])
+        if move["base"]:
+            store.traces.rebase(trace, bytes.fromhex(move["base"]), move["base_annotations"])
+        new = store.traces.append(trace, bytes.fromhex(move["tree"]), move["cause"], message=move["message"])
+        store.checkpoints.annotate(new, move["annotations"])
+    return new.n
+
+
+def run_unmounted(
+    store: Store, trace: Trace, worktree: Worktree, operation: str, arguments: Mapping[str, Any]
+) -> Any:
+    if not has_layer(store, trace):
+        return record_move(store, trace, arguments) if operation == "move" else []
+    from overtrace.overlayfs.gitdir import pointers
+
+    dependencies = Dependencies(worktree)
+    dependencies.reset(pointers(store.trace_folder(trace)), None)
+    operations = Operations(store, trace, dependencies)
+    result = None
+    if operation == "move":
+        check_head(store, trace, arguments["head"])
+        operations.adopter.check(operations.tree, bytes.fromhex(arguments["tree"]))
+        result = record_move(store, trace, arguments)
+        operations.adopt(arguments["tree"], arguments["base"])
+    elif operation not in ("cut", "refresh"):
+        result = getattr(operations, operation)(**arguments)
+    if operations.saver.has_work:
+        operations.cut_and_save()
+    return result

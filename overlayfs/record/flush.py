@@ -1,0 +1,244 @@
+"""Bring the database up to date with a layer, in one transaction.
+
+`Saver.collect` and `Saver.settle` run on the layer's thread and are quick. `write` does the hashing,
+compression and SQL between them, on any thread, and can be tried again after a failure.
+"""
+
+from __future__ import annotations
+
+import stat
+import zlib
+from itertools import islice
+from typing import NamedTuple
+
+from overtrace.overlayfs.layer.content import Content
+from overtrace.overlayfs.layer.namespace import Layer
+from overtrace.overlayfs.layer.nodes import Block, File, FileVersion, Folder, Node, Version
+from overtrace.overlayfs.layer.tables import REPLACED
+from overtrace.store.checkpoints import KEPT_PATHS
+from overtrace.store.diff.trees import changed_paths
+from overtrace.store.files import CHUNK
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.store.trees import EMPTY, Entry
+
+from .capture import Capture
+from .recorder import Cut, Recorder
+from .versions import Resolver
+
+
+class _NodeState(NamedTuple):
+    # The columns of `layer_nodes` from `inode` to `ctime`.
+    attributes: tuple[int, ...]
+    beneath: Entry | None
+    kept: int
+    times: bytes | None
+    source: bytes | None
+    version: Version | None
+    # The positions whose rows change.
+    blocks: dict[int, Block | None]
+    is_captured: bool
+
+
+class Batch(NamedTuple):
+    cuts: list[Cut]
+    nodes: list[_NodeState]
+    # Folder, name and inode.
+    links: list[tuple[int, bytes, int | None]]
+    unlinks: list[tuple[int, bytes]]
+    forgotten: list[int]
+    dead_blocks: list[int]
+    root: Version | None
+    next_inode: int
+    has_uncut: bool
+
+
+class Written(NamedTuple):
+    resolver: Resolver
+    rows: dict[Block, int]
+
+
+class Saver:
+    def __init__(self, layer: Layer, content: Content, capture: Capture, recorder: Recorder) -> None:
+        self.layer = layer
+        self.content = content
+        self.capture = capture
+        self.recorder = recorder
+        # The rows of blocks that nothing in memory refers to any more.
+        self.graveyard: list[int] = []
+        self._saved_as_uncut = layer.root.is_queued
+
+    @property
+    def has_work(self) -> bool:
+        layer = self.layer
+        return bool(
+            layer.unsaved_nodes
+            or layer.unsaved_links
+            or layer.forgotten
+            or self.recorder.cuts
+            or self.graveyard
+            or self.content.ripening
+            or self._saved_as_uncut != layer.root.is_queued
+        )
+
+    def collect(self) -> Batch:
+        layer = self.layer
+        if self.content.ripening:
+            self.content.ripen()
+        nodes = list(map(self._state, layer.unsaved_nodes))
+        for node in layer.unsaved_nodes:
+            node.is_stored = True
+            if isinstance(node, File):
+                node.unsaved = None
+        links, unlinks = [], []
+        for folder, name in layer.unsaved_links:
+            if name in folder.own and folder.inode in layer.nodes:
+                child = folder.own[name]
+                links.append((folder.inode, name, child.inode if child else None))
+            else:
+                unlinks.append((folder.inode, name))
+                if name not in (folder.recorded or ()) and folder.version is None:
+                    folder.touched.discard(name)  # no cut visits an ignored folder to do this
+        dead = [self.graveyard.pop() for _ in range(len(self.graveyard))]
+        batch = Batch(
+            *(self.recorder.cuts, nodes, links, unlinks, layer.forgotten, dead),
+            *(layer.root.version, layer.next_inode, layer.root.is_queued),
+        )
+        self.recorder.cuts, layer.forgotten = [], []
+        layer.unsaved_nodes, layer.unsaved_links = set(), set()
+        self.content.epoch += 1
+        self.content.unsaved_bytes = 0
+        self._saved_as_uncut = batch.has_uncut
+        return batch
+
+    def settle(self, batch: Batch, written: Written) -> None:
+        """Let go of what the database now holds."""
+        for block, row in written.rows.items():
+            block.row, block.graveyard, block.data = row, self.graveyard, None
+        for block, id in written.resolver.block_ids.items():
+            block.object, block.data = id, None
+        saved_whole = {state.version for state in batch.nodes if type(state.version) is FileVersion}
+        newest = {v.node: v for v in written.resolver.entries if isinstance(v, FileVersion) and v.node}
+        for node, version in newest.items():
+            if node.inode in self.layer.nodes:
+                self._rest_on(node, version, written.resolver.entries[version], version in saved_whole)
+        written.resolver.publish()
+
+    def _state(self, node: Node) -> _NodeState:
+        rdev = node.rdev if isinstance(node, File) else 0
+        times = (node.atime, node.mtime, node.ctime)
+        attributes = (node.inode, node.mode, node.uid, node.gid, rdev, node.size, *times)
+        if isinstance(node, Folder):
+            return _NodeState(attributes, node.beneath, 0, node.times, node.source, node.version, {}, False)
+        assert isinstance(node, File)
+        present = node.blocks or {}
+        blocks = {position: present.get(position) for position in node.unsaved or ()}
+        is_captured = node.size >= CHUNK and stat.S_ISREG(node.mode) and self.capture.holds(node)
+        return _NodeState(attributes, node.beneath, node.kept, None, None, node.version, blocks, is_captured)
+
+    def _rest_on(self, node: File, version: FileVersion, entry: Entry, saved_whole: bool) -> None:
+        """Put a stored version beneath its file, in place of the blocks that it took in."""
+        blocks = node.blocks or {}
+        if node.shrinks == version.shrinks:
+            node.blocks = {at: b for at, b in blocks.items() if version.blocks.get(at) is not b} or None
+            node.beneath, node.kept = entry, entry.size
+            if node.version is version:
+                node.version = entry
+            outdated = set() if saved_whole else blocks.keys() - (node.blocks or {}).keys()
+        else:
+            # The file keeps its blocks, whose rows went if it was saved as that version.
+            outdated = set(blocks) if saved_whole else set()
+        if outdated:
+            node.unsaved = outdated.union(node.unsaved or ())
+            self.layer.unsaved_nodes.add(node)
+
+
+def write(store: Store, trace: Trace, batch: Batch, durable: bool = False, record: bool = True) -> Written:
+    """Without `record`, the cuts change the layer's tree but make no checkpoints."""
+    with store.pinned():
+        resolver = Resolver(store)
+        # Not the layer's own tree, which is behind until a restore has been saved.
+        before = store.traces.head(store.traces.get(trace.n)).tree if batch.cuts else EMPTY
+        checkpoints = []
+        for cut in batch.cuts:
+            tree = resolver.resolve(cut.versions).id
+            if tree != before and record:
+                paths = list(islice(changed_paths(store.trees, before, tree), KEPT_PATHS + 1))
+                checkpoints.append((cut, tree, paths, cut.writer.describe() if cut.writer else None))
+            before = tree
+        for state in batch.nodes:
+            if state.is_captured and not state.version:
+                _store_streamed(resolver, state)
+        rows: dict[Block, int] = {}
+        with store.db.transaction(durable):
+            for cut, tree, paths, process in checkpoints:
+                store.traces.append(trace, tree, cut.cause, process=process, when=cut.time, paths=paths)
+            _write_names(store, trace.n, batch, resolver)
+            _write_blocks(store, trace.n, batch, resolver, rows)
+            store.db.run(
+                "UPDATE layers SET tree = ?, next_inode = ?, uncut = ? WHERE trace = ?",
+                resolver.entry(batch.root).id if batch.root else EMPTY,
+                batch.next_inode,
+                batch.has_uncut if record else -1,
+                trace.n,
+            )
+        return Written(resolver, rows)
+
+
+def _store_streamed(resolver: Resolver, state: _NodeState) -> None:
+    """A cut will want these chunks as objects, so write them once and not twice."""
+    for position, block in state.blocks.items():
+        if block and block.is_streamed and len(block.data or b"") == CHUNK:
+            resolver.store_block(block, resolver.chunk_like(state.beneath, position))
+
+
+def _write_names(store: Store, trace: int, batch: Batch, resolver: Resolver) -> None:
+    db = store.db
+    gone = [(trace, inode) for inode in batch.forgotten]
+    db.run_many("DELETE FROM layer_nodes WHERE trace = ? AND inode = ?", gone)
+    db.run_many("DELETE FROM layer_links WHERE trace = ? AND folder = ?", gone)
+    db.run_many(f"DELETE FROM layer_links WHERE trace = {trace} AND folder = ? AND name = ?", batch.unlinks)
+    db.run_many(f"INSERT OR REPLACE INTO layer_links VALUES ({trace}, ?, ?, ?)", batch.links)
+    rows = []
+    for attributes, beneath, kept, times, source, version, _, _ in batch.nodes:
+        cut = None
+        if version and stat.S_ISDIR(attributes[1]):
+            cut = resolver.entry(version).id
+        elif version:
+            beneath = resolver.entry(version)
+            kept = beneath.size
+        below = (beneath.id, beneath.size) if beneath else (None, 0)
+        rows.append((trace, *attributes, *below, kept, times, source, cut))
+    db.run_many(f"INSERT OR REPLACE INTO layer_nodes VALUES (?{', ?' * 15})", rows)
+
+
+def _write_blocks(store: Store, trace: int, batch: Batch, resolver: Resolver, rows: dict[Block, int]) -> None:
+    db = store.db
+    # Each is an inode and a range of its positions.
+    replaced = [(inode, 0, 1 << 62) for inode in batch.forgotten]
+    new = []
+    for state in batch.nodes:
+        inode = state.attributes[0]
+        if stat.S_ISDIR(state.attributes[1]):
+            continue
+        if state.version:
+            replaced.append((inode, 0, 1 << 62))
+            continue
+        for position, block in state.blocks.items():
+            replaced.append((inode, position, position))
+            if block:
+                new.append((inode, position, block))
+    where = f"trace = {trace} AND inode = ? AND position BETWEEN ? AND ?"
+    keep = (
+        f"INSERT OR IGNORE INTO layer_blocks SELECT trace, {REPLACED}, block, block, NULL FROM layer_blocks"
+    )
+    db.run_many(f"{keep} WHERE {where} AND block IS NOT NULL", replaced)
+    db.run_many(f"DELETE FROM layer_blocks WHERE {where}", replaced)
+    uses = []
+    for inode, position, block in new:
+        id = block.object or resolver.block_ids.get(block)
+        if block.row is None and id is None and block.data is not None:
+            rows[block] = db.run("INSERT INTO blocks VALUES (NULL, ?, ?)", zlib.crc32(block.data), block.data)
+        uses.append((trace, inode, position, None if id else rows.get(block, block.row), id))
+    db.run_many("INSERT INTO layer_blocks VALUES (?, ?, ?, ?, ?)", uses)
+    db.run_many(f"DELETE FROM layer_blocks WHERE {where}", ((REPLACED, n, n) for n in batch.dead_blocks))

@@ -1,0 +1,151 @@
+"""A trace as facts: small keyed values, each of which two machines can merge on its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta
+from msgspec.msgpack import encode
+
+from overtrace.remote.sync.mirror import Mirror
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.store import Store
+from overtrace.store.traces import REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
+
+from .records import decode
+
+# Scopes. A trace's is followed by its uid, and a story's or a memory's by the hash of its key.
+TRACE, RECORD = "trace/", "record/"
+PROJECT, WITHDRAWN = "project", "withdrawn"
+
+# Keys in a trace's scope. The key of a checkpoint is `CHECKPOINT` and its id, and it holds its `Place`.
+ABOUT, STATE, LINE, HOLD, CHECKPOINT = "about", "state", "line", "hold/", "c/"
+# What follows a checkpoint's key.
+TREE, PROCESS, MESSAGE, ANNOTATION = "/t", "/p", "/m", "/a/"
+
+_CheckpointId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{24}\Z")]
+_Number = Annotated[int, Meta(ge=0, le=1 << 62)]
+_Word = Annotated[str, Meta(max_length=200)]
+
+
+class About(msgspec.Struct, array_like=True):
+    name: _Word
+    kind: Literal["overlay", "worktree", "unit"]
+    created: _Number
+    machine: _Word
+
+
+class State(msgspec.Struct, array_like=True):
+    state: Literal["open", "accepted", "discarded"]
+    closed: _Number | None
+
+
+class Line(msgspec.Struct, array_like=True):
+    base: _CheckpointId
+    head: _CheckpointId
+
+
+class Place(msgspec.Struct, array_like=True):
+    step: _Number | None
+    parent: _CheckpointId | None
+    base: _CheckpointId | None
+    time: _Number
+    cause: _Word
+
+
+class Writer(msgspec.Struct, array_like=True):
+    pid: _Number
+    name: Annotated[str, Meta(max_length=4096)]
+    command: Annotated[str, Meta(max_length=1 << 16)]
+
+
+class Stamp(NamedTuple):
+    """Changes whenever a trace's facts may have."""
+
+    state: str
+    closed: int | None
+    base: int
+    head: int
+    holds: str | None
+    first_step: int
+    # The highest numbers in the tables `checkpoints` and `amended`.
+    newest: int
+    amended: int
+
+
+def stamps(store: Store) -> dict[str, Stamp]:
+    """By uid, for every trace that is shared."""
+    rows = store.db.rows(
+        """WITH latest AS (
+            SELECT trace, max(a.n) AS n FROM amended a JOIN checkpoints c ON c.n = checkpoint GROUP BY trace)
+        SELECT uid, state, closed, base, head,
+            (SELECT group_concat(holder, char(10)) FROM holds WHERE trace = t.n),
+            (SELECT min(step) FROM checkpoints WHERE trace = t.n),
+            max(head, ifnull((SELECT max(n) FROM checkpoints WHERE trace = t.n AND step IS NULL), 0)),
+            ifnull(latest.n, 0)
+        FROM traces t LEFT JOIN latest ON latest.trace = t.n WHERE kind != ? ORDER BY t.n""",
+        THROWAWAY,
+    )
+    return {uid: Stamp(*rest) for uid, *rest in rows}
+
+
+def sent_stamp(mirror: Mirror, uid: str) -> Stamp | None:
+    """The trace's stamp when the remote last had all of it."""
+    noted = mirror.note(f"stamp/{uid}")
+    return Stamp(*noted) if noted else None
+
+
+def split_key(key: str) -> tuple[str, str] | None:
+    """The checkpoint's id in a key, and what follows it."""
+    found = re.fullmatch(r"(?s)c/([0-9a-f]{24})(|/[tpm]|/a/.+)", key)
+    return (found[1], found[2]) if found else None
+
+
+def read_about(value: bytes) -> About:
+    return decode(value, About, "a trace's description")
+
+
+def about(trace: Trace) -> bytes:
+    import socket
+
+    kind = WORKTREE if trace.kind == REMOTE_WORKTREE else trace.kind
+    return encode((trace.name, kind, trace.created, socket.gethostname().partition(".")[0]))
+
+
+def trace_facts(store: Store, trace: Trace) -> dict[str, bytes]:
+    return {
+        STATE: encode((trace.state, trace.closed)),
+        LINE: encode((store.traces.base(trace).id, store.traces.head(trace).id)),
+        **{HOLD + holder: encode(True) for holder in store.traces.holders(trace)},
+    }
+
+
+def checkpoint_facts(store: Store, checkpoints: Iterable[Checkpoint]) -> dict[str, bytes]:
+    ids: dict[int | None, str | None] = {None: None}
+
+    def id_of(n: int | None) -> str | None:
+        if n not in ids:
+            ids[n] = store.db.value("SELECT lower(hex(id)) FROM checkpoints WHERE n = ?", n)
+        return ids[n]
+
+    facts = {}
+    for each in checkpoints:
+        ids[each.n] = each.id
+        key = CHECKPOINT + each.id
+        base = None if each.base == each.n else id_of(each.base)
+        facts[key] = encode((each.step, id_of(each.parent), base, each.time, each.cause))
+        facts[key + TREE] = encode(each.tree)
+        if each.process:
+            facts[key + PROCESS] = encode(each.process)
+        if each.message:
+            facts[key + MESSAGE] = encode(each.message)
+        for name, value in store.checkpoints.annotations(each).items():
+            facts[key + ANNOTATION + name] = encode(value)
+    return facts
+
+
+def find_checkpoint(store: Store, id: str | None) -> Checkpoint | None:
+    return next(iter(store.checkpoints.with_prefix(id)), None) if id else None

@@ -1,0 +1,95 @@
+"""Fetch the content of received files when it is first read: from git if that has it, or else a remote."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from overtrace.remote.errors import Stale
+from overtrace.store.errors import Damaged, OvertraceError
+from overtrace.store.files import CHUNK
+from overtrace.store.store import Store
+from overtrace.worktree.git.index_state import copy_blobs
+from overtrace.worktree.git.repository import Worktree
+
+from .mirror import Mirror
+
+# A reader that keeps missing is reading on, so each fetch takes more of the files that follow, up to this.
+_MOST_AHEAD, _MOST_AHEAD_BYTES = 500, 4 << 20
+
+
+class Fetcher:
+    """A value for `Objects.fetch`. `mirrors` gives a way to open each remote."""
+
+    def __init__(self, store: Store, mirrors: Callable[[], Iterable[Callable[[], Mirror]]]) -> None:
+        self.store = store
+        self.mirrors = mirrors
+        self._ahead = 0
+
+    def __call__(self, id: bytes) -> None:
+        wanted = self._with_neighbours(id)
+        if not wanted:
+            return
+        self._ahead = min(2 * self._ahead + 1, _MOST_AHEAD)
+        objects = self.store.objects
+        self._copy_from_git(wanted.values())
+        if wanted[id] and id not in objects and self._is_chunk(id):
+            # Git has another version of this large file, which is not worth reading again for each chunk.
+            self.store.db.run("UPDATE promised SET source = NULL WHERE source = ?", wanted[id])
+        failure = None
+        for open_mirror in self.mirrors():
+            if id in objects:
+                break
+            try:
+                with open_mirror() as mirror:
+                    self._download(mirror, id, wanted)
+            except OvertraceError as error:
+                failure = error
+        with self.store.db.transaction():
+            self.store.db.run_many(
+                "DELETE FROM promised WHERE id = ?", [(i,) for i in wanted if i in objects]
+            )
+        if id not in objects:
+            raise failure or Damaged(
+                f"the content {id.hex()[:12]} was never downloaded, and no remote has it now",
+                "it was pruned or redacted elsewhere; `overtrace sync` brings this store up to date",
+            )
+
+    def _is_chunk(self, id: bytes) -> bool:
+        return bool(self.store.db.value("SELECT size = ? FROM promised WHERE id = ?", CHUNK, id))
+
+    def _with_neighbours(self, id: bytes) -> dict[bytes, bytes | None]:
+        rows = self.store.db.rows(
+            "SELECT id, size, source FROM promised WHERE n >= (SELECT n FROM promised WHERE id = ?) LIMIT ?",
+            *(id, self._ahead + 1),
+        )
+        wanted = {}
+        # It grows as the count does, so that reading two small files never brings a large one.
+        room = min(_MOST_AHEAD_BYTES, self._ahead << 15)
+        for each, size, source in rows:
+            if each == id or (size <= room and each not in self.store.objects):
+                wanted[each] = source
+                room -= size if each != id else 0
+        return wanted
+
+    def _copy_from_git(self, sources: Iterable[bytes | None]) -> None:
+        """Whatever git gives is stored under its own hash, so a wrong guess does no harm."""
+        roots = (Path(os.fsdecode(root)) for (root,) in self.store.db.rows("SELECT root FROM worktrees"))
+        checkout = next((found for root in roots if (found := Worktree.at(root)).git_dir), None)
+        names = {os.fsdecode(source) for source in sources if source}
+        for _ in copy_blobs(self.store, checkout, names) if checkout else ():
+            pass
+
+    def _download(self, mirror: Mirror, id: bytes, wanted: Iterable[bytes]) -> None:
+        objects = self.store.objects
+        for is_last in (False, True):
+            try:
+                for slot, data in mirror.download([each for each in wanted if each not in objects], objects):
+                    objects.put(data, slot.base)
+            except Stale:
+                if is_last:
+                    raise
+            if id in objects or is_last:
+                return
+            mirror.refresh()  # it has been repacked

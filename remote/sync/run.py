@@ -1,0 +1,94 @@
+"""One sync: read the remote's log, merge it, send what it lacks, and tidy up."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.msgpack import encode
+
+from overtrace.remote.errors import ReadOnly, Stale
+from overtrace.remote.format import facts
+from overtrace.remote.format.records import Facts, decode
+from overtrace.store.errors import Refused
+from overtrace.store.store import Store
+from overtrace.worktree.git.repository import Worktree
+
+from . import stories
+from .compaction import compact_if_due
+from .local import Clone
+from .mirror import Mirror
+from .receive import receive
+from .report import Report, new_report
+from .send import Sender, changed_traces
+
+_ATTEMPTS = 12
+_ANCHOR = "anchor"
+
+
+class Options(NamedTuple):
+    sends: bool = True
+    # Whether to refuse a remote repository that another project began.
+    checks_project: bool = False
+    # Findings that the user has let through.
+    allowed: Collection[str] = ()
+    # For how many seconds a trace that was held back is left alone.
+    patience: float = 0
+    # Takes the objects and bytes sent so far.
+    progress: Callable[[int, int], None] | None = None
+
+
+def sync(store: Store, mirror: Mirror, clone: Clone | None, options: Options) -> Report:
+    """Only one may run for a store at a time. Stopping it anywhere leaves both sides sound."""
+    report = new_report()
+    for attempt in range(_ATTEMPTS - 1):
+        with suppress(Stale):
+            return _attempt(store, mirror, clone, options, report)
+        time.sleep(random.uniform(0, 0.01 * 1.6**attempt))
+    return _attempt(store, mirror, clone, options, report)
+
+
+def _attempt(store: Store, mirror: Mirror, clone: Clone | None, options: Options, report: Report) -> Report:
+    report.update({"waiting": [], "held": [], "unsent": [], "failed": []})
+    mirror.refresh()
+    after = mirror.position
+    if clone and options.checks_project:
+        _check_project(mirror, clone.worktree)
+    receive(store, mirror, clone, report)
+    stories.receive(store, mirror, report)
+    if clone is None or not options.sends:
+        changed_traces(store, mirror)
+        return report
+    sender = Sender(store, mirror, clone.worktree, after, report, options.progress)
+    sender.run(options.allowed, options.patience, {} if after.number else _project(clone.worktree))
+    try:
+        compact_if_due(store, mirror, has_sent=mirror.position != after)
+    except ReadOnly:
+        mirror.set_note("compaction", None)
+    return report
+
+
+def _project(worktree: Worktree) -> dict[str, Facts]:
+    """An old commit, which every clone of the project will have."""
+    anchor = worktree.git("rev-list", "--first-parent", "-n", "1000", "HEAD", check=False).split()[-1:]
+    return {facts.PROJECT: {_ANCHOR: encode(anchor[0].decode())}} if anchor else {}
+
+
+def _check_project(mirror: Mirror, worktree: Worktree) -> None:
+    """Two projects that share a remote by mistake would be given each other's code."""
+    theirs, agreed = mirror.fact(facts.PROJECT, _ANCHOR)
+    if theirs is None or theirs == agreed:
+        return
+    anchor = decode(theirs, str, "the project's commit")
+    if not worktree.git("cat-file", "-t", "--end-of-options", anchor.partition("\0")[0], check=False):
+        has_history = worktree.git("rev-parse", "--is-shallow-repository", "HEAD", check=False)
+        if has_history.startswith(b"false"):
+            raise Refused(
+                f"this remote holds the traces of another project: this clone lacks its commit {anchor[:12]}",
+                "add the remote with `--repo NAME` to give this project a place of its own, "
+                "or with `--repo default` to share that one",
+            )
+    mirror.agree(facts.PROJECT, {_ANCHOR: theirs})

@@ -1,0 +1,152 @@
+"""The credential gate: look at everything that is about to leave and that no git commit holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from overtrace.store.diff.patches import git_id
+from overtrace.store.errors import Damaged
+from overtrace.store.objects import object_id
+from overtrace.store.store import Store
+from overtrace.store.trees import Entry
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.secrets.passwords import distinctive_secrets, find_password
+from overtrace.worktree.secrets.patterns import find_credential, is_secret_name
+from overtrace.worktree.secrets.private_files import find_private_files
+
+WITHDRAWN = "version that was redacted"
+
+# Up to this much, searching is quicker than asking git what it has.
+_SEARCHED_FIRST = 128 << 10
+# Longer than any credential's pattern, for one that spans two chunks.
+_OVERLAP = 1024
+# A committed version of this size is still read to compare its lines.
+_COMPARED = 16 << 20
+_PRIVATE_BYTES = 1 << 20
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+class Suspect(NamedTuple):
+    # Names the lines that were found, so that allowing them outlasts edits to the rest of the file.
+    id: str
+    kind: str
+
+
+class Gate:
+    def __init__(self, store: Store, worktree: Worktree | None, allowed: Collection[str]) -> None:
+        self.store = store
+        self.worktree = worktree
+        self.allowed = allowed
+        self._searched = 0
+        self._blobs = lru_cache(maxsize=2)(self._list_blobs)
+
+    @cached_property
+    def known(self) -> set[bytes]:
+        """The secrets in the worktree's hidden files, which a shell or a copy may have put elsewhere."""
+        found: set[bytes] = set()
+        files = find_private_files(self.worktree, self.store.folder) if self.worktree else []
+        for file in filter(os.path.isfile, files):
+            with suppress(OSError), open(file, "rb") as stream:
+                found |= distinctive_secrets(stream.read(_PRIVATE_BYTES))
+        return found
+
+    def find(self, text: bytes, path: bytes = b"") -> str | None:
+        """The kind of secret that a text seems to hold."""
+        kind = find_credential(text) or find_password(text, path)
+        return kind or ("secret from a hidden file" if any(each in text for each in self.known) else None)
+
+    def check_text(self, text: bytes) -> Suspect | None:
+        return self._unless_allowed(self._suspect(text))
+
+    def check_name(self, path: bytes, commit: str) -> Suspect | None:
+        """A file that is named like a secret is not captured, unless it was staged or accepted by name."""
+        is_hidden = is_secret_name(path.rpartition(b"/")[2]) and self._committed_size(path, commit) is None
+        return self._unless_allowed(Suspect(_name(path), "file of secrets")) if is_hidden else None
+
+    def check_withdrawn(self, entry: Entry, commit: str) -> Suspect | None:
+        """For content that was redacted. Every new base has a tracked file's committed version again."""
+        with suppress(Damaged):  # it was never downloaded
+            if self._is_committed(entry, commit):
+                return None
+        return self._unless_allowed(Suspect(_name(entry.id), WITHDRAWN))
+
+    def check_file(self, path: bytes, entry: Entry, new: Sequence[int], commit: str) -> Suspect | None:
+        """`new` are the positions of the chunks that the remote lacks."""
+        chunks = self.store.files.chunk_ids(entry)
+        is_worth_hashing = self._searched + entry.size > _SEARCHED_FIRST and 2 * len(new) >= len(chunks)
+        if is_worth_hashing and self._is_committed(entry, commit):
+            return None
+        for text in self._texts(chunks, new):
+            self._searched += len(text)
+            if self.find(text, path) is None:
+                continue
+            if self._is_committed(entry, commit) or self._is_committed(entry, "HEAD"):
+                return None
+            if found := self._unless_allowed(self._suspect(self._new_lines(text, path, commit), path)):
+                return found
+        return None
+
+    def _suspect(self, text: bytes, path: bytes = b"") -> Suspect | None:
+        kind = self.find(text, path)
+        if kind is None:
+            return None
+        lines = [] if kind == "private key" else [line for line in text.splitlines() if self.find(line, path)]
+        return Suspect(_name(b"\n".join(lines) or text), kind)
+
+    def _unless_allowed(self, found: Suspect | None) -> Suspect | None:
+        return None if found and found.id in self.allowed else found
+
+    def _texts(self, chunks: Sequence[bytes], new: Sequence[int]) -> Iterator[bytes]:
+        get = self.store.objects.get
+        is_wide = get(chunks[0]).startswith(_UTF16_MARKS)
+        for at in new:
+            before = get(chunks[at - 1])[-_OVERLAP:] if at else b""
+            after = get(chunks[at + 1])[:_OVERLAP] if at + 1 < len(chunks) else b""
+            text = before + get(chunks[at]) + after
+            yield text.replace(b"\0", b"") if is_wide else text
+
+    def _is_committed(self, entry: Entry, commit: str) -> bool:
+        blobs = self._blobs(commit)
+        if not blobs:
+            return False
+        object_format = "sha1" if len(next(iter(blobs))) == 40 else "sha256"
+        return git_id(self.store, entry, object_format).encode() in blobs
+
+    def _list_blobs(self, commit: str) -> set[bytes]:
+        listed = self.worktree.git("ls-tree", "-r", "-z", commit, check=False) if self.worktree else b""
+        return {line.split(None, 3)[2] for line in listed.split(b"\0") if line}
+
+    def _new_lines(self, text: bytes, path: bytes, commit: str) -> bytes:
+        """Without the lines that the committed version has: an edit does not make its fixtures news."""
+        size = self._committed_size(path, commit)
+        if size is None or size > _COMPARED:
+            return text
+        old = set(self._cat_file("blob", path, commit).splitlines())
+        # A key's header stays, since a new key may follow an old header.
+        return b"\n".join(line for line in text.splitlines() if line not in old or _is_key_header(line))
+
+    def _committed_size(self, path: bytes, commit: str) -> int | None:
+        size = self._cat_file("-s", path, commit)
+        return int(size) if size else None
+
+    def _cat_file(self, what: str, path: bytes, commit: str) -> bytes:
+        if self.worktree is None:
+            return b""
+        file = self.worktree.root / os.fsdecode(path)
+        checkout = Worktree.around(file.parent) or self.worktree
+        if checkout.root != self.worktree.root:  # a submodule has commits of its own
+            commit, path = "HEAD", os.fsencode(Path(file).relative_to(checkout.root).as_posix())
+        return checkout.git("cat-file", what, commit.encode() + b":" + path, check=False)
+
+
+def _is_key_header(line: bytes) -> bool:
+    return b"PRIVATE KEY" in line and find_credential(line) is None
+
+
+def _name(found: bytes) -> str:
+    return object_id(found).hex()[:12]

@@ -1,0 +1,90 @@
+"""Carry stories and memory. Their own records say which of two copies wins."""
+
+from __future__ import annotations
+
+from msgspec.msgpack import encode
+
+from overtrace.remote.errors import Invalid
+from overtrace.remote.format.facts import RECORD
+from overtrace.remote.format.records import Facts, decode
+from overtrace.store.errors import Damaged
+from overtrace.store.objects import object_id
+from overtrace.store.store import Store
+from overtrace.story.db.database import Library
+
+from .mirror import Mirror
+from .report import Finding, Report
+from .secret_check import Gate
+
+_KEY = ""
+# Records that are merged in one transaction.
+_BATCH = 100
+
+
+def receive(store: Store, mirror: Mirror, report: Report) -> None:
+    scopes = mirror.unmerged(RECORD)
+    if not scopes:
+        return
+    with Library(store.folder) as library:
+        waiting = [scopes[at : at + _BATCH] for at in range(0, len(scopes), _BATCH)]
+        while waiting:
+            batch = waiting.pop()
+            try:
+                report["received"]["records"] += _merge(library, mirror, batch)
+            except (Invalid, Damaged) as error:
+                if len(batch) > 1:  # find the one at fault
+                    waiting += [[scope] for scope in batch]
+                else:
+                    report["failed"].append({"trace": "stories and memory", "message": error.message})
+
+
+def _merge(library: Library, mirror: Mirror, scopes: list[str]) -> int:
+    from overtrace.story.db.exchange import Record, import_records
+
+    values = {scope: mirror.fact(scope, _KEY).theirs for scope in scopes}
+    news = import_records(library, [Record(*_read(value)) for value in values.values() if value])
+    with mirror.db.transaction():
+        for scope, value in values.items():
+            mirror.agree(scope, {_KEY: value})
+    return news
+
+
+def _read(value: bytes) -> tuple[str, int, bytes]:
+    return decode(value, tuple[str, int, bytes], "a story or a memory")
+
+
+class Outgoing:
+    """The records that are newer here than on the remote."""
+
+    def __init__(self, store: Store, mirror: Mirror, gate: Gate) -> None:
+        self.mirror = mirror
+        self.facts: dict[str, Facts] = {}
+        self.findings: list[Finding] = []
+        # Whether one of them is there to make an older text go away.
+        self.takes_back = False
+        self._position = self._sent = mirror.note("stories", 0)
+        if not Library.exists(store.folder):
+            return
+        from overtrace.story.db.exchange import export_records, position
+
+        with Library(store.folder) as library:
+            self._position = position(library)
+            for key, version, body in export_records(library, self._sent):
+                self._add(gate, key, version, body)
+
+    def note_sent(self) -> None:
+        if not self.findings and self._position != self._sent:
+            self.mirror.set_note("stories", self._position)
+
+    def _add(self, gate: Gate, key: str, version: int, body: bytes) -> None:
+        scope = RECORD + object_id(key.encode()).hex()[:32]
+        theirs, agreed = self.mirror.fact(scope, _KEY)
+        if theirs and theirs == agreed and _read(theirs)[1:] >= (version, body):
+            return
+        if found := gate.check_text(body):
+            self.findings.append(
+                Finding(id=found.id, trace=key, checkpoint=None, path=None, place="text", kind=found.kind)
+            )
+            return
+        self.facts[scope] = {_KEY: encode((key, version, body))}
+        self.takes_back |= key.startswith("redaction/")

@@ -1,0 +1,72 @@
+"""Everything that writing a story draws on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from overtrace.store.database import BUSY_SECONDS
+from overtrace.store.store import Store
+from overtrace.story.db.database import Library
+from overtrace.story.evidence.commits import History
+from overtrace.story.evidence.transcripts import TranscriptFolders
+from overtrace.worktree.git.landed import main_branches
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.secrets.scrubber import Scrubber
+
+# The name under which traces are held until their story is safe.
+HOLDER = "story"
+
+
+class Desk:
+    """Make a new one for each job: it remembers what it has read of git and of the private files."""
+
+    def __init__(
+        self, store: Store, worktree: Worktree, library: Library, environ: Mapping[str, str]
+    ) -> None:
+        self.store = store
+        self.worktree = worktree
+        self.library = library
+        self.environ = environ
+        self.history = History(worktree)
+        self.transcripts = TranscriptFolders(environ)
+        # Where an agent may have seen the repository.
+        self.places: Sequence[Path] = [worktree.root]
+        # Lists the secret-named files that only a trace has.
+        self.private_files: Callable[[], Iterable[bytes]] = list
+        # The stories that were written here. A model may have a go at them afterwards.
+        self.written: list[str] = []
+        self._has_turn = False
+
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        scrubber = Scrubber.for_worktree(self.worktree, self.environ, self.store.folder)
+        scrubber.learn_files(self.private_files())
+        return scrubber
+
+    @cached_property
+    def main_branches(self) -> list[str]:
+        return main_branches(self.worktree)
+
+    @property
+    def checkouts(self) -> str:
+        """How the origin of work outside any trace starts. Branch names mean nothing on other machines."""
+        return f"checkout:{self.store.folder.name}:"
+
+    def is_on_main(self, commit: str) -> bool:
+        return any(self.history.is_ancestor(commit, branch) for branch in self.main_branches)
+
+    @contextmanager
+    def turn(self, wait: float = BUSY_SECONDS) -> Iterator[None]:
+        """The sidecar and commands take turns, so that no work gets two stories."""
+        if self._has_turn:
+            yield
+            return
+        with self.store.lock("stories", wait=wait):
+            self._has_turn = True
+            try:
+                yield
+            finally:
+                self._has_turn = False

@@ -1,0 +1,91 @@
+"""Gather evidence from a trace: its edits, test runs, messages and commits."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.diff.trees import changes
+from overtrace.store.errors import OvertraceError
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.store.trees import Entry
+
+from .commits import LIST_COMMITS, MOST_COMMITS, Commit, parse_commits
+from .diffs import Diff, Version, build_diff, path_text
+from .ledger import Removal
+from .work import Finding, Work, test_finding
+
+# These bring in what somebody else did.
+_FOREIGN = ("base", "pull", "follow", "accept")
+
+
+def seconds(checkpoint: Checkpoint) -> float:
+    return checkpoint.time / 1e9
+
+
+def read_checkpoints(store: Store, trace: Trace, work: Work) -> None:
+    """Add the checkpoints after `work.since` and up to `work.until`."""
+    newest_first = takewhile(lambda each: seconds(each) > work.since, store.checkpoints.line(trace.n))
+    line = [each for each in newest_first if seconds(each) <= work.until]
+    before: Checkpoint | None = None
+    causes: dict[bytes, str] = {}
+    for checkpoint in reversed(line):
+        if before is None or before.n != checkpoint.parent:
+            before = next(iter(store.checkpoints.where("c.n = ?", checkpoint.parent)), None)
+        # An undo is foreign if what it takes back was.
+        cause = causes.get(before.tree, "") if before and checkpoint.cause == "undo" else checkpoint.cause
+        is_own = before is not None and before.tree != checkpoint.tree and cause not in _FOREIGN
+        if before and before.tree != checkpoint.tree:
+            causes[checkpoint.tree] = cause
+        _read_one(store, before if is_own else None, checkpoint, work)
+        before = checkpoint
+
+
+def commits_inside(store: Store, trace: Trace) -> list[Commit]:
+    folder = store.trace_folder(trace)
+    if (folder / "git").is_dir():
+        from overtrace.overlayfs.gitdir.work import list_own_commits
+
+        with suppress(OvertraceError):  # an agent can break its own git folder
+            return parse_commits(list_own_commits(folder, *LIST_COMMITS, f"--max-count={MOST_COMMITS}"))
+    return []
+
+
+def _read_one(store: Store, before: Checkpoint | None, checkpoint: Checkpoint, work: Work) -> None:
+    """`before` is None if the change is not this work's."""
+    time, source = seconds(checkpoint), f"checkpoint {checkpoint.short_id}"
+    labels = store.checkpoints.annotations(checkpoint)
+    diff = diff_between(store, before, checkpoint) if before else {}
+    if before and diff:
+        # A watcher is not told who writes, but it sees HEAD move, and a merge stop.
+        heads = {store.checkpoints.annotations(before).get("git.commit"), labels.get("git.commit")} - {None}
+        has_conflict = any(line.startswith("<<<<<<< ") for each in diff.values() for line in each.added)
+        process = checkpoint.process.name if checkpoint.process else ""
+        by_git = process == "git" or len(heads) > 1 or has_conflict
+        fate = "discarded" if checkpoint.cause == "discard" else "reverted"
+        removal = None if checkpoint.cause == "git" else Removal(time, source, fate)
+        work.ledger.record(diff, removal, is_authored=not by_git)
+        work.last_edit = time
+        if "prompt" in labels:
+            work.prompts.append(Finding("request", time, source, labels["prompt"], list(diff)))
+    if "transcript" in labels and labels["transcript"] not in work.transcripts:
+        work.transcripts.append(labels["transcript"])
+    if checkpoint.message and checkpoint.cause in ("edit", "partial"):
+        work.findings.append(Finding("statement", time, source, checkpoint.message, list(diff)))
+    if run := test_finding(labels, time, source):
+        work.findings.append(run)
+
+
+def diff_between(store: Store, before: Checkpoint, after: Checkpoint) -> Diff:
+    def version(entry: Entry | None) -> Version | None:
+        return (
+            Version(entry.size, partial(store.files.read, entry)) if entry and not entry.is_folder else None
+        )
+
+    found = (
+        (path, version(old), version(new)) for path, old, new in changes(store.trees, before.tree, after.tree)
+    )
+    return build_diff((path_text(path), old, new) for path, old, new in found if old or new)

@@ -1,0 +1,196 @@
+"""Turn changed lines into evidence: what the change is, and which approaches did not stay."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+from overtrace.story.land.fingerprints import mark
+from overtrace.story.types import Event, Story, new_event
+from overtrace.story.write.english import flat, words
+from overtrace.worktree.secrets.patterns import REDACTED
+from overtrace.worktree.secrets.scrubber import Scrubber, cut
+
+from .diffs import Diff, marks_of
+from .ledger import Ledger, Removal
+
+MOST_MARKS = 20_000
+MOST_PATHS = 1000
+MOST_WORDS = 3000
+MOST_QUOTED_FILES = 6
+MOST_ATTEMPTS = 12
+# Lines that are read for their words, or compared with each other.
+_MOST_LINES = 3000
+_MOST_COMPARED = 60
+_LONGEST_LINE = 200
+
+_COMMENT = re.compile(r'''(?:#(?!\w)|//|/\*|\* |--\s|"""|<!--)''')
+_DEBUGGING = re.compile(
+    r"(?:print(?:ln|f)?!?|console\.\w+|dbg!|fmt\.Print\w*|breakpoint)\(|debugger\b|.*\bi?pdb\b"
+)
+_IMPORT = re.compile(r"(?:import|from|use|using|require|#include)\b")
+_PROSE_FILE = re.compile(r"(?i).*\.(?:md|rst|txt|adoc)")
+
+
+class Attempt(NamedTuple):
+    removal: Removal
+    paths: list[str]
+    lines: list[str]
+    words: set[str]
+    is_minor: bool
+
+
+def describe_change(story: Story, diff: Diff, scrubber: Scrubber, time: float, source: str) -> None:
+    """Make `diff` the change that the story is about."""
+    story.paths = sorted(diff)[:MOST_PATHS]
+    story.marks = sorted(marks_of(diff))[:MOST_MARKS]
+    vocabulary = code_words(diff, scrubber)
+    lines = (line for change in diff.values() for line in (*change.added, *change.removed))
+    story.vocabulary = sorted(vocabulary)[:MOST_WORDS]
+    story.context = sorted((words_in([*story.paths, *lines], scrubber)) - vocabulary)[:MOST_WORDS]
+    story.events = [event for event in story.events if event.kind != "change"]
+    if not diff:
+        return
+    added = sum(len(change.added) for change in diff.values())
+    removed = sum(len(change.removed) for change in diff.values())
+    size = f" (+{added} -{removed} lines)" if added or removed else ""
+    events = [
+        new_event(scrubber, "change", time, source, f"Changed {_listed(story.paths)}{size}", story.paths)
+    ]
+    for path in sorted(diff, key=lambda path: -len(diff[path].added))[:MOST_QUOTED_FILES]:
+        if diff[path].added:
+            text = _quoting(f"Added to {path}", diff[path].added)
+            events.append(new_event(scrubber, "change", time, source, text, [path]))
+    story.add_events(events)
+
+
+def code_words(diff: Diff, scrubber: Scrubber) -> set[str]:
+    return words_in((line for change in diff.values() for line in change.added if _is_code(line)), scrubber)
+
+
+def words_in(lines: Iterable[str], scrubber: Scrubber) -> set[str]:
+    """Scrubbed first, because the words of a password are the password."""
+    return words(scrubber.clean("\n".join(cut(line, 1000) for line in islice(lines, _MOST_LINES))))
+
+
+def reverted_attempts(ledger: Ledger, diff: Diff, scrubber: Scrubber) -> list[Event]:
+    """What was written and taken out again. `diff` is what stayed."""
+    survivors = [line for change in diff.values() for line in change.added]
+    kept, kept_words = set(map(mark, survivors)), code_words(diff, scrubber)
+
+    @cache
+    def words_left_in(path: str) -> set[str]:
+        lines = diff[path].after if path in diff else ledger.last_lines(path)
+        return words("\n".join(filter(_is_code, lines)))
+
+    attempts: list[Attempt] = []
+    for removal, files in list(ledger.dropped().items())[-20 * MOST_ATTEMPTS :]:
+        lines = [
+            line for each in files.values() for line in each if _is_trial(line) and mark(line) not in kept
+        ]
+        own = words_in(lines, scrubber) - kept_words
+        if not own:
+            continue
+        remaining = set().union(*map(words_left_in, files))
+        own = (own - remaining) or own
+        # A scratch file and a reworded paragraph are not approaches.
+        is_aside = (not remaining and removal.fate == "reverted") or all(map(_PROSE_FILE.fullmatch, files))
+        nearby = [line for path in files if path in diff for line in diff[path].added]
+        is_minor = is_aside or not _unlike(lines, nearby)
+        attempt = Attempt(removal, list(files), lines, own, is_minor)
+        for earlier in [each for each in attempts if each.words & own and each.is_minor == is_minor]:
+            attempts.remove(earlier)
+            paths = list(dict.fromkeys(earlier.paths + attempt.paths))
+            attempt = Attempt(
+                removal, paths, earlier.lines + attempt.lines, earlier.words | attempt.words, is_minor
+            )
+        attempts.append(attempt)
+    attempts.sort(key=lambda each: (each.is_minor, -len(each.lines), -each.removal.time))
+    verbs = {"reverted": "Tried and took out", "discarded": "Wrote and discarded"}
+    return [attempt_event(each, verbs[each.removal.fate], scrubber) for each in attempts[:MOST_ATTEMPTS]]
+
+
+def unlanded_attempts(
+    story: Story, landed: Diff, pending: Diff, scrubber: Scrubber, at: Removal
+) -> list[Event]:
+    """The part of a story's change that did not land: removed in review, or `pending` for a later commit."""
+    arrived, waiting = marks_of(landed), marks_of(pending)
+    if arrived.issuperset(story.marks):
+        return []
+    survivors = [line for change in landed.values() for line in change.added]
+    missing = {
+        path: [line for line in lines if _is_code(line) and mark(line) not in arrived | waiting]
+        for path, lines in quoted_lines(story).items()
+    }
+    lines = [line for each in missing.values() for line in each]
+    gone = _unlike(lines, survivors)
+    absent = set(story.vocabulary) - code_words(landed, scrubber)
+    later = absent & code_words(pending, scrubber)
+    # A line that review only reworded has not gone, though a number in it may have.
+    reworded = {word for word in words("\n".join(set(lines) - set(gone))) if not word.isdigit()}
+    own = absent - later - (reworded - words("\n".join(gone)))
+    paths = [
+        path for path in story.paths if missing.get(path) or (path not in landed and path not in pending)
+    ]
+    attempts = []
+    if own or paths:
+        quoted = [line for line in gone if words(line) & own]
+        attempt = Attempt(at, paths or story.paths, quoted or lines, own, not quoted)
+        attempts.append(attempt_event(attempt, "Removed before it landed", scrubber))
+    if pending:
+        attempts.append(attempt_event(Attempt(at, list(pending), [], later, True), "Yet to land", scrubber))
+    return attempts
+
+
+def attempt_event(attempt: Attempt, verb: str, scrubber: Scrubber) -> Event:
+    lines = scrubber.clean("\n".join(cut(line, 1000) for line in attempt.lines[:_MOST_COMPARED])).split("\n")
+    sample = max(lines, key=lambda line: (not _IMPORT.match(line), len(words(line) & attempt.words)))
+    shown = " `" + cut(sample, 100).replace("`", "'") + "`" if sample else ""
+    text = _quoting(f"{verb}:{shown} in {_listed(attempt.paths)}", lines)
+    time, source, fate = attempt.removal
+    more = {"fate": fate, "words": tuple(sorted(attempt.words)[:200]), "minor": attempt.is_minor}
+    return new_event(scrubber, "attempt", time, source, text, attempt.paths, **more)
+
+
+def quoted_lines(story: Story) -> dict[str, list[str]]:
+    """The added lines that the story has kept, by file."""
+    quoting = (event for event in story.events_of("change") if event.paths and "\n" in event.text)
+    return {
+        event.paths[0]: [line for line in event.text.split("\n")[1:] if not _is_altered(line)]
+        for event in quoting
+    }
+
+
+def _is_altered(line: str) -> bool:
+    return line.endswith("…") or REDACTED in line
+
+
+def _is_code(line: str) -> bool:
+    return not _COMMENT.match(line)
+
+
+def _is_trial(line: str) -> bool:
+    return _is_code(line) and not _DEBUGGING.match(line)
+
+
+def _unlike(lines: Sequence[str], survivors: Sequence[str]) -> list[str]:
+    """The lines that did not merely have a typo or a value corrected."""
+    others = [line[:_LONGEST_LINE] for line in survivors[: 5 * _MOST_COMPARED]]
+    return [
+        line for line in lines[:_MOST_COMPARED] if not get_close_matches(line[:_LONGEST_LINE], others, 1, 0.8)
+    ]
+
+
+def _quoting(headline: str, lines: Iterable[str]) -> str:
+    shortened = (cut(line, _LONGEST_LINE) for line in islice(lines, _MOST_COMPARED))
+    return "\n".join([flat(headline), *shortened])
+
+
+def _listed(paths: Sequence[str]) -> str:
+    if len(paths) > 3:
+        return f"{', '.join(paths[:2])} and {len(paths) - 2} other files"
+    return " and ".join(filter(None, [", ".join(paths[:-1]), *paths[-1:]]))

@@ -1,0 +1,92 @@
+"""A change as the lines that it adds and removes. Their order does not matter to a story."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence, Set
+from functools import lru_cache
+from typing import NamedTuple
+
+from overtrace.store.wording import printable
+from overtrace.story.land.fingerprints import mark, telling_lines
+from overtrace.worktree.secrets.patterns import is_secret_name
+
+# Past these limits a file counts by its name and size alone.
+LARGEST_TEXT = 1 << 20
+MOST_FILES_READ = 300
+
+_GENERATED = re.compile(r".*(?:[.-]lock(?:\.json|\.ya?ml)?|go\.sum|\.min\.(?:js|css)|\.map|\.snap)")
+
+
+class FileChange(NamedTuple):
+    added: list[str]
+    removed: list[str]
+    # The new version's lines, and its size. A file that is gone has neither.
+    after: Sequence[str] = ()
+    size: int = 0
+
+
+class Version(NamedTuple):
+    """One side of a file's change."""
+
+    size: int
+    read: Callable[[], bytes]
+
+
+Diff = dict[str, FileChange]
+
+
+def path_text(path: bytes) -> str:
+    return printable(os.fsdecode(path))
+
+
+def is_readable(path: str, size: int) -> bool:
+    name = path.rpartition("/")[2]
+    return size <= LARGEST_TEXT and not _GENERATED.fullmatch(name) and not is_secret_name(name.encode())
+
+
+def build_diff(files: Iterable[tuple[str, Version | None, Version | None]]) -> Diff:
+    diff: Diff = {}
+    for path, old, new in files:
+        sides = [side for side in (old, new) if side]
+        is_read = len(diff) < MOST_FILES_READ and all(is_readable(path, side.size) for side in sides)
+        before, after = (_lines(side.read()) if side and is_read else [] for side in (old, new))
+        diff[path] = compare(before, after)._replace(size=new.size if new else 0)
+    return diff
+
+
+def compare(before: Sequence[str], after: Sequence[str]) -> FileChange:
+    old, new = Counter(before), Counter(after)
+    differing = {line for line, _ in old.items() ^ new.items()}
+    added = [line for line in filter(differing.__contains__, new) for _ in range(new[line] - old[line])]
+    removed = [line for line in filter(differing.__contains__, old) for _ in range(old[line] - new[line])]
+    return FileChange(added, removed, after)
+
+
+def marks_of(diff: Diff) -> set[int]:
+    """A line that only moved is no part of a change. A change with no lines is known by its files."""
+    added = {line for change in diff.values() for line in change.added}
+    removed = {line for change in diff.values() for line in change.removed}
+    came, went = set(map(mark, added)), set(map(mark, removed))
+    marks = (came - went) | {each | 1 for each in went - came}
+    return marks or {mark(f"{path} {change.size}") for path, change in diff.items()}
+
+
+def leaving_out(diff: Diff, marks: Set[int]) -> Diff:
+    """The part of a change that these marks do not account for."""
+    if marks and marks_of(diff) <= marks:
+        return {}
+    rest = {}
+    for path, change in diff.items():
+        added = [line for line in change.added if mark(line) not in marks]
+        removed = [line for line in change.removed if mark(line, True) not in marks]
+        if added or removed or not (change.added or change.removed):
+            rest[path] = change._replace(added=added, removed=removed)
+    return rest
+
+
+@lru_cache(maxsize=8)  # what one edit left is what the next one starts from
+def _lines(content: bytes) -> list[str]:
+    return [] if b"\0" in content else telling_lines(content.decode("utf-8-sig", "replace"))

@@ -1,0 +1,64 @@
+"""What is known of one unit of work while its evidence is gathered. Nothing here is scrubbed yet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from overtrace.story.types import EventKind, Run
+
+from .commits import Commit
+from .diffs import Diff
+from .ledger import Ledger
+
+
+class Finding(NamedTuple):
+    """An event to be. It waits until every secret that the sources give away is known."""
+
+    kind: EventKind
+    time: float
+    source: str
+    text: str
+    paths: Sequence[str] = ()
+    run: Run | None = None
+    undone: bool = False
+    led_to: Sequence[str] = ()
+
+
+@dataclass
+class Work:
+    since: float
+    until: float
+    diff: Diff = field(default_factory=dict)
+    ledger: Ledger = field(default_factory=Ledger)
+    findings: list[Finding] = field(default_factory=list)
+    # What hooks said of the edits: the requests behind them, and the transcripts that tell more.
+    prompts: list[Finding] = field(default_factory=list)
+    transcripts: list[str] = field(default_factory=list)
+    last_edit: float = 0.0
+    skipped_records: int = 0
+
+    def has(self, kind: EventKind) -> bool:
+        return any(finding.kind == kind for finding in self.findings)
+
+
+def commit_finding(commit: Commit, paths: Sequence[str]) -> Finding:
+    return Finding("commit", commit.time, f"commit {commit.id[:12]}", commit.message, paths)
+
+
+def test_finding(annotations: Mapping[str, str], time: float, source: str) -> Finding | None:
+    """Annotations can be set by hand, so a count that is no number is no count."""
+    outcome = annotations.get("tests")
+    if outcome not in ("pass", "fail"):
+        return None
+    given = (annotations.get(f"tests.{name}", "") for name in ("passed", "failed", "skipped"))
+    passed, failed, skipped = (int(each) if re.fullmatch(r"[0-9]{1,9}", each) else None for each in given)
+    counts = [] if passed is None else [f"{passed} passed"]
+    counts += [f"{number} {name}" for name, number in (("failed", failed), ("skipped", skipped)) if number]
+    headline = "The tests passed" if outcome == "pass" else "The tests failed"
+    text = f"{headline}{': ' if counts else ''}{', '.join(counts)}\n{annotations.get('tests.command', '')}"
+    return Finding(
+        "test", time, f"{source} (tests={outcome})", text, (), Run(outcome == "pass", passed, failed, skipped)
+    )

@@ -1,0 +1,144 @@
+"""From lines of a file to the stories behind them. It is on the quick path: see reading.py."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from overtrace.store.database import Busy
+from overtrace.store.wording import printable
+from overtrace.story.db import queries
+from overtrace.story.db.database import Library
+from overtrace.worktree.git.repository import Worktree
+
+from .fingerprints import is_telling, mark
+
+# A line that more stories than this have added, such as `return None`, points to none of them.
+COMMON = 4
+MOST_CANDIDATES = 20
+# How many stories one commit is searched for in one call. That search runs git.
+MOST_FOLLOWED = 5
+
+_ENTRY = re.compile(rb"(?ms)^([0-9a-f]{40,64}) \d+ (\d+) (\d+)\n.*?^filename ([^\n]*)")
+# Takes a story's id, a commit and the file's name there, and tells whether the commit holds the story.
+Follow = Callable[[str, str, str], bool]
+
+
+class Source(NamedTuple):
+    # None for lines that are not committed.
+    commit: str | None
+    # The file's name in that commit.
+    path: str
+
+
+# The text of lines, by their number.
+Lines = dict[int, str]
+
+
+def blame(
+    worktree: Worktree,
+    path: str,
+    content: bytes,
+    ranges: Sequence[tuple[int, int]] = (),
+    revision: str | None = None,
+) -> dict[Source, Lines]:
+    """Where the lines of `content` come from. It is the file at `revision`, or else one after HEAD."""
+    version = [revision] if revision else ["--contents", "-"]
+    wanted = [f"-L{first},{last}" for first, last in ranges]
+    options = ("-c", "core.quotePath=false", "blame", "--incremental", "-w", "--no-textconv")
+    output = worktree.git(*options, *wanted, *version, "--", path, stdin=content, check=False)
+    lines = content.decode("utf-8-sig", "replace").split("\n")
+    found: dict[Source, Lines] = {}
+
+    def add(source: Source, first: int, count: int) -> None:
+        found.setdefault(source, {}).update(enumerate(lines[first - 1 : first - 1 + count], first))
+
+    for commit, first, count, name in _ENTRY.findall(output):
+        # Git quotes a name with odd characters. Such a file has rarely been renamed too.
+        then = printable(path if name.startswith(b'"') else os.fsdecode(name))
+        add(Source(commit.decode() if commit.strip(b"0") else None, then), int(first), int(count))
+    for first, last in () if output else ranges or [(1, len(lines))]:  # git does not know the file
+        add(Source(None, printable(path)), first, last - first + 1)
+    return found
+
+
+def stories_of_lines(
+    library: Library, path: str, blamed: Mapping[Source, Lines], follow: Follow | None = None
+) -> dict[str, list[int]]:
+    """The ids of the stories that wrote these lines, each with its line numbers."""
+    found: dict[str, list[int]] = {}
+    for source, lines in blamed.items():
+        for id, numbers in _of_commit(
+            library, source.commit, [printable(path), source.path], lines, follow
+        ).items():
+            found.setdefault(id, []).extend(numbers)
+    return found
+
+
+def stories_with_marks(library: Library, marks: Iterable[int], paths: Sequence[str]) -> list[str]:
+    """The stories that have most of these marks. For stories of other files, only rare marks count."""
+    listed = json.dumps(list(marks))
+    rows = library.db.rows(
+        f"""SELECT story, mark FROM json_each(?1), story_marks WHERE mark = value AND NOT EXISTS (
+                SELECT 1 FROM story_marks WHERE mark = value LIMIT 1 OFFSET {COMMON})
+            UNION SELECT story, mark FROM json_each(?1) CROSS JOIN story_marks ON mark = value
+            WHERE story IN (SELECT story FROM json_each(?2) CROSS JOIN story_paths p ON p.path = value)""",
+        *(listed, json.dumps(paths)),
+    )
+    best = Counter(story for story, _ in rows).most_common(MOST_CANDIDATES)
+    return [library.db.value("SELECT id FROM stories WHERE n = ?", n) for n, _ in best]
+
+
+def _of_commit(
+    library: Library, commit: str | None, paths: list[str], lines: Lines, follow: Follow | None
+) -> dict[str, list[int]]:
+    known = {text: mark(text) for text in set(lines.values()) if is_telling(text)}
+    marks = {number: known[text] for number, text in lines.items() if text in known}
+    ids = [id for id in queries.bound_to(library, commit) if _has_path(library, id, paths)] if commit else []
+    held = {id: _held(library, id, marks.values()) for id in ids}
+    unexplained = set(marks.values()).difference(*held.values())
+    for id in stories_with_marks(library, unexplained, paths)[:MOST_FOLLOWED] if unexplained else ():
+        is_stranger = library.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id)
+        own = set() if is_stranger or id in held else _held(library, id, unexplained)
+        if own and _is_behind(library, id, commit, paths, len(own), follow):
+            held[id] = own
+            unexplained -= own
+    if commit and len(held) == 1 and ids:
+        return {ids[0]: list(lines)}
+    found = {id: [number for number, each in marks.items() if each in own] for id, own in held.items() if own}
+    return found or {id: list(lines) for id in ids}
+
+
+def _is_behind(
+    library: Library, id: str, commit: str | None, paths: list[str], shared: int, follow: Follow | None
+) -> bool:
+    state = library.db.value("SELECT state FROM stories WHERE id = ?", id)
+    if state == "discarded":
+        return False
+    if commit is None:  # a draft's lines, or in an older trace those that HEAD has since replaced
+        return (state == "draft" or shared > 1) and _has_path(library, id, paths)
+    try:
+        is_held = follow is not None and follow(id, commit, paths[-1])
+    except Busy:
+        return False
+    if follow and not is_held and state == "landed":
+        library.db.run("INSERT OR IGNORE INTO strangers VALUES (?, ?)", commit, id)
+    return is_held
+
+
+def _held(library: Library, id: str, marks: Iterable[int]) -> set[int]:
+    rows = library.db.rows(
+        """SELECT mark FROM json_each(?) CROSS JOIN story_marks
+        ON mark = value AND story = (SELECT n FROM stories WHERE id = ?)""",
+        *(json.dumps(list(marks)), id),
+    )
+    return {each for (each,) in rows}
+
+
+def _has_path(library: Library, id: str, paths: list[str]) -> bool:
+    condition = "path IN (?, ?) AND story = (SELECT n FROM stories WHERE id = ?)"
+    return library.db.row(f"SELECT 1 FROM story_paths WHERE {condition}", *paths, id) is not None

@@ -1,0 +1,65 @@
+"""Which story supersedes which. Only a note or an explicit accept makes a link count."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.story.context import Desk
+from overtrace.story.db import queries, records
+from overtrace.story.db.database import Library
+from overtrace.story.evidence.diffs import Diff
+from overtrace.story.types import Link, LinkState, Story, short_id
+from overtrace.worktree.secrets.scrubber import cut
+
+from .blame import blame, stories_of_lines, stories_with_marks
+from .fingerprints import mark
+
+MOST_BLAMED_FILES = 20
+
+
+def propose(desk: Desk, story: Story, base: str | None, diff: Diff) -> list[Link]:
+    """A link to each story whose lines this change replaced."""
+    library = desk.library
+    removed = {path: set(map(mark, change.removed)) for path, change in diff.items()}
+    known = [path for path, marks in removed.items() if base and stories_with_marks(library, marks, [path])]
+    found: dict[str, Link] = {}
+    for path in known[:MOST_BLAMED_FILES]:
+        content = desk.worktree.git("cat-file", "blob", f"{base}:{path}", check=False)
+        replaced = {
+            source: {number: text for number, text in lines.items() if mark(text) in removed[path]}
+            for source, lines in blame(desk.worktree, path, content, revision=base).items()
+        }
+        blamed = {source: lines for source, lines in replaced.items() if lines}
+        for older, numbers in stories_of_lines(library, path, blamed).items():
+            if older != story.id and not library.get("link", f"{older} {story.id}"):
+                reason = f"it replaced {len(numbers)} of that story's lines in {path}"
+                found.setdefault(older, Link(short_id(story.id, older), story.id, older, "proposed", reason))
+    return list(found.values())
+
+
+def supersede(library: Library, newer: str, older: str, reason: str) -> None:
+    if older not in queries.successors(library, [newer]):
+        records.save(library, Link(short_id(newer, older), newer, older, "accepted", cut(reason, 200)))
+
+
+def decide(library: Library, prefix: str, state: LinkState) -> Link:
+    with library.db.transaction(durable=True):
+        found = [
+            link
+            for link in records.typed(Link, library.where("link"))
+            if prefix and link.id.startswith(prefix.lower())
+        ]
+        if not found:
+            raise NotFound(f"no link matches {prefix}", "`overtrace story link list` shows them")
+        if len(found) > 1:
+            raise Usage(
+                f"{prefix} names several links", f"use one of: {', '.join(each.id for each in found[:20])}"
+            )
+        link = replace(found[0], state=state)
+        if state == "accepted" and link.older in queries.successors(library, [link.newer]):
+            raise Refused(
+                f"story {link.older} already supersedes {link.newer}", "reject the link that says so first"
+            )
+        records.save(library, link)
+    return link

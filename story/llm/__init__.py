@@ -1,0 +1,4 @@
+"""Letting a language model write a story.
+
+`writer` makes the prompts, `policy` says what may be sent, and only `egress` sends it.
+"""

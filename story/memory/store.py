@@ -1,0 +1,302 @@
+"""Typed notes that agents keep across tasks, with the records and the behaviour of git-as-memory (`gam`).
+
+Every change is a record of its own, so history is append-only and copies merge by taking all changes.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NotRequired, TypedDict
+
+from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.store.objects import object_id
+from overtrace.store.times import timestamp
+from overtrace.store.wording import printable
+from overtrace.story.db.database import Library
+from overtrace.worktree.secrets.scrubber import Scrubber
+
+DEFAULT_REF = "refs/git-as-memory/memory/v1"
+LARGEST_MEMORY = 1 << 20
+LONGEST_NAME = 200
+DEEPEST_METADATA = 50
+FILES = {"record": "memory.json", "source": "source.md", "events": "events.jsonl"}
+
+Record = dict[str, Any]
+
+
+class Change(TypedDict):
+    """One memory as a write, a delete or a purge left it. A purge has no record."""
+
+    id: str
+    ref: str
+    folder: str
+    # Milliseconds since 1970, and later than the change before it even if the clock says otherwise.
+    order: int
+    # The commit that it was imported from, or else its id.
+    commit: str
+    message: str
+    record: Record | None
+    source: str | None
+    events: str | None
+
+
+class Entry(TypedDict):
+    record: Record
+    path: str
+    sourceMarkdown: NotRequired[str]
+    eventsJsonl: NotRequired[str]
+
+
+class Memory:
+    """The memories under one ref's name."""
+
+    def __init__(self, library: Library, ref: str = DEFAULT_REF) -> None:
+        self.library = library
+        self.ref = checked_ref(ref)
+
+    def write(
+        self, scrubber: Scrubber, given: Record, source: str | None, events: str | None, message: str
+    ) -> Change:
+        """`given` has an id, type, content and tags, and may have metadata and confidence."""
+        now = time.time_ns() // 10**6
+        fields = scrubbed_record(scrubber, given)
+        fields["id"] = fields["id"] or _new_id(fields["content"], now)
+        source, events = scrubbed_attachments(scrubber, source, events)
+        folder = folder_of(fields["type"], fields["id"])
+        with self.library.db.transaction(durable=True):
+            last = self.last(folder)
+            before = (last and last["record"]) or {}
+            if before and (before["type"], before["id"]) != (fields["type"], fields["id"]):
+                raise Refused(
+                    f"{key_of(fields)} would replace {key_of(before)}: both are kept as {folder}",
+                    "choose another id",
+                )
+            order = max(now, last["order"] + 1 if last else 0)
+            record = {"schema_version": 1} | {
+                name: fields[name] for name in ("id", "type", "content", "tags")
+            }
+            record["metadata"] = fields.get("metadata", before.get("metadata", {}))
+            record |= {"created_at": before.get("created_at", _stamp(order)), "updated_at": _stamp(order)}
+            record |= {name: value for name, value in (before | fields).items() if name == "confidence"}
+            if last:
+                source = last["source"] if source is None else source
+                events = last["events"] if events is None else events
+            message = scrubber.excerpt(message) or f"Memory: write {key_of(record)}"
+            return self._add(folder, order, message, record, source, events)
+
+    def remove(self, id: str, type: str | None, purge: bool) -> Change:
+        """Leave a tombstone, or with `purge` nothing but the history."""
+        with self.library.db.transaction(durable=True):
+            last = self.get(id, type, with_deleted=True)
+            record = last["record"] or {}
+            order = max(time.time_ns() // 10**6, last["order"] + 1)
+            if purge:
+                return self._add(
+                    last["folder"], order, f"Memory: purge {key_of(record)}", None, None, None, last
+                )
+            record = record | {"updated_at": _stamp(order), "deleted_at": _stamp(order)}
+            message = f"Memory: delete {key_of(record)}"
+            return self._add(last["folder"], order, message, record, last["source"], last["events"])
+
+    def find(self, id: str, type: str | None, with_deleted: bool) -> Change | None:
+        """By id, by id and type, or by `type/id`."""
+        if type:
+            found = self.current(with_deleted, "folder = ?", folder_of(type, id))
+        else:
+            found = self.current(with_deleted, "id = ?", printable(id))
+            if not found and "/" in id:
+                type, _, id = id.partition("/")
+                return self.find(id, type, with_deleted)
+        return found[0] if found else None
+
+    def get(self, id: str, type: str | None, with_deleted: bool) -> Change:
+        found = self.find(id, type, with_deleted)
+        if found is None:
+            raise NotFound(f"Memory not found: {id}", "`overtrace memory list --all` shows them")
+        return found
+
+    def search(self, query: str, with_deleted: bool) -> list[Change]:
+        """The memories that contain every word, even as part of a longer one."""
+        wanted = json.dumps(printable(query).lower().split())
+        lacks_one = "EXISTS (SELECT 1 FROM json_each(?) WHERE NOT instr(searchable, value))"
+        return self.current(with_deleted, f"NOT {lacks_one}", wanted)
+
+    def current(self, with_deleted: bool, condition: str = "1", *values: object) -> list[Change]:
+        """Newest first."""
+        rows = self.library.db.rows(
+            f"""SELECT (SELECT body FROM records WHERE kind = 'memory' AND key = change) FROM memories
+            WHERE ref = ? AND is_deleted <= ? AND {condition} ORDER BY updated DESC, folder""",
+            *(self.ref, with_deleted, *values),
+        )
+        return [json.loads(body) for (body,) in rows]
+
+    def history(self, folder: str | None = None) -> list[Change]:
+        """The changes to one memory or to all, oldest first."""
+        if folder is None:
+            bodies = self.library.where("memory", "owner > ? AND owner < ?", f"{self.ref} ", f"{self.ref}!")
+        else:
+            bodies = self.library.owned_by("memory", f"{self.ref} {folder}")
+        changes: Sequence[Any] = bodies
+        return sorted(changes, key=age)
+
+    def last(self, folder: str) -> Change | None:
+        """The newest change to a memory, which may be its purge."""
+        body = self.library.db.value(
+            """SELECT body FROM records WHERE kind = 'memory' AND owner = ?
+            ORDER BY json_extract(body, '$.order') DESC, key DESC LIMIT 1""",
+            f"{self.ref} {folder}",
+        )
+        return json.loads(body) if body else None
+
+    def _add(
+        self,
+        folder: str,
+        order: int,
+        message: str,
+        record: Record | None,
+        source: str | None,
+        events: str | None,
+        purged: Change | None = None,
+    ) -> Change:
+        id = change_id(self.ref, folder, [record, source, events], purged and purged["record"])
+        change = Change(
+            id=id, ref=self.ref, folder=folder, order=order, commit=id,
+            message=message, record=record, source=source, events=events,
+        )  # fmt: skip
+        store_change(self.library, change)
+        return change
+
+
+def store_change(library: Library, change: Change, version: int | None = None) -> None:
+    """Add a change to the history, and show the newest that its memory now has."""
+    ref, folder = change["ref"], change["folder"]
+    library.put("memory", change["id"], f"{ref} {folder}", json.dumps(change), version=version)
+    last = Memory(library, ref).last(folder) or change
+    library.db.run("DELETE FROM memories WHERE ref = ? AND folder = ?", ref, folder)
+    if record := last["record"]:
+        metadata = json.dumps(record.get("metadata", {}), ensure_ascii=False)
+        parts = [record["id"], record["type"], record["content"], " ".join(record.get("tags", [])), metadata]
+        library.db.run(
+            "INSERT INTO memories VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            *(ref, folder, last["id"], record["id"], record["type"], record["updated_at"]),
+            *(bool(record.get("deleted_at")), "\n".join([*parts, last["source"] or ""]).lower()),
+        )
+
+
+def change_id(ref: str, folder: str, files: Sequence[object], purged: Record | None) -> str:
+    """It depends only on what git keeps, so a change is recognised when it comes back from there."""
+    return object_id(json.dumps([ref, folder, *files, purged], sort_keys=True).encode()).hex()[:40]
+
+
+def age(change: Change) -> tuple[int, str]:
+    return change["order"], change["id"]
+
+
+def entry(change: Change) -> Entry:
+    made = Entry(record=change["record"] or {}, path=f"{change['folder']}/{FILES['record']}")
+    if change["source"] is not None:
+        made["sourceMarkdown"] = change["source"].rstrip("\n")
+    if change["events"] is not None:
+        made["eventsJsonl"] = change["events"].rstrip("\n")
+    return made
+
+
+def key_of(record: Record) -> str:
+    return f"{record['type']}/{record['id']}"
+
+
+def folder_of(type: str, id: str) -> str:
+    return f"memories/{_segment(type)}/{_segment(id)}"
+
+
+def _stamp(milliseconds: int) -> str:
+    return timestamp(milliseconds * 10**6)
+
+
+def checked_ref(ref: str) -> str:
+    if not re.fullmatch(r"refs(?:/\w[\w.+@-]{0,100}){1,10}", ref, re.ASCII):
+        raise Usage(f"{ref!r} is not the full name of a ref", f"for example: {DEFAULT_REF}")
+    return ref
+
+
+def check_record(record: Record) -> None:
+    """Raise ValueError unless every command can show and search it."""
+    for name in ("id", "type", "content", "updated_at"):
+        if not isinstance(record.get(name), str):
+            raise ValueError(f"its {name} is not text")
+    tags = record.get("tags", [])
+    if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
+        raise ValueError("its tags are not a list of text")
+    level: list[Any] = [record]
+    for _ in range(DEEPEST_METADATA):
+        nested = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [item for items in nested for item in items]
+    if level:
+        raise ValueError(f"its metadata is nested more than {DEEPEST_METADATA} deep")
+    json.dumps(record, allow_nan=False)
+
+
+def check_change(change: Change) -> None:
+    if not re.fullmatch(r"memories(?:/[\w-][\w.-]*){2}", change["folder"], re.ASCII):
+        raise ValueError("it has no place in a ref")
+    if not 0 <= change["order"] < 10**14:
+        raise ValueError("its time is out of range")
+    if change["record"] is not None:
+        check_record(change["record"])
+
+
+def scrubbed_record(scrubber: Scrubber, record: Record) -> Record:
+    """Raises `Usage` for a record that cannot be kept."""
+    try:
+        check_record({"updated_at": ""} | record)
+    except ValueError as error:
+        raise Usage(f"the memory cannot be kept: {error}", "correct it and try again") from None
+    _check_size(json.dumps(record, ensure_ascii=False))
+    names = {name: printable(record[name]) for name in ("id", "type")}
+    if any(len(name) > LONGEST_NAME for name in names.values()):
+        raise Usage(f"a memory's id and type hold at most {LONGEST_NAME} characters", "shorten them")
+    if any(map(scrubber.finds_credential, names.values())):
+        raise Usage("the memory's id or type holds a secret", "choose another")
+    return {
+        name: names[name] if name in names else scrubber.clean_data(value) for name, value in record.items()
+    }
+
+
+def scrubbed_attachments(
+    scrubber: Scrubber, source: str | None, events: str | None
+) -> tuple[str | None, str | None]:
+    def clean_line(line: str) -> str:
+        with suppress(ValueError, RecursionError):
+            data = json.loads(line)
+            cleaned = scrubber.clean_data(data)
+            return printable(line) if cleaned == data else json.dumps(cleaned)
+        return scrubber.clean(line)
+
+    _check_size((source or "") + (events or ""))
+    return source and scrubber.clean(source), events and "\n".join(map(clean_line, events.split("\n")))
+
+
+def _check_size(text: str) -> None:
+    if len(text) > LARGEST_MEMORY:
+        raise Usage(f"a memory holds at most {LARGEST_MEMORY:,} characters", "keep the point, not the log")
+
+
+def _segment(name: str) -> str:
+    """`gam` makes up a random name where nothing is left. One that is derived can be found again."""
+    plain = re.sub(r"[^A-Za-z0-9._]+", "-", name).strip("-.")
+    return plain or object_id(printable(name).encode()).hex()[:32]
+
+
+def _new_id(content: str, milliseconds: int) -> str:
+    import hashlib
+
+    moment = time.strftime("%Y%m%d%H%M%S", time.gmtime(milliseconds // 1000))
+    return f"{moment}-{hashlib.sha256(content.encode()).hexdigest()[:12]}"

@@ -1,0 +1,146 @@
+"""Make a folder of restored files a working git checkout, with the HEAD and the index that were recorded.
+
+The source repository is only read. The new one shares object files with it as a local clone does, by hard
+links, so it outlives the source.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from overtrace.store.errors import OvertraceError
+from overtrace.store.store import Store
+
+from . import index_state
+from .index_state import GITLINK, REMOVED, GitState
+from .repository import Worktree
+
+# Refs come before objects, so that what a commit made meanwhile points to is there too.
+_COPIED = ("refs", "packed-refs", "reftable", "shallow", "info", "config")
+_LINKED = ("objects", "lfs/objects")
+
+
+def recreate(store: Store, attached: bytes, source: Worktree, folder: Path) -> list[str]:
+    """Returns the paths of the checkouts that stay plain folders, since git no longer has their commit."""
+    lost = []
+    for state in index_state.load(store, attached):
+        root = folder / state.path
+        if root.resolve() != folder.resolve() / state.path or not root.is_dir():
+            continue  # redacted since
+        origin = next((each for each in _origins(source, state.path) if _has_commit(each, state)), None)
+        if origin is None:
+            lost.append(state.path or ".")
+            continue
+        checkout = _copy_repository(origin, root)
+        _set_head(checkout, state)
+        _set_index(store, attached, checkout, state)
+        _hide_sparse_files(origin, checkout)
+    return lost
+
+
+def _origins(source: Worktree, path: str) -> Iterator[Worktree]:
+    yield Worktree.at(source.root / path)
+    if path and source.git_dir:  # a submodule that is no longer checked out
+        kept = source.git_dir / "modules" / path
+        yield Worktree(source.root, kept, kept)
+
+
+def _has_commit(origin: Worktree, state: GitState) -> bool:
+    question = ("cat-file", "-t", state.commit) if state.commit else ("rev-parse", "--git-dir")
+    return bool(origin.git(*question, check=False))
+
+
+def _copy_repository(origin: Worktree, root: Path) -> Worktree:
+    assert origin.common_dir
+    git_dir = root / ".git"
+    (git_dir / "refs").mkdir(parents=True)
+    for name in (*_COPIED, *_LINKED):
+        item = origin.common_dir / name
+        if item.is_dir():
+            copy = _link if name in _LINKED else shutil.copy2
+            skipped = shutil.ignore_patterns("*.lock", "tmp_*", "alternates")
+            shutil.copytree(item, git_dir / name, ignore=skipped, copy_function=copy, dirs_exist_ok=True)
+        elif item.is_file():
+            shutil.copy(item, git_dir / name)
+    # Named by their whole paths, since the source's own list may be relative to it.
+    borrowed = re.findall(rb"(?m)^alternate: (.*\n)", origin.git("count-objects", "-v"))
+    if borrowed:
+        (git_dir / "objects/info/alternates").write_bytes(b"".join(borrowed))
+    (git_dir / "HEAD").write_text(
+        "ref: refs/heads/.invalid\n" if (git_dir / "reftable").exists() else "ref: refs/heads/main\n"
+    )
+    # The store knows a repository by this file, also after a move.
+    (git_dir / "description").write_text("Restored by overtrace.\n")
+    checkout = Worktree(root, git_dir, git_dir)
+    # A submodule's settings name the source's folder, and git would then work there.
+    checkout.git("config", "--file", str(git_dir / "config"), "--unset-all", "core.worktree", check=False)
+    checkout.git("config", "core.bare", "false")
+    checkout.git("update-ref", "-d", "refs/stash")
+    return checkout
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # another filesystem, or one without hard links
+        shutil.copy2(source, target)
+
+
+def _set_head(checkout: Worktree, state: GitState) -> None:
+    branch = f"refs/heads/{state.branch}"
+    if not state.commit:
+        checkout.git("update-ref", "-d", branch)
+        checkout.git("symbolic-ref", "HEAD", branch)
+        return
+    checkout.git("update-ref", "--no-deref", "HEAD", state.commit)
+    if state.branch:
+        try:
+            checkout.git("update-ref", branch, state.commit)
+            checkout.git("symbolic-ref", "HEAD", branch)
+        except OvertraceError:  # a later branch is in the way, as `a/b` is of `a`
+            pass
+    if state.merging:
+        (checkout.root / ".git/MERGE_HEAD").write_text("".join(f"{commit}\n" for commit in state.merging))
+
+
+def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitState) -> None:
+    checkout.git("read-tree", state.commit or "--empty")
+    blobs = {entry.blob for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)}
+    report = checkout.git("cat-file", "--batch-check", stdin="".join(f"{blob}\n" for blob in blobs).encode())
+    missing = {line.split()[0] for line in report.decode().splitlines() if line.endswith(" missing")}
+    lines, intended = [], []
+    for entry in state.staged:
+        stored = store.trees.find(attached, state.stored_path(entry))
+        if not entry.blob:
+            intended += [entry.path] if os.path.lexists(checkout.root / entry.path) else []
+        elif stored or entry.mode in (GITLINK, REMOVED):
+            if stored and entry.blob in missing:
+                with tempfile.TemporaryDirectory(dir=checkout.git_dir) as scratch:
+                    with open(Path(scratch, "blob"), "wb") as file:
+                        file.writelines(store.files.chunks(stored))
+                    checkout.git("hash-object", "-w", "--no-filters", file.name)
+            lines.append(f"{entry.mode} {entry.blob} {entry.stage}\t{entry.path}")
+    checkout.git("update-index", "-z", "--index-info", stdin=_joined(lines))
+    if intended:
+        reading = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        checkout.git("--literal-pathspecs", "add", "--intent-to-add", "-f", *reading, stdin=_joined(intended))
+
+
+def _hide_sparse_files(origin: Worktree, checkout: Worktree) -> None:
+    """What a sparse checkout leaves off the disk would otherwise look deleted."""
+    listed = origin.git("ls-files", "-t", "-z", check=False).split(b"\0")
+    sparse = {line[2:] for line in listed if line.startswith(b"S ")}
+    if sparse:
+        absent = sparse.intersection(checkout.git("ls-files", "--deleted", "-z").split(b"\0"))
+        checkout.git(
+            "update-index", "--skip-worktree", "-z", "--stdin", stdin=b"".join(p + b"\0" for p in absent)
+        )
+
+
+def _joined(lines: list[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\0" for line in lines))

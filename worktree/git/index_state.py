@@ -1,0 +1,186 @@
+"""What git knows of a worktree beyond its files: HEAD and the index, in it and in each submodule.
+
+It is stored as a tree. `git.json` describes each checkout, and `stageN/PATH` is the content of each index
+entry that differs from HEAD, so staged work outlives `git gc`. Refreshing the index changes neither.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from overtrace.store.errors import OvertraceError
+from overtrace.store.files import CHUNK
+from overtrace.store.objects import object_id
+from overtrace.store.store import Store
+from overtrace.store.trees import EMPTY, FILE, Entry, join, parents
+
+from .repository import Worktree, git_environment
+
+GITLINK = "160000"
+REMOVED = "000000"
+_DESCRIPTION = b"git.json"
+STAGE_FOLDERS = (b"stage0", b"stage1", b"stage2", b"stage3")
+
+
+class Staged(NamedTuple):
+    """An index entry that differs from HEAD. Stages 1 to 3 are the sides of a conflict."""
+
+    path: str
+    stage: int
+    mode: str
+    # Git's name for the content. Empty after `git add --intent-to-add`.
+    blob: str
+
+
+class GitState(NamedTuple):
+    # From the outermost root. Empty for the worktree itself.
+    path: str
+    # Empty when HEAD is detached.
+    branch: str
+    # Empty before the first commit.
+    commit: str
+    # The other parents of a merge that has stopped.
+    merging: list[str]
+    staged: list[Staged]
+
+    def stored_path(self, entry: Staged) -> bytes:
+        return join(STAGE_FOLDERS[entry.stage], join(os.fsencode(self.path), os.fsencode(entry.path)))
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return {"git.commit": self.commit, "git.branch": self.branch}
+
+
+def checkouts(worktree: Worktree, nested: Iterable[bytes]) -> dict[bytes, Worktree]:
+    found = {path: Worktree.at(worktree.root / os.fsdecode(path)) for path in sorted(nested)}
+    return {path: each for path, each in {b"": worktree, **found}.items() if each.git_dir}
+
+
+def stamp(found: dict[bytes, Worktree]) -> bytes:
+    """Changes whenever the state may have, and costs no git process."""
+    marks: list[object] = []
+    for path, checkout in found.items():
+        own, common = f"{checkout.git_dir}/", f"{checkout.common_dir}/"
+        files = [own + "index", own + "MERGE_HEAD", own + "reftable/tables.list"]
+        files += [common + "packed-refs", common + "reftable/tables.list"]
+        head = _text(own + "HEAD")
+        marks += [path, head, _text(common + head.removeprefix("ref: ")), *map(identity, files)]
+    return object_id(repr(marks).encode())
+
+
+def folders(checkout: Worktree) -> set[Path]:
+    """Where the files that `stamp` looks at are, and git's own file of excludes."""
+    own, common = Path(checkout.git_dir or ""), Path(checkout.common_dir or "")
+    branch = common / _text(f"{own}/HEAD").removeprefix("ref: ")
+    holders = [folder for folder in branch.parents if folder.is_relative_to(common)]
+    return {own, own / "reftable", common / "reftable", common / "info", *holders}
+
+
+def capture(store: Store, found: dict[bytes, Worktree], previous: bytes | None) -> bytes | None:
+    """Store the state of these checkouts. `previous` spares reading what was already staged then."""
+    if not found:
+        return None
+    known = {
+        entry.blob: stored
+        for state in load(store, previous)
+        for entry in state.staged
+        if (stored := store.trees.find(previous or EMPTY, state.stored_path(entry)))
+    }
+    redacted = {path for (path,) in store.db.rows("SELECT path FROM redactions")}
+    states = []
+    files: dict[bytes, Entry] = {}
+    for path, checkout in found.items():
+        states.append(state := _read(checkout, path))
+        wanted = [entry for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)]
+        wanted = [each for each in wanted if not _is_under(join(path, os.fsencode(each.path)), redacted)]
+        known.update(copy_blobs(store, checkout, {entry.blob for entry in wanted} - known.keys()))
+        files |= {state.stored_path(entry): known[entry.blob] for entry in wanted if entry.blob in known}
+    description = [state._asdict() for state in states]
+    files[_DESCRIPTION] = store.files.put(json.dumps(description).encode(), FILE)
+    return store.trees.edit(EMPTY, files)
+
+
+def _is_under(path: bytes, tops: set[bytes]) -> bool:
+    return not tops.isdisjoint((path, *parents(path)))
+
+
+def load(store: Store, attached: bytes | None) -> list[GitState]:
+    """Each checkout comes before those inside it."""
+    entry = store.trees.find(attached, _DESCRIPTION) if attached else None
+    return [
+        GitState(**{**fields, "staged": list(map(Staged._make, fields["staged"]))})
+        for fields in (json.loads(store.files.read(entry)) if entry else ())
+    ]
+
+
+def _read(checkout: Worktree, path: bytes) -> GitState:
+    commit = checkout.git("rev-parse", "--verify", "-q", "HEAD", check=False).decode().strip()
+    head = os.fsdecode(checkout.git("symbolic-ref", "-q", "HEAD", check=False).strip())
+    tree = commit or checkout.git("hash-object", "-t", "tree", "--stdin").decode().strip()
+    merging = _text(f"{checkout.git_dir}/MERGE_HEAD").split()
+    return GitState(
+        os.fsdecode(path), head.removeprefix("refs/heads/"), commit, merging, _staged(checkout, tree)
+    )
+
+
+def _staged(checkout: Worktree, tree: str) -> list[Staged]:
+    def differences(*options: str) -> dict[str, list[str]]:
+        listing = checkout.git("diff-index", "--cached", "--ignore-submodules=none", "-z", *options, tree)
+        fields = os.fsdecode(listing).split("\0")[:-1]
+        return dict(zip(fields[1::2], map(str.split, fields[::2]), strict=True))
+
+    found = differences()
+    # An intent to add looks like a new empty file, until git is asked to leave such entries out.
+    has_new = any(status == "A" for *_, status in found.values())
+    really = differences("--ita-invisible-in-index") if has_new else found
+    staged = [
+        Staged(path, 0, mode, blob if path in really else "") for path, (_, mode, _, blob, _) in found.items()
+    ]
+    if any(status == "U" for *_, status in found.values()):
+        for line in os.fsdecode(checkout.git("ls-files", "--unmerged", "-z")).split("\0")[:-1]:
+            fields, _, path = line.partition("\t")
+            mode, blob, stage = fields.split()
+            staged.append(Staged(path, int(stage), mode, blob))
+    return staged
+
+
+def copy_blobs(store: Store, checkout: Worktree, names: set[str]) -> Iterator[tuple[str, Entry]]:
+    """Copy blobs into the store. One that git lacks, as a partial clone may, is left out."""
+    if not names:
+        return
+    from subprocess import PIPE, Popen
+
+    command = ["git", f"--git-dir={checkout.git_dir}", "cat-file", "--batch"]
+    with Popen(command, stdin=PIPE, stdout=PIPE, env=git_environment()) as git:
+        assert git.stdin and git.stdout
+        for name in names:
+            git.stdin.write(os.fsencode(f"{name}\n"))
+            git.stdin.flush()
+            header = git.stdout.readline().split()
+            if not header:
+                raise OvertraceError(f"git cannot read blob {name} in {checkout.root}", "run `git fsck`")
+            if header[1] == b"blob" and header[-1].isdigit():
+                size = int(header[2])
+                chunks = (git.stdout.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
+                yield name, store.files.put_chunks(chunks, FILE)
+                git.stdout.readline()
+
+
+def _text(file: str) -> str:
+    try:
+        with open(file, "rb") as stream:
+            return os.fsdecode(stream.read().strip())
+    except OSError:
+        return ""
+
+
+def identity(file: str | Path) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,115 @@
+"""Notice a change that takes back the user's uncommitted work, as `git stash`, `reset` and `clean` do."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+from overtrace.store.diff.hunks import MAX_TEXT_SIZE, text_lines
+from overtrace.store.diff.lines import split_lines
+from overtrace.store.diff.patches import git_id
+from overtrace.store.diff.trees import Change
+from overtrace.store.merge.lines import Labels, merge_lines
+from overtrace.store.store import Store
+from overtrace.store.trees import Entry
+from overtrace.worktree.policy.rules import Rules
+
+from .repository import Worktree
+
+# More paths than this would overflow a command line, so the whole commit is listed.
+_NAMED_PATHS = 100
+_LFS_POINTER = b"version https://git-lfs."
+
+
+def dropped_work(store: Store, rules: Rules, commit: str | None, found: Sequence[Change]) -> list[bytes]:
+    """The files whose change drops something that no commit holds. `commit` was HEAD before the changes."""
+    groups: defaultdict[tuple[Worktree, bytes], list[Change]] = defaultdict(list)
+    for change in found:
+        repository = rules.scope(change.path.rpartition(b"/")[0]).repository
+        prefix = repository.path + b"/" if repository.path else b""
+        groups[repository.checkout, prefix].append(change._replace(path=change.path.removeprefix(prefix)))
+    return sorted(
+        prefix + path
+        for (checkout, prefix), group in groups.items()
+        if checkout.git_dir
+        for path in _Judge(store, checkout).dropped("HEAD" if prefix else commit or "HEAD", group)
+    )
+
+
+class _Judge:
+    """It reads git's objects as they are. A filter might write under `.git`, so none runs."""
+
+    def __init__(self, store: Store, checkout: Worktree) -> None:
+        self.store = store
+        self.checkout = checkout
+        self._read = lru_cache(maxsize=1)(self._read_blob)
+
+    def dropped(self, commit: str, found: list[Change]) -> list[bytes]:
+        then = self._blobs(commit, found)
+        suspects = [change for change in found if self._drops(change, then.get(change.path))]
+        # What the user has committed since is safe, unless it was a removal.
+        now = self._blobs("HEAD", suspects) if suspects else {}
+        return [path for path, old, _ in suspects if not (old and self._is_version(old, now.get(path)))]
+
+    def _drops(self, change: Change, blob: str | None) -> bool:
+        _, old, new = change
+        if old is None or new is None:
+            return not self._is_version(old, blob) if old else self._is_version(new, blob)
+        if blob is None or old.id == new.id or self._is_version(old, blob):
+            return False
+        return (
+            self._is_version(new, blob) or self._is_in_git(new, blob) or self._reverts_lines(blob, old, new)
+        )
+
+    def _blobs(self, commit: str, found: list[Change]) -> dict[bytes, str]:
+        paths = [change.path for change in found] if len(found) <= _NAMED_PATHS else []
+        listing = self.checkout.git(
+            "--literal-pathspecs", "ls-tree", "-rz", "--end-of-options", commit, *paths, check=False
+        )
+        entries = (line.split(b"\t", 1) for line in listing.split(b"\0")[:-1])
+        return {path: fields.split()[2].decode() for fields, path in entries if b" blob " in fields}
+
+    def _is_version(self, entry: Entry | None, blob: str | None) -> bool:
+        """Whether the file is this blob as git checks it out: as it is, with CRLF, or from LFS."""
+        if entry is None or blob is None:
+            return False
+        if git_id(self.store, entry, _hash_of(blob)) == blob:
+            return True
+        committed = self._read(blob)
+        if committed is None:
+            return False
+        if committed.startswith(_LFS_POINTER):
+            digest = hashlib.sha256()
+            for chunk in self.store.files.chunks(entry):
+                digest.update(chunk)
+            return digest.hexdigest().encode() in committed
+        lines = text_lines(self.store.files, entry)
+        return lines is not None and _with_lf(lines) == _with_lf(split_lines(committed))
+
+    def _is_in_git(self, entry: Entry, like: str) -> bool:
+        """A reset to another commit, or to the index, leaves a version that git knows."""
+        name = git_id(self.store, entry, _hash_of(like))
+        return bool(entry.size and self.checkout.git("cat-file", "-t", name, check=False))
+
+    def _reverts_lines(self, blob: str, old: Entry, new: Entry) -> bool:
+        """After a stash and further edits, the user's edits would apply cleanly a second time."""
+        committed = self._read(blob)
+        before, after = text_lines(self.store.files, old), text_lines(self.store.files, new)
+        if committed is None or before is None or after is None:
+            return False
+        merged = merge_lines(_with_lf(split_lines(committed)), _with_lf(after), _with_lf(before), Labels())
+        return merged.is_clean and merged.text != b"".join(_with_lf(after))
+
+    def _read_blob(self, blob: str) -> bytes | None:
+        size = self.checkout.git("cat-file", "-s", blob, check=False)
+        return self.checkout.git("cat-file", "blob", blob) if size and int(size) <= MAX_TEXT_SIZE else None
+
+
+def _hash_of(blob: str) -> str:
+    return "sha1" if len(blob) == 40 else "sha256"
+
+
+def _with_lf(lines: list[bytes]) -> list[bytes]:
+    return [line.replace(b"\r\n", b"\n") for line in lines]
