@@ -23,9 +23,20 @@ Row = tuple[Any, ...]
 
 
 class Database:
-    """One connection, for one thread at a time. `version` is the format that `schema` creates."""
+    """One connection, for one thread at a time. `version` is the format that `schema` creates.
 
-    def __init__(self, path: Path, schema: Path, version: int, vfs: str | None = None) -> None:
+    A database of an older format is migrated: its tables are made to match `schema`, and then `migrate`
+    converts its rows, in the same transaction.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        schema: Path,
+        version: int,
+        vfs: str | None = None,
+        migrate: Callable[[Database], None] | None = None,
+    ) -> None:
         self.path = path
         self.before_commit: Callable[[], None] = lambda: None
         self.after_commit: Callable[[], None] = lambda: None
@@ -33,12 +44,12 @@ class Database:
         with self.translated():
             self.connection = apsw.Connection(os.fspath(path), vfs=vfs)
             try:
-                self._set_up(schema, version)
+                self._set_up(schema, version, migrate)
             except BaseException:
                 self.connection.close()
                 raise
 
-    def _set_up(self, schema: Path, version: int) -> None:
+    def _set_up(self, schema: Path, version: int, migrate: Callable[[Database], None] | None) -> None:
         self.connection.set_busy_timeout(BUSY_SECONDS * 1000)
         # A commit outlives a kill. `durable` transactions also outlive a power cut.
         self.run("PRAGMA synchronous = NORMAL")
@@ -48,6 +59,8 @@ class Database:
         self.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         if self.value("PRAGMA user_version") == 0:
             self._create(schema, version)
+        if 0 < self.value("PRAGMA user_version") < version:
+            self._migrate(schema, version, migrate)
         found = self.value("PRAGMA user_version")
         if found != version:
             raise OvertraceError(
@@ -69,6 +82,17 @@ class Database:
                 )
             with self.transaction():
                 self.run(f"{schema.read_text()}; PRAGMA user_version = {version}")
+
+    def _migrate(self, schema: Path, version: int, migrate: Callable[[Database], None] | None) -> None:
+        from .schema_update import updated_schema
+
+        with self.transaction(durable=True):
+            if self.value("PRAGMA user_version") >= version:  # another process was first
+                return
+            with updated_schema(self.connection, schema.read_text()):
+                if migrate:
+                    migrate(self)
+            self.run(f"PRAGMA user_version = {version}")
 
     def close(self) -> None:
         self.connection.close()

@@ -14,7 +14,7 @@ from .objects import Objects
 from .traces import Trace, Traces
 from .trees import Trees
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Store:
@@ -23,7 +23,7 @@ class Store:
     def __init__(self, folder: Path, vfs: str | None = None) -> None:
         self.folder = folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.db = Database(folder / "store.db", Path(__file__).with_name("schema.sql"), FORMAT, vfs)
+        self.db = Database(folder / "store.db", Path(__file__).with_name("schema.sql"), FORMAT, vfs, _migrate)
         self.objects = Objects(self.db)
         self.files = Files(self.objects)
         self.trees = Trees(self.objects)
@@ -70,3 +70,9 @@ class Store:
             finally:
                 self._is_pinned = False
                 self.objects.drop_pending()
+
+
+def _migrate(db: Database) -> None:
+    from .migration import migrate
+
+    migrate(db)

@@ -17,7 +17,7 @@ from overtrace.remote.format.records import Facts, Pack, Record, is_snapshot
 from overtrace.store.database import Database
 from overtrace.store.objects import Objects
 
-FORMAT = 1
+FORMAT = 2
 
 # Pieces this close are read as one, since the bytes between cost less than a second range.
 _GAP = 256

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from overtrace.store.database import Database
 
-FORMAT = 1
+FORMAT = 2
 FILE = "stories.db"
 
 # Added to the version of a record that no provisional copy may replace, whatever the clocks say.
