@@ -15,16 +15,9 @@ def main() -> None:
         from overtrace.cli.agents.quick_hook import hand_over
 
         hand_over(sys.argv[2:])
-    from . import quick_command
-
-    wants_standby = quick_command.hand_over(sys.argv[1:])
     from .main import run_to_the_end
 
     status = run_to_the_end(sys.argv[1:])
-    if wants_standby:
-        from .upkeep import start_standby
-
-        start_standby()
     gc.freeze()  # or leaving would walk every object once more
     sys.exit(status)
 

@@ -11,8 +11,15 @@ from contextlib import suppress
 from overtrace.store.errors import OvertraceError, error_from_json
 
 
-def forward(address: str, folder: str, operation: str, arguments: Mapping[str, object]) -> object:
-    request = {"operation": operation, "arguments": arguments, "cwd": os.path.realpath(folder)}
+def forward(
+    address: str, folder: str, module: str, operation: str, arguments: Mapping[str, object]
+) -> object:
+    request = {
+        "module": module,
+        "operation": operation,
+        "arguments": arguments,
+        "cwd": os.path.realpath(folder),
+    }
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     line = b""
     try:

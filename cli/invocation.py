@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, cast
 
 from overtrace import api
 from overtrace.store.errors import Refused
@@ -15,6 +16,9 @@ from .terminal import has_colour, line
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class Invocation:
@@ -39,13 +43,16 @@ class Invocation:
         if self.socket:
             raise Refused("a sandbox may not use this command", "run it outside the sandbox")
 
-    def call(self, operation: str, /, **arguments: object) -> Any:
-        """Run a function of `overtrace.api`. It goes by name so that a sandbox can send it outside."""
-        if self.socket:
-            from .forward import forward
+    def call(
+        self, operation: Callable[Concatenate[Repo, _P], _R], /, *values: _P.args, **arguments: _P.kwargs
+    ) -> _R:
+        """Run a function of `overtrace.api`: here, or from inside a sandbox in the `run` process outside."""
+        if not self.socket:
+            return operation(self.repo, *values, **arguments)
+        from .forward import forward
 
-            return forward(self.socket, self.folder, operation, arguments)
-        return getattr(api, operation)(self.repo, **arguments)
+        named = dict(zip(operation.__code__.co_varnames[1:], values, strict=False)) | arguments
+        return cast(_R, forward(self.socket, self.folder, operation.__module__, operation.__name__, named))
 
     def print(self, *parts: object) -> None:
         """One line of the result, for people. The parts are escaped, and joined without spaces."""

@@ -1,13 +1,10 @@
-"""What a command starts in the background as it ends: a daily `gc`, and the standby."""
+"""What a command starts in the background as it ends: a daily `gc`."""
 
 from __future__ import annotations
 
-import os
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
-
-from overtrace.system.home import data_folder
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
@@ -31,21 +28,6 @@ def _start_if_due(repo: Repo) -> None:
         with open(log, "wb") as output:
             words = ["overtrace.cli", "-C", str(repo.worktree.root), "gc"]
             _start(words, {**repo.environ, "OVERTRACE_HOME": str(repo.home)}, output.fileno())
-
-
-def start_standby() -> None:
-    """Have the next command start quickly, if traces are mounted and so more commands are likely."""
-    if has_mounts():
-        with suppress(OSError), open(os.devnull, "wb") as output:
-            _start(
-                ["overtrace.cli.standby"], {**os.environ, "OVERTRACE_HOME": data_folder()}, output.fileno()
-            )
-
-
-def has_mounts() -> bool:
-    from overtrace.overlayfs.mount.table import mounts
-
-    return any(os.path.isdir(f"{data_folder()}/stores/{mount.store}") for mount in mounts())
 
 
 def _start(module: list[str], environ: dict[str, str], output: int) -> None:

@@ -43,7 +43,13 @@ def _ask_outside(gateway: str, agent: str, payload: bytes) -> bytes | None:
     from overtrace.store.errors import OvertraceError
 
     try:
-        answer = forward(gateway, ".", "answer_hook", {"agent": agent, "payload": os.fsdecode(payload)})
+        answer = forward(
+            gateway,
+            ".",
+            "overtrace.ops.watch.hooks",
+            "answer_hook",
+            {"agent": agent, "payload": os.fsdecode(payload)},
+        )
     except (OvertraceError, OSError):  # the command meets it again, and reports it
         return None
     return answer.encode() if isinstance(answer, str) else None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
+from overtrace import api
 from overtrace.agents.hook_events import CREATE_WORKTREE, Event
 from overtrace.cli.invocation import Invocation
 from overtrace.overlayfs.mount import fusermount, table
@@ -28,13 +30,13 @@ def _create(cli: Invocation, wanted: str) -> object:
     name = re.sub(r"[^\w.+-]+", "-", wanted).lstrip(".+-")[:80] or f"claude-{os.urandom(3).hex()}"
     if not _can_mount():
         # Printing no folder would fail the agent. A checkout of its own serves as well as git's would have.
-        data = cli.call("restore", revision=WORKTREE)
+        data: Mapping[str, object] = cli.call(api.restore, revision=WORKTREE)
     else:
         # A subagent of an agent that is in an overlay itself starts from that agent's work.
         if cli.repo.is_mount and not cli.repo.find_trace(name):
-            cli.call("fork", revision=cli.repo.current_name(), name=name)
-        data = cli.call("mount", trace=name)
-    cli.write(os.fsencode(data["path"]) + b"\n")
+            cli.call(api.fork, revision=cli.repo.trace().name, name=name)
+        data = cli.call(api.mount, trace=name)
+    cli.write(os.fsencode(str(data["path"])) + b"\n")
     return data
 
 
@@ -46,7 +48,7 @@ def _remove(cli: Invocation, path: str) -> object:
     cli.folder = str(mount.path)
     os.chdir(mount.path.anchor)
     # By force, since Claude Code itself may still be standing in it.
-    return cli.call("unmount", force=True)
+    return cli.call(api.unmount, force=True)
 
 
 def _can_mount() -> bool:

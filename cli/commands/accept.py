@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, some, styled
@@ -34,7 +35,7 @@ def accept(cli: Invocation, arguments: Arguments) -> object:
     is not captured, such as an ignored one, comes over only if you name it. `overtrace undo` reverses it all.
     """
     data = cli.call(
-        "accept",
+        api.accept,
         trace=arguments.trace,
         paths=arguments.rest,
         hunks=arguments.hunk,
@@ -52,7 +53,7 @@ def discard(cli: Invocation, arguments: Arguments) -> object:
 
     A discarded trace is unmounted, and kept until it is pruned: `overtrace undo TRACE` brings it back.
     """
-    data = cli.call("discard", trace=arguments.trace, paths=arguments.rest, hunks=arguments.hunk)
+    data = cli.call(api.discard, trace=arguments.trace, paths=arguments.rest, hunks=arguments.hunk)
     if data["state"] != "discarded" and not data["paths"]:
         # No step was recorded, so `undo` would reverse an earlier one.
         cli.print("Nothing to discard in ", styled("bold", data["trace"]))

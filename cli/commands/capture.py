@@ -57,7 +57,7 @@ def watch(cli: Invocation, arguments: Arguments) -> object:
 @command("start", option("name", metavar="NAME", help="the new trace's name"))
 def start(cli: Invocation, arguments: Arguments) -> object:
     """Begin a unit of work: a trace that holds what happens in the worktree until `overtrace finish`."""
-    data = cli.call("start", name=arguments.name)
+    data = cli.call(api.start, name=arguments.name)
     cli.say("Recording ", styled("bold", data["trace"]), ". `overtrace finish` ends it.")
     return data
 
@@ -65,7 +65,7 @@ def start(cli: Invocation, arguments: Arguments) -> object:
 @command("finish")
 def finish(cli: Invocation, arguments: Arguments) -> object:
     """End the unit of work that is recording. It is kept until 30 days after its work lands."""
-    data = cli.call("finish")
+    data = cli.call(api.finish)
     name, size = data["trace"], count(data["checkpoints"], "checkpoint")
     cli.say("Finished ", styled("bold", name), f" with {size}. See it with `overtrace diff {name}`.")
     return data

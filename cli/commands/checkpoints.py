@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from overtrace import api
 from overtrace.cli.command import Arguments, command, option, pairs
 from overtrace.cli.invocation import Invocation
 
@@ -15,7 +16,10 @@ from overtrace.cli.invocation import Invocation
 def checkpoint(cli: Invocation, arguments: Arguments) -> object:
     """Cut a checkpoint now and print its id. If nothing has changed, the newest one is used."""
     data = cli.call(
-        "checkpoint", trace=arguments.trace, message=arguments.message, annotations=pairs(arguments.annotate)
+        api.checkpoint,
+        trace=arguments.trace,
+        message=arguments.message,
+        annotations=pairs(arguments.annotate),
     )
     cli.print(data["id"])
     return data
@@ -28,6 +32,6 @@ def checkpoint(cli: Invocation, arguments: Arguments) -> object:
 )
 def annotate(cli: Invocation, arguments: Arguments) -> object:
     """Label a checkpoint. TRACE@KEY=VALUE then names the newest checkpoint with that label."""
-    data = cli.call("annotate", revision=arguments.revision, annotations=pairs(arguments.annotations))
+    data = cli.call(api.annotate, revision=arguments.revision, annotations=pairs(arguments.annotations))
     cli.print(data["id"])
     return data

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 
+from overtrace import api
 from overtrace.cli.agents.place import project_root
 from overtrace.cli.catalog import COMMANDS
 from overtrace.cli.command import DEFINED, Arguments, Command, Option, command, option
@@ -111,5 +112,5 @@ def _values(cli: Invocation, wanted: Option) -> Iterable[str]:
     # Pressing Tab in a folder that is no project must not give it a store.
     if cli.socket or project_root(cli.folder):
         with suppress(OvertraceError):
-            return [WORKTREE, *cli.call("trace_names")]
+            return [WORKTREE, *cli.call(api.trace_names)]
     return ()

@@ -18,7 +18,7 @@ from overtrace.store.errors import Usage
 )
 def fork(cli: Invocation, arguments: Arguments) -> object:
     """Start a new trace from any checkpoint, with the packages and commits of that checkpoint's trace."""
-    data = cli.call("fork", revision=arguments.revision, name=arguments.name)
+    data = cli.call(api.fork, revision=arguments.revision, name=arguments.name)
     cli.print(f"Forked {data['trace']} from {data['source']} at {data['at'][:10]}.")
     cli.say(f"Work in it with `overtrace run {data['trace']} -- COMMAND`.")
     return data
@@ -36,20 +36,20 @@ def export(cli: Invocation, arguments: Arguments) -> object:
     if arguments.patch + bool(arguments.bundle) + arguments.agent_trace != 1:
         raise Usage("choose one format", "see `overtrace export --help`")
     if arguments.agent_trace:
-        record = cli.call("export_agent_trace", trace=arguments.trace)
+        record = cli.call(api.export_agent_trace, trace=arguments.trace)
         cli.write(json.dumps(record, indent=2).encode() + b"\n")
         return record
     if arguments.bundle:
         return _bundle(cli, arguments)
     if cli.wants_json:
-        return cli.call("export_patch", trace=arguments.trace)
+        return cli.call(api.export_patch, trace=arguments.trace)
     for piece in api.stream_patch(cli.repo, arguments.trace):
         cli.write(piece)
     return None
 
 
 def _bundle(cli: Invocation, arguments: Arguments) -> object:
-    data = cli.call("export_bundle", file=arguments.bundle, trace=arguments.trace)
+    data = cli.call(api.export_bundle, file=arguments.bundle, trace=arguments.trace)
     cli.print(data["path"])
     for ref in data["refs"]:
         verb = "fetch" if ref.startswith(("refs/stashes/", "refs/tags/")) else "pull"

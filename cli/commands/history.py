@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 from typing import TYPE_CHECKING
 
+from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option, pairs
 from overtrace.cli.graph import draw
 from overtrace.cli.invocation import Invocation
@@ -26,7 +27,7 @@ _DETAIL_FAMILIES = ("git.", "state.", "tests.", "uncaptured.")
 @command("list", flag("--all", help="add closed traces, and the worktree's own history"))
 def list_traces(cli: Invocation, arguments: Arguments) -> object:
     """List traces with their sizes, and the open ones that change the same files."""
-    data = cli.call("list_traces", all=arguments.all)
+    data = cli.call(api.list_traces, all=arguments.all)
     traces: list[TraceData] = data["traces"]
     if not traces:
         cli.say("No trace is open. Start one with `overtrace run -- COMMAND`.")
@@ -70,7 +71,7 @@ def log(cli: Invocation, arguments: Arguments) -> object:
     covers every trace.
     """
     data = cli.call(
-        "log",
+        api.log,
         trace=arguments.trace,
         annotations=pairs(arguments.annotation),
         limit=_FIRST_PAGE if arguments.n is None and not cli.wants_json else arguments.n,
@@ -122,7 +123,7 @@ def show(cli: Invocation, arguments: Arguments) -> object:
     revision, colon, path = arguments.revision.partition(":")
     if colon:
         return _show_file(cli, revision, path)
-    data = cli.call("show", revision=revision)
+    data = cli.call(api.show, revision=revision)
     cli.print(styled("yellow", f"checkpoint {data['id']}"))
     process = data["process"]
     fields = {
@@ -149,9 +150,9 @@ def show(cli: Invocation, arguments: Arguments) -> object:
 
 def _show_file(cli: Invocation, revision: str, path: str) -> object:
     whole = bytearray()
-    offset = 0
+    offset: int | None = 0
     while offset is not None:
-        page = cli.call("read_file", revision=revision, path=path, offset=offset)
+        page = cli.call(api.read_file, revision=revision, path=path, offset=offset)
         revision, offset = page["checkpoint"], page["next"]
         content = binascii.a2b_base64(page["base64"])
         cli.write(content)
@@ -168,7 +169,7 @@ def _show_file(cli: Invocation, revision: str, path: str) -> object:
 )
 def ls(cli: Invocation, arguments: Arguments) -> object:
     """List a checkpoint's files. An empty folder ends with a slash."""
-    data = cli.call("list_files", revision=arguments.revision, paths=arguments.rest)
+    data = cli.call(api.list_files, revision=arguments.revision, paths=arguments.rest)
     for file in data["files"]:
         details = f"{file['kind']:<7} {file['mode']} {file['size']:>12,}  " if arguments.long else ""
         cli.print(details, file["path"], "/" if file["kind"] == "folder" else "")

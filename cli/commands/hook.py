@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from overtrace import api
 from overtrace.agents import hook_events
 from overtrace.cli.agents import quick_hook
 from overtrace.cli.command import Arguments, command, option
@@ -47,6 +48,6 @@ def _handle(cli: Invocation, agent: str, payload: bytes) -> object:
 
         if project_root(folder) is None:
             return None
-    data = cli.call("hook", event=event._asdict())
+    data = cli.call(api.hook, event=event._asdict())
     cli.write(hook_events.answer(event, data["context"]))
     return data

@@ -105,9 +105,9 @@ def _test_inside(cli: Invocation, arguments: Arguments) -> TestData:
 
     check_command("test", arguments.rest)
     check_unconfined(_confinement(arguments))
-    start = cli.call("checkpoint", trace=arguments.trace)
+    start = cli.call(api.checkpoint, trace=arguments.trace)
     result = run_here(arguments.rest, Path(cli.folder), arguments.junit, _streams(cli))
-    cli.call("annotate", revision=start["id"], annotations=result.annotations)
+    cli.call(api.annotate, revision=start["id"], annotations=result.annotations)
     return result.to_data(start["trace"], start["id"])
 
 

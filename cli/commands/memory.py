@@ -6,8 +6,10 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
+from overtrace import api
 from overtrace.cli.command import Arguments, Handler, Option, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import escape
@@ -21,24 +23,30 @@ _GIT = option("--git", action="store_true", required=True, help="exchange with t
 
 
 def _memory(name: str, *options: Option) -> Callable[[Handler], Handler]:
-    return command(
+    define = command(
         f"memory {name}",
         *options,
         option("--repo", metavar="DIR", help="the same as -C DIR"),
         option("--ref", default=DEFAULT_REF, help="each ref's name is a separate set of memories"),
     )
 
+    def with_repo_option(handler: Handler) -> Handler:
+        @wraps(handler)
+        def run(cli: Invocation, arguments: Arguments) -> object:
+            arguments.files_folder = cli.folder
+            cli.folder = os.path.join(cli.folder, arguments.repo or ".")
+            return handler(cli, arguments)
 
-def _call(cli: Invocation, arguments: Arguments, operation: str, *names: str, **more: object) -> Any:
-    cli.folder = os.path.join(cli.folder, arguments.repo or ".")
-    given = {name: getattr(arguments, name) for name in ("ref", *names)}
-    return cli.call(f"memory_{operation}", **given, **more)
+        define(run)
+        return handler
+
+    return with_repo_option
 
 
 @_memory("init")
 def init(cli: Invocation, arguments: Arguments) -> object:
     """Do nothing but confirm that memory is ready."""
-    return _print_json(cli, _call(cli, arguments, "init"))
+    return _print_json(cli, cli.call(api.memory_init, ref=arguments.ref))
 
 
 @_memory(
@@ -63,21 +71,28 @@ def write(cli: Invocation, arguments: Arguments) -> object:
         raise Usage(
             f"--metadata is not JSON: {error}", """for example: --metadata '{"area": "auth"}'"""
         ) from None
-    given = {
-        "content": _read(sys.stdin.fileno(), "stdin") if arguments.stdin else " ".join(arguments.content),
-        "source": _read_file(cli, arguments.source_file) if arguments.source_file else arguments.source,
-        "events": _read_file(cli, arguments.events_file) if arguments.events_file else None,
-    }
-    names = ("id", "type", "confidence", "message")
-    return _print_json(
-        cli, _call(cli, arguments, "write", *names, tags=arguments.tag, metadata=metadata, **given)
+    written = cli.call(
+        api.memory_write,
+        content=_read(sys.stdin.fileno(), "stdin") if arguments.stdin else " ".join(arguments.content),
+        id=arguments.id,
+        type=arguments.type,
+        tags=arguments.tag,
+        confidence=arguments.confidence,
+        source=_read_file(arguments.files_folder, arguments.source_file)
+        if arguments.source_file
+        else arguments.source,
+        events=_read_file(arguments.files_folder, arguments.events_file) if arguments.events_file else None,
+        metadata=metadata,
+        message=arguments.message,
+        ref=arguments.ref,
     )
+    return _print_json(cli, written)
 
 
 @_memory("list", _ALL)
 def list_all(cli: Invocation, arguments: Arguments) -> object:
     """List memories, newest first."""
-    return _print_rows(cli, _call(cli, arguments, "list", "all"))
+    return _print_rows(cli, cli.call(api.memory_list, all=arguments.all, ref=arguments.ref))
 
 
 @_memory(
@@ -88,7 +103,13 @@ def list_all(cli: Invocation, arguments: Arguments) -> object:
 )
 def glob(cli: Invocation, arguments: Arguments) -> object:
     """List the memories whose name fits a shell pattern."""
-    matches = _call(cli, arguments, "glob", "pattern", "all", "files")
+    matches = cli.call(
+        api.memory_glob,
+        pattern=arguments.pattern,
+        all=arguments.all,
+        files=arguments.files,
+        ref=arguments.ref,
+    )
     for match in matches:
         for line in match.get("files", [match["key"]]):
             cli.print(line)
@@ -99,7 +120,9 @@ def glob(cli: Invocation, arguments: Arguments) -> object:
 @_memory("read", _ID, _TYPE, _ALL)
 def read(cli: Invocation, arguments: Arguments) -> object:
     """Print one memory."""
-    entry = _call(cli, arguments, "read", "id", "type", "all")
+    entry = cli.call(
+        api.memory_read, id=arguments.id, type=arguments.type, all=arguments.all, ref=arguments.ref
+    )
     record = entry["record"]
     cli.print("# ", record["id"])
     facts = {
@@ -119,13 +142,16 @@ def read(cli: Invocation, arguments: Arguments) -> object:
 @_memory("search", option("query", nargs="+", metavar="WORD", help="each must occur"), _ALL)
 def search(cli: Invocation, arguments: Arguments) -> object:
     """Find the memories that contain every word."""
-    return _print_rows(cli, _call(cli, arguments, "search", "all", query=" ".join(arguments.query)))
+    return _print_rows(
+        cli,
+        cli.call(api.memory_search, all=arguments.all, ref=arguments.ref, query=" ".join(arguments.query)),
+    )
 
 
 @_memory("history", _ID, _TYPE)
 def history(cli: Invocation, arguments: Arguments) -> object:
     """List the changes to a memory, newest first."""
-    rows = _call(cli, arguments, "history", "id", "type")
+    rows = cli.call(api.memory_history, id=arguments.id, type=arguments.type, ref=arguments.ref)
     for row in rows:
         _print_columns(cli, row["commit"][:12], row["date"], row["subject"])
     return rows
@@ -134,29 +160,33 @@ def history(cli: Invocation, arguments: Arguments) -> object:
 @_memory("delete", _ID, _TYPE)
 def delete(cli: Invocation, arguments: Arguments) -> object:
     """Mark a memory as deleted. --all still shows it."""
-    return _print_json(cli, _call(cli, arguments, "delete", "id", "type"))
+    return _print_json(
+        cli, cli.call(api.memory_delete, id=arguments.id, type=arguments.type, ref=arguments.ref)
+    )
 
 
 @_memory("purge", _ID, _TYPE)
 def purge(cli: Invocation, arguments: Arguments) -> object:
     """Remove a memory from every list. Its history stays."""
-    return _print_json(cli, _call(cli, arguments, "purge", "id", "type"))
+    return _print_json(
+        cli, cli.call(api.memory_purge, id=arguments.id, type=arguments.type, ref=arguments.ref)
+    )
 
 
 @_memory("import", _GIT)
 def import_git(cli: Invocation, arguments: Arguments) -> object:
     """Take in the memories and history of gam's ref."""
-    return _print_json(cli, _call(cli, arguments, "import"))
+    return _print_json(cli, cli.call(api.memory_import, ref=arguments.ref))
 
 
 @_memory("export", _GIT)
 def export_git(cli: Invocation, arguments: Arguments) -> object:
     """Write the memories and their history to gam's ref, under .git."""
-    return _print_json(cli, _call(cli, arguments, "export"))
+    return _print_json(cli, cli.call(api.memory_export, ref=arguments.ref))
 
 
-def _read_file(cli: Invocation, name: str) -> str:
-    return _read(os.path.join(cli.folder, name), name)
+def _read_file(folder: str, name: str) -> str:
+    return _read(os.path.join(folder, name), name)
 
 
 def _read(file: str | int, name: str) -> str:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
@@ -28,7 +29,7 @@ def mount(cli: Invocation, arguments: Arguments) -> object:
 
       cd "$(overtrace mount fix-login)"
     """
-    data = cli.call("mount", trace=arguments.trace, at=arguments.at, allow_other=arguments.allow_other)
+    data = cli.call(api.mount, trace=arguments.trace, at=arguments.at, allow_other=arguments.allow_other)
     cli.say("Mounted ", styled("bold", data["trace"]), ".")
     say_what_is_hidden(cli, data)
     cli.print(data["path"])
@@ -38,7 +39,7 @@ def mount(cli: Invocation, arguments: Arguments) -> object:
 @command("unmount", TRACE, flag("--force", help="go ahead while programs use it; they get errors"))
 def unmount(cli: Invocation, arguments: Arguments) -> object:
     """Remove a trace's folder. The trace keeps everything, and `overtrace mount` brings it back."""
-    data = cli.call("unmount", trace=arguments.trace, force=arguments.force)
+    data = cli.call(api.unmount, trace=arguments.trace, force=arguments.force)
     cli.say("Unmounted " if data["path"] else "Not mounted: ", data["trace"], ".")
     return data
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, styled
@@ -23,7 +24,7 @@ _LISTED_UNCAPTURED = 20
 @command("status", TRACE, rest="PATH...")
 def status(cli: Invocation, arguments: Arguments) -> object:
     """List what differs from the trace's base, and what it wrote that no checkpoint holds."""
-    data = cli.call("status", trace=arguments.trace, paths=arguments.rest)
+    data = cli.call(api.status, trace=arguments.trace, paths=arguments.rest)
     changes = count(len(data["changes"]), "change") if data["changes"] else "no changes"
     cli.print(styled("bold", data["trace"]), f" ({data['state']}): {changes}")
     print_changes(cli, data["changes"])
@@ -47,7 +48,7 @@ def diff(cli: Invocation, arguments: Arguments) -> object:
     """
     is_exact = not (sys.stdout.isatty() or cli.wants_json or arguments.stat or arguments.tool)
     data = cli.call(
-        "diff", revision=arguments.revision, other=arguments.other, paths=arguments.rest, binary=is_exact
+        api.diff, revision=arguments.revision, other=arguments.other, paths=arguments.rest, binary=is_exact
     )
     if arguments.tool and not cli.wants_json:
         from overtrace.cli.difftool import open_tool

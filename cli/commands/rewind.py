@@ -34,7 +34,7 @@ def restore(cli: Invocation, arguments: Arguments) -> object:
     lost and `overtrace undo` reverses it. Files that no checkpoint holds stay as they are.
     """
     data = cli.call(
-        "restore",
+        api.restore,
         revision=arguments.revision,
         to=arguments.to,
         in_place=arguments.in_place,
@@ -60,7 +60,7 @@ def undo(cli: Invocation, arguments: Arguments) -> object:
 
     Run it again to reverse the undo.
     """
-    data = cli.call("undo", trace=arguments.trace, markers=arguments.markers)
+    data = cli.call(api.undo, trace=arguments.trace, markers=arguments.markers)
     _report(cli, f"Undid the {data['undone']} in", data)
     print_conflicts(cli, data["conflicts"])
     return data
@@ -74,7 +74,7 @@ def undo(cli: Invocation, arguments: Arguments) -> object:
 )
 def apply(cli: Invocation, arguments: Arguments) -> object:
     """Make the change that one checkpoint made, in another trace or the worktree: all of it, or nothing."""
-    data = cli.call("apply", revision=arguments.revision, onto=arguments.onto, markers=arguments.markers)
+    data = cli.call(api.apply, revision=arguments.revision, onto=arguments.onto, markers=arguments.markers)
     _report(cli, f"Applied {arguments.revision} to", data)
     print_conflicts(cli, data["conflicts"])
     return data
@@ -88,7 +88,7 @@ def apply(cli: Invocation, arguments: Arguments) -> object:
 )
 def merge(cli: Invocation, arguments: Arguments) -> object:
     """Merge the work of traces into another, as one checkpoint. A conflict writes nothing."""
-    data = cli.call("merge", traces=arguments.traces, into=arguments.into, markers=arguments.markers)
+    data = cli.call(api.merge, traces=arguments.traces, into=arguments.into, markers=arguments.markers)
     _report(cli, f"Merged {some(arguments.traces)} into", data)
     print_conflicts(cli, data["conflicts"])
     return data
@@ -102,7 +102,7 @@ def pull(cli: Invocation, arguments: Arguments) -> object:
     """
     data: Any = {"trace": arguments.trace, "paths": [], "conflicts": []}
     try:
-        data = cli.call("pull", trace=arguments.trace, markers=arguments.markers)
+        data = cli.call(api.pull, trace=arguments.trace, markers=arguments.markers)
         _report(cli, "Pulled the worktree into", data)
         print_conflicts(cli, data["conflicts"])
     except Conflict:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from overtrace import api
 from overtrace.agents.catalog import AGENTS
 from overtrace.cli.agents import installing
 from overtrace.cli.command import Arguments, command, option
@@ -29,7 +30,8 @@ def uninstall(cli: Invocation, arguments: Arguments) -> object:
 
 def _configure(cli: Invocation, target: str, is_wanted: bool) -> object:
     if target == "git-hook":
-        data = cli.call("install_git_hook" if is_wanted else "uninstall_git_hook")
+        changed = cli.call(api.install_git_hook if is_wanted else api.uninstall_git_hook)
+        data: installing.InstallData = {"paths": changed["paths"], "notes": []}
     elif target == "watch":
         from overtrace.cli.agents import login_unit
 
@@ -40,6 +42,6 @@ def _configure(cli: Invocation, target: str, is_wanted: bool) -> object:
         cli.print(path)
     if not data["paths"]:
         cli.say("Nothing had to change.")
-    for note in data.get("notes", ()):
+    for note in data["notes"]:
         cli.say(note)
     return data

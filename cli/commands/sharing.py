@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from overtrace import api
 from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, local_time, size, some, styled
@@ -31,7 +32,7 @@ _NAME = option("name", metavar="NAME")
 def add(cli: Invocation, arguments: Arguments) -> object:
     """Add a remote. From then on, traces, stories and memory sync with it in the background."""
     data = cli.call(
-        "add_remote",
+        api.add_remote,
         name=arguments.name,
         url=arguments.url,
         repository=arguments.repo,
@@ -50,7 +51,7 @@ def list_remotes(cli: Invocation, arguments: Arguments) -> object:
     """List the remotes, with how the last sync of each ended."""
     from overtrace.ops.share.sync_errors import describe_finding
 
-    data = cli.call("list_remotes")
+    data = cli.call(api.list_remotes)
     for each in data["remotes"]:
         notes = [f"repository {each['repository']}"]
         notes += ["read-only"] * each["read_only"] + ["manual"] * (not each["background"])
@@ -68,7 +69,7 @@ def list_remotes(cli: Invocation, arguments: Arguments) -> object:
 @command("remote remove", _NAME, flag("--force", help="do not first download what received traces lack"))
 def remove(cli: Invocation, arguments: Arguments) -> object:
     """Stop syncing with a remote. What it holds stays there, and what was received stays here."""
-    data = cli.call("remove_remote", name=arguments.name, force=arguments.force)
+    data = cli.call(api.remove_remote, name=arguments.name, force=arguments.force)
     cli.print(f"Removed {data['name']}.")
     return data
 
@@ -90,7 +91,7 @@ def sync(cli: Invocation, arguments: Arguments) -> object:
     A trace that holds something like a credential stays here, the rest syncs, and the exit status is 4.
     """
     try:
-        data = cli.call("sync", remote=arguments.remote, allow=arguments.allow or [], scrub=arguments.scrub)
+        data = cli.call(api.sync, remote=arguments.remote, allow=arguments.allow or [], scrub=arguments.scrub)
     except OvertraceError as error:
         for each in cast("list[SyncedData]", error.details.get("remotes", [])):
             _print_synced(cli, each)

@@ -6,6 +6,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
+from overtrace import api
 from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, styled
@@ -34,7 +35,7 @@ _COLOURS = {"Decided": "green", "Rejected": "red", "Discarded": "red", "Hypothes
 def note(cli: Invocation, arguments: Arguments) -> object:
     """Record a decision as it is made. The story of this work will quote it."""
     given = {name: getattr(arguments, name) for name in ("text", "rejected", "supersedes", "trace")}
-    data = cli.call("story_note", paths=arguments.rest, **given)
+    data = cli.call(api.story_note, paths=arguments.rest, **given)
     cli.print(data["id"])
     cli.say("Noted for ", f"the trace {data['trace']}." if data["trace"] else "the work in the worktree.")
     return data
@@ -49,8 +50,8 @@ def note(cli: Invocation, arguments: Arguments) -> object:
 def draft(cli: Invocation, arguments: Arguments) -> object:
     """Write the story of work that has not landed yet."""
     if arguments.committed:
-        return cli.call("story_committed")
-    data = cli.call("story_draft", trace=arguments.trace, wait=arguments.wait)
+        return cli.call(api.story_committed)
+    data = cli.call(api.story_draft, trace=arguments.trace, wait=arguments.wait)
     _print_story(cli, data["story"])
     return data
 
@@ -63,7 +64,7 @@ def draft(cli: Invocation, arguments: Arguments) -> object:
 )
 def land(cli: Invocation, arguments: Arguments) -> object:
     """Bind a story to a commit, a merge, a squash or a range."""
-    data = cli.call("story_land", revision=arguments.revision, trace=arguments.trace, wait=arguments.wait)
+    data = cli.call(api.story_land, revision=arguments.revision, trace=arguments.trace, wait=arguments.wait)
     _print_stories(cli, data, "")
     for link in data["proposed"]:
         cli.say(f"This may supersede story {link['older']}: {link['reason']}.")
@@ -74,7 +75,7 @@ def land(cli: Invocation, arguments: Arguments) -> object:
 @command("story show", _ID, _BRIEF)
 def show(cli: Invocation, arguments: Arguments) -> object:
     """Show a story with the evidence that it cites."""
-    data = cli.call("story_show", id=arguments.id, brief=arguments.brief)
+    data = cli.call(api.story_show, id=arguments.id, brief=arguments.brief)
     story = data["story"]
     _print_story(cli, story)
     for event in cited_events(story):
@@ -98,28 +99,28 @@ def blame(cli: Invocation, arguments: Arguments) -> object:
     lines = re.fullmatch(r"(?s)(.+):(\d{1,9})(?:[-,](\d{1,9}))?", path)
     if lines and not os.path.lexists(os.path.join(cli.folder, path)):
         path, first, last = lines[1], int(lines[2]), int(lines[3] or lines[2])
-    data = cli.call("story_blame", path=path, first=first, last=last, brief=arguments.brief)
+    data = cli.call(api.story_blame, path=path, first=first, last=last, brief=arguments.brief)
     return _print_stories(cli, data, "No story covers these lines. `overtrace story land COMMIT` writes one.")
 
 
 @command("story path", option("path", metavar="PATH", help="a file or a folder"), _LIMIT, _BRIEF)
 def path(cli: Invocation, arguments: Arguments) -> object:
     """Show the stories that changed a file or folder, newest first."""
-    data = cli.call("story_path", path=arguments.path, limit=arguments.limit, brief=arguments.brief)
+    data = cli.call(api.story_path, path=arguments.path, limit=arguments.limit, brief=arguments.brief)
     return _print_stories(cli, data, "No story changed that path.")
 
 
 @command("story history", _ID, _BRIEF)
 def history(cli: Invocation, arguments: Arguments) -> object:
     """Show what a story supersedes and what supersedes it, oldest first."""
-    return _print_stories(cli, cli.call("story_history", id=arguments.id, brief=arguments.brief), "")
+    return _print_stories(cli, cli.call(api.story_history, id=arguments.id, brief=arguments.brief), "")
 
 
 @command("story search", option("query", nargs="+", metavar="QUERY", help="plain words"), _LIMIT, _BRIEF)
 def search(cli: Invocation, arguments: Arguments) -> object:
     """Find the stories that have every word, best first."""
     data = cli.call(
-        "story_search", query=" ".join(arguments.query), limit=arguments.limit, brief=arguments.brief
+        api.story_search, query=" ".join(arguments.query), limit=arguments.limit, brief=arguments.brief
     )
     return _print_stories(cli, data, "No story has all of those words.")
 
@@ -127,7 +128,7 @@ def search(cli: Invocation, arguments: Arguments) -> object:
 @command("story list", _LIMIT)
 def list_all(cli: Invocation, arguments: Arguments) -> object:
     """List stories, newest first."""
-    data = cli.call("story_list", limit=arguments.limit)
+    data = cli.call(api.story_list, limit=arguments.limit)
     for story in data["stories"]:
         state = standing(story).split()[0]
         cli.print(styled("yellow", story["id"]), f"  {story['time'][:10]}  {state:<10}  ", story["summary"])
@@ -139,7 +140,7 @@ def list_all(cli: Invocation, arguments: Arguments) -> object:
 @command("story validate", _ANY_ID)
 def validate(cli: Invocation, arguments: Arguments) -> object:
     """Check every claim against the evidence that is stored with it."""
-    data = cli.call("story_validate", id=arguments.id)
+    data = cli.call(api.story_validate, id=arguments.id)
     cli.print(f"{count(data['claims'], 'claim')} in {count(data['stories'], 'story', 'stories')}: all hold.")
     return data
 
@@ -150,10 +151,10 @@ def validate(cli: Invocation, arguments: Arguments) -> object:
 def export(cli: Invocation, arguments: Arguments) -> object:
     """Write the landed stories as Markdown."""
     if arguments.to is None:
-        data = cli.call("story_markdown")
-        cli.write("\n".join(data["stories"].values()).encode())
-        return data
-    data = cli.call("story_export", to=arguments.to)
+        pages = cli.call(api.story_markdown)
+        cli.write("\n".join(pages["stories"].values()).encode())
+        return pages
+    data = cli.call(api.story_export, to=arguments.to)
     cli.print(f"Wrote {count(len(data['paths']), 'story', 'stories')} to ", arguments.to)
     return data
 
@@ -161,7 +162,7 @@ def export(cli: Invocation, arguments: Arguments) -> object:
 @command("story link list", flag("--all", help="include those that are decided"))
 def link_list(cli: Invocation, arguments: Arguments) -> object:
     """List the proposals that one story supersedes another."""
-    data = cli.call("story_links", all=arguments.all)
+    data = cli.call(api.story_links, all=arguments.all)
     for link in data["links"]:
         _print_link(cli, link)
     return data
@@ -170,13 +171,13 @@ def link_list(cli: Invocation, arguments: Arguments) -> object:
 @command("story link accept", _LINK)
 def link_accept(cli: Invocation, arguments: Arguments) -> object:
     """Agree that the newer story supersedes the older."""
-    return _print_link(cli, cli.call("story_link", id=arguments.id, accept=True))
+    return _print_link(cli, cli.call(api.story_link, id=arguments.id, accept=True))
 
 
 @command("story link reject", _LINK)
 def link_reject(cli: Invocation, arguments: Arguments) -> object:
     """Keep the older story current."""
-    return _print_link(cli, cli.call("story_link", id=arguments.id, accept=False))
+    return _print_link(cli, cli.call(api.story_link, id=arguments.id, accept=False))
 
 
 @command(
@@ -188,7 +189,7 @@ def link_reject(cli: Invocation, arguments: Arguments) -> object:
 def trust(cli: Invocation, arguments: Arguments) -> object:
     """Allow this machine to send evidence to a model's endpoint."""
     data = cli.call(
-        "story_trust", endpoint=arguments.endpoint, key_env=arguments.key_env, revoke=arguments.revoke
+        api.story_trust, endpoint=arguments.endpoint, key_env=arguments.key_env, revoke=arguments.revoke
     )
     cli.print(data["endpoint"], " is trusted on this machine." if data["trusted"] else " is not trusted.")
     return data
@@ -197,7 +198,7 @@ def trust(cli: Invocation, arguments: Arguments) -> object:
 @command("story egress", _ANY_ID)
 def egress(cli: Invocation, arguments: Arguments) -> object:
     """List every call that was made to a model, and what it sent."""
-    data = cli.call("story_egress", id=arguments.id)
+    data = cli.call(api.story_egress, id=arguments.id)
     for call in data["calls"]:
         cli.print(styled("yellow", call["story"]), f"  {call['time']}  {call['purpose']}: {call['outcome']}")
         cli.print(f"  {call['bytes']:,} bytes to {call['model']} at {call['endpoint']}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, local_time, size, some, styled
@@ -15,10 +16,14 @@ if TYPE_CHECKING:
 @command("check", flag("--repair", help="take damaged content from the worktree or from git"))
 def check(cli: Invocation, arguments: Arguments) -> object:
     """Verify the store: rehash every object and follow every reference. Damage exits with status 1."""
-    data = cli.call("check", repair=arguments.repair)
+    data = cli.call(api.check, repair=arguments.repair)
     if data["repaired"]:
         cli.print("Repaired ", count(data["repaired"], "object"), ".")
-    totals = (count(data[f"{noun}s"], noun) for noun in ("trace", "checkpoint", "object"))
+    totals = (
+        count(data["traces"], "trace"),
+        count(data["checkpoints"], "checkpoint"),
+        count(data["objects"], "object"),
+    )
     cli.print("The store is sound: ", ", ".join(totals), ".")
     return data
 
@@ -29,13 +34,13 @@ _BY = option("--by", default="user", metavar="NAME", help="who holds it (default
 @command("hold", TRACE, _BY)
 def hold(cli: Invocation, arguments: Arguments) -> object:
     """Keep a trace from being pruned, until each of its holders has released it."""
-    return _print_holds(cli, cli.call("hold", trace=arguments.trace, by=arguments.by))
+    return _print_holds(cli, cli.call(api.hold, trace=arguments.trace, by=arguments.by))
 
 
 @command("release", TRACE, _BY)
 def release(cli: Invocation, arguments: Arguments) -> object:
     """End a hold. Those of other holders stay."""
-    return _print_holds(cli, cli.call("release", trace=arguments.trace, by=arguments.by))
+    return _print_holds(cli, cli.call(api.release, trace=arguments.trace, by=arguments.by))
 
 
 def _print_holds(cli: Invocation, data: HoldsData) -> object:
@@ -54,7 +59,7 @@ def gc(cli: Invocation, arguments: Arguments) -> object:
 
     This also runs by itself, once a day. Open, held and mounted traces always stay.
     """
-    data = cli.call("gc", dry_run=arguments.dry_run, traces=arguments.traces, days=arguments.days)
+    data = cli.call(api.gc, dry_run=arguments.dry_run, traces=arguments.traces, days=arguments.days)
     verb = "Would prune" if data["dry_run"] else "Pruned"
     for name in data["pruned"]:
         cli.print(f"{verb} {name}")
@@ -76,7 +81,7 @@ def redact(cli: Invocation, arguments: Arguments) -> object:
 
     Their earlier names and copies go too. This cannot be undone. The worktree and git stay as they are.
     """
-    data = cli.call("redact", paths=arguments.rest, dry_run=arguments.dry_run)
+    data = cli.call(api.redact, paths=arguments.rest, dry_run=arguments.dry_run)
     verb = "Would remove" if data["dry_run"] else "Removed"
     where = f"{count(data['checkpoints'], 'checkpoint')} of {count(len(data['traces']), 'trace')}"
     cli.print(f"{verb} from {where}:" if data["paths"] else "That has been removed already.")
@@ -93,6 +98,6 @@ def redact(cli: Invocation, arguments: Arguments) -> object:
         cli.say(
             warning, f"git in {name} has it too, until you close that trace and run `overtrace gc {name}`"
         )
-    if not data["dry_run"] and cli.call("list_remotes")["remotes"]:
+    if not data["dry_run"] and cli.call(api.list_remotes)["remotes"]:
         cli.say("It leaves the remotes at the next sync. `overtrace sync` does that now.")
     return data

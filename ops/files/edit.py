@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.errors import Conflict, Moved, NotFound, Refused, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OVERLAY, Trace
@@ -24,6 +25,7 @@ _LONGEST_NAME, _LONGEST_PATH = 255, 4000
 _ATTEMPTS = 50
 
 
+@sandboxed("trace path content annotations")
 def write_file(
     repo: Repo, trace: str | None, path: str, content: str, annotations: Mapping[str, str] | None = None
 ) -> CheckpointData:
@@ -35,6 +37,7 @@ def write_file(
     return _change(repo, trace, path, write, annotations)
 
 
+@sandboxed("trace path old new everywhere annotations")
 def edit_file(
     repo: Repo,
     trace: str | None,
@@ -65,6 +68,7 @@ def edit_file(
     return _change(repo, trace, path, edit, annotations)
 
 
+@sandboxed("trace path recursive annotations")
 def delete_file(
     repo: Repo,
     trace: str | None,

@@ -11,6 +11,7 @@ from typing import TypedDict
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.files import CHUNK
@@ -48,6 +49,7 @@ class FilesData(TypedDict):
     files: list[FileData]
 
 
+@sandboxed("revision")
 def show(repo: Repo, revision: str | None = None) -> ShowData:
     """One checkpoint."""
     store = repo.store
@@ -61,6 +63,7 @@ def show(repo: Repo, revision: str | None = None) -> ShowData:
     }
 
 
+@sandboxed("revision path offset length")
 def read_file(repo: Repo, revision: str | None, path: str, offset: int = 0, length: int = PAGE) -> PageData:
     """Up to 4 MiB of a file, or a symlink's target. Read further pages from the `checkpoint` it returns."""
     if offset < 0 or length < 1:
@@ -84,6 +87,7 @@ def read_file(repo: Repo, revision: str | None, path: str, offset: int = 0, leng
     }
 
 
+@sandboxed("revision paths")
 def list_files(repo: Repo, revision: str | None = None, paths: Sequence[str] = ()) -> FilesData:
     """A checkpoint's files, symlinks and empty folders: all of them, or those at and under `paths`."""
     trees = repo.store.trees

@@ -10,6 +10,7 @@ from typing import TypedDict, TypeVar
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry, join
@@ -55,6 +56,7 @@ class SearchData(TypedDict):
     next: int | None
 
 
+@sandboxed("revision path first limit")
 def read_lines(
     repo: Repo, revision: str | None, path: str, first: int = 1, limit: int = MAX_ITEMS
 ) -> LinesData:
@@ -78,6 +80,7 @@ def read_lines(
     return data
 
 
+@sandboxed("revision path recursive skip limit")
 def list_folder(
     repo: Repo,
     revision: str | None,
@@ -97,6 +100,7 @@ def list_folder(
     return {"checkpoint": found.id, "files": [describe_file(*each) for each in page], "next": following}
 
 
+@sandboxed("revision text path glob ignore_case skip limit")
 def search(
     repo: Repo,
     revision: str | None,

@@ -8,9 +8,11 @@ from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.traces import WORKTREE
 
 
+@sandboxed("trace message annotations")
 def checkpoint(
     repo: Repo, trace: str | None = None, message: str = "", annotations: Mapping[str, str] | None = None
 ) -> CheckpointData:
@@ -32,6 +34,7 @@ def checkpoint(
     return describe(store, store.checkpoints.get(head.n), settled.name)
 
 
+@sandboxed("revision annotations")
 def annotate(repo: Repo, revision: str, annotations: Mapping[str, str]) -> CheckpointData:
     """Set annotations on a checkpoint. An empty value removes its key."""
     found = resolve(repo, revision)

@@ -10,6 +10,7 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
@@ -35,6 +36,7 @@ class LogData(TypedDict):
     more: bool
 
 
+@sandboxed("trace annotations limit paths all skip")
 def log(
     repo: Repo,
     trace: str | None = None,

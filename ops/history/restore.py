@@ -10,6 +10,7 @@ from pathlib import Path
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.transitions import (
     PULLED,
     Outcome,
@@ -36,6 +37,7 @@ class RestoreData(Outcome):
     without_git: list[str]
 
 
+@sandboxed("revision paths", required="in_place")
 def restore(
     repo: Repo, revision: str, to: str | None = None, in_place: bool = False, paths: Sequence[str] = ()
 ) -> RestoreData:

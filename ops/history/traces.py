@@ -9,6 +9,7 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.overlayfs.layer.tables import layer_size
 from overtrace.store.diff.trees import changes
 from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
@@ -40,6 +41,7 @@ class ListData(TypedDict):
     database_size: int
 
 
+@sandboxed("all")
 def list_traces(repo: Repo, all: bool = False) -> ListData:
     """Open and mounted traces, oldest first. `all` adds closed ones and each worktree's own history."""
     store = repo.store

@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.store import Store
 
@@ -60,6 +61,7 @@ class DiffData(TypedDict):
     files: list[FileData]
 
 
+@sandboxed("trace paths")
 def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> StatusData:
     """What differs from the trace's base, and what the trace wrote that is not captured."""
     traces = repo.store.traces
@@ -75,6 +77,7 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
     }
 
 
+@sandboxed("revision other paths binary")
 def diff(
     repo: Repo,
     revision: str | None = None,

@@ -1,4 +1,4 @@
-"""The socket through which a sandbox calls the operations of `served`. Trust nothing that arrives on it."""
+"""The socket through which a sandbox calls the `sandboxed` operations. Trust nothing that arrives on it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import permitted
 from overtrace.store.errors import OvertraceError, Usage
 from overtrace.system.nofollow import opened
-
-from .sandbox_allowlist import call_confined
 
 LARGEST_REQUEST = 8 << 20
 # Agents run a few hooks at once. More callers wait their turn, which bounds what a sandbox can cost us.
@@ -81,10 +80,11 @@ def _call(line: bytes, caller: Caller) -> object:
     if len(line) > LARGEST_REQUEST:
         raise Usage(f"a request from a sandbox may hold at most {LARGEST_REQUEST >> 20} MB", "send less")
     request = json.loads(line)
+    function, arguments = permitted(request["module"], request["operation"], request["arguments"])
     cwd = Path(os.path.normpath(request["cwd"]))
     with Repo(caller.root, caller.environ) as repo:
         repo.confined_to = caller.trace
         for top in (caller.root, caller.mount):
             if cwd.is_relative_to(top):
                 repo.cwd = caller.root / cwd.relative_to(top)
-        return call_confined(repo, request["operation"], request["arguments"])
+        return function(repo, **arguments)

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NotRequired, TypedDict
 
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.scrubbing import scrubber_for
 from overtrace.store.errors import Usage
 from overtrace.store.objects import object_id
@@ -47,6 +48,7 @@ class Exchanged(TypedDict):
     skipped: list[str]
 
 
+@sandboxed("ref")
 def memory_init(repo: Repo, ref: str = DEFAULT_REF) -> Changed:
     """Nothing needs it. It gives the newest change."""
     with _open(repo, ref) as memory:
@@ -58,6 +60,7 @@ def memory_init(repo: Repo, ref: str = DEFAULT_REF) -> Changed:
     }
 
 
+@sandboxed("content id type tags confidence source events metadata message ref")
 def memory_write(
     repo: Repo,
     content: str,
@@ -84,12 +87,14 @@ def memory_write(
         return _changed(memory.write(scrubber_for(repo), given, source, events, message or ""))
 
 
+@sandboxed("all ref")
 def memory_list(repo: Repo, all: bool = False, ref: str = DEFAULT_REF) -> list[Entry]:
     """Newest first. `all` includes tombstones."""
     with _open(repo, ref) as memory:
         return list(map(entry, memory.current(all)))
 
 
+@sandboxed("pattern all files ref")
 def memory_glob(
     repo: Repo, pattern: str = "*", all: bool = False, files: bool = False, ref: str = DEFAULT_REF
 ) -> list[Match]:
@@ -107,6 +112,7 @@ def memory_glob(
     return found
 
 
+@sandboxed("id type all ref")
 def memory_read(
     repo: Repo, id: str, type: str | None = None, all: bool = False, ref: str = DEFAULT_REF
 ) -> Entry:
@@ -114,12 +120,14 @@ def memory_read(
         return entry(memory.get(id, type, all))
 
 
+@sandboxed("query all ref")
 def memory_search(repo: Repo, query: str, all: bool = False, ref: str = DEFAULT_REF) -> list[Entry]:
     """The memories that contain every word, newest first."""
     with _open(repo, ref) as memory:
         return list(map(entry, memory.search(query, all)))
 
 
+@sandboxed("id type ref")
 def memory_history(repo: Repo, id: str, type: str | None = None, ref: str = DEFAULT_REF) -> list[HistoryRow]:
     """Newest first."""
     with _open(repo, ref) as memory:
@@ -135,12 +143,14 @@ def memory_history(repo: Repo, id: str, type: str | None = None, ref: str = DEFA
     ]
 
 
+@sandboxed("id type ref")
 def memory_delete(repo: Repo, id: str, type: str | None = None, ref: str = DEFAULT_REF) -> Changed:
     """Leave a tombstone. Writing the id again revives it."""
     with _open(repo, ref) as memory:
         return _changed(memory.remove(id, type, purge=False))
 
 
+@sandboxed("id type ref")
 def memory_purge(repo: Repo, id: str, type: str | None = None, ref: str = DEFAULT_REF) -> Changed:
     """Remove a memory and its tombstone. The history keeps it."""
     with _open(repo, ref) as memory:

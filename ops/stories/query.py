@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.story.db import queries
@@ -35,6 +36,7 @@ class Manifest(TypedDict):
     calls: list[CallData]
 
 
+@sandboxed("id brief")
 def story_show(repo: Repo, id: str, brief: bool = False) -> OneStory:
     """`id` is a story's or its commit's, or the start of either."""
     with Library(repo.store.folder) as library:
@@ -44,23 +46,27 @@ def story_show(repo: Repo, id: str, brief: bool = False) -> OneStory:
     return {"story": found[0]}
 
 
+@sandboxed("limit brief")
 def story_list(repo: Repo, limit: int = 20, brief: bool = True) -> Stories:
     with Library(repo.store.folder) as library:
         return {"stories": shown(repo, library, queries.recent(library, _checked(limit)), brief)}
 
 
+@sandboxed("query limit brief")
 def story_search(repo: Repo, query: str, limit: int = 20, brief: bool = False) -> Stories:
     """The stories that have every word, best first. The query is plain text."""
     with Library(repo.store.folder) as library:
         return {"stories": shown(repo, library, queries.search(library, query, _checked(limit)), brief)}
 
 
+@sandboxed("id brief")
 def story_history(repo: Repo, id: str, brief: bool = False) -> Stories:
     """The chain of stories that supersede each other, oldest first."""
     with Library(repo.store.folder) as library:
         return {"stories": shown(repo, library, queries.chain(library, queries.find(library, id)), brief)}
 
 
+@sandboxed("path limit brief")
 def story_path(repo: Repo, path: str, limit: int = 50, brief: bool = False) -> Stories:
     """The stories that changed a file, under any of its names, or a folder. Newest first."""
     name = repo.path(path)
@@ -73,6 +79,7 @@ def story_path(repo: Repo, path: str, limit: int = 50, brief: bool = False) -> S
         return {"stories": shown(repo, library, ids[: _checked(limit)], brief)}
 
 
+@sandboxed("path first last brief")
 def story_blame(
     repo: Repo, path: str, first: int | None = None, last: int | None = None, brief: bool = False
 ) -> Stories:

@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store import units
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Damaged, NotFound, Usage
@@ -60,6 +61,7 @@ class Trust(TypedDict):
     trusted: bool
 
 
+@sandboxed("text paths rejected supersedes trace")
 def story_note(
     repo: Repo,
     text: str,
@@ -78,6 +80,7 @@ def story_note(
     return {"id": note.event.id, "trace": found.name if found else None, "text": note.event.text}
 
 
+@sandboxed("trace")
 def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> OneStory:
     """Draft the story of a trace, or of what the checkout has that the main branch lacks.
 

@@ -23,6 +23,7 @@ from overtrace.agents.hook_events import (
 )
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store import sessions, units
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import OvertraceError, Usage
@@ -46,6 +47,7 @@ class HookData(TypedDict):
     context: str
 
 
+@sandboxed("event")
 def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
     """Record one event of an agent. `event` holds the fields of `hook_formats.Event`."""
     happened = Event(**event)
@@ -57,6 +59,7 @@ def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
     return record_event(repo, happened, lambda trace: live.settle(repo, trace))
 
 
+@sandboxed("agent payload")
 def answer_hook(repo: Repo, agent: str, payload: str) -> str | None:
     """Like `hook`, from the agent's own JSON to what the hook prints. None if it needs the `hook` command."""
     event = read_event(agent, os.fsencode(payload))

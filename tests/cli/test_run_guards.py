@@ -10,7 +10,7 @@ import pytest
 
 from overtrace import api
 from overtrace.cli.forward import forward
-from overtrace.ops.run.sandbox_allowlist import SERVED
+from overtrace.ops.core.sandboxed import PERMISSIONS
 from overtrace.ops.run.sandbox_rpc import LARGEST_REQUEST, Caller, serving
 from overtrace.store.errors import OvertraceError, Refused, Usage
 from overtrace.system.nofollow import opened
@@ -41,7 +41,16 @@ def gateway(project, tmp_path):
 
 @pytest.fixture
 def call(gateway, project):
-    return lambda operation, cwd=project.root, **arguments: forward(gateway, cwd, operation, arguments)
+    def call(operation, cwd=project.root, **arguments):
+        module = getattr(api, operation).__module__ if operation in dir(api) else "overtrace.ops.core.repo"
+        return forward(gateway, cwd, module, operation, arguments)
+
+    return call
+
+
+def open_operations():
+    keys = {name: (getattr(api, name).__module__, name) for name in dir(api)}
+    return {name: PERMISSIONS[key] for name, key in keys.items() if key in PERMISSIONS}
 
 
 def test_a_write_outside_never_reaches_the_real_place(project, home, tmp_path):
@@ -186,9 +195,9 @@ def test_no_served_operation_reaches_another_trace(project, call):
     other = api.checkpoint(project.repo, "other")
     before = api.log(project.repo, "other")
     needed = {"annotations": {"k": "v"}, "path": "b.txt", "text": "note"}
-    for operation, served in SERVED.items():
-        free = served.free.split()
-        fixed = dict.fromkeys(served.required.split(), True) | {k: v for k, v in needed.items() if k in free}
+    for operation, served in open_operations().items():
+        free = served.arguments
+        fixed = dict.fromkeys(served.required, True) | {k: v for k, v in needed.items() if k in free}
         for argument in {"trace", "revision", "other", "onto"}.intersection(free):
             for name in ("other", "worktree", other["id"], "other@base"):
                 with pytest.raises(OvertraceError):
@@ -198,7 +207,7 @@ def test_no_served_operation_reaches_another_trace(project, call):
 
 
 def test_only_listed_operations_and_arguments_are_served(project, call, tmp_path):
-    for operation in {*dir(api), "_MODULES", "served"} - SERVED.keys():
+    for operation in {*dir(api), "open_store", "os"} - open_operations().keys():
         with pytest.raises(Refused):
             call(operation)
     for arguments in ({}, {"in_place": 1}, {"in_place": True, "to": str(tmp_path / "out")}):
