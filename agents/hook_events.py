@@ -12,6 +12,8 @@ import re
 from typing import Any, NamedTuple
 
 START, PROMPT, BEFORE, AFTER, STOP, END = "start", "prompt", "before", "after", "stop", "end"
+# The agent has stopped to ask the user, as for a permission.
+ASK = "ask"
 WORKTREE_KINDS = CREATE_WORKTREE, REMOVE_WORKTREE = "create-worktree", "remove-worktree"
 
 # The events of all four, in small letters.
@@ -24,11 +26,14 @@ _KINDS = {
         AFTER: "posttooluse posttoolusefailure aftertool afterfileedit aftertabfileedit aftershellexecution",
         STOP: "stop afteragent agent-turn-complete",
         END: "sessionend",
+        ASK: "permissionrequest notification",
         CREATE_WORKTREE: "worktreecreate",
         REMOVE_WORKTREE: "worktreeremove",
     }.items()
     for name in names.split()
 }
+# Claude Code's and Gemini's notifications that need an answer. Older versions give no type.
+_QUESTIONS = ("", "permission_prompt", "idle_prompt", "elicitation_dialog", "ToolPermission")
 _SHELL_TOOLS = ("Bash", "PowerShell", "Shell", "run_shell_command")
 # Cursor's older events say by their own name which tool ran.
 _IMPLIED_TOOLS = {"afterFileEdit": "Write", "beforeShellExecution": "Shell", "afterShellExecution": "Shell"}
@@ -73,7 +78,7 @@ def read_event(agent: str, payload: bytes) -> Event | None:
     """None if the payload is no event that is of use here."""
     fields = _object(payload.decode("utf-8-sig", "replace"))
     name = _text(fields, "hook_event_name", "type")[:_LONGEST_NAME]
-    if name.lower() not in _KINDS:
+    if name.lower() not in _KINDS or _text(fields, "notification_type") not in _QUESTIONS:
         return None
     given = _object(fields.get("tool_input")) or fields
     tool = _text(fields, "tool_name")[:_LONGEST_NAME] or _IMPLIED_TOOLS.get(name, "")

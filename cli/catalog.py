@@ -2,7 +2,7 @@
 
 SECTIONS = {
     "Work in a trace": {
-        "run": ("jobs", "Run a command in a sandboxed trace"),
+        "run": ("run", "Run a command in a sandboxed trace"),
         "mount": ("mounts", "Start or reopen a trace as a folder"),
         "unmount": ("mounts", "Remove a trace's folder, and keep the trace"),
         "status": ("review", "List what a trace has changed"),
@@ -11,8 +11,8 @@ SECTIONS = {
         "discard": ("accept", "Drop a trace, or some of its changes"),
         "checkpoint": ("checkpoints", "Cut a checkpoint now"),
         "annotate": ("checkpoints", "Label a checkpoint"),
-        "test": ("jobs", "Run tests, and label the state with the result"),
-        "list": ("history", "List traces"),
+        "test": ("testing", "Run tests, and label the state with the result"),
+        "list": ("listing", "List traces"),
         "log": ("history", "List checkpoints, or those that changed a file"),
         "show": ("history", "Show a checkpoint, or one of its files"),
         "ls": ("history", "List a checkpoint's files"),
@@ -24,7 +24,7 @@ SECTIONS = {
         "merge": ("rewind", "Merge traces into another"),
         "pull": ("rewind", "Bring the worktree's changes into a trace"),
         "fork": ("forks", "Start a new trace from any checkpoint"),
-        "bisect": ("jobs", "Find the checkpoint that broke a command"),
+        "bisect": ("testing", "Find the checkpoint that broke a command"),
         "export": ("forks", "Write a trace's work as a patch or a git bundle"),
     },
     "Capture and agents": {

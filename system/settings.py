@@ -16,6 +16,7 @@ REPOSITORY_KEYS: _Keys = {"allow": (), "retention": ("days",), "story": ()}
 USER_KEYS: _Keys = {
     "hooks": ("background",),
     "retention": ("days",),
+    "runs": ("notify",),
     "sandbox": ("readable", "writable", "env"),
 }
 

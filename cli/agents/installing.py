@@ -28,6 +28,7 @@ _GEMINI_TOOLS = "^(write_file|replace|run_shell_command)$"
 _EVENTS = {
     "claude": {
         **dict.fromkeys(("SessionStart", "UserPromptSubmit", "Stop", "SessionEnd"), ""),
+        **dict.fromkeys(("PermissionRequest", "Notification"), ""),
         **dict.fromkeys(("PreToolUse", "PostToolUse", "PostToolUseFailure"), _CLAUDE_TOOLS),
     },
     "cursor": {
@@ -35,11 +36,11 @@ _EVENTS = {
         **dict.fromkeys(("preToolUse", "postToolUse", "postToolUseFailure"), _CURSOR_TOOLS),
     },
     "codex": {
-        **dict.fromkeys(("SessionStart", "UserPromptSubmit", "Stop"), ""),
+        **dict.fromkeys(("SessionStart", "UserPromptSubmit", "PermissionRequest", "Stop"), ""),
         **dict.fromkeys(("PreToolUse", "PostToolUse"), _CODEX_TOOLS),
     },
     "gemini": {
-        **dict.fromkeys(("SessionStart", "BeforeAgent", "AfterAgent", "SessionEnd"), ""),
+        **dict.fromkeys(("SessionStart", "BeforeAgent", "AfterAgent", "Notification", "SessionEnd"), ""),
         **dict.fromkeys(("BeforeTool", "AfterTool"), _GEMINI_TOOLS),
     },
 }

@@ -1,4 +1,4 @@
-"""`list`, `log`, `show` and `ls`."""
+"""`log`, `show` and `ls`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option, pairs
 from overtrace.cli.graph import draw
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, local_time, size, some, styled
+from overtrace.cli.terminal import count, local_time, some, styled
 
 if TYPE_CHECKING:
     from overtrace.ops.core.describe import CheckpointData
-    from overtrace.ops.history.traces import TraceData
 
 _REV = "an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"
 _FIRST_PAGE = 50
@@ -22,38 +21,6 @@ _LABEL_WIDTH = 40
 # Annotations that overtrace makes on most checkpoints. `show` and --json have them.
 _DETAILS = ("command", "merged", "model", "paired", "prompt", "session", "transcript")
 _DETAIL_FAMILIES = ("git.", "state.", "tests.", "uncaptured.")
-
-
-@command("list", flag("--all", help="add closed traces, and the worktree's own history"))
-def list_traces(cli: Invocation, arguments: Arguments) -> object:
-    """List traces with their sizes, and the open ones that change the same files."""
-    data = cli.call(api.list_traces, all=arguments.all)
-    traces: list[TraceData] = data["traces"]
-    if not traces:
-        cli.say("No trace is open. Start one with `overtrace run -- COMMAND`.")
-        return data
-    rows = [("TRACE", "STATE", "CHANGED", "CHECKPOINTS", "SIZE", "UPDATED", "MOUNTED AT"), *map(_row, traces)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        text = "  ".join(map(str.ljust, row, widths)).rstrip()
-        cli.print(styled("bold", text) if row is rows[0] else text)
-    for trace in traces:
-        for other, paths in trace["overlaps"].items():
-            if trace["name"] < other:
-                cli.print(styled("yellow", f"{trace['name']} and {other} both change "), some(paths))
-    return data
-
-
-def _row(trace: TraceData) -> tuple[str, ...]:
-    return (
-        trace["name"],
-        trace["state"] + (", held" if trace["holds"] else ""),
-        f"{trace['changed']:,}",
-        f"{trace['checkpoints']:,}",
-        size(trace["size"]),
-        local_time(trace["updated"]),
-        trace["path"] or "",
-    )
 
 
 @command(

@@ -22,7 +22,13 @@ from .sandbox_rpc import Caller, serving
 
 
 class Launch(Protocol):
-    def __call__(self, *, capture: bool = ..., streams: tuple[int, int] = ...) -> sandbox.Outcome: ...
+    def __call__(
+        self,
+        *,
+        capture: bool = ...,
+        streams: tuple[int, int] = ...,
+        on_spawn: Callable[[int], None] | None = ...,
+    ) -> sandbox.Outcome: ...
 
 
 class Job(NamedTuple):

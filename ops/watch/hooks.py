@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 
 from overtrace.agents.hook_events import (
     AFTER,
+    ASK,
     BEFORE,
     END,
     LONGEST_TEXT,
@@ -77,6 +78,12 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
     # An agent's tools write where it stands, whatever $OVERTRACE_TRACE says.
     name = repo.current_name() if repo.is_mount or repo.confined_to else WORKTREE
     trace = repo.trace(name)
+    if "OVERTRACE_RUN" in repo.environ:
+        from overtrace.ops.supervise.agent_state import note_event
+
+        note_event(repo, event)
+    if event.kind == ASK:
+        return {"trace": trace.name, "labelled": [], "context": ""}
     known = sessions.find(store, trace, event.session)
     # A session that announces itself has changed nothing yet. One that is first heard of later may have.
     has_worked = event.kind == AFTER or _is_whole_turn(event)

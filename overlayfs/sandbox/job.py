@@ -47,6 +47,8 @@ class Order:
     capture: bool = False
     # Open files for standard output and error.
     streams: tuple[int, int] = (1, 2)
+    # Gets the supervisor's process id. Every process of the command descends from it.
+    on_spawn: Callable[[int], None] | None = None
 
 
 class NotStarted(Exception):
@@ -97,7 +99,7 @@ def run_job(order: Order, wrapper: Sequence[str], files: Sequence[int], tick: Ca
         )
         theirs.close()
         try:
-            job.follow(ours, tick)
+            job.follow(ours, tick, order.on_spawn)
         except BaseException:
             job.send(signal.SIGKILL)
             process.kill()
@@ -137,7 +139,9 @@ class _Job:
         self._early: list[int] = []
         self._lent = False
 
-    def follow(self, channel: socket.socket, tick: Callable[[], None]) -> None:
+    def follow(
+        self, channel: socket.socket, tick: Callable[[], None], on_spawn: Callable[[int], None] | None
+    ) -> None:
         """Returns when the supervisor has gone."""
         waiting = select.poll()
         waiting.register(channel, select.POLLIN)
@@ -150,6 +154,8 @@ class _Job:
                 return
             if not self.group:
                 self.group = struct.unpack_from("i", credentials[0][2])[0]
+                if on_spawn:
+                    on_spawn(self.group)
                 for number in self._early:
                     self.send(number)
             elif self.terminal is not None:

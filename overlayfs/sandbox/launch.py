@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,9 +22,15 @@ from .seccomp import seccomp_filter
 from .transcripts import carry_out
 
 
-def launch(plan: Plan, *, capture: bool = False, streams: tuple[int, int] = (1, 2)) -> Outcome:
+def launch(
+    plan: Plan,
+    *,
+    capture: bool = False,
+    streams: tuple[int, int] = (1, 2),
+    on_spawn: Callable[[int], None] | None = None,
+) -> Outcome:
     """Run the plan's command to its end. Whatever it left running ends with it."""
-    order = Order(plan.command, plan.environ, plan.cwd, capture, streams)
+    order = Order(plan.command, plan.environ, plan.cwd, capture, streams, on_spawn)
     with furnished(plan) as slot:
         for place in plan.caches:
             for folder in bubblewrap.cache_folders(place, slot):
@@ -48,8 +54,9 @@ def launch_unconfined(
     *,
     capture: bool = False,
     streams: tuple[int, int] = (1, 2),
+    on_spawn: Callable[[int], None] | None = None,
 ) -> Outcome:
-    order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, capture, streams)
+    order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, capture, streams, on_spawn)
     try:
         return run_job(order, (), (), lambda: None)
     except NotStarted as error:

@@ -14,6 +14,8 @@ from contextlib import suppress
 
 READY = b"\0"
 _HOOK_SECONDS = 5
+_ORPHAN_SECONDS = 10
+_SET_CHILD_SUBREAPER = 36
 _CREATE_RULESET, _RESTRICT_SELF, _ASK_VERSION = 444, 446, 1
 _libc = ctypes.CDLL(None)
 
@@ -64,6 +66,23 @@ def _is_hook(pid: str) -> bool:
         return not file.read().rpartition(b") ")[2].startswith(b"Z")
 
 
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
+def _wait_for_orphans() -> None:
+    """After a hangup, `run` ends what the command left behind. It finds them as our descendants."""
+    deadline = time.monotonic() + _ORPHAN_SECONDS
+    with suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(0.01)
+
+
 def main() -> int:
     channel, order, errors = map(int, sys.argv[1:])
     with open(order, "rb") as file:
@@ -81,6 +100,8 @@ def main() -> int:
     os.dup2(errors, 2)
     os.close(errors)
     os.set_inheritable(channel, False)
+    _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
     child = os.fork()
     if not child:
         _become(command, environ, mask)
@@ -92,6 +113,8 @@ def main() -> int:
         elif pid == child:
             if confined:
                 _wait_for_hooks()
+            elif ends_with_terminal and not _has_terminal():
+                _wait_for_orphans()
             code = os.waitstatus_to_exitcode(status)
             return code if code >= 0 else 128 - code
 
