@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.stories.context import open_desk
+from overtrace.ops.stories.context import open_context
 from overtrace.store import units
 from overtrace.store.traces import OPEN, WORKTREE
 from overtrace.story.context import HOLDER
@@ -18,37 +18,37 @@ def draft(repo: Repo, trace: int) -> None:
     recording = units.recording(repo.store, found) if found.kind == WORKTREE else None
     if recording and recording.unit:
         found = repo.store.traces.get(recording.unit)
-    with open_desk(repo, found) as desk:
+    with open_context(repo, found) as context:
         if found.kind == WORKTREE:
-            assign.land_arrivals(desk)  # or the new draft would replace one that has been committed
-            drafting.draft_checkout(desk)
+            assign.land_arrivals(context)  # or the new draft would replace one that has been committed
+            drafting.draft_checkout(context)
         else:
-            drafting.draft_trace(desk, found)
-            assign.land_arrivals(desk)
+            drafting.draft_trace(context, found)
+            assign.land_arrivals(context)
 
 
 def sweep(repo: Repo) -> None:
     """Git has moved: land whatever has reached the main branch."""
-    with open_desk(repo) as desk:
+    with open_context(repo) as context:
         # Work from another machine is that machine's to tell, unless it has been mounted here.
         is_local = "n IN (SELECT trace FROM layers UNION SELECT unit FROM recordings)"
         is_held = "n IN (SELECT trace FROM holds WHERE holder = ?)"
         drafting.draft_stale(
-            desk, repo.store.traces.where(f"{is_held} OR state = ? AND {is_local}", HOLDER, OPEN)
+            context, repo.store.traces.where(f"{is_held} OR state = ? AND {is_local}", HOLDER, OPEN)
         )
-        assign.land_arrivals(desk)
+        assign.land_arrivals(context)
 
 
 def commit(repo: Repo, commit: str) -> None:
     sweep(repo)
-    with open_desk(repo) as desk:
-        if desk.is_on_main(commit):
-            assign.land(desk, desk.history.span(commit))
+    with open_context(repo) as context:
+        if context.is_on_main(commit):
+            assign.land(context, context.history.span(commit))
         else:
-            drafting.draft_checkout(desk, with_uncommitted=False)
+            drafting.draft_checkout(context, with_uncommitted=False)
 
 
 def model(repo: Repo, id: str) -> None:
-    with open_desk(repo) as desk:
-        if records.load_story(desk.library, id).writer == "default":
-            rewrite(desk, id, repo.settings, repo.home)
+    with open_context(repo) as context:
+        if records.load_story(context.database, id).writer == "default":
+            rewrite(context, id, repo.settings, repo.home)

@@ -17,7 +17,7 @@ from overtrace.remote.remotes import Remotes
 from overtrace.store.database import Busy, lock
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.store import Store
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 
 _TICK = 0.5
 # Seconds from the first change of a batch until it is sent, and between looks at a quiet remote.
@@ -72,12 +72,12 @@ class _Background:
         if (version := store.db.value("PRAGMA data_version")) != self._version:
             self._version = version
             self._stamps = facts.stamps(store), store.db.value("SELECT max(time) FROM redactions")
-        if not Library.exists(store.folder):
+        if not StoryDatabase.exists(store.folder):
             return self._stamps
         from overtrace.story.db.exchange import position
 
-        with Library(store.folder) as library:
-            return self._stamps, position(library)
+        with StoryDatabase(store.folder) as database:
+            return self._stamps, position(database)
 
     def _has_mounts(self) -> bool:
         return any(mount.store == self.store.folder.name for mount in table.mounts())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from overtrace.store.database import BUSY_SECONDS
 from overtrace.store.store import Store
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.evidence.commits import History
 from overtrace.story.evidence.transcripts import TranscriptFolders
 from overtrace.worktree.git.landed import main_branches
@@ -20,15 +20,15 @@ from overtrace.worktree.secrets.scrubber import Scrubber
 HOLDER = "story"
 
 
-class Desk:
+class StoryContext:
     """Make a new one for each job: it remembers what it has read of git and of the private files."""
 
     def __init__(
-        self, store: Store, worktree: Worktree, library: Library, environ: Mapping[str, str]
+        self, store: Store, worktree: Worktree, database: StoryDatabase, environ: Mapping[str, str]
     ) -> None:
         self.store = store
         self.worktree = worktree
-        self.library = library
+        self.database = database
         self.environ = environ
         self.history = History(worktree)
         self.transcripts = TranscriptFolders(environ)
@@ -38,7 +38,7 @@ class Desk:
         self.private_files: Callable[[], Iterable[bytes]] = list
         # The stories that were written here. A model may have a go at them afterwards.
         self.written: list[str] = []
-        self._has_turn = False
+        self._holds_lock = False
 
     @cached_property
     def scrubber(self) -> Scrubber:
@@ -59,14 +59,14 @@ class Desk:
         return any(self.history.is_ancestor(commit, branch) for branch in self.main_branches)
 
     @contextmanager
-    def turn(self, wait: float = BUSY_SECONDS) -> Iterator[None]:
-        """The sidecar and commands take turns, so that no work gets two stories."""
-        if self._has_turn:
+    def lock(self, wait: float = BUSY_SECONDS) -> Iterator[None]:
+        """The sidecar and commands share one lock, so that no work gets two stories."""
+        if self._holds_lock:
             yield
             return
         with self.store.lock("stories", wait=wait):
-            self._has_turn = True
+            self._holds_lock = True
             try:
                 yield
             finally:
-                self._has_turn = False
+                self._holds_lock = False

@@ -35,7 +35,7 @@ def cited_events(story: StoryData) -> list[EventData]:
     return [event for event in story.get("events", ()) if event["id"] in {*cited, *story["summary_evidence"]}]
 
 
-def standing(story: StoryData) -> str:
+def state_of(story: StoryData) -> str:
     if story["superseded_by"]:
         return f"superseded by {', '.join(story['superseded_by'])}"
     return "current" if story["state"] == "landed" else story["state"]
@@ -45,7 +45,7 @@ def briefing(stories: Sequence[StoryData]) -> str:
     """For an agent's context. No recorded text can start a line, or close the tag that marks it."""
     lines = []
     for story in stories:
-        lines.append(f"Story {story['id']} ({standing(story)}): {story['summary']}")
+        lines.append(f"Story {story['id']} ({state_of(story)}): {story['summary']}")
         lines += [f"  {title}: {claim['text']}" for title, claims in sections(story) for claim in claims]
         lines += [f"  Unknown: {unknown}" for unknown in story["unknowns"]]
     quoted = "\n".join(re.sub(r"<(?=\s*/?[\w-]+[^<>]*>)", "&lt;", _one_line(line)) for line in lines)
@@ -55,7 +55,7 @@ def briefing(stories: Sequence[StoryData]) -> str:
 
 
 def markdown(story: StoryData) -> str:
-    facts = [f"Story `{story['id']}`", standing(story), story["time"][:10]]
+    facts = [f"Story `{story['id']}`", state_of(story), story["time"][:10]]
     facts += [f"commit `{story['commit'][:12]}`"] if story["commit"] else []
     facts += [f"trace {_plain(story['trace'])}"] if story["trace"] else []
     facts += [f"supersedes [{id}]({id}.md)" for id in story["supersedes"]]

@@ -10,7 +10,7 @@ from overtrace import api
 from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, styled
-from overtrace.story.render import cited_events, sections, standing
+from overtrace.story.render import cited_events, sections, state_of
 
 if TYPE_CHECKING:
     from overtrace.story.db.queries import LinkData, StoryData
@@ -130,7 +130,7 @@ def list_all(cli: Invocation, arguments: Arguments) -> object:
     """List stories, newest first."""
     data = cli.call(api.story_list, limit=arguments.limit)
     for story in data["stories"]:
-        state = standing(story).split()[0]
+        state = state_of(story).split()[0]
         cli.print(styled("yellow", story["id"]), f"  {story['time'][:10]}  {state:<10}  ", story["summary"])
     if not data["stories"]:
         cli.say("There are no stories yet. `overtrace story land` writes that of the last commit.")
@@ -220,7 +220,7 @@ def _print_stories(cli: Invocation, data: Any, if_none: str) -> object:
 
 
 def _print_story(cli: Invocation, story: StoryData) -> None:
-    facts = [standing(story), story["time"][:10]]
+    facts = [state_of(story), story["time"][:10]]
     facts += [f"commit {story['commit'][:10]}"] if story["commit"] else []
     facts += [f"trace {story['trace']}"] if story["trace"] else []
     if ranges := story.get("lines"):

@@ -13,7 +13,7 @@ from overtrace.ops.core.scrubbing import scrubber_for
 from overtrace.store.errors import Usage
 from overtrace.store.objects import object_id
 from overtrace.store.times import timestamp
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.memory.store import DEFAULT_REF, FILES, Change, Entry, Memory, Record, entry, key_of
 
 
@@ -189,8 +189,8 @@ def memory_export(repo: Repo, ref: str = DEFAULT_REF) -> Exchanged:
 
 @contextmanager
 def _open(repo: Repo, ref: str) -> Iterator[Memory]:
-    with Library(repo.store.folder) as library:
-        yield Memory(library, ref)
+    with StoryDatabase(repo.store.folder) as database:
+        yield Memory(database, ref)
 
 
 def _changed(change: Change) -> Changed:

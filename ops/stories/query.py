@@ -11,11 +11,11 @@ from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.story.db import queries
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.queries import CallData, LinkData, StoryData
 from overtrace.story.land.blame import blame, stories_of_lines
 
-from .context import open_desk, shown
+from .context import open_context, shown
 
 LARGEST_BLAMED = 16 << 20
 
@@ -39,8 +39,8 @@ class Manifest(TypedDict):
 @sandboxed("id brief")
 def story_show(repo: Repo, id: str, brief: bool = False) -> OneStory:
     """`id` is a story's or its commit's, or the start of either."""
-    with Library(repo.store.folder) as library:
-        found = shown(repo, library, [queries.find(library, id)], brief)
+    with StoryDatabase(repo.store.folder) as database:
+        found = shown(repo, database, [queries.find(database, id)], brief)
     if not found:
         raise Refused("that story is the draft of another trace", "run this outside the sandbox")
     return {"story": found[0]}
@@ -48,22 +48,22 @@ def story_show(repo: Repo, id: str, brief: bool = False) -> OneStory:
 
 @sandboxed("limit brief")
 def story_list(repo: Repo, limit: int = 20, brief: bool = True) -> Stories:
-    with Library(repo.store.folder) as library:
-        return {"stories": shown(repo, library, queries.recent(library, _checked(limit)), brief)}
+    with StoryDatabase(repo.store.folder) as database:
+        return {"stories": shown(repo, database, queries.recent(database, _checked(limit)), brief)}
 
 
 @sandboxed("query limit brief")
 def story_search(repo: Repo, query: str, limit: int = 20, brief: bool = False) -> Stories:
     """The stories that have every word, best first. The query is plain text."""
-    with Library(repo.store.folder) as library:
-        return {"stories": shown(repo, library, queries.search(library, query, _checked(limit)), brief)}
+    with StoryDatabase(repo.store.folder) as database:
+        return {"stories": shown(repo, database, queries.search(database, query, _checked(limit)), brief)}
 
 
 @sandboxed("id brief")
 def story_history(repo: Repo, id: str, brief: bool = False) -> Stories:
     """The chain of stories that supersede each other, oldest first."""
-    with Library(repo.store.folder) as library:
-        return {"stories": shown(repo, library, queries.chain(library, queries.find(library, id)), brief)}
+    with StoryDatabase(repo.store.folder) as database:
+        return {"stories": shown(repo, database, queries.chain(database, queries.find(database, id)), brief)}
 
 
 @sandboxed("path limit brief")
@@ -74,9 +74,9 @@ def story_path(repo: Repo, path: str, limit: int = 50, brief: bool = False) -> S
     if name and not (repo.worktree.root / os.fsdecode(name)).is_dir():
         log = ("log", "--follow", "--name-only", "-z", "--format=", "--no-show-signature", "--")
         names += filter(None, repo.worktree.git(*log, b":(literal)" + name, check=False).split(b"\0"))
-    with Library(repo.store.folder) as library:
-        ids = queries.touching(library, [os.fsdecode(each) for each in set(names)])
-        return {"stories": shown(repo, library, ids[: _checked(limit)], brief)}
+    with StoryDatabase(repo.store.folder) as database:
+        ids = queries.touching(database, [os.fsdecode(each) for each in set(names)])
+        return {"stories": shown(repo, database, ids[: _checked(limit)], brief)}
 
 
 @sandboxed("path first last brief")
@@ -99,35 +99,40 @@ def story_blame(
         if first > length:
             raise Usage(f"{path} has only {length} lines", "name lines that it has")
         ranges = [(first, min(last, length))]
-    with Library(repo.store.folder) as library:
-        return {"stories": stories_behind(repo, library, name, content, ranges, brief)}
+    with StoryDatabase(repo.store.folder) as database:
+        return {"stories": stories_behind(repo, database, name, content, ranges, brief)}
 
 
 def story_links(repo: Repo, all: bool = False) -> Links:
     """The links that wait for a decision, or all."""
-    with Library(repo.store.folder) as library:
-        return {"links": [link for link in queries.links(library) if all or link["state"] == "proposed"]}
+    with StoryDatabase(repo.store.folder) as database:
+        return {"links": [link for link in queries.links(database) if all or link["state"] == "proposed"]}
 
 
 def story_egress(repo: Repo, id: str | None = None) -> Manifest:
     """Every call that was made to a model, for one story or for all."""
-    with Library(repo.store.folder) as library:
-        return {"calls": queries.egress(library, queries.find(library, id) if id else None)}
+    with StoryDatabase(repo.store.folder) as database:
+        return {"calls": queries.egress(database, queries.find(database, id) if id else None)}
 
 
 def stories_behind(
-    repo: Repo, library: Library, name: bytes, content: bytes, ranges: Sequence[tuple[int, int]], brief: bool
+    repo: Repo,
+    database: StoryDatabase,
+    name: bytes,
+    content: bytes,
+    ranges: Sequence[tuple[int, int]],
+    brief: bool,
 ) -> list[StoryData]:
     def follow(id: str, commit: str, path: str) -> bool:
         from overtrace.story.land import assign
 
-        with open_desk(repo) as desk:
-            return assign.follow(desk, id, commit, path)
+        with open_context(repo) as context:
+            return assign.follow(context, id, commit, path)
 
     path = os.fsdecode(name)
-    found = stories_of_lines(library, path, blame(repo.worktree, path, content, ranges), follow)
+    found = stories_of_lines(database, path, blame(repo.worktree, path, content, ranges), follow)
     stories = shown(
-        repo, library, queries.successors(library, sorted(found, key=lambda id: min(found[id]))), brief
+        repo, database, queries.successors(database, sorted(found, key=lambda id: min(found[id]))), brief
     )
     for story in stories:
         story["lines"] = _ranges(found.get(story["id"], []))

@@ -14,9 +14,9 @@ from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Damaged, NotFound, Usage
 from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.story import render
-from overtrace.story.context import Desk
+from overtrace.story.context import StoryContext
 from overtrace.story.db import queries, records
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.queries import LinkData, StoryData
 from overtrace.story.evidence import draft, notes
 from overtrace.story.evidence.commits import History
@@ -25,7 +25,7 @@ from overtrace.story.land import assign, git_hook, supersede
 from overtrace.story.llm import policy
 from overtrace.story.write import validator
 
-from .context import current_trace, open_desk
+from .context import current_trace, open_context
 from .query import OneStory
 
 
@@ -74,9 +74,9 @@ def story_note(
     found = _meant_trace(repo, trace)
     if not found and (worktree := repo.find_trace(WORKTREE)):
         live.settle(repo, worktree)  # so that the note follows the edits that it is about
-    with open_desk(repo, found) as desk:
-        older = queries.find(desk.library, supersedes) if supersedes else None
-        note = notes.add_note(desk, found, text, list(map(path_text, repo.paths(paths))), rejected, older)
+    with open_context(repo, found) as context:
+        older = queries.find(context.database, supersedes) if supersedes else None
+        note = notes.add_note(context, found, text, list(map(path_text, repo.paths(paths))), rejected, older)
     return {"id": note.event.id, "trace": found.name if found else None, "text": note.event.text}
 
 
@@ -88,13 +88,15 @@ def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> One
     """
     found = _meant_trace(repo, trace) or _recording_unit(repo)
     found = live.settle(repo, found) if found else None
-    with open_desk(repo, found, asks_model=not wait) as desk:
+    with open_context(repo, found, asks_model=not wait) as context:
         if found:
-            earlier = records.stories_from(desk.library, notes.origin_of(found))
-            story = draft.draft_trace(desk, found) or max(earlier, key=lambda each: each.until, default=None)
+            earlier = records.stories_from(context.database, notes.origin_of(found))
+            story = draft.draft_trace(context, found) or max(
+                earlier, key=lambda each: each.until, default=None
+            )
         else:  # what is in the worktree may have been accepted from a trace
-            draft.draft_stale(desk, repo.store.traces.where("state = ?", ACCEPTED))
-            story = draft.draft_checkout(desk)
+            draft.draft_stale(context, repo.store.traces.where("state = ?", ACCEPTED))
+            story = draft.draft_checkout(context)
         if story is None:
             if not found and len(repo.store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY)) > 1:
                 repo.trace()  # its error lists the candidates
@@ -102,21 +104,21 @@ def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> One
                 f"{found.name if found else 'the worktree'} has no changes to tell a story of",
                 "`overtrace story land` writes the story of a commit",
             )
-        return {"story": _finished(repo, desk, [story.id], wait)[0]}
+        return {"story": _finished(repo, context, [story.id], wait)[0]}
 
 
 def story_land(repo: Repo, revision: str = "HEAD", trace: str | None = None, wait: bool = False) -> Landed:
     """Bind stories to a commit, a merge or `A..B`. With `trace`, that trace's story is one of them."""
     named = live.settle(repo, repo.trace(trace)) if trace else None
-    with open_desk(repo, asks_model=not wait) as desk:
-        span = desk.history.span(revision)
-        draft.draft_stale(desk, _traces_touching(repo, span.diff))
-        chosen = draft.draft_trace(desk, named) if named else None
-        ids = [story.id for story in assign.land(desk, span, chosen)]
-        stories = _finished(repo, desk, ids, wait)
+    with open_context(repo, asks_model=not wait) as context:
+        span = context.history.span(revision)
+        draft.draft_stale(context, _traces_touching(repo, span.diff))
+        chosen = draft.draft_trace(context, named) if named else None
+        ids = [story.id for story in assign.land(context, span, chosen)]
+        stories = _finished(repo, context, ids, wait)
         proposed = [
             link
-            for link in queries.links(desk.library)
+            for link in queries.links(context.database)
             if link["newer"] in ids and link["state"] == "proposed"
         ]
     return {"story": stories[0], "stories": stories, "proposed": proposed}
@@ -124,17 +126,17 @@ def story_land(repo: Repo, revision: str = "HEAD", trace: str | None = None, wai
 
 def story_link(repo: Repo, id: str, accept: bool) -> LinkData:
     """Accept or reject a link. Either can be changed later."""
-    with Library(repo.store.folder) as library:
-        link = supersede.decide(library, id, "accepted" if accept else "rejected")
+    with StoryDatabase(repo.store.folder) as database:
+        link = supersede.decide(database, id, "accepted" if accept else "rejected")
     return LinkData(id=link.id, newer=link.newer, older=link.older, state=link.state, reason=link.reason)
 
 
 def story_validate(repo: Repo, id: str | None = None) -> Validated:
     """Check one story, or all, against the evidence that is stored with it."""
     claims, faults = 0, []
-    with Library(repo.store.folder) as library:
-        ids = [queries.find(library, id)] if id else queries.recent(library)
-        for story in (records.load_story(library, each) for each in ids):
+    with StoryDatabase(repo.store.folder) as database:
+        ids = [queries.find(database, id)] if id else queries.recent(database)
+        for story in (records.load_story(database, each) for each in ids):
             claims += len(story.claims)
             faults += [f"{story.id}: {problem}" for problem in validator.problems(story)]
     if faults:
@@ -159,8 +161,8 @@ def story_export(repo: Repo, to: str) -> Written:
 
 def story_markdown(repo: Repo) -> Markdown:
     """Each landed story as Markdown, by id, newest first."""
-    with Library(repo.store.folder) as library:
-        stories = (queries.show(library, id) for id in queries.recent(library))
+    with StoryDatabase(repo.store.folder) as database:
+        stories = (queries.show(database, id) for id in queries.recent(database))
         return {
             "stories": {each["id"]: render.markdown(each) for each in stories if each["state"] == "landed"}
         }
@@ -221,10 +223,10 @@ def _recording_unit(repo: Repo) -> Trace | None:
     return repo.store.traces.get(recording.unit) if recording and recording.unit else None
 
 
-def _finished(repo: Repo, desk: Desk, ids: Sequence[str], wait: bool) -> list[StoryData]:
+def _finished(repo: Repo, context: StoryContext, ids: Sequence[str], wait: bool) -> list[StoryData]:
     if wait:
         from overtrace.story.llm.writer import rewrite
 
         for id in ids:
-            rewrite(desk, id, repo.settings, repo.home)
-    return [queries.show(desk.library, id) for id in ids]
+            rewrite(context, id, repo.settings, repo.home)
+    return [queries.show(context.database, id) for id in ids]

@@ -12,7 +12,7 @@ from overtrace.ops.stories.query import file_content, stories_behind
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import Trace
 from overtrace.store.wording import printable
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.queries import StoryData
 from overtrace.story.land.blame import stories_with_marks
 from overtrace.story.land.fingerprints import mark, telling_lines
@@ -26,31 +26,31 @@ _REMEMBERED_SECONDS = 3600
 
 def before_edit(repo: Repo, trace: Trace, session: str, paths: Sequence[str], replaced: Sequence[str]) -> str:
     """`replaced` holds the texts that are to go. Without any, the whole of each file is."""
-    if not Library.exists(repo.store.folder):
+    if not StoryDatabase.exists(repo.store.folder):
         return ""
     stories: dict[str, StoryData] = {}
-    with Library(repo.store.folder) as library:
+    with StoryDatabase(repo.store.folder) as database:
         now = time.time()
-        rows = library.db.rows(
+        rows = database.db.rows(
             "SELECT story FROM briefings WHERE session = ? AND time > ?", session, now - _REMEMBERED_SECONDS
         )
         told = {id for (id,) in rows}
         for path in paths[:MOST_FILES]:
             with suppress(OvertraceError, OSError):  # a new file, or one outside the repository
-                stories |= {each["id"]: each for each in _behind(repo, library, trace, path, replaced, told)}
+                stories |= {each["id"]: each for each in _behind(repo, database, trace, path, replaced, told)}
         news = [story for id, story in stories.items() if id not in told and story["state"] == "landed"]
         news = sorted(news, key=lambda story: not story["current"])[:MOST_STORIES]
         if news and session:
-            with library.db.transaction():
-                library.db.run("DELETE FROM briefings WHERE time < ?", now - _REMEMBERED_SECONDS)
-                library.db.run_many(
+            with database.db.transaction():
+                database.db.run("DELETE FROM briefings WHERE time < ?", now - _REMEMBERED_SECONDS)
+                database.db.run_many(
                     "REPLACE INTO briefings VALUES (?, ?, ?)", ((session, s["id"], now) for s in news)
                 )
     return briefing(news) if news else ""
 
 
 def _behind(
-    repo: Repo, library: Library, trace: Trace, path: str, replaced: Sequence[str], told: set[str]
+    repo: Repo, database: StoryDatabase, trace: Trace, path: str, replaced: Sequence[str], told: set[str]
 ) -> list[StoryData]:
     name = repo.path(path)
     content = file_content(repo, trace, name)
@@ -67,7 +67,7 @@ def _behind(
     )
     # Most edits touch no story's lines, and the index can say so without git.
     if told.issuperset(
-        stories_with_marks(library, map(mark, telling_lines(edited)), [printable(os.fsdecode(name))])
+        stories_with_marks(database, map(mark, telling_lines(edited)), [printable(os.fsdecode(name))])
     ):
         return []
-    return stories_behind(repo, library, name, content, ranges, brief=True)
+    return stories_behind(repo, database, name, content, ranges, brief=True)

@@ -10,7 +10,7 @@ from overtrace.remote.format.records import Facts, decode
 from overtrace.store.errors import Damaged
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 
 from .mirror import Mirror
 from .report import Finding, Report
@@ -25,12 +25,12 @@ def receive(store: Store, mirror: Mirror, report: Report) -> None:
     scopes = mirror.unmerged(RECORD)
     if not scopes:
         return
-    with Library(store.folder) as library:
+    with StoryDatabase(store.folder) as database:
         waiting = [scopes[at : at + _BATCH] for at in range(0, len(scopes), _BATCH)]
         while waiting:
             batch = waiting.pop()
             try:
-                report["received"]["records"] += _merge(library, mirror, batch)
+                report["received"]["records"] += _merge(database, mirror, batch)
             except (Invalid, Damaged) as error:
                 if len(batch) > 1:  # find the one at fault
                     waiting += [[scope] for scope in batch]
@@ -38,11 +38,11 @@ def receive(store: Store, mirror: Mirror, report: Report) -> None:
                     report["failed"].append({"trace": "stories and memory", "message": error.message})
 
 
-def _merge(library: Library, mirror: Mirror, scopes: list[str]) -> int:
+def _merge(database: StoryDatabase, mirror: Mirror, scopes: list[str]) -> int:
     from overtrace.story.db.exchange import Record, import_records
 
     values = {scope: mirror.fact(scope, _KEY).theirs for scope in scopes}
-    news = import_records(library, [Record(*_read(value)) for value in values.values() if value])
+    news = import_records(database, [Record(*_read(value)) for value in values.values() if value])
     with mirror.db.transaction():
         for scope, value in values.items():
             mirror.agree(scope, {_KEY: value})
@@ -63,13 +63,13 @@ class Outgoing:
         # Whether one of them is there to make an older text go away.
         self.takes_back = False
         self._position = self._sent = mirror.note("stories", 0)
-        if not Library.exists(store.folder):
+        if not StoryDatabase.exists(store.folder):
             return
         from overtrace.story.db.exchange import export_records, position
 
-        with Library(store.folder) as library:
-            self._position = position(library)
-            for key, version, body in export_records(library, self._sent):
+        with StoryDatabase(store.folder) as database:
+            self._position = position(database)
+            for key, version, body in export_records(database, self._sent):
                 self._add(gate, key, version, body)
 
     def note_sent(self) -> None:

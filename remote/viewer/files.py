@@ -60,7 +60,7 @@ def image_type(store: Store, path: bytes, entry: Entry | None) -> str | None:
 def browse(visit: Visit) -> Response:
     store, path = visit.store, visit.path()
     checkpoint, entry = _find(visit)
-    library = visit.library if path else None
+    database = visit.database if path else None
     values = {
         "checkpoint": checkpoint,
         "trace": store.traces.get(checkpoint.trace),
@@ -69,10 +69,10 @@ def browse(visit: Visit) -> Response:
         "entry": entry,
         "above": [(folder, folder.rpartition(b"/")[2]) for folder in reversed([*parents(path)]) if folder],
         "stories": [
-            queries.show(library, id, brief=True)
-            for id in queries.touching(library, [os.fsdecode(path)])[:_STORIES]
+            queries.show(database, id, brief=True)
+            for id in queries.touching(database, [os.fsdecode(path)])[:_STORIES]
         ]
-        if library
+        if database
         else [],
     }
     if not entry.is_folder:

@@ -56,7 +56,7 @@ def everything(visit: Visit) -> Response:
     found = matching(store, search, condition, before or 1 << 62, THROWAWAY, _RESULTS + 1) if search else []
     words = search.casefold().split()
     is_first_page = bool(search) and not before
-    library = visit.library if is_first_page else None
+    database = visit.database if is_first_page else None
     return visit.page(
         "search",
         search=search,
@@ -67,8 +67,8 @@ def everything(visit: Visit) -> Response:
             (traces[each.trace], Step.of(store, each)) for each in found[:_RESULTS] if each.trace in traces
         ],
         older=found[_RESULTS - 1].n if found[_RESULTS:] else 0,
-        stories=[queries.show(library, id, brief=True) for id in queries.search(library, search)]
-        if library
+        stories=[queries.show(database, id, brief=True) for id in queries.search(database, search)]
+        if database
         else [],
-        memories=Memory(library).search(search, False)[:_RESULTS] if library else [],
+        memories=Memory(database).search(search, False)[:_RESULTS] if database else [],
     )

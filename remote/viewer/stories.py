@@ -16,19 +16,19 @@ _PAGE = 50
 
 
 def recent(visit: Visit) -> Response:
-    library = visit.library
-    ids, pager = visit.portion(queries.recent(library) if library else [], _PAGE)
-    stories = [queries.show(library, id, brief=True) for id in ids] if library else []
+    database = visit.database
+    ids, pager = visit.portion(queries.recent(database) if database else [], _PAGE)
+    stories = [queries.show(database, id, brief=True) for id in ids] if database else []
     return visit.page("stories", stories=stories, pager=pager)
 
 
 def story(visit: Visit) -> Response:
-    library, store = visit.library, visit.store
-    if library is None:
+    database, store = visit.database, visit.store
+    if database is None:
         raise NotFound("there are no stories yet", "`overtrace story draft` writes one")
-    id = queries.find(library, visit.text("id"))
-    data = queries.show(library, id)
-    body = library.get("story", id) or {}
+    id = queries.find(database, visit.text("id"))
+    data = queries.show(database, id)
+    body = database.get("story", id) or {}
     # Stories outlive traces, whose names are used again.
     traces = store.traces.where("'trace:' || uid = ?", body.get("origin"))
     return visit.page(
@@ -42,16 +42,16 @@ def story(visit: Visit) -> Response:
             if (named := re.match(r"checkpoint ([0-9a-f]+)", event["source"]))
             for checkpoint in store.checkpoints.with_prefix(named[1])
         },
-        chain=[queries.show(library, each, brief=True) for each in queries.chain(library, id)],
-        links=[link for link in queries.links(library) if id in (link["newer"], link["older"])],
+        chain=[queries.show(database, each, brief=True) for each in queries.chain(database, id)],
+        links=[link for link in queries.links(database) if id in (link["newer"], link["older"])],
     )
 
 
 def egress(visit: Visit) -> Response:
-    calls, pager = visit.portion(queries.egress(visit.library)[::-1] if visit.library else [], _PAGE)
+    calls, pager = visit.portion(queries.egress(visit.database)[::-1] if visit.database else [], _PAGE)
     return visit.page("egress", calls=calls, pager=pager)
 
 
 def memory(visit: Visit) -> Response:
-    memories, pager = visit.portion(Memory(visit.library).current(False) if visit.library else [], _PAGE)
+    memories, pager = visit.portion(Memory(visit.database).current(False) if visit.database else [], _PAGE)
     return visit.page("memory", memories=memories, pager=pager)

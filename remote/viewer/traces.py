@@ -83,8 +83,8 @@ def trace(visit: Visit) -> Response:
     for point, fork in forked:
         forks_at[point.n].append(fork)
     passing = next(store.checkpoints.line(shown.n, {"tests": "pass"}, new.step or 0), None)
-    library = visit.library
-    stories = library.owned_by("story", f"trace:{shown.uid}") if library else []
+    database = visit.database
+    stories = database.owned_by("story", f"trace:{shown.uid}") if database else []
     return visit.page(
         "trace",
         summary=_summary(store, shown, forked),
@@ -97,7 +97,7 @@ def trace(visit: Visit) -> Response:
         others={"base": store.traces.base_of(new), "last passing": passing},
         diff=Diff(visit, old, new),
         is_pending=chosen is None and shown.state == OPEN and shown.kind == OVERLAY,
-        stories=[queries.show(library, each["id"], brief=True) for each in stories] if library else [],
+        stories=[queries.show(database, each["id"], brief=True) for each in stories] if database else [],
     )
 
 

@@ -19,7 +19,7 @@ from overtrace.store.objects import object_id
 from overtrace.store.revisions import find_revision
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.exchange import position
 
 from .rendering import render
@@ -89,10 +89,10 @@ class Visit(ExitStack):
         return find_revision(self.store, self.text(key), self.trace)
 
     @cached_property
-    def library(self) -> Library | None:
+    def database(self) -> StoryDatabase | None:
         """None until there is a story or a memory, since looking must create nothing."""
         folder = self.store.folder
-        return self.enter_context(Library(folder)) if Library.exists(folder) else None
+        return self.enter_context(StoryDatabase(folder)) if StoryDatabase.exists(folder) else None
 
     @cached_property
     def version(self) -> str:
@@ -103,7 +103,7 @@ class Visit(ExitStack):
             db.rows("SELECT count(*), max(closed), count(closed), total(head), total(base) FROM traces"),
             db.rows("SELECT * FROM holds"),
             db.rows("SELECT max(time) FROM pruned"),
-            self.library and position(self.library),
+            self.database and position(self.database),
         ]
         return object_id(repr(state).encode())[:8].hex()
 

@@ -13,14 +13,14 @@ FORMAT = 2
 FILE = "stories.db"
 
 # Added to the version of a record that no provisional copy may replace, whatever the clocks say.
-_SETTLED = 1 << 48
-# Usually no process has the library open, and then each command reads the whole log.
+_FINAL = 1 << 48
+# Usually no process has the database open, and then each command reads the whole log.
 _LONGEST_LOG = 512 << 10
 
 Body = dict[str, Any]
 
 
-class Library:
+class StoryDatabase:
     """Records, as JSON. `folder` is the store's, or any folder for a copy. Each thread opens its own."""
 
     def __init__(self, folder: Path) -> None:
@@ -60,7 +60,7 @@ class Library:
         return (row[0], row[1]) if row else (-1, "")
 
     def put(
-        self, kind: str, key: str, owner: str, body: str, settled: bool = False, version: int | None = None
+        self, kind: str, key: str, owner: str, body: str, final: bool = False, version: int | None = None
     ) -> None:
         """Store a change made here, or with `version` one that was made elsewhere."""
         with self.db.transaction():
@@ -68,7 +68,7 @@ class Library:
             if version is None:
                 if body == old_body:
                     return
-                version = max(settled * _SETTLED + time.time_ns() // 10**6, old_version + 1)
+                version = max(final * _FINAL + time.time_ns() // 10**6, old_version + 1)
             self.db.run(
                 "INSERT OR REPLACE INTO records VALUES (NULL, ?, ?, ?, ?, ?)", kind, key, owner, version, body
             )

@@ -16,7 +16,7 @@ from overtrace.story.memory import store
 from overtrace.story.types import Redaction, Story
 
 from . import records, redaction
-from .database import Library
+from .database import StoryDatabase
 
 LARGEST_RECORD = 16 << 20
 
@@ -27,49 +27,49 @@ class Record(NamedTuple):
     body: bytes
 
 
-def position(library: Library) -> int:
+def position(database: StoryDatabase) -> int:
     """A number that grows with every change, imported ones included."""
-    return library.db.value("SELECT max(seq) FROM records") or 0
+    return database.db.value("SELECT max(seq) FROM records") or 0
 
 
-def export_records(library: Library, after: int = 0) -> Iterator[Record]:
+def export_records(database: StoryDatabase, after: int = 0) -> Iterator[Record]:
     """The present copy of each record that has changed since `position` was `after`."""
-    rows = library.db.each("SELECT kind, key, version, body FROM records WHERE seq > ? ORDER BY seq", after)
+    rows = database.db.each("SELECT kind, key, version, body FROM records WHERE seq > ? ORDER BY seq", after)
     return (Record(f"{kind}/{key}", version, body.encode()) for kind, key, version, body in rows)
 
 
-def import_records(library: Library, received: Iterable[Record]) -> int:
+def import_records(database: StoryDatabase, received: Iterable[Record]) -> int:
     """Merge records, all or none. Returns how many were news, and raises `Damaged` for a malformed one."""
     news = []
-    with library.db.transaction():
+    with database.db.transaction():
         for record in received:
             kind, _, key = record.key.partition("/")
             try:
                 if len(record.body) > LARGEST_RECORD or not 0 <= record.version < 1 << 60:
                     raise ValueError("it is too large")
-                if (record.version, record.body.decode()) > library.stored(kind, key):
-                    news.append(_store(library, kind, key, record))
+                if (record.version, record.body.decode()) > database.stored(kind, key):
+                    news.append(_store(database, kind, key, record))
             except (ValueError, msgspec.MsgspecError, RecursionError) as error:
                 raise Damaged(
                     f"the received record {record.key[:80]!r} is malformed: {error}",
                     "check that both sides run the same version of overtrace",
                 ) from None
-        redaction.apply(library, [item for item in news if isinstance(item, Story | Redaction)])
+        redaction.apply(database, [item for item in news if isinstance(item, Story | Redaction)])
     if any(isinstance(item, Redaction) for item in news):
-        redaction.wipe(library)
+        redaction.wipe(database)
     return len(news)
 
 
-def _store(library: Library, kind: str, key: str, record: Record) -> object:
+def _store(database: StoryDatabase, kind: str, key: str, record: Record) -> object:
     if kind == "memory":
         change = msgspec.json.decode(record.body, type=store.Change)
         store.check_change(change)
         if key == change["id"]:
-            store.store_change(library, change, record.version)
+            store.store_change(database, change, record.version)
             return change
     elif kind in records.KINDS:
         item: records.Item = msgspec.json.decode(record.body, type=records.KINDS[kind])
         if key == records.place(item).key:
-            records.save(library, item, record.version)
+            records.save(database, item, record.version)
             return item
     raise ValueError("its key does not fit its body")

@@ -14,7 +14,7 @@ from overtrace.store.errors import NotFound, Usage
 from overtrace.store.times import timestamp
 from overtrace.store.wording import printable
 
-from .database import Body, Library
+from .database import Body, StoryDatabase
 
 MOST_SEARCH_WORDS = 100
 _SHORTEST_PREFIX = 4
@@ -93,13 +93,13 @@ class StoryData(TypedDict):
     lines: NotRequired[list[list[int]]]
 
 
-def find(library: Library, name: str) -> str:
+def find(database: StoryDatabase, name: str) -> str:
     """The id of the story that this id, or the id of its commit, starts with."""
     prefix = name.lower()
     ids: list[str] = []
     if re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_PREFIX},64}}", prefix):
-        ids = [id for (id,) in library.db.rows("SELECT id FROM stories WHERE id GLOB ?", f"{prefix}*")]
-        ids = ids or bound_to(library, prefix)
+        ids = [id for (id,) in database.db.rows("SELECT id FROM stories WHERE id GLOB ?", f"{prefix}*")]
+        ids = ids or bound_to(database, prefix)
     if not ids:
         raise NotFound(f"no story matches {name}", "`overtrace story list` shows them")
     if len(ids) > 1:
@@ -107,12 +107,12 @@ def find(library: Library, name: str) -> str:
     return ids[0]
 
 
-def bound_to(library: Library, commit: str) -> list[str]:
-    return _known(library, (binding["story"] for binding in library.starting_with("binding", commit)))
+def bound_to(database: StoryDatabase, commit: str) -> list[str]:
+    return _known(database, (binding["story"] for binding in database.starting_with("binding", commit)))
 
 
-def show(library: Library, id: str, brief: bool = False) -> StoryData:
-    story = library.get("story", id)
+def show(database: StoryDatabase, id: str, brief: bool = False) -> StoryData:
+    story = database.get("story", id)
     if story is None:
         raise NotFound(f"no story matches {id}", "`overtrace story list` shows them")
 
@@ -125,7 +125,7 @@ def show(library: Library, id: str, brief: bool = False) -> StoryData:
             if claim["section"] == name
         ]
 
-    summary, newer = section("summary"), _newer(library, id)
+    summary, newer = section("summary"), _newer(database, id)
     data = StoryData(
         id=id,
         state=story["state"],
@@ -142,7 +142,7 @@ def show(library: Library, id: str, brief: bool = False) -> StoryData:
         tests=section("tests"),
         unknowns=story["unknowns"],
         current=not newer,
-        supersedes=_older(library, id),
+        supersedes=_older(database, id),
         superseded_by=newer,
         writer=story["writer"],
         fallback=story["fallback"],
@@ -150,42 +150,42 @@ def show(library: Library, id: str, brief: bool = False) -> StoryData:
     if not brief:
         data["hypotheses"] = section("hypotheses")
         data["events"] = list(map(_event, story["events"]))
-        data["commits"] = [binding["commit"] for binding in library.owned_by("binding", id)]
+        data["commits"] = [binding["commit"] for binding in database.owned_by("binding", id)]
         data["corrections"] = story["corrections"]
         data["skipped_records"] = story["skipped_records"]
-        data["egress"] = egress(library, id)
+        data["egress"] = egress(database, id)
     return data
 
 
-def recent(library: Library, limit: int = -1, offset: int = 0) -> list[str]:
+def recent(database: StoryDatabase, limit: int = -1, offset: int = 0) -> list[str]:
     """Ids, newest first."""
-    rows = library.db.rows(
+    rows = database.db.rows(
         "SELECT id FROM stories ORDER BY time DESC, n DESC LIMIT ? OFFSET ?", limit, offset
     )
     return [id for (id,) in rows]
 
 
-def search(library: Library, query: str, limit: int = 20) -> list[str]:
+def search(database: StoryDatabase, query: str, limit: int = 20) -> list[str]:
     """The ids of the stories that have every word, best first. Quotes and operators mean nothing."""
     terms = re.findall(r"[^\W_]+", printable(query))[:MOST_SEARCH_WORDS]
     if not terms:
         return []
     select = "SELECT id FROM story_text JOIN stories ON n = story_text.rowid WHERE"
-    rows = library.db.rows(
+    rows = database.db.rows(
         f"{select} story_text MATCH ? ORDER BY bm25(story_text, 6, 4, 1), time DESC LIMIT ?",
         *(" ".join(f'"{term}"' for term in terms), limit),
     )
     if not rows and not query.isascii():  # the index cannot split a script that has no spaces
         has_each = " AND ".join(["instr(claims || evidence, ?)"] * len(terms))
-        rows = library.db.rows(f"{select} {has_each} ORDER BY time DESC LIMIT ?", *terms, limit)
+        rows = database.db.rows(f"{select} {has_each} ORDER BY time DESC LIMIT ?", *terms, limit)
     return [id for (id,) in rows]
 
 
-def touching(library: Library, paths: Sequence[str]) -> list[str]:
+def touching(database: StoryDatabase, paths: Sequence[str]) -> list[str]:
     """The ids of the stories that changed one of these files or folders, newest first."""
     if "" in paths:
-        return recent(library)
-    rows = library.db.rows(
+        return recent(database)
+    rows = database.db.rows(
         """SELECT DISTINCT stories.id, time FROM json_each(?) wanted, story_paths paths, stories
         WHERE (paths.path = value OR paths.path > value || '/' AND paths.path < value || '0') AND n = story
         ORDER BY time DESC, n DESC""",
@@ -194,23 +194,23 @@ def touching(library: Library, paths: Sequence[str]) -> list[str]:
     return [id for id, _ in rows]
 
 
-def successors(library: Library, ids: Iterable[str]) -> list[str]:
+def successors(database: StoryDatabase, ids: Iterable[str]) -> list[str]:
     """These stories, then whichever supersede them, however indirectly."""
     found = list(ids)
     for id in found:
-        found += [newer for newer in _newer(library, id) if newer not in found]
+        found += [newer for newer in _newer(database, id) if newer not in found]
     return found
 
 
-def chain(library: Library, id: str) -> list[str]:
+def chain(database: StoryDatabase, id: str) -> list[str]:
     """What a story supersedes, the story, and what supersedes it, from old to new."""
     earlier = [id]
     for each in earlier:
-        earlier += [older for older in _older(library, each) if older not in earlier]
-    return list(dict.fromkeys([*reversed(earlier), *successors(library, [id])]))
+        earlier += [older for older in _older(database, each) if older not in earlier]
+    return list(dict.fromkeys([*reversed(earlier), *successors(database, [id])]))
 
 
-def links(library: Library) -> list[LinkData]:
+def links(database: StoryDatabase) -> list[LinkData]:
     return [
         LinkData(
             id=each["id"],
@@ -219,13 +219,13 @@ def links(library: Library) -> list[LinkData]:
             state=each["state"],
             reason=each["reason"],
         )
-        for each in library.where("link", "1 ORDER BY seq")
+        for each in database.where("link", "1 ORDER BY seq")
     ]
 
 
-def egress(library: Library, id: str | None = None) -> list[CallData]:
+def egress(database: StoryDatabase, id: str | None = None) -> list[CallData]:
     """The manifest of one story or of all, oldest call first."""
-    calls = library.owned_by("call", id) if id else library.where("call")
+    calls = database.owned_by("call", id) if id else database.where("call")
     return [
         CallData(
             story=call["story"],
@@ -242,19 +242,19 @@ def egress(library: Library, id: str | None = None) -> list[CallData]:
     ]
 
 
-def _newer(library: Library, id: str) -> list[str]:
-    found = library.starting_with("link", f"{id} ")
-    return _known(library, (link["newer"] for link in found if link["state"] == "accepted"))
+def _newer(database: StoryDatabase, id: str) -> list[str]:
+    found = database.starting_with("link", f"{id} ")
+    return _known(database, (link["newer"] for link in found if link["state"] == "accepted"))
 
 
-def _older(library: Library, id: str) -> list[str]:
-    found = library.owned_by("link", id)
-    return _known(library, (link["older"] for link in found if link["state"] == "accepted"))
+def _older(database: StoryDatabase, id: str) -> list[str]:
+    found = database.owned_by("link", id)
+    return _known(database, (link["older"] for link in found if link["state"] == "accepted"))
 
 
-def _known(library: Library, ids: Iterable[str]) -> list[str]:
+def _known(database: StoryDatabase, ids: Iterable[str]) -> list[str]:
     """Sync can bring a link or a binding before its story."""
-    return [id for id in dict.fromkeys(ids) if library.db.row("SELECT 1 FROM stories WHERE id = ?", id)]
+    return [id for id in dict.fromkeys(ids) if database.db.row("SELECT 1 FROM stories WHERE id = ?", id)]
 
 
 def _event(event: Body) -> EventData:

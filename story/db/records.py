@@ -1,4 +1,4 @@
-"""Keep and fetch the structures of model.py as records of the library."""
+"""Keep and fetch the structures of `story.types` as records."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import msgspec
 
 from overtrace.story.types import Binding, Call, Link, Note, Redaction, Story
 
-from .database import Body, Library
+from .database import Body, StoryDatabase
 
 Item = Story | Note | Link | Binding | Call | Redaction
 _T = TypeVar("_T", bound=Item)
@@ -22,7 +22,7 @@ KINDS: dict[str, type[Item]] = {
 class Place(NamedTuple):
     key: str
     owner: str
-    settled: bool = False
+    final: bool = False
 
 
 def place(item: Item) -> Place:
@@ -41,30 +41,30 @@ def place(item: Item) -> Place:
             return Place(f"{item.time} {item.path}", "")
 
 
-def save(library: Library, item: Item, version: int | None = None) -> None:
-    key, owner, settled = place(item)
-    library.put(type(item).__name__.lower(), key, owner, msgspec.json.encode(item).decode(), settled, version)
+def save(database: StoryDatabase, item: Item, version: int | None = None) -> None:
+    key, owner, final = place(item)
+    database.put(type(item).__name__.lower(), key, owner, msgspec.json.encode(item).decode(), final, version)
 
 
 def typed(kind: type[_T], bodies: Iterable[Body]) -> list[_T]:
     return [msgspec.convert(body, kind) for body in bodies]
 
 
-def load_story(library: Library, id: str) -> Story:
-    return msgspec.convert(library.get("story", id), Story)
+def load_story(database: StoryDatabase, id: str) -> Story:
+    return msgspec.convert(database.get("story", id), Story)
 
 
-def stories_in(library: Library, state: str, since: float = 0) -> list[Story]:
+def stories_in(database: StoryDatabase, state: str, since: float = 0) -> list[Story]:
     """Newest first."""
-    rows = library.db.rows(
+    rows = database.db.rows(
         "SELECT id FROM stories WHERE state = ? AND time >= ? ORDER BY -time", state, since
     )
-    return [load_story(library, id) for (id,) in rows]
+    return [load_story(database, id) for (id,) in rows]
 
 
-def stories_from(library: Library, origin: str) -> list[Story]:
-    return typed(Story, library.owned_by("story", origin))
+def stories_from(database: StoryDatabase, origin: str) -> list[Story]:
+    return typed(Story, database.owned_by("story", origin))
 
 
-def waiting_notes(library: Library) -> list[Note]:
-    return typed(Note, library.owned_by("note", ""))
+def waiting_notes(database: StoryDatabase) -> list[Note]:
+    return typed(Note, database.owned_by("note", ""))

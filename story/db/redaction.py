@@ -15,39 +15,39 @@ from overtrace.story.write.unknowns import unknowns
 from overtrace.story.write.validator import validate
 
 from . import records
-from .database import Library
+from .database import StoryDatabase
 
 
 def forget_paths(store_folder: Path, paths: Iterable[bytes]) -> None:
-    if not Library.exists(store_folder):
+    if not StoryDatabase.exists(store_folder):
         return
     redactions = [Redaction(printable(os.fsdecode(path)), time.time()) for path in paths]
-    with Library(store_folder) as library:
-        with library.db.transaction(durable=True):
+    with StoryDatabase(store_folder) as database:
+        with database.db.transaction(durable=True):
             for each in redactions:
-                records.save(library, each)
-            apply(library, redactions)
-        wipe(library)
+                records.save(database, each)
+            apply(database, redactions)
+        wipe(database)
 
 
-def apply(library: Library, news: Sequence[Story | Redaction]) -> None:
+def apply(database: StoryDatabase, news: Sequence[Story | Redaction]) -> None:
     """Apply every redaction to these new stories, or to all stories if a redaction is new."""
-    redactions = records.typed(Redaction, library.where("redaction"))
+    redactions = records.typed(Redaction, database.where("redaction"))
     if not redactions:
         return
     ids = [item.id for item in news if isinstance(item, Story)]
     if len(ids) < len(news):
-        ids = [id for (id,) in library.db.rows("SELECT id FROM stories")]
+        ids = [id for (id,) in database.db.rows("SELECT id FROM stories")]
     for id in ids:
-        story = records.load_story(library, id)
+        story = records.load_story(database, id)
         if _forget(story, redactions):
-            records.save(library, story)
+            records.save(database, story)
 
 
-def wipe(library: Library) -> None:
+def wipe(database: StoryDatabase) -> None:
     """Leave no copy in the search index, in free pages or in the log."""
-    library.db.run("INSERT INTO story_text (story_text) VALUES ('rebuild')")
-    library.db.rebuild()
+    database.db.run("INSERT INTO story_text (story_text) VALUES ('rebuild')")
+    database.db.rebuild()
 
 
 def _forget(story: Story, redactions: Sequence[Redaction]) -> bool:

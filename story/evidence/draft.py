@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.store.wording import printable
-from overtrace.story.context import HOLDER, Desk
+from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import queries, records
 from overtrace.story.land.fingerprints import share_held
 from overtrace.story.types import MOST_EVENT_PATHS, Event, Story, new_event, short_id
@@ -33,11 +33,11 @@ MOST_RIVALS = 3
 RIVAL_SECONDS = 24 * 3600
 
 
-def draft_trace(desk: Desk, trace: Trace) -> Story | None:
+def draft_trace(context: StoryContext, trace: Trace) -> Story | None:
     """The story of what a trace has done since its last story landed. None if that is nothing."""
-    store = desk.store
-    with desk.turn():
-        story, landed = _open_story(desk, notes.origin_of(trace), trace.uid)
+    store = context.store
+    with context.lock():
+        story, landed = _open_story(context, notes.origin_of(trace), trace.uid)
         first = store.traces.first(trace)
         story.since = story.since or max([seconds(first) - 1e-3, *(each.until for each in landed)])
         work = Work(story.since, seconds(store.traces.head(trace)))
@@ -47,77 +47,79 @@ def draft_trace(desk: Desk, trace: Trace) -> Story | None:
         if taken:
             work.ledger.keep_only(work.diff)
         if trace.kind != OVERLAY:
-            work.diff = leaving_out(work.diff, _pulled(desk, trace))
+            work.diff = leaving_out(work.diff, _pulled(context, trace))
         own = [each for each in commits_inside(store, trace) if each.time >= int(story.since)]
         work.findings += [commit_finding(commit, list(work.diff)) for commit in own]
-        noted = notes.trace_notes(desk, trace)
+        noted = notes.trace_notes(context, trace)
         if trace.kind != OVERLAY:
-            noted += notes.unit_notes(desk, trace, work.diff, story.since)
+            noted += notes.unit_notes(context, trace, work.diff, story.since)
         has_story = bool(work.diff or story.events or (not landed and (noted or work.ledger.dropped())))
         if has_story:
             story.trace = trace.name
             story.state = "discarded" if trace.state == DISCARDED else "draft"
             story.time = (trace.closed or 0) / 1e9 if trace.state == DISCARDED else time.time()
-            _fill(desk, story, work, noted, f"trace {trace.name}")
-            finish(desk, story)
+            _fill(context, story, work, noted, f"trace {trace.name}")
+            finish(context, story)
         if trace.state == DISCARDED or (trace.closed and not work.diff):
             store.traces.release(trace, HOLDER)
-        elif work.diff and not taken and desk.worktree.git_dir:
+        elif work.diff and not taken and context.worktree.git_dir:
             store.traces.hold(trace, HOLDER)
         return story if has_story else None
 
 
-def draft_stale(desk: Desk, traces: Iterable[Trace]) -> None:
+def draft_stale(context: StoryContext, traces: Iterable[Trace]) -> None:
     """Draft those of these traces that have moved on since their story was written."""
     for trace in traces:
-        stories = desk.library.owned_by("story", notes.origin_of(trace))
-        is_read = any(story["until"] >= seconds(desk.store.traces.head(trace)) for story in stories)
+        stories = context.database.owned_by("story", notes.origin_of(trace))
+        is_read = any(story["until"] >= seconds(context.store.traces.head(trace)) for story in stories)
         if trace.kind in (OVERLAY, UNIT) and not is_read:
-            draft_trace(desk, trace)
+            draft_trace(context, trace)
 
 
-def draft_checkout(desk: Desk, with_uncommitted: bool = True) -> Story | None:
+def draft_checkout(context: StoryContext, with_uncommitted: bool = True) -> Story | None:
     """The story of what the checked-out branch has that the main branch lacks."""
-    history, head = desk.history, desk.worktree.head()
+    history, head = context.history, context.worktree.head()
     tip, branch = head.get("git.commit"), head.get("git.branch", "")
-    commits = history.commits(f"--max-count={MOST_COMMITS}", tip, "--not", *desk.main_branches) if tip else []
+    commits = (
+        history.commits(f"--max-count={MOST_COMMITS}", tip, "--not", *context.main_branches) if tip else []
+    )
     base = commits[0].parent if commits else tip
     if tip and commits:
-        forks = filter(None, (history.merge_base(tip, main) for main in desk.main_branches))
+        forks = filter(None, (history.merge_base(tip, main) for main in context.main_branches))
         base = max(forks, key=lambda fork: history.commits("-1", fork)[0].time, default=base)
-    with desk.turn():
+    with context.lock():
         diff = history.uncommitted(base) if with_uncommitted or not tip else history.diff(base, tip)
-        bound = [id for commit in commits for id in queries.bound_to(desk.library, commit.id)]
+        bound = [id for commit in commits for id in queries.bound_to(context.database, commit.id)]
         for id in bound:
-            diff = leaving_out(diff, set(records.load_story(desk.library, id).marks))
-        commits = [commit for commit in commits if not queries.bound_to(desk.library, commit.id)]
-        if drafted := _trace_draft_of(desk, diff):
-            drafted.add_events(as_events(desk, (commit_finding(commit, list(diff)) for commit in commits)))
-            return finish(desk, drafted)
-        story, _ = _open_story(desk, notes.checkout_origin(desk, branch), base or "")
-        work = _git_work(desk, base, commits, diff, time.time())
-        noted = notes.uncommitted_notes(desk, diff, work.since, branch)
+            diff = leaving_out(diff, set(records.load_story(context.database, id).marks))
+        commits = [commit for commit in commits if not queries.bound_to(context.database, commit.id)]
+        if drafted := _trace_draft_of(context, diff):
+            drafted.add_events(as_events(context, (commit_finding(commit, list(diff)) for commit in commits)))
+            return finish(context, drafted)
+        story, _ = _open_story(context, notes.checkout_origin(context, branch), base or "")
+        work = _git_work(context, base, commits, diff, time.time())
+        noted = notes.uncommitted_notes(context, diff, work.since, branch)
         if not diff:
             return None
         story.since, story.time, story.events = work.since, time.time(), []
-        _fill(desk, story, work, noted, "the worktree")
-        return finish(desk, story)
+        _fill(context, story, work, noted, "the worktree")
+        return finish(context, story)
 
 
-def story_of_commits(desk: Desk, span: Span, diff: Diff) -> Story:
+def story_of_commits(context: StoryContext, span: Span, diff: Diff) -> Story:
     """Evidence for work that is first heard of when it is committed. Landing finishes it."""
     # Git cuts times off at the second.
-    work = _git_work(desk, span.base, span.commits, diff, span.tip.time + 1)
+    work = _git_work(context, span.base, span.commits, diff, span.tip.time + 1)
     work.findings = [each for each in work.findings if each.kind != "commit"]
     story = Story(short_id(span.base, span.tip.id), "draft", time.time(), since=work.since)
-    _fill(desk, story, work, [], f"commit {span.tip.id[:12]}")
+    _fill(context, story, work, [], f"commit {span.tip.id[:12]}")
     return story
 
 
-def finish(desk: Desk, story: Story) -> Story:
+def finish(context: StoryContext, story: Story) -> Story:
     """Write the claims from the evidence, validate them, and store the story."""
-    story.add_events(_rivals(desk, story))
-    stored = desk.library.get("story", story.id) or {"events": []}
+    story.add_events(_rivals(context, story))
+    stored = context.database.get("story", story.id) or {"events": []}
     # Otherwise what a model made of the same evidence would be lost, and paid for again.
     if story.writer == "default" or [each["id"] for each in stored["events"]] != [
         each.id for each in story.events
@@ -125,13 +127,13 @@ def finish(desk: Desk, story: Story) -> Story:
         story.claims, story.corrections = validate(story, write(story))
         story.writer, story.fallback = "default", None
     story.unknowns = unknowns(story)
-    with desk.library.db.transaction(durable=story.state != "draft"):
-        records.save(desk.library, story)
-    desk.written.append(story.id)
+    with context.database.db.transaction(durable=story.state != "draft"):
+        records.save(context.database, story)
+    context.written.append(story.id)
     return story
 
 
-def as_events(desk: Desk, findings: Iterable[Finding]) -> list[Event]:
+def as_events(context: StoryContext, findings: Iterable[Finding]) -> list[Event]:
     ordered = sorted((each for each in findings if each.text.strip()), key=lambda each: each.time)
     kept = []
     for kind, most in MOST_EVENTS.items():
@@ -140,24 +142,24 @@ def as_events(desk: Desk, findings: Iterable[Finding]) -> list[Event]:
         if kind in ("statement", "commit") and len(alike) > most:
             alike.sort(key=lambda each: has(REASON, each.text))
         kept += [*(alike[:1] if kind == "request" else failures[-1:]), *alike[-most:]]
-    return [_as_event(desk, each) for each in kept]
+    return [_as_event(context, each) for each in kept]
 
 
-def _as_event(desk: Desk, found: Finding) -> Event:
+def _as_event(context: StoryContext, found: Finding) -> Event:
     led_to = tuple(map(printable, found.led_to)) if len(found.led_to) <= MOST_EVENT_PATHS else ()
-    return new_event(desk.scrubber, *found[:5], run=found.run, undone=found.undone, led_to=led_to)
+    return new_event(context.scrubber, *found[:5], run=found.run, undone=found.undone, led_to=led_to)
 
 
-def _open_story(desk: Desk, origin: str, seed: str) -> tuple[Story, list[Story]]:
+def _open_story(context: StoryContext, origin: str, seed: str) -> tuple[Story, list[Story]]:
     """The origin's story that has not landed, which may be new, and those that have."""
-    stories = records.stories_from(desk.library, origin)
+    stories = records.stories_from(context.database, origin)
     landed = [story for story in stories if story.state == "landed"]
     new = Story(short_id(origin, seed, len(stories)), "draft", time.time(), origin=origin)
     return next((story for story in stories if story.state != "landed"), new), landed
 
 
-def _fill(desk: Desk, story: Story, work: Work, noted: Iterable[Event], source: str) -> None:
-    read_conversations(desk.transcripts, desk.places, desk.scrubber, work)
+def _fill(context: StoryContext, story: Story, work: Work, noted: Iterable[Event], source: str) -> None:
+    read_conversations(context.transcripts, context.places, context.scrubber, work)
     if not work.has("request"):
         asked: dict[str, Finding] = {}
         for prompt in (each for each in work.prompts if not work.diff.keys().isdisjoint(each.paths)):
@@ -169,59 +171,67 @@ def _fill(desk: Desk, story: Story, work: Work, noted: Iterable[Event], source: 
         each for each in story.events_of("request", "statement", "commit", "test") if not work.has(each.kind)
     ]
     if work.ledger.dropped():
-        work.ledger.put_aside(marks_of(desk.history.stashed()))
+        work.ledger.put_aside(marks_of(context.history.stashed()))
     story.add_events(
-        [*noted, *as_events(desk, work.findings), *reverted_attempts(work.ledger, work.diff, desk.scrubber)]
+        [
+            *noted,
+            *as_events(context, work.findings),
+            *reverted_attempts(work.ledger, work.diff, context.scrubber),
+        ]
     )
     story.until, story.skipped_records = work.until, work.skipped_records
     story.changed_after_tests = all(work.last_edit > each.time for each in story.events_of("test"))
-    describe_change(story, work.diff, desk.scrubber, work.last_edit or work.until, source)
+    describe_change(story, work.diff, context.scrubber, work.last_edit or work.until, source)
 
 
-def _git_work(desk: Desk, base: str | None, commits: Sequence[Commit], diff: Diff, until: float) -> Work:
+def _git_work(
+    context: StoryContext, base: str | None, commits: Sequence[Commit], diff: Diff, until: float
+) -> Work:
     """The worktree's own history tells what was tried, if it was recorded. Otherwise the commits do."""
-    parent = desk.history.commit(base) if base else None
+    parent = context.history.commit(base) if base else None
     starts = [parent.time if parent else 0, *(commit.authored for commit in commits)]
     work = Work(float(max(0, min(starts))), float(until), diff)
-    for trace in desk.store.traces.where("kind = ? AND worktree = ?", WORKTREE, desk.worktree.key):
+    for trace in context.store.traces.where("kind = ? AND worktree = ?", WORKTREE, context.worktree.key):
         recorded = Work(work.since, until, diff)
-        read_checkpoints(desk.store, trace, recorded)
+        read_checkpoints(context.store, trace, recorded)
         if recorded.ledger.touched & marks_of(diff):
             recorded.ledger.keep_only(diff.keys())
             work = recorded
     if not work.ledger.touched and len(commits) > 1:
         for commit in (each for each in commits if len(each.parents) < 2):
-            changed = desk.history.diff(commit.parent, commit.id)
+            changed = context.history.diff(commit.parent, commit.id)
             work.ledger.record(changed, Removal(commit.time, f"commit {commit.id[:12]}"))
         work.ledger.keep_only(diff.keys())
     work.findings += [commit_finding(commit, list(diff)) for commit in commits]
     return work
 
 
-def _pulled(desk: Desk, unit: Trace) -> set[int]:
+def _pulled(context: StoryContext, unit: Trace) -> set[int]:
     """The marks of other people's commits that reached the worktree while a unit recorded it."""
-    ends = desk.store.traces.base(unit), desk.store.traces.head(unit)
+    ends = context.store.traces.base(unit), context.store.traces.head(unit)
     first, last = (
-        desk.history.resolve(desk.store.checkpoints.annotations(each).get("git.commit", "")) for each in ends
+        context.history.resolve(context.store.checkpoints.annotations(each).get("git.commit", ""))
+        for each in ends
     )
     if not first or not last or first == last:
         return set()
-    user = desk.worktree.git("config", "user.email", check=False).decode(errors="replace").strip()
+    user = context.worktree.git("config", "user.email", check=False).decode(errors="replace").strip()
     own = {
-        each.id for each in desk.history.commits(f"{first}..{last}", "--fixed-strings", f"--author=<{user}>")
+        each.id
+        for each in context.history.commits(f"{first}..{last}", "--fixed-strings", f"--author=<{user}>")
     }
     others = [
         each
-        for each in desk.history.commits("--no-merges", "--max-count=100", f"{first}..{last}")
+        for each in context.history.commits("--no-merges", "--max-count=100", f"{first}..{last}")
         if each.id not in own
     ]
-    return {mark for each in others for mark in marks_of(desk.history.diff(each.parent, each.id))}
+    return {mark for each in others for mark in marks_of(context.history.diff(each.parent, each.id))}
 
 
-def _trace_draft_of(desk: Desk, diff: Diff) -> Story | None:
+def _trace_draft_of(context: StoryContext, diff: Diff) -> Story | None:
     """The draft of the trace that most of this change came from."""
     marks = marks_of(diff)
-    drafts = (story for story in records.stories_in(desk.library, "draft") if story.trace)
+    drafts = (story for story in records.stories_in(context.database, "draft") if story.trace)
     return next(
         (each for each in drafts if share_held(marks, set(each.marks), bool(diff.keys() & each.paths)) > 0.5),
         None,
@@ -238,28 +248,30 @@ def _is_same_task(one: Story, other: Story) -> bool:
     return not set(one.paths).isdisjoint(other.paths) and not topics(one).isdisjoint(topics(other))
 
 
-def _rivals(desk: Desk, story: Story) -> list[Event]:
+def _rivals(context: StoryContext, story: Story) -> list[Event]:
     """Other traces that tried the same thing shortly before, and were discarded."""
     if story.state == "discarded" or not story.paths:
         return []
     rivals = [
         rival
-        for rival in records.stories_in(desk.library, "discarded", story.since - RIVAL_SECONDS)
+        for rival in records.stories_in(context.database, "discarded", story.since - RIVAL_SECONDS)
         if _is_same_task(rival, story) and rival.since <= story.time and rival.origin != story.origin
     ]
     if not rivals:
         return []
     # One that went before an earlier story landed was that story's rival.
-    earlier = (records.load_story(desk.library, id) for id in queries.touching(desk.library, story.paths))
-    settled = next((each.time for each in earlier if each.state == "landed" and each.id != story.id), 0)
+    earlier = (
+        records.load_story(context.database, id) for id in queries.touching(context.database, story.paths)
+    )
+    last_landed = next((each.time for each in earlier if each.state == "landed" and each.id != story.id), 0)
     events = []
-    for rival in [each for each in rivals if each.time > settled][:MOST_RIVALS]:
+    for rival in [each for each in rivals if each.time > last_landed][:MOST_RIVALS]:
         own = set(rival.vocabulary) - set(story.vocabulary)
         lines = [line for each in quoted_lines(rival).values() for line in each]
         if own and lines:
             attempt = Attempt(
                 Removal(rival.time, f"story {rival.id}", "rival"), rival.paths, lines, own, False
             )
-            events.append(attempt_event(attempt, f"Discarded with the trace {rival.trace}", desk.scrubber))
+            events.append(attempt_event(attempt, f"Discarded with the trace {rival.trace}", context.scrubber))
             events += [note for note in rival.events_of("note") if note.rejected]
     return events

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from overtrace.store.errors import Usage
 from overtrace.store.traces import WORKTREE, Trace
 from overtrace.store.wording import printable
-from overtrace.story.context import Desk
+from overtrace.story.context import StoryContext
 from overtrace.story.db import records
 from overtrace.story.land.fingerprints import share_held
 from overtrace.story.types import Event, Note, new_event
@@ -24,12 +24,17 @@ def origin_of(trace: Trace) -> str:
     return f"trace:{trace.uid}"
 
 
-def checkout_origin(desk: Desk, branch: str) -> str:
-    return desk.checkouts + printable(branch)
+def checkout_origin(context: StoryContext, branch: str) -> str:
+    return context.checkouts + printable(branch)
 
 
 def add_note(
-    desk: Desk, trace: Trace | None, text: str, paths: Sequence[str], rejected: bool, supersedes: str | None
+    context: StoryContext,
+    trace: Trace | None,
+    text: str,
+    paths: Sequence[str],
+    rejected: bool,
+    supersedes: str | None,
 ) -> Note:
     if not text.strip():
         raise Usage(
@@ -38,73 +43,77 @@ def add_note(
     if len(text) > LONGEST_EXCERPT:
         raise Usage(f"a note holds at most {LONGEST_EXCERPT} characters", "write one note for each decision")
     event = new_event(
-        desk.scrubber, "note", time.time(), "note", text, paths, rejected=rejected, supersedes=supersedes
+        context.scrubber, "note", time.time(), "note", text, paths, rejected=rejected, supersedes=supersedes
     )
     if trace:
         note = Note(event, origin_of(trace))
     else:
-        head = desk.worktree.head()
-        nearby = sorted(desk.history.uncommitted(head.get("git.commit")))[:_MOST_NEARBY]
-        note = Note(event, checkout_origin(desk, head.get("git.branch", "")), head.get("git.commit"), nearby)
-    with desk.library.db.transaction(durable=True):
-        records.save(desk.library, note)
+        head = context.worktree.head()
+        nearby = sorted(context.history.uncommitted(head.get("git.commit")))[:_MOST_NEARBY]
+        note = Note(
+            event, checkout_origin(context, head.get("git.branch", "")), head.get("git.commit"), nearby
+        )
+    with context.database.db.transaction(durable=True):
+        records.save(context.database, note)
     return note
 
 
-def trace_notes(desk: Desk, trace: Trace) -> list[Event]:
+def trace_notes(context: StoryContext, trace: Trace) -> list[Event]:
     """The trace's own, and those that the traces it was forked from had by then."""
     cutoffs = {origin_of(trace): float("inf")}
-    checkpoints = desk.store.checkpoints
+    checkpoints = context.store.checkpoints
     while first := checkpoints.where("trace = ? AND step = 0", trace.n):
         source = checkpoints.where("c.n = ?", first[0].parent)
         if not source:
             break
         later = checkpoints.where("trace = ? AND step = ?", source[0].trace, (source[0].step or 0) + 1)
-        trace = desk.store.traces.get(source[0].trace)
+        trace = context.store.traces.get(source[0].trace)
         if origin_of(trace) in cutoffs:
             break
         cutoffs[origin_of(trace)] = min(each.time for each in (*first, *later)) / 1e9
     return [
         note.event
-        for note in records.waiting_notes(desk.library)
+        for note in records.waiting_notes(context.database)
         if note.event.time <= cutoffs.get(note.origin, -1)
     ]
 
 
-def uncommitted_notes(desk: Desk, diff: Diff, since: float, branch: str) -> list[Event]:
+def uncommitted_notes(context: StoryContext, diff: Diff, since: float, branch: str) -> list[Event]:
     """Notes made outside any trace that are about work which has not landed yet."""
     return [
         note.event
-        for note in _checkout_notes(desk, diff)
-        if note.event.time >= since and note.origin == checkout_origin(desk, branch)
+        for note in _checkout_notes(context, diff)
+        if note.event.time >= since and note.origin == checkout_origin(context, branch)
     ]
 
 
-def unit_notes(desk: Desk, unit: Trace, diff: Diff, since: float) -> list[Event]:
+def unit_notes(context: StoryContext, unit: Trace, diff: Diff, since: float) -> list[Event]:
     """Those made on its branches, before the worktree went on without it."""
-    traces, checkpoints = desk.store.traces, desk.store.checkpoints
+    traces, checkpoints = context.store.traces, context.store.checkpoints
     ends = traces.first(unit), traces.head(unit)
     later = checkpoints.where(
         "trace IN (SELECT n FROM traces WHERE kind = ? AND worktree = ?) AND time > ? ORDER BY time LIMIT 1",
         *(WORKTREE, unit.worktree, ends[1].time),
     )
     branches = {checkpoints.annotations(each).get("git.branch", "") for each in ends}
-    noted = (event for branch in branches for event in uncommitted_notes(desk, diff, since, branch))
+    noted = (event for branch in branches for event in uncommitted_notes(context, diff, since, branch))
     return [event for event in noted if not later or event.time < later[0].time / 1e9]
 
 
-def commit_notes(desk: Desk, span: Span, diff: Diff) -> list[Event]:
+def commit_notes(context: StoryContext, span: Span, diff: Diff) -> list[Event]:
     """Notes made outside any trace that are about `diff`, which is all or part of what these commits did."""
-    return [note.event for note in _checkout_notes(desk, diff) if _is_about(desk, note, span, diff)]
+    return [note.event for note in _checkout_notes(context, diff) if _is_about(context, note, span, diff)]
 
 
-def _checkout_notes(desk: Desk, diff: Diff) -> list[Note]:
-    notes = (note for note in records.waiting_notes(desk.library) if note.origin.startswith(desk.checkouts))
+def _checkout_notes(context: StoryContext, diff: Diff) -> list[Note]:
+    notes = (
+        note for note in records.waiting_notes(context.database) if note.origin.startswith(context.checkouts)
+    )
     return [note for note in notes if not _subject(note) or _touches(_subject(note), diff)]
 
 
-def _is_about(desk: Desk, note: Note, span: Span, diff: Diff) -> bool:
-    history = desk.history
+def _is_about(context: StoryContext, note: Note, span: Span, diff: Diff) -> bool:
+    history = context.history
     if note.head == span.base:
         return True
     if note.head is None or span.base is None:
@@ -120,7 +129,7 @@ def _is_about(desk: Desk, note: Note, span: Span, diff: Diff) -> bool:
     if is_earlier and not history.commits("-1", f"{note.head}..{span.base}", paths=_subject(note)):
         return True
     # It was made on a commit or a branch that has since been amended, rebased or squashed.
-    branch = history.resolve(f"refs/heads/{note.origin.removeprefix(desk.checkouts)}")
+    branch = history.resolve(f"refs/heads/{note.origin.removeprefix(context.checkouts)}")
     for tip in filter(
         None, [branch if branch and history.is_ancestor(note.head, branch) else None, note.head]
     ):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from overtrace.store.database import Busy
 from overtrace.store.wording import printable
 from overtrace.story.db import queries
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.worktree.git.repository import Worktree
 
 from .fingerprints import is_telling, mark
@@ -67,22 +67,22 @@ def blame(
 
 
 def stories_of_lines(
-    library: Library, path: str, blamed: Mapping[Source, Lines], follow: Follow | None = None
+    database: StoryDatabase, path: str, blamed: Mapping[Source, Lines], follow: Follow | None = None
 ) -> dict[str, list[int]]:
     """The ids of the stories that wrote these lines, each with its line numbers."""
     found: dict[str, list[int]] = {}
     for source, lines in blamed.items():
         for id, numbers in _of_commit(
-            library, source.commit, [printable(path), source.path], lines, follow
+            database, source.commit, [printable(path), source.path], lines, follow
         ).items():
             found.setdefault(id, []).extend(numbers)
     return found
 
 
-def stories_with_marks(library: Library, marks: Iterable[int], paths: Sequence[str]) -> list[str]:
+def stories_with_marks(database: StoryDatabase, marks: Iterable[int], paths: Sequence[str]) -> list[str]:
     """The stories that have most of these marks. For stories of other files, only rare marks count."""
     listed = json.dumps(list(marks))
-    rows = library.db.rows(
+    rows = database.db.rows(
         f"""SELECT story, mark FROM json_each(?1), story_marks WHERE mark = value AND NOT EXISTS (
                 SELECT 1 FROM story_marks WHERE mark = value LIMIT 1 OFFSET {COMMON})
             UNION SELECT story, mark FROM json_each(?1) CROSS JOIN story_marks ON mark = value
@@ -90,21 +90,23 @@ def stories_with_marks(library: Library, marks: Iterable[int], paths: Sequence[s
         *(listed, json.dumps(paths)),
     )
     best = Counter(story for story, _ in rows).most_common(MOST_CANDIDATES)
-    return [library.db.value("SELECT id FROM stories WHERE n = ?", n) for n, _ in best]
+    return [database.db.value("SELECT id FROM stories WHERE n = ?", n) for n, _ in best]
 
 
 def _of_commit(
-    library: Library, commit: str | None, paths: list[str], lines: Lines, follow: Follow | None
+    database: StoryDatabase, commit: str | None, paths: list[str], lines: Lines, follow: Follow | None
 ) -> dict[str, list[int]]:
     known = {text: mark(text) for text in set(lines.values()) if is_telling(text)}
     marks = {number: known[text] for number, text in lines.items() if text in known}
-    ids = [id for id in queries.bound_to(library, commit) if _has_path(library, id, paths)] if commit else []
-    held = {id: _held(library, id, marks.values()) for id in ids}
+    ids = (
+        [id for id in queries.bound_to(database, commit) if _has_path(database, id, paths)] if commit else []
+    )
+    held = {id: _held(database, id, marks.values()) for id in ids}
     unexplained = set(marks.values()).difference(*held.values())
-    for id in stories_with_marks(library, unexplained, paths)[:MOST_FOLLOWED] if unexplained else ():
-        is_stranger = library.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id)
-        own = set() if is_stranger or id in held else _held(library, id, unexplained)
-        if own and _is_behind(library, id, commit, paths, len(own), follow):
+    for id in stories_with_marks(database, unexplained, paths)[:MOST_FOLLOWED] if unexplained else ():
+        is_stranger = database.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id)
+        own = set() if is_stranger or id in held else _held(database, id, unexplained)
+        if own and _is_behind(database, id, commit, paths, len(own), follow):
             held[id] = own
             unexplained -= own
     if commit and len(held) == 1 and ids:
@@ -114,24 +116,24 @@ def _of_commit(
 
 
 def _is_behind(
-    library: Library, id: str, commit: str | None, paths: list[str], shared: int, follow: Follow | None
+    database: StoryDatabase, id: str, commit: str | None, paths: list[str], shared: int, follow: Follow | None
 ) -> bool:
-    state = library.db.value("SELECT state FROM stories WHERE id = ?", id)
+    state = database.db.value("SELECT state FROM stories WHERE id = ?", id)
     if state == "discarded":
         return False
     if commit is None:  # a draft's lines, or in an older trace those that HEAD has since replaced
-        return (state == "draft" or shared > 1) and _has_path(library, id, paths)
+        return (state == "draft" or shared > 1) and _has_path(database, id, paths)
     try:
         is_held = follow is not None and follow(id, commit, paths[-1])
     except Busy:
         return False
     if follow and not is_held and state == "landed":
-        library.db.run("INSERT OR IGNORE INTO strangers VALUES (?, ?)", commit, id)
+        database.db.run("INSERT OR IGNORE INTO strangers VALUES (?, ?)", commit, id)
     return is_held
 
 
-def _held(library: Library, id: str, marks: Iterable[int]) -> set[int]:
-    rows = library.db.rows(
+def _held(database: StoryDatabase, id: str, marks: Iterable[int]) -> set[int]:
+    rows = database.db.rows(
         """SELECT mark FROM json_each(?) CROSS JOIN story_marks
         ON mark = value AND story = (SELECT n FROM stories WHERE id = ?)""",
         *(json.dumps(list(marks)), id),
@@ -139,6 +141,6 @@ def _held(library: Library, id: str, marks: Iterable[int]) -> set[int]:
     return {each for (each,) in rows}
 
 
-def _has_path(library: Library, id: str, paths: list[str]) -> bool:
+def _has_path(database: StoryDatabase, id: str, paths: list[str]) -> bool:
     condition = "path IN (?, ?) AND story = (SELECT n FROM stories WHERE id = ?)"
-    return library.db.row(f"SELECT 1 FROM story_paths WHERE {condition}", *paths, id) is not None
+    return database.db.row(f"SELECT 1 FROM story_paths WHERE {condition}", *paths, id) is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from overtrace.story.context import Desk
+from overtrace.story.context import StoryContext
 from overtrace.story.db import queries
 from overtrace.story.evidence.commits import MOST_COMMITS, Commit, Span
 from overtrace.story.evidence.diffs import Diff, leaving_out, marks_of
@@ -17,9 +17,9 @@ from .fingerprints import essence, mark, share_held
 MOST_SEARCHED = 100
 
 
-def locate(desk: Desk, story: Story, ref: str, also: Sequence[str], walk: str) -> Span | None:
+def locate(context: StoryContext, story: Story, ref: str, also: Sequence[str], walk: str) -> Span | None:
     """The commits of a branch that hold a story's code, with those that reviewed it on the way in."""
-    history = desk.history
+    history = context.history
     limits = (walk, f"--max-age={int(story.since)}", f"--max-count={MOST_COMMITS}", ref)
     commits = history.commits(
         *limits, *([f"^{story.commit}"] if story.commit else []), paths=[*also, *story.paths]
@@ -30,7 +30,7 @@ def locate(desk: Desk, story: Story, ref: str, also: Sequence[str], walk: str) -
         diff = history.diff(commit.parent, commit.id)
         marks = marks_of(diff)
         is_holder = bool(wanted) and share_held(wanted, marks, True) > 0
-        if is_holder or (holders and _is_review(desk, ref, holders[-1], commit, ledger, marks)):
+        if is_holder or (holders and _is_review(context, ref, holders[-1], commit, ledger, marks)):
             holders.append(commit)
             ledger.record(diff, Removal(commit.time, commit.id))
             wanted -= marks
@@ -45,15 +45,15 @@ def locate(desk: Desk, story: Story, ref: str, also: Sequence[str], walk: str) -
     return Span([commit for each in brought for commit in each], holders[0].parent, net)
 
 
-def landed_earlier(desk: Desk, story: Story, span: Span) -> Diff:
+def landed_earlier(context: StoryContext, story: Story, span: Span) -> Diff:
     """The story's lines that are already in the commits before these, and that these leave in place."""
     held = marks_of(span.diff)
     missing = {each for each in story.marks if each not in held and each ^ 1 not in held}
     if not missing or not span.base:
         return {}
     limits = ("--first-parent", f"--max-age={int(story.since)}", f"--max-count={MOST_SEARCHED}", span.base)
-    commits = desk.history.commits(*limits, paths=story.paths)
-    diff = desk.history.diff(commits[0].parent, span.base) if commits else {}
+    commits = context.history.commits(*limits, paths=story.paths)
+    diff = context.history.diff(commits[0].parent, span.base) if commits else {}
     rest = leaving_out(diff, marks_of(diff) - missing)
     return {path: change for path, change in rest.items() if path in story.paths}
 
@@ -95,11 +95,13 @@ def own_part(story: Story, diff: Diff, claimed: set[int]) -> Diff:
     }
 
 
-def _is_review(desk: Desk, ref: str, holder: Commit, commit: Commit, ledger: Ledger, marks: set[int]) -> bool:
+def _is_review(
+    context: StoryContext, ref: str, holder: Commit, commit: Commit, ledger: Ledger, marks: set[int]
+) -> bool:
     """Whether a commit takes out some of the story's lines, and came to the branch together with them."""
     takes_out = any(each & 1 and each - 1 in ledger.touched for each in marks)
-    if not takes_out or queries.bound_to(desk.library, commit.id):
+    if not takes_out or queries.bound_to(context.database, commit.id):
         return False
-    stops = desk.history.reflog(ref)
-    between = desk.history.commits("--first-parent", f"{holder.id}..{commit.id}")[:-1]
+    stops = context.history.reflog(ref)
+    between = context.history.commits("--first-parent", f"{holder.id}..{commit.id}")[:-1]
     return bool(stops) and stops.isdisjoint(each.id for each in (holder, *between))

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from overtrace.story.db import records
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.types import Call, Event, Story, short_id
 from overtrace.worktree.secrets.scrubber import Scrubber
 
@@ -41,7 +41,12 @@ class ModelFailed(Exception):
 
 class Gate:
     def __init__(
-        self, library: Library, policy: Policy, home: Path, environ: Mapping[str, str], scrubber: Scrubber
+        self,
+        database: StoryDatabase,
+        policy: Policy,
+        home: Path,
+        environ: Mapping[str, str],
+        scrubber: Scrubber,
     ) -> None:
         endpoint = policy.endpoint
         if not policy.may_leave and not is_local(endpoint):
@@ -55,7 +60,7 @@ class Gate:
         if variable and not (self._key and self._key.isascii() and self._key.isprintable()):
             raise ModelFailed(f"${variable} does not hold a key")
         scrubber.learn([self._key])
-        self.library, self.policy, self.scrubber = library, policy, scrubber
+        self.database, self.policy, self.scrubber = database, policy, scrubber
 
     def sendable(self, story: Story) -> list[Event]:
         """The events that may go, as many as fit."""
@@ -94,17 +99,17 @@ class Gate:
                 tuple(event.id for event in events), files, len(body),
             )  # fmt: skip
             # Before it is sent, so that a kill cannot leave a call out of the manifest.
-            with self.library.db.transaction(durable=True):
-                records.save(self.library, call)
+            with self.database.db.transaction(durable=True):
+                records.save(self.database, call)
             try:
                 answer = self._answer(self._post_in_time(body))
             except ModelFailed as failure:
-                records.save(self.library, replace(call, outcome=str(failure)))
+                records.save(self.database, replace(call, outcome=str(failure)))
                 if failure.pause is None or not tries_left:
                     raise
                 time.sleep(failure.pause)
             else:
-                records.save(self.library, replace(call, outcome="answered"))
+                records.save(self.database, replace(call, outcome="answered"))
                 break
         return answer
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from overtrace.store.errors import Usage
-from overtrace.story.context import Desk
+from overtrace.story.context import StoryContext
 from overtrace.story.db import records
 from overtrace.story.types import Claim, ClaimType, Section, Story
 from overtrace.story.write.english import flat
@@ -45,16 +45,16 @@ class _Verdict(msgspec.Struct):
     supported: bool
 
 
-def rewrite(desk: Desk, id: str, settings: Settings, home: Path) -> None:
+def rewrite(context: StoryContext, id: str, settings: Settings, home: Path) -> None:
     """Have the configured model write a stored story again. If it cannot, the story says why."""
-    story = records.load_story(desk.library, id)
+    story = records.load_story(context.database, id)
     written = replace(story, writer="default", fallback=None)
     written.claims, written.corrections = validate(story, write(story))
     try:
         policy = Policy.read(settings)
         if policy is None:
             return
-        gate = Gate(desk.library, policy, home, desk.environ, desk.scrubber)
+        gate = Gate(context.database, policy, home, context.environ, context.scrubber)
         claims, written.corrections = _ask(gate, story)
         if not any(claim.section in ("decisions", "rejected", "goal", "summary") for claim in claims):
             raise ModelFailed("none of the model's claims passed validation")
@@ -64,10 +64,10 @@ def rewrite(desk: Desk, id: str, settings: Settings, home: Path) -> None:
     except Usage as error:
         written.fallback = error.message
     written.unknowns = unknowns(written)
-    with desk.turn():
+    with context.lock():
         # Otherwise it was drafted again or landed meanwhile, and the model will be asked about that.
-        if records.load_story(desk.library, id) == story:
-            records.save(desk.library, written)
+        if records.load_story(context.database, id) == story:
+            records.save(context.database, written)
 
 
 def _ask(gate: Gate, story: Story) -> tuple[list[Claim], list[str]]:

@@ -66,9 +66,9 @@ def import_ref(memory: Memory, worktree: Worktree, scrubber: Scrubber) -> Read:
             continue
         change["message"] = scrubber.excerpt(change["message"])
         news.append(change)
-    with memory.library.db.transaction(durable=True):
+    with memory.database.db.transaction(durable=True):
         for change in reversed(news):
-            store_change(memory.library, change)
+            store_change(memory.database, change)
     return Read(news, skipped)
 
 

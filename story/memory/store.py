@@ -16,7 +16,7 @@ from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.objects import object_id
 from overtrace.store.times import timestamp
 from overtrace.store.wording import printable
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.worktree.secrets.scrubber import Scrubber
 
 DEFAULT_REF = "refs/git-as-memory/memory/v1"
@@ -54,8 +54,8 @@ class Entry(TypedDict):
 class Memory:
     """The memories under one ref's name."""
 
-    def __init__(self, library: Library, ref: str = DEFAULT_REF) -> None:
-        self.library = library
+    def __init__(self, database: StoryDatabase, ref: str = DEFAULT_REF) -> None:
+        self.database = database
         self.ref = checked_ref(ref)
 
     def write(
@@ -67,7 +67,7 @@ class Memory:
         fields["id"] = fields["id"] or _new_id(fields["content"], now)
         source, events = scrubbed_attachments(scrubber, source, events)
         folder = folder_of(fields["type"], fields["id"])
-        with self.library.db.transaction(durable=True):
+        with self.database.db.transaction(durable=True):
             last = self.last(folder)
             before = (last and last["record"]) or {}
             if before and (before["type"], before["id"]) != (fields["type"], fields["id"]):
@@ -90,7 +90,7 @@ class Memory:
 
     def remove(self, id: str, type: str | None, purge: bool) -> Change:
         """Leave a tombstone, or with `purge` nothing but the history."""
-        with self.library.db.transaction(durable=True):
+        with self.database.db.transaction(durable=True):
             last = self.get(id, type, with_deleted=True)
             record = last["record"] or {}
             order = max(time.time_ns() // 10**6, last["order"] + 1)
@@ -127,7 +127,7 @@ class Memory:
 
     def current(self, with_deleted: bool, condition: str = "1", *values: object) -> list[Change]:
         """Newest first."""
-        rows = self.library.db.rows(
+        rows = self.database.db.rows(
             f"""SELECT (SELECT body FROM records WHERE kind = 'memory' AND key = change) FROM memories
             WHERE ref = ? AND is_deleted <= ? AND {condition} ORDER BY updated DESC, folder""",
             *(self.ref, with_deleted, *values),
@@ -137,15 +137,15 @@ class Memory:
     def history(self, folder: str | None = None) -> list[Change]:
         """The changes to one memory or to all, oldest first."""
         if folder is None:
-            bodies = self.library.where("memory", "owner > ? AND owner < ?", f"{self.ref} ", f"{self.ref}!")
+            bodies = self.database.where("memory", "owner > ? AND owner < ?", f"{self.ref} ", f"{self.ref}!")
         else:
-            bodies = self.library.owned_by("memory", f"{self.ref} {folder}")
+            bodies = self.database.owned_by("memory", f"{self.ref} {folder}")
         changes: Sequence[Any] = bodies
         return sorted(changes, key=age)
 
     def last(self, folder: str) -> Change | None:
         """The newest change to a memory, which may be its purge."""
-        body = self.library.db.value(
+        body = self.database.db.value(
             """SELECT body FROM records WHERE kind = 'memory' AND owner = ?
             ORDER BY json_extract(body, '$.order') DESC, key DESC LIMIT 1""",
             f"{self.ref} {folder}",
@@ -167,20 +167,20 @@ class Memory:
             id=id, ref=self.ref, folder=folder, order=order, commit=id,
             message=message, record=record, source=source, events=events,
         )  # fmt: skip
-        store_change(self.library, change)
+        store_change(self.database, change)
         return change
 
 
-def store_change(library: Library, change: Change, version: int | None = None) -> None:
+def store_change(database: StoryDatabase, change: Change, version: int | None = None) -> None:
     """Add a change to the history, and show the newest that its memory now has."""
     ref, folder = change["ref"], change["folder"]
-    library.put("memory", change["id"], f"{ref} {folder}", json.dumps(change), version=version)
-    last = Memory(library, ref).last(folder) or change
-    library.db.run("DELETE FROM memories WHERE ref = ? AND folder = ?", ref, folder)
+    database.put("memory", change["id"], f"{ref} {folder}", json.dumps(change), version=version)
+    last = Memory(database, ref).last(folder) or change
+    database.db.run("DELETE FROM memories WHERE ref = ? AND folder = ?", ref, folder)
     if record := last["record"]:
         metadata = json.dumps(record.get("metadata", {}), ensure_ascii=False)
         parts = [record["id"], record["type"], record["content"], " ".join(record.get("tags", [])), metadata]
-        library.db.run(
+        database.db.run(
             "INSERT INTO memories VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             *(ref, folder, last["id"], record["id"], record["type"], record["updated_at"]),
             *(bool(record.get("deleted_at")), "\n".join([*parts, last["source"] or ""]).lower()),

@@ -36,7 +36,7 @@ def old(tmp_path):
 def test_migrated_schemas_equal_new_ones(old, tmp_path):
     for folder in (old, tmp_path / "new"):
         Store(folder).close()
-        stories.Library(folder).close()
+        stories.StoryDatabase(folder).close()
     for name in ("store.db", "stories.db"):
         assert layout(old / name) == layout(tmp_path / "new" / name)
 

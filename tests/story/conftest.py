@@ -1,7 +1,7 @@
 import pytest
 
 from overtrace import api
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from support.stories import BEFORE
 
 
@@ -17,6 +17,6 @@ def shop(new_project):
 
 
 @pytest.fixture
-def library(shop):
-    with Library(shop.repo.store.folder) as opened:
+def database(shop):
+    with StoryDatabase(shop.repo.store.folder) as opened:
         yield opened

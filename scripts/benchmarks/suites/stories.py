@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from benchmarks.harness import OURS, Bench, commit_all, seconds, sh
 from overtrace import api
 from overtrace.story.db import records
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.land.fingerprints import mark
 from overtrace.story.memory.store import DEFAULT_REF
 from overtrace.story.types import Binding, short_id
@@ -49,18 +49,18 @@ def blame(bench: Bench, folder: Path) -> None:
         f"sed -i '100a retry_key = new_key()' '{path}'; git commit -qam Key -m 'Needed because of retries.'",
         folder,
     )
-    with api.Repo(folder) as repo, Library(repo.store.folder) as library:
-        real = records.load_story(library, api.story_land(repo)["story"]["id"])
+    with api.Repo(folder) as repo, StoryDatabase(repo.store.folder) as database:
+        real = records.load_story(database, api.story_land(repo)["story"]["id"])
         start = sh("git rev-parse HEAD~", folder).strip()
-        with library.db.transaction():
+        with database.db.transaction():
             for n in range(COUNT - 1):
                 name = files[n % len(files)]
                 lines = (folder / name).read_text(errors="replace").split("\n")[n // len(files) * 30 :][:30]
                 story = replace(
                     real, id=short_id(n), paths=[name], marks=sorted(set(map(mark, lines))), commit=start
                 )
-                records.save(library, story)
-                records.save(library, Binding(short_id(n) + "0" * 28, story.id))
+                records.save(database, story)
+                records.save(database, Binding(short_id(n) + "0" * 28, story.id))
     for job, target, limit in (("20 lines", f"{path}:90-110", ["-L90,110"]), ("a whole file", path, [])):
         actions = {
             OURS: lambda target=target: program(folder, OVERTRACE, "story", "blame", target),

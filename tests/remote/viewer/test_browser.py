@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from overtrace import api
-from overtrace.story.db.database import Library
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.records import save
 from overtrace.story.types import Call
 from support.history import record
@@ -230,10 +230,10 @@ def test_a_story_leads_to_its_evidence_its_successor_and_what_was_sent(project, 
     api.accept(project.repo, "later")
     project.commit("Key by order")
     api.story_land(project.repo)
-    with Library(project.repo.store.folder) as library:
+    with StoryDatabase(project.repo.store.folder) as database:
         cited = tuple(old["decisions"][0]["evidence"])
         sent = "draft", "http://127.0.0.1/v1", "tiny", cited, ("pay.py",), 1200, "ok"
-        save(library, Call("0" * 12, old["id"], time.time(), *sent))
+        save(database, Call("0" * 12, old["id"], time.time(), *sent))
 
     enter(page, ui, "stories")
     page.get_by_role("link", name="Stop double charges").click()

@@ -250,12 +250,12 @@ def test_neither_a_redirect_nor_a_proxy_is_followed(shop, model, new_endpoint, m
     assert (len(model.heard), other.heard) == (1, [])
 
 
-def test_local_inference_opens_no_gate_to_another_machine(shop, library):
+def test_local_inference_opens_no_gate_to_another_machine(shop, database):
     """Nothing here can connect: the gate is only ever constructed."""
     configure(shop, "https://model.invalid")
     api.story_trust(shop.repo, "https://model.invalid")
     with pytest.raises(ModelFailed, match="another machine"):
-        Gate(library, Policy.read(shop.repo.settings), shop.repo.home, {}, Scrubber())
+        Gate(database, Policy.read(shop.repo.settings), shop.repo.home, {}, Scrubber())
 
 
 def test_what_counts_as_local_and_as_an_endpoint():

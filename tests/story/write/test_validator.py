@@ -133,10 +133,10 @@ def test_whatever_is_said_the_story_only_quotes_it_and_stays_valid(note, stateme
 
 
 @pytest.mark.parametrize(("old", "new"), [("dedupes", "insists"), ("12 passed", "13 passed")])
-def test_validate_notices_a_changed_story(shop, library, old, new):
+def test_validate_notices_a_changed_story(shop, database, old, new):
     shop.expects_damage = True
     id = land_payments(shop)["id"]
-    library.db.run("UPDATE records SET body = replace(body, ?, ?) WHERE kind = 'story'", old, new)
-    assert problems(records.load_story(library, id))
+    database.db.run("UPDATE records SET body = replace(body, ?, ?) WHERE kind = 'story'", old, new)
+    assert problems(records.load_story(database, id))
     with pytest.raises(Damaged):
         api.story_validate(shop.repo)
