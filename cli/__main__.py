@@ -5,11 +5,14 @@ import io
 import os
 import sys
 
+from overtrace.system import log
+
 
 def main() -> None:
     # Imports and scans make many objects and no garbage, so looking for some as often as usual is waste.
     gc.set_threshold(50_000)
     _open_standard_streams()
+    log.to_stderr()
     # A hook that a watcher takes is over sooner than the rest of the command line could be imported.
     if sys.argv[1:2] == ["hook"]:
         from overtrace.cli.agents.quick_hook import hand_over

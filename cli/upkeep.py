@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from overtrace.system import process
+
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
 
@@ -25,13 +27,6 @@ def _start_if_due(repo: Repo) -> None:
     if not log.exists():
         log.touch()
     elif abs(time.time() - log.stat().st_mtime) > INTERVAL:
-        with open(log, "wb") as output:
-            words = ["overtrace.cli", "-C", str(repo.worktree.root), "gc"]
-            _start(words, {**repo.environ, "OVERTRACE_HOME": str(repo.home)}, output.fileno())
-
-
-def _start(module: list[str], environ: dict[str, str], output: int) -> None:
-    from overtrace.system.process import start_detached
-
-    started = start_detached(["-m", *module], "/", environ, stdout=output)
-    started.returncode = 0  # it outlives this process, which must not warn about that
+        log.replace(log.with_name(f"{LOG}.1"))
+        environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home)}
+        process.start("overtrace.cli", ["-C", repo.worktree.root, "gc"], environ, log)

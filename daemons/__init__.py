@@ -1,1 +1,1 @@
-"""The entry points of background processes: the `mount` daemon, the `stories` sidecar and `sync`."""
+"""The entry point of each background process. `system.process` starts, locks, logs and stops them."""

@@ -11,7 +11,6 @@ import os
 import selectors
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -22,14 +21,13 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories import queue
 from overtrace.store.database import Busy
 from overtrace.store.errors import NotFound, OvertraceError
-from overtrace.system import linux
+from overtrace.system import linux, log, process
 from overtrace.worktree.watch.events import Notices, open_notices
 
 # Lets git finish a burst of ref updates, and an agent its transcript, which lags behind its hooks.
 _PAUSE_SECONDS = 0.3
 # Without pidfds, which only Linux has, nothing tells of another process's end.
 _POLL_SECONDS = 10.0
-_LARGEST_LOG = 1 << 20
 _RUNNING = "running"
 
 Job = dict[str, Any]
@@ -86,17 +84,17 @@ class Sidecar:
         try:
             job = self.attended[file] = json.loads(file.read_bytes())
             if sys.platform == "linux":
-                if queue.birth(job["pid"]) != job["birth"]:  # another process has its number now
+                if process.start_time(job["pid"]) != job.get("started"):  # another process has its number now
                     raise ProcessLookupError
-                process = linux.pidfd_open(job["pid"])
-                self.selector.register(process, selectors.EVENT_READ, partial(self._leave, file, process))
+                pidfd = linux.pidfd_open(job["pid"])
+                self.selector.register(pidfd, selectors.EVENT_READ, partial(self._leave, file, pidfd))
         except (OSError, ValueError):
             self._leave(file)
 
-    def _leave(self, file: Path, process: int | None = None) -> None:
-        if process is not None:
-            self.selector.unregister(process)
-            os.close(process)
+    def _leave(self, file: Path, pidfd: int | None = None) -> None:
+        if pidfd is not None:
+            self.selector.unregister(pidfd)
+            os.close(pidfd)
         job = self.attended.pop(file)
         file.unlink(missing_ok=True)
         if job.get("trace"):
@@ -141,10 +139,10 @@ def _work(job: Job) -> None:
 
 
 def _is_watched(root: str) -> bool:
-    from overtrace.ops.watch.control import running
+    from overtrace.ops.watch.service import watcher
 
     with suppress(OvertraceError), Repo(root) as repo:
-        return running(repo) is not None
+        return watcher(repo).running() is not None
     return False
 
 
@@ -152,24 +150,23 @@ def _attempt(action: Callable[[], None]) -> None:
     """One bad job must not end the others."""
     try:
         action()
-    except Exception:
-        if os.fstat(sys.stderr.fileno()).st_size > _LARGEST_LOG:
-            os.ftruncate(sys.stderr.fileno(), 0)
-        print(time.strftime("%F %T"), traceback.format_exc(), file=sys.stderr, flush=True)
+    except Exception as error:
+        log.failure("a job failed", error)
 
 
 def main() -> None:
     with suppress(Busy, NotFound), Repo(sys.argv[1]) as repo:
+        sidecar = queue.sidecar(repo.store)
+        log.to_file(sidecar.log_file)
         folder = queue.jobs_folder(repo.store)
         roots = [folder, *filter(None, [repo.worktree.common_dir])]
         # A job that came just as the lock was given up found a sidecar running, and started none.
         while any(folder.glob("[!.]*")):
             with ExitStack() as stack:
-                # A starter holds the lock for a moment, to see whether it is free.
-                stack.enter_context(queue.alive(repo.store, wait=0.2))
+                stack.enter_context(sidecar.claim())
                 notices = stack.enter_context(closing(open_notices(roots)))
                 Sidecar(repo, notices, stack.enter_context(selectors.DefaultSelector())).run()
 
 
 if __name__ == "__main__":
-    main()
+    process.run_as_daemon(main)

@@ -8,16 +8,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from overtrace.ops.core.open_store import RUNNING, WANTED
+from overtrace.ops.core.open_store import WANTED, background_sync
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.share.sync import sync_with
 from overtrace.overlayfs.mount import table
 from overtrace.remote.format import facts
 from overtrace.remote.remotes import Remotes
-from overtrace.store.database import Busy, lock
+from overtrace.store.database import Busy
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
+from overtrace.system import log, process
 
 _TICK = 0.5
 # Seconds from the first change of a batch until it is sent, and between looks at a quiet remote.
@@ -83,9 +84,10 @@ class _Background:
         return any(mount.store == self.store.folder.name for mount in table.mounts())
 
 
-def main(folder: Path) -> None:
-    # Whoever starts this holds the lock for a moment. If it stays held, a twin was quicker.
-    with suppress(Busy), lock(folder / f"{RUNNING}.lock", wait=1):
+def main() -> None:
+    folder = Path(sys.argv[1])
+    log.to_file(background_sync(folder).log_file)
+    with suppress(Busy), background_sync(folder).claim():  # a twin may have been quicker
         with Store(folder) as store:
             roots = [root for (root,) in store.db.rows("SELECT root FROM worktrees ORDER BY key")]
         for root in [root for root in roots if os.path.isdir(root)][:1]:
@@ -95,4 +97,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    process.run_as_daemon(main)

@@ -1,30 +1,166 @@
-"""Start one of overtrace's own background processes."""
+"""Start, lock, log and stop overtrace's own background processes."""
 
 from __future__ import annotations
 
-import subprocess
+import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from overtrace.store.database import Busy, lock
+from overtrace.store.errors import OvertraceError, error_from_json
+
+from . import log
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+_READY = b"ready\n"
+_FAILED = b"failed "
 
 
-def start_detached(
+def start(
+    module: str,
     arguments: Sequence[str | Path],
-    folder: Path | str | None,
     environ: Mapping[str, str],
-    *,
-    stdin: int = subprocess.DEVNULL,
-    stdout: int = subprocess.DEVNULL,
-    stderr: int = subprocess.STDOUT,
-) -> subprocess.Popen[bytes]:
-    """Run this interpreter out of the terminal's reach. The caller sees to it that it is waited for."""
-    return subprocess.Popen(
-        # -P keeps the repository's own modules from taking the place of ours.
-        [sys.executable, "-P", *arguments],
-        cwd=folder,
-        env=environ,
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        start_new_session=True,
-    )
+    output: Path | None = None,
+    is_urgent: bool = True,
+) -> Popen[bytes]:
+    """Run a module out of the terminal's reach.
+
+    With no `output` file it gets pipes: pass the result to `wait_until_ready`, or close it with `with`.
+    """
+    import subprocess
+    import threading
+
+    log.debug("starting %s %s", module, arguments)
+    with ExitStack() as stack:
+        process = subprocess.Popen(
+            # -P keeps the repository's own modules from taking the place of ours.
+            [sys.executable, "-P", "-m", module, *arguments],
+            cwd="/",
+            env=environ,
+            stdin=subprocess.DEVNULL if output else subprocess.PIPE,
+            stdout=stack.enter_context(open(output, "ab")) if output else subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    if not is_urgent and hasattr(os, "setpriority"):  # from here, so that even its imports yield to a mount
+        os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live
+    return process
+
+
+def wait_until_ready(process: Popen[bytes], name: str, order: bytes = b"") -> None:
+    """Send `order` to its stdin, and return once it calls `ready`. An error that stops it is raised here."""
+    import json
+
+    last = b"".join(process.communicate(order)[0].splitlines(keepends=True)[-1:])
+    if last.startswith(_FAILED):
+        raise error_from_json(json.loads(last.removeprefix(_FAILED)))
+    if last != _READY:
+        cause = last.decode(errors="replace").strip() or "it ended at once"
+        raise OvertraceError(f"{name} did not start: {cause}", "see `overtrace doctor`")
+
+
+def ready() -> None:
+    """Let the starter go on."""
+    _tell_starter(_READY)
+
+
+def run_as_daemon(main: Callable[[], None]) -> None:
+    """The entry point of a background process. The fork takes it out of its starter's process tree."""
+    if hasattr(os, "fork") and os.fork():
+        os._exit(0)
+    try:
+        main()
+    except OvertraceError as error:
+        import json
+
+        _tell_starter(_FAILED + json.dumps(error.to_json(), default=str).encode() + b"\n")
+        sys.exit(error.exit_status)
+
+
+def start_time(pid: int) -> str:
+    """What tells a process from a later one with the same id. Empty if it has gone, or without /proc."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+    except OSError:
+        return ""
+
+
+class Running(NamedTuple):
+    pid: int
+    # Whatever it passed to `Service.claim`.
+    mode: Any
+
+
+class Service(NamedTuple):
+    """A process of which at most one runs. Its files are `folder/name.*`, and its lock ends with it."""
+
+    folder: Path
+    name: str
+
+    @property
+    def log_file(self) -> Path:
+        return self._file("log")
+
+    def running(self) -> Running | None:
+        with self._registration():
+            return self._running()
+
+    def ensure(
+        self, module: str, arguments: Sequence[str | Path], environ: Mapping[str, str], is_urgent: bool = True
+    ) -> None:
+        """Start it unless it runs, and do not wait. Of twins, one fails to `claim`."""
+        if not self.running():
+            start(module, arguments, environ, self.log_file, is_urgent)
+
+    @contextmanager
+    def claim(self, mode: object = None) -> Iterator[None]:
+        """Be that process. Raises `Busy`, with the other's `pid`, if there is one."""
+        import json
+
+        with ExitStack() as held:
+            with self._registration():
+                if found := self._running():
+                    raise Busy(f"process {found.pid} is the {self.name} process", "end it", pid=found.pid)
+                held.enter_context(lock(self._file("alive.lock")))
+                self._file("json").write_text(json.dumps(Running(os.getpid(), mode)))
+            yield
+
+    def stop(self) -> Running | None:
+        """Send it SIGTERM, and wait until it has given up its claim."""
+        import signal
+
+        with self._registration():
+            if found := self._running():
+                with suppress(ProcessLookupError):
+                    os.kill(found.pid, signal.SIGTERM)
+                with lock(self._file("alive.lock")):
+                    pass
+        return found
+
+    def _registration(self) -> AbstractContextManager[None]:
+        """Keeps the process id on file in step with the lock's holder, so that no stranger is signalled."""
+        return lock(self._file("turn.lock"))
+
+    def _running(self) -> Running | None:
+        try:
+            with lock(self._file("alive.lock"), wait=0):
+                return None
+        except Busy:
+            import json
+
+            return Running(*json.loads(self._file("json").read_bytes()))
+
+    def _file(self, ending: str) -> Path:
+        return self.folder / f"{self.name}.{ending}"
+
+
+def _tell_starter(line: bytes) -> None:
+    with suppress(BrokenPipeError):  # it did not wait
+        os.write(sys.stdout.fileno(), line)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -6,7 +6,7 @@ import _thread
 import os
 import time
 
-from overtrace.system import ipc
+from overtrace.system import hook_socket
 
 AGENTS = ("claude", "cursor", "codex", "gemini")
 # An agent waits for its hooks, and `install` allows them 10 s. What is not recorded now is at the next one.
@@ -30,7 +30,7 @@ def hand_over(words: list[str]) -> None:
         answer = _ask_outside(gateway, words[0], payload)
     else:
         # Cursor starts the user's own hooks in ~/.cursor.
-        answer = ipc.ask(os.environ.get("CURSOR_PROJECT_DIR") or ".", words[0], payload)
+        answer = hook_socket.ask(os.environ.get("CURSOR_PROJECT_DIR") or ".", words[0], payload)
     if answer is not None:
         try:
             os.write(1, answer)

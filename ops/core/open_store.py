@@ -13,10 +13,10 @@ from pathlib import Path
 
 from overtrace.store.database import Busy
 from overtrace.store.store import Store
+from overtrace.system.process import Service
 
 # Exists while some remote syncs in the background.
 WANTED = Path("remotes", "background")
-RUNNING = "background"
 # In a remote's folder: why its last sync left something behind. Being offline is no such reason.
 TROUBLE = "trouble"
 # Far less than the time for which an idle background sync stays.
@@ -53,8 +53,14 @@ def wake(store: Store, environ: Mapping[str, str]) -> None:
     if not (store.folder / WANTED).exists():
         return
     # Whoever is writing must not fail for this. The next write tries again.
-    with suppress(Busy, OSError), store.lock(RUNNING, wait=0):
-        _start(store, environ)
+    with suppress(Busy, OSError):
+        background_sync(store.folder).ensure(
+            "overtrace.daemons.sync", [store.folder], {**os.environ, **environ}
+        )
+
+
+def background_sync(folder: Path) -> Service:
+    return Service(folder / "remotes", "background")
 
 
 def sync_troubles(store: Store) -> list[str]:
@@ -64,14 +70,3 @@ def sync_troubles(store: Store) -> list[str]:
         with suppress(FileNotFoundError):
             found.append(os.fsdecode(file.read_bytes()))
     return found
-
-
-def _start(store: Store, environ: Mapping[str, str]) -> None:
-    import threading
-
-    from overtrace.system.process import start_detached
-
-    command: list[str | Path] = ["-m", "overtrace.daemons.sync", store.folder]
-    with open(store.folder / "remotes" / "background.log", "wb") as log:
-        process = start_detached(command, store.folder, {**os.environ, **environ}, stdout=log.fileno())
-    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live

@@ -16,9 +16,9 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories import queue
 from overtrace.overlayfs.mount import client, fusermount, table
 from overtrace.store.database import BUSY_SECONDS, Busy
-from overtrace.store.errors import OvertraceError, Refused, error_from_json
+from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.traces import OVERLAY, Trace, check_name
-from overtrace.system.process import start_detached
+from overtrace.system import ipc, process
 from overtrace.worktree.scan import Scan
 
 
@@ -93,7 +93,7 @@ def _mount(repo: Repo, name: str, at: str | None, allow_other: bool, keep: bool)
         raise Refused(f"{name} is mounted at {running['path']}", f"first run: overtrace unmount {name}")
     with ExitStack() as stack:
         # Started first, so that its imports run beside the scan.
-        process = None if running else stack.enter_context(_start_daemon(repo))
+        starting = None if running else stack.enter_context(_start_daemon(repo))
         from .new_trace import find_mountable, prepare
 
         find_mountable(repo, name)
@@ -102,15 +102,16 @@ def _mount(repo: Repo, name: str, at: str | None, allow_other: bool, keep: bool)
         if not running:
             _check_mountpoint(repo, path)
         trace, scan = prepare(repo, name)
-        if process:
-            _order_mount(repo, process, trace, path, allow_other, keep)
+        if starting:
+            _order_mount(repo, starting, trace, path, allow_other, keep)
     return _describe(repo, trace, scan)
 
 
 def _describe(repo: Repo, trace: Trace, scan: Scan) -> MountData:
     daemon = client.tell_daemon(repo.store, trace, "describe")
     if daemon is None:
-        raise _daemon_failure(repo, trace)
+        log = repo.store.trace_folder(trace) / "daemon.log"
+        raise OvertraceError(f"the daemon of {trace.name} ended as it started", f"see {log}")
     if trace.kind == OVERLAY:
         queue.attend(repo, daemon["pid"], trace)
     return {
@@ -144,26 +145,15 @@ def _check_mountpoint(repo: Repo, path: Path) -> None:
 
 
 def _start_daemon(repo: Repo) -> subprocess.Popen[bytes]:
-    return start_detached(
-        ["-m", "overtrace.daemons.mount"], "/", repo.environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    )
+    return process.start("overtrace.daemons.mount", [], repo.environ)
 
 
 def _order_mount(
-    repo: Repo, process: subprocess.Popen[bytes], trace: Trace, path: Path, allow_other: bool, keep: bool
+    repo: Repo, starting: subprocess.Popen[bytes], trace: Trace, path: Path, allow_other: bool, keep: bool
 ) -> None:
     order = {"store": str(repo.store.folder), "trace": trace.n, "root": str(repo.worktree_of(trace).root)}
     order |= {"path": str(path), "allow_other": allow_other, "is_kept": keep}
-    output = process.communicate(json.dumps(order).encode() + b"\n")[0].decode(errors="replace").strip()
-    if not output.startswith("{"):
-        raise _daemon_failure(repo, trace, output.rpartition("\n")[2])
-    if error := json.loads(output).get("error"):
-        raise error_from_json(error)
-
-
-def _daemon_failure(repo: Repo, trace: Trace, cause: str = "") -> OvertraceError:
-    hint = "see `overtrace doctor`" if cause else f"see {repo.store.trace_folder(trace) / 'daemon.log'}"
-    return OvertraceError(f"the daemon of {trace.name} did not start{cause and ': '}{cause}", hint)
+    process.wait_until_ready(starting, f"the daemon of {trace.name}", json.dumps(order).encode() + b"\n")
 
 
 def _clear_stale(repo: Repo, trace: Trace) -> Path | None:
@@ -178,8 +168,10 @@ def _clear_stale(repo: Repo, trace: Trace) -> Path | None:
 def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
     found = table.of_trace(repo.store.folder.name, trace.n)
     if client.is_served(repo.store, trace):
-        client.tell_daemon(repo.store, trace, "stop_warming")
-        client.tell_daemon(repo.store, trace, "cut")
+        # A daemon of any version saves and ends once the kernel has unmounted it.
+        with suppress(ipc.OtherVersion):
+            client.tell_daemon(repo.store, trace, "stop_warming")
+            client.tell_daemon(repo.store, trace, "cut")
         try:
             with ExitStack() as alone:
                 if not force:
@@ -189,7 +181,8 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
             is_free = False
         if not is_free:
             raise _in_use(trace, found)
-        client.tell_daemon(repo.store, trace, "stop")
+        with suppress(ipc.OtherVersion):
+            client.tell_daemon(repo.store, trace, "stop")
     _clear_stale(repo, trace)
     if found and found[0].path.is_relative_to(repo.home / "mounts"):
         with suppress(OSError):  # someone has put something there since

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -14,31 +13,18 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.gc import prune
 from overtrace.store.traces import THROWAWAY
+from overtrace.system import process
 from overtrace.system.disk import remove_folder
-from overtrace.system.process import start_detached
 
 from .mount import unmount
-
-# Its input ends when we do, however that happens. Until then it has loaded nothing.
-_CLEANER = f"""\
-import sys
-sys.stdin.read()
-from {__name__} import Repo, remove_abandoned
-remove_abandoned(Repo(sys.argv[1]), wait=5)
-"""
 
 
 @contextmanager
 def throwaway(repo: Repo, checkpoint: Checkpoint) -> Iterator[str]:
     """Yield the name of a new fork."""
     name = f"throwaway-{os.urandom(4).hex()}"
-    cleaner = start_detached(
-        ["-c", _CLEANER, repo.worktree.root],
-        None,
-        {**repo.environ, "OVERTRACE_HOME": str(repo.home)},
-        stdin=subprocess.PIPE,
-    )
-    with cleaner:
+    environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home)}
+    with process.start("overtrace.daemons.throwaway_cleaner", [repo.worktree.root], environ) as cleaner:
         with _owning(repo, name, wait=0):
             try:
                 fork(repo, checkpoint.id, name, kind=THROWAWAY)

@@ -8,22 +8,20 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from overtrace.ops.core.repo import Repo
-from overtrace.store.database import Busy
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-
-LOG = "sidecar.log"
+from overtrace.system.process import Service, start_time
 
 
 def attend(repo: Repo, pid: int, trace: Trace | None = None) -> None:
     """Have the sidecar watch for landings for as long as a daemon or a watcher lives."""
-    _queue(repo, f"attend.{pid}", pid=pid, birth=birth(pid), trace=trace.n if trace else None)
+    _queue(repo, f"attend.{pid}", pid=pid, started=start_time(pid), trace=trace.n if trace else None)
 
 
 def draft(repo: Repo, trace: Trace) -> None:
@@ -48,21 +46,12 @@ def ask_model(repo: Repo, ids: Iterable[str]) -> None:
             _queue(repo, f"model.{id}", job="model", id=id)
 
 
-def birth(pid: int) -> str:
-    """What tells a process from a later one with the same number, where the system says."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
-    except OSError:
-        return ""
-
-
 def jobs_folder(store: Store) -> Path:
     return store.folder / "story-jobs"
 
 
-def alive(store: Store, wait: float = 0) -> AbstractContextManager[None]:
-    """The lock that the running sidecar holds."""
-    return store.lock("sidecar", wait=wait)
+def sidecar(store: Store) -> Service:
+    return Service(store.folder, "sidecar")
 
 
 def _queue(repo: Repo, name: str, **job: object) -> None:
@@ -75,24 +64,7 @@ def _queue(repo: Repo, name: str, **job: object) -> None:
         unfinished = folder / f".{name}.{os.urandom(4).hex()}"
         unfinished.write_text(json.dumps({**job, "root": str(repo.worktree.root)}))
         unfinished.replace(folder / name)
-        with suppress(Busy):
-            with alive(repo.store):
-                pass
-            _start(repo)
-
-
-def _start(repo: Repo) -> None:
-    import threading
-
-    from overtrace.system.process import start_detached
-
-    with open(repo.store.folder / LOG, "ab") as log:
-        process = start_detached(
-            ["-m", "overtrace.daemons.stories", repo.worktree.root],
-            repo.home,
-            {**repo.environ, "OVERTRACE_HOME": str(repo.home), "OVERTRACE_TRACE": ""},
-            stdout=log.fileno(),
+        environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home), "OVERTRACE_TRACE": ""}
+        sidecar(repo.store).ensure(
+            "overtrace.daemons.stories", [repo.worktree.root], environ, is_urgent=False
         )
-    if hasattr(os, "setpriority"):  # from here, so that even its imports yield to a mount
-        os.setpriority(os.PRIO_PROCESS, process.pid, 19)
-    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live

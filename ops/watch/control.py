@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from overtrace.ops.core.describe import CheckpointData
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
-from overtrace.store.database import Busy
-from overtrace.store.errors import OvertraceError, Refused, error_from_json
-from overtrace.system import ipc
+from overtrace.store.errors import OvertraceError, Refused
+from overtrace.system import hook_socket, ipc, process
+
+from .service import watcher
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -26,12 +24,6 @@ class WatchData(TypedDict):
     path: str
     # None where no watcher was running.
     pid: int | None
-
-
-class Running(NamedTuple):
-    pid: int
-    # False for one that hooks started for their own speed.
-    records: bool
 
 
 def watch(
@@ -46,8 +38,9 @@ def watch(
     With `detach`, a process of its own does that, and this returns once it has captured the worktree.
     """
     require_worktree(repo)
-    found = running(repo)
-    if found and not found.records:
+    service = watcher(repo)
+    found = service.running()
+    if found and not found.mode:
         stop_watching(repo)
     if not detach:
         from .loop import Watcher
@@ -55,30 +48,21 @@ def watch(
         data = _describe(repo, os.getpid())
         Watcher(repo, True, on_checkpoint, on_error).run(lambda: on_ready(data))
         return data
-    if found and found.records:
+    if found and found.mode:
         return _describe(repo, found.pid)
-    process = _spawn(repo, "record")
-    assert process.stdout
-    with process.stdout:
-        complaint = process.stdout.read()
-    found = running(repo)
-    if found and found.records:  # ours, or one that was started at the same moment
-        return _describe(repo, found.pid)
-    if complaint:
-        raise error_from_json(json.loads(complaint))
-    raise OvertraceError("the watcher ended as it started", f"see {_file(repo, 'log')}")
+    try:
+        process.wait_until_ready(_spawn(repo, "record"), "the watcher")
+    except Refused:
+        if not ((found := service.running()) and found.mode):  # else one was started at the same moment
+            raise
+    found = service.running()
+    return _describe(repo, found.pid if found else None)
 
 
 def stop_watching(repo: Repo) -> WatchData:
     """End the worktree's watcher, after it has recorded what is waiting."""
     require_worktree(repo)
-    with _turn(repo):
-        found = _running(repo)
-        if found:
-            with suppress(ProcessLookupError):
-                os.kill(found.pid, signal.SIGTERM)
-            with repo.store.lock(_file(repo, "alive").name):
-                pass
+    found = watcher(repo).stop()
     return _describe(repo, found.pid if found else None)
 
 
@@ -88,32 +72,10 @@ def watch_for_hooks(repo: Repo) -> None:
     if not is_wanted or not ipc.IS_SUPPORTED:
         return
     if mount := table.around(repo.cwd):
-        link = ipc.vacant_file(ipc.socket_name(mount.path))
-        os.symlink(ipc.socket_name(repo.worktree.root), link)
-    if not running(repo):
-        process = _spawn(repo, "serve")
-        assert process.stdout
-        process.stdout.close()
-
-
-def running(repo: Repo) -> Running | None:
-    with _turn(repo):
-        return _running(repo)
-
-
-@contextmanager
-def claim(repo: Repo, records: bool) -> Iterator[None]:
-    """Be the worktree's one watcher."""
-    with ExitStack() as held:
-        with _turn(repo):
-            if found := _running(repo):
-                raise Refused(
-                    f"{repo.worktree.root} is being watched by process {found.pid}",
-                    "`overtrace watch --stop` ends that",
-                )
-            held.enter_context(repo.store.lock(_file(repo, "alive").name))
-            _file(repo, "json").write_text(json.dumps(Running(os.getpid(), records)))
-        yield
+        link = hook_socket.vacant_file(hook_socket.socket_name(mount.path))
+        os.symlink(hook_socket.socket_name(repo.worktree.root), link)
+    if not watcher(repo).running():
+        _spawn(repo, "serve", watcher(repo).log_file)
 
 
 def require_worktree(repo: Repo) -> None:
@@ -123,41 +85,9 @@ def require_worktree(repo: Repo) -> None:
         )
 
 
-@contextmanager
-def _turn(repo: Repo) -> Iterator[None]:
-    """Keeps the process id on file in step with who holds the lock, so that no other process is signalled."""
-    with repo.store.lock(_file(repo, "turn").name):
-        yield
-
-
-def _running(repo: Repo) -> Running | None:
-    try:
-        with repo.store.lock(_file(repo, "alive").name, wait=0):
-            return None
-    except Busy:
-        return Running(*json.loads(_file(repo, "json").read_bytes()))
-
-
-def _spawn(repo: Repo, mode: str) -> Popen[bytes]:
-    import subprocess
-    import threading
-
-    from overtrace.system.process import start_detached
-
-    with open(_file(repo, "log"), "wb") as log:
-        process = start_detached(
-            ["-m", "overtrace.ops.watch.loop", repo.worktree.root, mode],
-            repo.home,
-            {**os.environ, "OVERTRACE_HOME": str(repo.home)},
-            stdout=subprocess.PIPE,
-            stderr=log.fileno(),
-        )
-    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live
-    return process
-
-
-def _file(repo: Repo, ending: str) -> Path:
-    return repo.store.folder / f"watch.{repo.worktree_trace_name}.{ending}"
+def _spawn(repo: Repo, mode: str, output: Path | None = None) -> Popen[bytes]:
+    environ = {**os.environ, "OVERTRACE_HOME": str(repo.home)}
+    return process.start("overtrace.daemons.watcher", [repo.worktree.root, mode], environ, output)
 
 
 def _describe(repo: Repo, pid: int | None) -> WatchData:

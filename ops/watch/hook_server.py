@@ -17,7 +17,7 @@ from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
 from overtrace.store.traces import Trace
-from overtrace.system import ipc
+from overtrace.system import hook_socket, ipc
 from overtrace.worktree.git.repository import Worktree
 
 from .hooks import record_event
@@ -27,6 +27,7 @@ _IDLE_SECONDS = 3600.0
 _LINGER_SECONDS = 30.0
 # A hook that stalls while it sends must not hold up checkpoints.
 _REQUEST_SECONDS = 2.0
+_LARGEST_REQUEST = 8 << 20
 
 
 class HookServer:
@@ -36,11 +37,8 @@ class HookServer:
         self.repo = repo
         self.settle = settle
         self.idle_at = time.monotonic() + _IDLE_SECONDS
-        name = ipc.socket_name(repo.worktree.root)
-        self._file = ipc.vacant_file(name)
-        self._listener = socket.socket(socket.AF_UNIX)
-        ipc.attach(self._listener, name, listens=True)
-        self._listener.listen()
+        self._file = hook_socket.vacant_file(hook_socket.socket_name(repo.worktree.root))
+        self._listener = ipc.listen(self._file)
 
     def fileno(self) -> int:
         return self._listener.fileno()
@@ -52,12 +50,12 @@ class HookServer:
     def serve(self) -> None:
         with suppress(Exception), self._listener.accept()[0] as connection:
             connection.settimeout(_REQUEST_SECONDS)
-            with connection.makefile("rb") as stream:
-                # The hook's environment holds the secrets that must be scrubbed from its prompt.
-                agent, own_folder, environ, payload = marshal.loads(stream.read())
+            # The hook's environment holds the secrets that must be scrubbed from its prompt.
+            request = ipc.body_of(ipc.receive(connection, _LARGEST_REQUEST))
+            agent, own_folder, environ, payload = marshal.loads(request)
             event = hook_events.read_event(agent, payload)
             if event is None:
-                connection.sendall(ipc.HANDLED)
+                connection.sendall(ipc.HEADER)
             elif event.kind not in hook_events.WORKTREE_KINDS:
                 self._route(connection, event, Path(hook_events.folder_of(event, own_folder)), environ)
 
@@ -88,4 +86,4 @@ def _serve_mount(connection: socket.socket, event: Event, folder: Path, environ:
 
 def _answer(connection: socket.socket, repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> None:
     context = record_event(repo, event, settle)["context"]
-    connection.sendall(ipc.HANDLED + hook_events.answer(event, context))
+    connection.sendall(ipc.HEADER + hook_events.answer(event, context))

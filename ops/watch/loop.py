@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import selectors
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from overtrace.ops.core.describe import CheckpointData, describe
@@ -19,14 +17,14 @@ from overtrace.ops.core.snapshots import record, scan_lock
 from overtrace.ops.stories import queue
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import Trace
-from overtrace.system import ipc
+from overtrace.system import hook_socket, ipc
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.scan import Progress
 from overtrace.worktree.watch.events import open_notices
 from overtrace.worktree.watch.incremental_scan import Follower
 
-from .control import claim
 from .hook_server import HookServer
+from .service import claim
 
 # After a failure, such as a full disk or a half-written settings file.
 _RETRY_SECONDS = 2.0
@@ -46,7 +44,7 @@ class Watcher:
         self.records = records
         self.on_checkpoint = on_checkpoint
         self.on_error = on_error
-        self._name = ipc.socket_name(repo.worktree.root)
+        self._name = hook_socket.socket_name(repo.worktree.root)
         self._is_stopping = False
         self._hooks: HookServer | None = None
         self._retry_at = 0.0
@@ -117,7 +115,7 @@ class Watcher:
 
     def _is_in_place(self) -> bool:
         try:
-            same = ipc.socket_name(self.repo.worktree.root) == self._name
+            same = hook_socket.socket_name(self.repo.worktree.root) == self._name
         except OSError:
             return False
         return same and self.repo.store.db.path.exists()
@@ -141,26 +139,3 @@ class Watcher:
 def _roots(worktree: Worktree) -> list[Path]:
     common = worktree.common_dir
     return [worktree.root] + ([common] if common and not common.is_relative_to(worktree.root) else [])
-
-
-def main() -> None:
-    """A detached watcher. Its starter reads stdout to the end, and finds nothing there or an error."""
-    root, mode = sys.argv[1:]
-
-    def log(error: OvertraceError) -> None:
-        print(time.strftime("%F %T"), error.message, error.hint, sep="  ", file=sys.stderr, flush=True)
-
-    def let_go() -> None:
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-
-    try:
-        with Repo(root) as repo:
-            Watcher(repo, mode == "record", lambda _: None, log).run(let_go)
-    except OvertraceError as error:
-        with suppress(BrokenPipeError):
-            os.write(sys.stdout.fileno(), json.dumps(error.to_json()).encode())
-        sys.exit(error.exit_status)
-
-
-if __name__ == "__main__":
-    main()

@@ -5,17 +5,17 @@ Every command imports this module, so it loads the layer's code only when there 
 
 from __future__ import annotations
 
-import json
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from overtrace.store.database import BUSY_SECONDS, Busy
-from overtrace.store.errors import OvertraceError, error_from_json
+from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
+from overtrace.system import ipc
 from overtrace.worktree.git.repository import Worktree
 
 from . import table
@@ -23,10 +23,6 @@ from . import table
 SOCKET = "control.sock"
 # Lists the paths at which programs have seen the trace.
 PLACES = "places"
-
-
-class _NoDaemon(Exception):
-    pass
 
 
 def layer_lock(store: Store, trace: Trace, wait: float = 0) -> AbstractContextManager[None]:
@@ -55,11 +51,7 @@ def has_uncut_writes(store: Store, trace: Trace) -> bool:
 
 
 def is_served(store: Store, trace: Trace) -> bool:
-    try:
-        with _connection(store, trace):
-            return True
-    except _NoDaemon:
-        return False
+    return ipc.is_listening(store.trace_folder(trace) / SOCKET)
 
 
 def ask(
@@ -70,7 +62,7 @@ def ask(
     while True:
         try:
             return _ask_daemon(store, trace, operation, arguments)
-        except _NoDaemon:
+        except ipc.NotListening:
             pass
         with ExitStack() as held:
             try:
@@ -88,60 +80,30 @@ def tell_daemon(store: Store, trace: Trace, operation: str, **arguments: object)
     """Like `ask`, but None if there is no daemon."""
     try:
         return _ask_daemon(store, trace, operation, arguments)
-    except _NoDaemon:
+    except ipc.NotListening:
         return None
 
 
-@contextmanager
-def socket_address(store: Store, trace: Trace) -> Iterator[str]:
-    """A short name for the socket, since the kernel takes only 108 bytes."""
-    folder = os.open(store.trace_folder(trace), os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/{SOCKET}"
-    finally:
-        os.close(folder)
-
-
-@contextmanager
-def _connection(store: Store, trace: Trace) -> Iterator[int]:
-    if not os.path.exists(store.trace_folder(trace) / SOCKET):
-        raise _NoDaemon
-    import _socket  # the wrapper module takes longer to import than the request takes
-
-    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    try:
-        try:
-            with socket_address(store, trace) as address:
-                connection.connect(address)
-        except (FileNotFoundError, ConnectionError):
-            raise _NoDaemon from None
-        yield connection.fileno()
-    finally:
-        connection.close()
-
-
 def _ask_daemon(store: Store, trace: Trace, operation: str, arguments: Mapping[str, object]) -> Any:
-    with _connection(store, trace) as connection:
-        if operation in ("cut", "move"):
-            _queue_mapped_pages(store, trace)
-        try:
-            with open(connection, "wb", closefd=False) as stream:
-                stream.write(json.dumps([operation, arguments]).encode() + b"\n")
-            with open(connection, "rb", closefd=False) as stream:
-                line = stream.readline()
-        except ConnectionError:
-            line = b""
-    if not line.endswith(b"\n"):
+    path = store.trace_folder(trace) / SOCKET
+    if not os.path.exists(path):
+        raise ipc.NotListening
+    if operation in ("cut", "move"):
+        _queue_mapped_pages(store, trace)
+    try:
+        return ipc.call(path, operation, arguments)
+    except ipc.OtherVersion:
+        raise ipc.OtherVersion(
+            f"{trace.name} was mounted by another version of overtrace",
+            f"run `overtrace unmount {trace.name}`, which keeps its work, and try again",
+        ) from None
+    except ipc.NoReply:
         if operation != "move":  # the others can safely be done twice
-            raise _NoDaemon
+            raise ipc.NotListening from None
         raise OvertraceError(
             f"the daemon of {trace.name} ended before it answered",
             f"`overtrace log {trace.name}` shows whether the change was made",
-        )
-    reply = json.loads(line)
-    if "error" in reply:
-        raise error_from_json(reply["error"])
-    return reply["result"]
+        ) from None
 
 
 def _queue_mapped_pages(store: Store, trace: Trace) -> None:

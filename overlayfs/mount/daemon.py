@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import logging
 import os
 import signal
 import socket
@@ -29,13 +27,12 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.promises import is_copy
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
+from overtrace.system import ipc
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.rules import Rules
 
 from . import client, fusermount, table
 from .requests import Operations, check_head, record_move
-
-log = logging.getLogger(__name__)
 
 MAX_REQUEST = 64 << 20
 # Long enough for a command that is reading the unmounted layer to finish.
@@ -165,12 +162,7 @@ class _Daemon:
             await trio.sleep(1)
 
     def _listen(self) -> trio.SocketListener:
-        (self.folder / client.SOCKET).unlink(missing_ok=True)
-        listening = socket.socket(socket.AF_UNIX)
-        with client.socket_address(self.store, self.trace) as address:
-            listening.bind(address)
-            os.chmod(address, 0o600)
-        listening.listen(128)
+        listening = ipc.listen(self.folder / client.SOCKET)
         return trio.SocketListener(trio.socket.from_stdlib_socket(listening))
 
     async def _serve_command(self, stream: trio.SocketStream) -> None:
@@ -178,24 +170,18 @@ class _Daemon:
             credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
             if struct.unpack("3i", credentials)[1] != os.getuid():
                 return
-            line = bytearray()
-            while not line.endswith(b"\n"):
-                received = await stream.receive_some()
-                if not received or len(line) > MAX_REQUEST:
-                    return
-                line += received
-            await stream.send_all(json.dumps(await self._answer(line)).encode() + b"\n")
+            message = bytearray()
+            while len(message) <= MAX_REQUEST and (received := await stream.receive_some()):
+                message += received
+            if message:  # else someone only looked whether we are listening
+                await stream.send_all(await self._answer(bytes(message)))
 
-    async def _answer(self, line: bytearray) -> dict[str, object]:
+    async def _answer(self, message: bytes) -> bytes:
         try:
-            operation, arguments = json.loads(line)
-            return {"result": await getattr(self, f"do_{operation}")(**arguments)}
-        except OvertraceError as error:
-            return {"error": error.to_json()}
+            operation, arguments = ipc.read_request(message, MAX_REQUEST)
+            return ipc.reply(await getattr(self, f"do_{operation}")(**arguments))
         except Exception as error:
-            log.error("a command failed", exc_info=error)
-            failure = OvertraceError(f"the daemon failed: {error!r}", f"see {self.folder / 'daemon.log'}")
-            return {"error": failure.to_json()}
+            return ipc.error_reply(error, f"see {self.folder / 'daemon.log'}")
 
     def _reset_dependencies(self) -> None:
         self.dependencies.reset(pointers(self.folder), self.order.path if self.is_used_here else None)

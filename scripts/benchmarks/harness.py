@@ -140,7 +140,7 @@ def open_bench(source: Path, rounds: int, only: str) -> Iterator[Bench]:
             if mount.path.is_relative_to(scratch):
                 with api.Repo(mount.path) as repo:
                     api.unmount(repo, force=True)
-        for file in scratch.glob("home/stores/*/sidecar.lock"):
+        for file in scratch.glob("home/stores/*/sidecar.alive.lock"):
             with lock(file):  # a sidecar drafts once more when its last mount has gone
                 pass
         shutil.rmtree(scratch)

@@ -13,6 +13,7 @@ from overtrace.cli.forward import forward
 from overtrace.ops.core.sandboxed import PERMISSIONS
 from overtrace.ops.run.sandbox_rpc import LARGEST_REQUEST, Caller, serving
 from overtrace.store.errors import OvertraceError, Refused, Usage
+from overtrace.system import ipc
 from overtrace.system.nofollow import opened
 from support.project import contents, shell
 from support.sandboxed import attempt, inside
@@ -226,9 +227,9 @@ def test_bad_requests_get_an_error_and_the_next_is_served(call, gateway):
     for line in (b"", b"\xff\n", b"[]\n", b"[" * 100_000 + b"\n", b'{"cwd": 1}\n'):
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as reply:
             connection.connect(gateway)
-            connection.sendall(line)
+            connection.sendall(ipc.HEADER + line)
             connection.shutdown(socket.SHUT_WR)
-            assert "error" in json.loads(reply.readline())
+            assert "error" in json.loads(ipc.body_of(reply.read()))
     with pytest.raises(Usage, match="at most 8 MB"):
         call("checkpoint", message="x" * 2 * LARGEST_REQUEST)
     with pytest.raises(OvertraceError):

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 from overtrace import api
-from overtrace.overlayfs.mount import client as control
-from overtrace.overlayfs.mount import table
+from overtrace.ops.core import live
+from overtrace.overlayfs.mount import client, table
 from overtrace.store.objects import object_id
 from support import rigs
 from support.durability import IS_LONG, daemon_pid, read_cold, remount, sync, take_log
@@ -205,7 +205,7 @@ def test_a_command_sees_a_write_whose_checkpoint_is_being_saved(project):
         file.write_text(str(number))
         sync(file)
         time.sleep(0.048 + number / 5000)
-        head = store.traces.head(api.live.settle(project.repo, project.repo.trace("work")))
+        head = store.traces.head(live.settle(project.repo, project.repo.trace("work")))
         assert store.files.read(store.trees.find(head.tree, b"b.txt")) == b"%d" % number
 
 
@@ -238,21 +238,23 @@ def test_16_mounts_write_at_once_beside_commands(project):
 def test_only_the_owner_can_use_a_control_socket(project):
     project.mount()
     folder = project.repo.store.trace_folder(project.repo.trace("work"))
-    modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder / control.SOCKET, folder)]
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder / client.SOCKET, folder)]
     assert modes == [0o600, 0o700]
     # Even with the modes opened up, the daemon asks the kernel who is calling.
-    (folder / control.SOCKET).chmod(0o666)
+    (folder / client.SOCKET).chmod(0o666)
     folder.chmod(0o711)
-    client = """import contextlib, os, socket, sys
+    script = """import contextlib, os, socket, sys
+from overtrace.system import ipc
 os.setuid(int(sys.argv[1]))
 with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(ConnectionError):
     connection.connect("control.sock")
-    connection.sendall(b'["describe", {}]\\n')
+    connection.sendall(ipc.HEADER + b'["describe", {}]')
+    connection.shutdown(socket.SHUT_WR)
     print(connection.recv(999).decode(), end="")
 """
 
     def answer(user):
-        return subprocess.check_output([sys.executable, "-c", client, str(user)], cwd=folder)
+        return subprocess.check_output([sys.executable, "-c", script, str(user)], cwd=folder)
 
     assert b"pid" in answer(os.getuid())
     assert os.getuid() or answer(65534) == b""  # only root can be someone else

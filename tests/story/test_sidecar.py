@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from overtrace import api
+from overtrace.ops.stories import queue
 from overtrace.ops.stories import queue as jobs
 from overtrace.story.write.unknowns import NO_REASON
 from support.project import contents, shell, wait_for, wait_for_sidecar
@@ -46,16 +47,8 @@ def holders(project, name):
 
 
 def sidecar_of(project):
-    """The process that has this project's sidecar lock open."""
-    lock = str(project.repo.store.folder / "sidecar.lock")
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            is_sidecar = b"sidecar_main" in (process / "cmdline").read_bytes()
-            if is_sidecar and lock in map(os.readlink, (process / "fd").iterdir()):
-                return int(process.name)
-        except OSError:
-            continue
-    return None
+    found = queue.sidecar(project.repo.store).running()
+    return found and found.pid
 
 
 @pytest.mark.parametrize("has_note", [True, False])

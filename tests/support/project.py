@@ -61,9 +61,9 @@ def wait_for(condition, seconds=30):
 def wait_for_sidecar(store):
     """It ends by itself once nothing is mounted or watched."""
     wait_for(lambda: not any(queue.jobs_folder(store).glob("[!.]*")), 120)
-    with queue.alive(store, wait=120):
-        log = store.folder / queue.LOG
-        assert not log.exists() or log.read_text() == ""
+    wait_for(lambda: not queue.sidecar(store).running(), 120)
+    log = queue.sidecar(store).log_file
+    assert not log.exists() or log.read_text() == ""
 
 
 class Project:

@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from overtrace import api
-from overtrace.system import ipc
+from overtrace.system import hook_socket
 
 from ..harness import OURS, Action, Bench, commit_all, cpu_time, seconds, sh
 
@@ -94,7 +94,7 @@ def _hook(folder: Path, event: str = "PostToolUse") -> None:
 
 def _start_session(folder: Path) -> None:
     _hook(folder, "SessionStart")
-    while ipc.ask(str(folder), "claude", b"{}") is None:
+    while hook_socket.ask(str(folder), "claude", b"{}") is None:
         time.sleep(0.05)
     _hook(folder, "UserPromptSubmit")
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from overtrace import api
 from overtrace.agents.hook_events import read_event
-from overtrace.ops.watch.control import running
-from overtrace.system import ipc
+from overtrace.ops.watch.service import watcher
+from overtrace.system import hook_socket
 from support.payloads import AGENTS, SESSION, Claude, Codex, Cursor
 from support.project import OVERTRACE, wait_for, write
 
@@ -25,7 +25,7 @@ def no_background(home):
 def send(agent, payload):
     """As the hook's process does it, without the cost of one."""
     raw = json.dumps(payload).encode()
-    if ipc.ask(agent.folder, agent.name, raw) is None:
+    if hook_socket.ask(agent.folder, agent.name, raw) is None:
         with api.Repo(agent.folder) as repo:
             api.hook(repo, json.loads(json.dumps(read_event(agent.name, raw)._asdict())))
 
@@ -197,23 +197,24 @@ def test_a_hook_starts_a_watcher_that_spares_the_next_ones_their_imports(project
     folder = project.root if trace == "worktree" else project.mount()
     agent = Claude(folder)
     hook(project, "hook", "claude", payload=agent.start(), cwd=folder)
-    wait_for(lambda: ipc.ask(agent.folder, "claude", b"{}") is not None)
-    assert not running(project.repo).records
+    wait_for(lambda: hook_socket.ask(agent.folder, "claude", b"{}") is not None)
+    assert not watcher(project.repo).running().mode
     write(folder, {"a.txt": "edited"})
     verbose = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
     done = hook(project, "hook", "claude", payload=agent.edit("a.txt")[1], env=verbose, cwd=folder / "dir")
     assert b"quick_hook" in done.stderr and b"apsw" not in done.stderr and b"json" not in done.stderr
     assert labels(project, "a.txt", trace)["session"] == SESSION
     api.watch(project.repo, detach=True)
-    assert running(project.repo).records
+    assert watcher(project.repo).running().mode
 
 
 def test_the_watcher_that_hooks_started_ends_after_the_session(project):
-    script = "from overtrace.api import hook_server, watcher; hook_server._LINGER_SECONDS = 0; watcher.main()"
+    script = "from overtrace.ops.watch import hook_server; hook_server._LINGER_SECONDS = 0"
+    script += "; from overtrace.daemons import watcher; watcher.main()"
     with subprocess.Popen([sys.executable, "-c", script, project.root, "serve"]) as process:
         try:
             end = json.dumps(Claude(project.root).event("SessionEnd", reason="other")).encode()
-            wait_for(lambda: ipc.ask(str(project.root), "claude", end) is not None)
+            wait_for(lambda: hook_socket.ask(str(project.root), "claude", end) is not None)
             assert process.wait(30) == 0
         finally:
             process.kill()
@@ -221,8 +222,8 @@ def test_the_watcher_that_hooks_started_ends_after_the_session(project):
 
 def test_the_sandbox_cannot_see_a_watchers_socket(project):
     api.watch(project.repo, detach=True)
-    assert os.listdir(ipc.socket_folder())
-    project.cli("run", "work", "--", "test", "!", "-e", ipc.socket_folder())
+    assert os.listdir(hook_socket.socket_folder())
+    project.cli("run", "work", "--", "test", "!", "-e", hook_socket.socket_folder())
 
 
 def test_a_watcher_declines_the_events_of_another_repository(project, new_project):
