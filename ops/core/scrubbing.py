@@ -3,19 +3,51 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
+from overtrace.store.errors import Refused
 from overtrace.store.traces import Trace
 from overtrace.worktree.secrets.patterns import is_secret_path
-from overtrace.worktree.secrets.scrubber import Scrubber
 
 from .repo import Repo
 
+if TYPE_CHECKING:
+    from overtrace.worktree.secrets.scrubber import Scrubber
 
-def scrubber_for(repo: Repo) -> Scrubber:
-    scrubber = Scrubber.for_worktree(repo.worktree, repo.environ, repo.store.folder)
-    if (repo.is_mount or repo.confined_to) and (name := repo.current_name()):
-        scrubber.learn_files(private_files(repo, repo.find_trace(name)))
+
+def scrubber_for(repo: Repo, trace: Trace | None = None) -> Scrubber:
+    """It also knows the secret files that `trace` has made, or the trace that the caller stands in."""
+    from overtrace.worktree.secrets.scrubber import Scrubber
+
+    if trace is None and (repo.is_mount or repo.confined_to) and (name := repo.current_name()):
+        trace = repo.find_trace(name)
+    worktree = repo.worktree_of(trace) if trace else repo.worktree
+    scrubber = Scrubber.for_worktree(worktree, repo.environ, repo.store.folder)
+    scrubber.learn_files(private_files(repo, trace))
     return scrubber
+
+
+def clean_labels(
+    repo: Repo, message: str, annotations: Mapping[str, str], trace: Trace | None = None
+) -> tuple[str, dict[str, str]]:
+    """A message and annotations as they may be stored."""
+    if not message and not annotations:
+        return "", {}
+    scrubber = scrubber_for(repo, trace)
+    for key in filter(annotations.get, annotations):
+        _check_name(scrubber, key, "an annotation's key")
+    return scrubber.clean_label(message), {k: scrubber.clean_label(v) for k, v in annotations.items()}
+
+
+def check_name(repo: Repo, name: str, what: str) -> None:
+    """A name is how a thing is found again, so one that holds a secret is refused instead of altered."""
+    _check_name(scrubber_for(repo), name, what)
+
+
+def _check_name(scrubber: Scrubber, name: str, what: str) -> None:
+    if scrubber.finds_credential(name):
+        raise Refused(f"{what} holds what looks like a secret", "choose another")
 
 
 def private_files(repo: Repo, trace: Trace | None) -> list[bytes]:

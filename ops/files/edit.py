@@ -9,6 +9,7 @@ from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
+from overtrace.ops.core.scrubbing import clean_labels
 from overtrace.store.errors import Conflict, Moved, NotFound, Refused, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OVERLAY, Trace
@@ -95,6 +96,7 @@ def _change(
 ) -> CheckpointData:
     store = repo.store
     trace, path = _writable(repo.trace(name)), _checked_path(repo, given)
+    _, annotations = clean_labels(repo, "", annotations or {}, trace)
     for attempts_left in reversed(range(_ATTEMPTS)):
         with store.pinned():
             head = store.traces.head(live.settle(repo, trace))

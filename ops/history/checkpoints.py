@@ -9,6 +9,7 @@ from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.ops.core.sandboxed import sandboxed
+from overtrace.ops.core.scrubbing import clean_labels
 from overtrace.store.traces import WORKTREE
 
 
@@ -21,16 +22,13 @@ def checkpoint(
     Outside a mount and with no trace named, this captures the worktree.
     """
     store = repo.store
-    if message:
-        from overtrace.ops.core.scrubbing import scrubber_for
-
-        message = scrubber_for(repo).without_known(message)
     settled = live.settle(repo, repo.trace(trace or repo.current_name() or WORKTREE))
+    message, annotations = clean_labels(repo, message, annotations or {}, settled)
     head = store.traces.head(settled)
     with store.db.transaction(durable=True):
         if message and message not in head.message.split("\n\n"):
             store.checkpoints.set_message(head, f"{head.message}\n\n{message}" if head.message else message)
-        store.checkpoints.annotate(head, annotations or {})
+        store.checkpoints.annotate(head, annotations)
     return describe(store, store.checkpoints.get(head.n), settled.name)
 
 
@@ -38,5 +36,6 @@ def checkpoint(
 def annotate(repo: Repo, revision: str, annotations: Mapping[str, str]) -> CheckpointData:
     """Set annotations on a checkpoint. An empty value removes its key."""
     found = resolve(repo, revision)
+    _, annotations = clean_labels(repo, "", annotations, repo.store.traces.get(found.trace))
     repo.store.checkpoints.annotate(found, annotations)
     return describe(repo.store, found)

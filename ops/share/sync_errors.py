@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from overtrace.ops.core.repo import Repo
 from overtrace.remote.errors import Invalid
 from overtrace.remote.sync.report import Finding, Report
-from overtrace.remote.sync.secret_check import WITHDRAWN, Gate
+from overtrace.remote.sync.secret_check import UNREADABLE, WITHDRAWN, Gate
 from overtrace.store.errors import OvertraceError, Refused
-from overtrace.worktree.secrets.patterns import scrub as scrub_text
 
 
 def shortfall(name: str, synced: Report) -> OvertraceError | None:
@@ -22,9 +21,13 @@ def shortfall(name: str, synced: Report) -> OvertraceError | None:
         if any(each["checkpoint"] and not each["path"] for each in held):
             ways.append("remove it from the text with `overtrace sync --scrub`")
         ways.append(f"if it is no secret, send it with `overtrace sync --allow {held[0]['id']}`")
-        what = "redacted content" if all(each["kind"] == WITHDRAWN for each in held) else "a credential"
+        what = "what looks like a credential"
+        if all(each["kind"] == WITHDRAWN for each in held):
+            what = "what looks like redacted content"
+        elif all(each["kind"].startswith(UNREADABLE) for each in held):
+            what = "an archive that cannot be searched for secrets"
         return Refused(
-            f"held back from {name}, for what looks like {what}: {traces}",
+            f"held back from {name}, for {what}: {traces}",
             "; or ".join(ways),
             lines=list(map(describe_finding, held)),
             paths=files,
@@ -73,5 +76,5 @@ def scrub_held(repo: Repo, held: Sequence[Finding]) -> bool:
 
 
 def _scrubbed(gate: Gate, text: str) -> str | None:
-    clean = scrub_text(text, map(bytes.decode, gate.known)) if gate.find(text.encode()) else text
+    clean = gate.scrubber.clean(text) if gate.find(text.encode()) else text
     return clean if clean != text else None

@@ -10,6 +10,7 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.scrubbing import check_name
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.overlayfs.layer.tables import shed_layer
 from overtrace.overlayfs.mount import client
@@ -78,6 +79,7 @@ def hold(repo: Repo, trace: str | None = None, by: str = "user") -> HoldsData:
     """Keep a trace from being pruned, until each of its holders has released it."""
     traces = repo.store.traces
     found = repo.trace(trace)
+    check_name(repo, by, "the holder's name")
     make_whole(repo.store, found)  # the remote may hear of the hold too late
     with repo.store.db.transaction(durable=True):
         traces.hold(traces.get(found.n), _holder(by))

@@ -15,7 +15,6 @@ from overtrace.agents.hook_events import (
     ASK,
     BEFORE,
     END,
-    LONGEST_TEXT,
     STOP,
     WORKTREE_KINDS,
     Event,
@@ -192,4 +191,4 @@ def _scrubbed(repo: Repo, text: str, limit: int) -> str:
         return ""
     from overtrace.ops.core.scrubbing import scrubber_for
 
-    return scrubber_for(repo).clean(text[:LONGEST_TEXT])[:limit]
+    return scrubber_for(repo).shorten(text, limit)

@@ -18,6 +18,7 @@ from overtrace.overlayfs.layer.venv_launchers import Launchers
 from overtrace.overlayfs.record.capture import Capture
 from overtrace.overlayfs.record.flush import Saver, write
 from overtrace.overlayfs.record.freeze import Cutter
+from overtrace.overlayfs.record.processes import Writers
 from overtrace.overlayfs.record.recorder import Recorder
 from overtrace.overlayfs.record.versions import Resolver
 from overtrace.store.errors import Moved
@@ -25,6 +26,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import Entry, join
 from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.secrets.scrubber import CurrentScrubber
 
 from .client import PLACES, has_layer
 
@@ -61,7 +63,9 @@ class Operations:
         self.layer = layer = Layer(store, dependencies, loaded.nodes, loaded.next_inode)
         self.content = Content(layer)
         self.capture = Capture(layer, self.content, store.traces.base(trace).tree)
-        self.recorder = Recorder(layer, self.capture, Cutter(layer, self.content, self.capture))
+        secrets = CurrentScrubber(lambda: dependencies.rules.worktree, os.environ, store.folder)
+        cutter = Cutter(layer, self.content, self.capture)
+        self.recorder = Recorder(layer, self.capture, cutter, Writers(secrets.get))
         self.adopter = Adopter(layer, self.content, self.capture)
         self.launchers = Launchers(self.capture, store.trace_folder(trace) / PLACES)
         for folder in layer.own_folders():

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import shlex
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from overtrace.store.checkpoints import Process
-from overtrace.worktree.secrets.patterns import scrub
+from overtrace.store.errors import OvertraceError
+
+if TYPE_CHECKING:
+    from overtrace.worktree.secrets.scrubber import Scrubber
 
 MAX_COMMAND = 200
 # Thread ids are used again, but not this soon.
@@ -18,13 +23,17 @@ _TRUSTED_SECONDS = 1.0
 _READ_SIZE = 4096
 _PATIENCE = 0.05
 
+_log = logging.getLogger(__name__)
 _readers = ThreadPoolExecutor(4)
 
 
 class Writer:
-    __slots__ = ("command", "has_written", "name", "pid")
+    __slots__ = ("_described", "_scrubber", "command", "has_written", "name", "pid")
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, scrubber: Callable[[], Scrubber]) -> None:
+        self._scrubber = scrubber
+        # The last command line that was scrubbed, and the result.
+        self._described = (b"", "")
         self.pid = pid
         self.name = self.command = b""
         self.has_written = False
@@ -45,11 +54,15 @@ class Writer:
         return _read(self.pid, "statm")[:1] not in (b"", b"0")  # a zombie has no memory
 
     def describe(self) -> Process:
-        return Process(self.pid, self.name.decode(errors="replace"), _command_line(self.command))
+        """It may read the worktree's hidden files, so call it off the thread that serves requests."""
+        if (command := self.command) != self._described[0]:
+            self._described = (command, _command_line(command, self._scrubber))
+        return Process(self.pid, self.name.decode(errors="replace"), self._described[1])
 
 
 class Writers:
-    def __init__(self) -> None:
+    def __init__(self, scrubber: Callable[[], Scrubber]) -> None:
+        self._scrubber = scrubber
         self._threads: dict[int, Writer | None] = {}
         self._processes: dict[int, Writer] = {}
         self._expiry = 0.0
@@ -67,7 +80,7 @@ class Writers:
         writer = None
         if found:
             pid = int(found[1])
-            writer = self._processes[pid] = self._processes.get(pid) or Writer(pid)
+            writer = self._processes[pid] = self._processes.get(pid) or Writer(pid, self._scrubber)
         self._threads[thread] = writer
         return writer
 
@@ -83,9 +96,16 @@ def _read(pid: int, name: str) -> bytes:
         return b""
 
 
-@lru_cache(maxsize=64)
-def _command_line(raw: bytes) -> str:
-    words = raw.rstrip(b"\0").decode(errors="replace").split("\0")
+def _command_line(raw: bytes, get_scrubber: Callable[[], Scrubber]) -> str:
+    try:
+        scrubber = get_scrubber()
+    except (OvertraceError, OSError) as error:
+        _log.warning("a command line is left out, since the hidden files cannot be listed: %s", error)
+        return ""
+    words = os.fsdecode(raw.rstrip(b"\0")).split("\0")
+    if len(raw) == _READ_SIZE:
+        # The read may have ended inside a secret, which would no longer be recognised.
+        words[-1] = words[-1][: -_READ_SIZE // 8]
     # Before quoting, which would hide where a value ends, and again after, for `--token VALUE`.
-    line = scrub(shlex.join(map(scrub, words)))
+    line = scrubber.clean(shlex.join(map(scrubber.clean, words)))
     return line if len(line) <= MAX_COMMAND else line[: MAX_COMMAND - 1] + "…"

@@ -40,7 +40,7 @@ class Cut(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, layer: Layer, capture: Capture, cutter: Cutter) -> None:
+    def __init__(self, layer: Layer, capture: Capture, cutter: Cutter, writers: Writers) -> None:
         self.layer = layer
         self.capture = capture
         self.cutter = cutter
@@ -48,7 +48,7 @@ class Recorder:
         self.cuts: list[Cut] = []
         self.now = time.monotonic()
         self._steady = STEADY
-        self._writers = Writers()
+        self._writers = writers
         # Who is making the present request, who made the last captured change, and all since the last cut.
         self._caller: Writer | None = None
         self._author: Writer | None = None

@@ -1,34 +1,36 @@
-"""The credential gate: look at everything that is about to leave and that no git commit holds."""
+"""Look for secrets in everything that is about to leave and that no git commit holds."""
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 from overtrace.store.diff.patches import git_id
 from overtrace.store.errors import Damaged
+from overtrace.store.files import CHUNK
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.secrets.passwords import distinctive_secrets, find_password
-from overtrace.worktree.secrets.patterns import find_credential, is_secret_name
+from overtrace.worktree.secrets.archives import OVERLAP, UTF16_MARKS, Unreadable, archive_format, pieces
+from overtrace.worktree.secrets.known import to_bytes
+from overtrace.worktree.secrets.passwords import find_password
+from overtrace.worktree.secrets.patterns import find_credential, is_secret_in_dependency, is_secret_name
 from overtrace.worktree.secrets.private_files import find_private_files
+from overtrace.worktree.secrets.scrubber import Scrubber
 
 WITHDRAWN = "version that was redacted"
+UNREADABLE = "archive that"
 
 # Up to this much, searching is quicker than asking git what it has.
 _SEARCHED_FIRST = 128 << 10
-# Longer than any credential's pattern, for one that spans two chunks.
-_OVERLAP = 1024
 # A committed version of this size is still read to compare its lines.
 _COMPARED = 16 << 20
-_PRIVATE_BYTES = 1 << 20
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 class Suspect(NamedTuple):
@@ -44,21 +46,22 @@ class Gate:
         self.allowed = allowed
         self._searched = 0
         self._blobs = lru_cache(maxsize=2)(self._list_blobs)
+        self._is_public = cache(self._is_in_head)
 
     @cached_property
-    def known(self) -> set[bytes]:
-        """The secrets in the worktree's hidden files, which a shell or a copy may have put elsewhere."""
-        found: set[bytes] = set()
-        files = find_private_files(self.worktree, self.store.folder) if self.worktree else []
-        for file in filter(os.path.isfile, files):
-            with suppress(OSError), open(file, "rb") as stream:
-                found |= distinctive_secrets(stream.read(_PRIVATE_BYTES))
-        return found
+    def scrubber(self) -> Scrubber:
+        """Knows the hidden files of every worktree, whose values a shell or a copy may have put elsewhere."""
+        scrubber = Scrubber()
+        for root in filter(os.path.isdir, set(self.worktree.all_roots())) if self.worktree else ():
+            scrubber.learn_files(find_private_files(Worktree.at(root), self.store.folder))
+        return scrubber
 
     def find(self, text: bytes, path: bytes = b"") -> str | None:
         """The kind of secret that a text seems to hold."""
-        kind = find_credential(text) or find_password(text, path)
-        return kind or ("secret from a hidden file" if any(each in text for each in self.known) else None)
+        if kind := find_credential(text) or find_password(text, path):
+            return kind
+        is_clean = all(map(self._is_public, self.scrubber.secrets_in(text)))
+        return None if is_clean else "secret from a hidden file"
 
     def check_text(self, text: bytes) -> Suspect | None:
         return self._unless_allowed(self._suspect(text))
@@ -89,7 +92,40 @@ class Gate:
                 return None
             if found := self._unless_allowed(self._suspect(self._new_lines(text, path, commit), path)):
                 return found
+        get = self.store.objects.get
+        is_archive = archive_format(path, get(chunks[0]), get(chunks[-1]))
+        if not is_archive or self._is_committed(entry, commit) or self._is_committed(entry, "HEAD"):
+            return None
+        return self._check_archive(path, io.BufferedReader(_StoredFile(self.store, entry)), entry.id)
+
+    def check_content(self, path: bytes, data: bytes) -> Suspect | None:
+        """For a file that is not in the store, such as a git blob. The caller knows that it is new."""
+        text = data.replace(b"\0", b"") if data.startswith(UTF16_MARKS) else data
+        found = self._unless_allowed(self._suspect(text, path))
+        if found or not archive_format(path, data[:CHUNK], data[-CHUNK:]):
+            return found
+        return self._check_archive(path, io.BytesIO(data), object_id(data))
+
+    def _check_archive(self, path: bytes, file: IO[bytes], id: bytes) -> Suspect | None:
+        try:
+            for member, text in pieces(path, file):
+                found = self._unless_allowed(self._suspect(text, member))
+                # The narrower rule, since archives are mostly packages, with their certificates.
+                if not found and is_secret_in_dependency(member.rpartition(b"/")[2], bytes):
+                    found = self._unless_allowed(Suspect(_name(path + b"/" + member), "file of secrets"))
+                if found:
+                    where = self.scrubber.shorten(os.fsdecode(member), 200)
+                    return found._replace(kind=f"{found.kind} in {where}," if where else found.kind)
+        except Unreadable as error:
+            return self._unless_allowed(Suspect(_name(id), f"{UNREADABLE} {error}"))
         return None
+
+    def _is_in_head(self, value: str) -> bool:
+        """Whether the project has committed this value, as `.env.example` does with a default password."""
+        if self.worktree is None or "\n" in value:
+            return False
+        search = ("grep", "--fixed-strings", "--word-regexp", "--files-with-matches", "-f", "-", "HEAD")
+        return bool(self.worktree.git(*search, stdin=to_bytes(value), check=False))
 
     def _suspect(self, text: bytes, path: bytes = b"") -> Suspect | None:
         kind = self.find(text, path)
@@ -103,10 +139,10 @@ class Gate:
 
     def _texts(self, chunks: Sequence[bytes], new: Sequence[int]) -> Iterator[bytes]:
         get = self.store.objects.get
-        is_wide = get(chunks[0]).startswith(_UTF16_MARKS)
+        is_wide = get(chunks[0]).startswith(UTF16_MARKS)
         for at in new:
-            before = get(chunks[at - 1])[-_OVERLAP:] if at else b""
-            after = get(chunks[at + 1])[:_OVERLAP] if at + 1 < len(chunks) else b""
+            before = get(chunks[at - 1])[-OVERLAP:] if at else b""
+            after = get(chunks[at + 1])[:OVERLAP] if at + 1 < len(chunks) else b""
             text = before + get(chunks[at]) + after
             yield text.replace(b"\0", b"") if is_wide else text
 
@@ -142,6 +178,34 @@ class Gate:
         if checkout.root != self.worktree.root:  # a submodule has commits of its own
             commit, path = "HEAD", os.fsencode(Path(file).relative_to(checkout.root).as_posix())
         return checkout.git("cat-file", what, commit.encode() + b":" + path, check=False)
+
+
+class _StoredFile(io.RawIOBase):
+    """A seekable file over an entry's chunks."""
+
+    def __init__(self, store: Store, entry: Entry) -> None:
+        self._chunks, self._size = store.files.chunk_ids(entry), entry.size
+        self._get = lru_cache(maxsize=2)(store.objects.get)
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        if self._at >= self._size:
+            return 0
+        position, start = divmod(self._at, CHUNK)
+        data = self._get(self._chunks[position])[start : start + len(buffer)]
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
 
 
 def _is_key_header(line: bytes) -> bool:

@@ -32,26 +32,19 @@ _CODE = re.compile(rb"\.(?:pyi?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|c|cc|cpp
 
 def find_password(data: bytes, path: bytes = b"") -> str | None:
     """The kind of secret that is spelled out in a file, or in a text if there is no path."""
-    return next((kind for kind, _ in _spelled_out(data, path)), None)
+    return next(_spelled_out(data, path), None)
 
 
-def distinctive_secrets(data: bytes) -> set[bytes]:
-    """Those values of a private file that would not turn up elsewhere by chance."""
-    words = re.findall(rb"""(?m)=[ \t]*["']?([\w+=-]{16,200}+)["']?[ \t\r]*$""", data)
-    named = (value for _, value in _spelled_out(data, b"") if len(value) >= 8 and re.search(rb"\d", value))
-    return {*named, *(word for word in words if _is_generated(word.decode()))}
-
-
-def _spelled_out(data: bytes, path: bytes) -> Iterator[tuple[str, bytes]]:
+def _spelled_out(data: bytes, path: bytes) -> Iterator[str]:
     for found in _settings(data):
         value = (found["quoted"] or found["bare"]).decode()
         if _STAND_IN.search(value) or (found["bare"] and _CODE.search(path)):
             continue
-        if _is_generated(value):
-            yield "password" if found["password"] else "secret key", value.encode()
+        if is_generated(value):
+            yield "password" if found["password"] else "secret key"
         # Tests are full of made-up passwords.
         elif found["password"] and not _TESTS.search(path) and _is_chosen(value, found):
-            yield "password", value.encode()
+            yield "password"
 
 
 def _settings(data: bytes) -> Iterator[re.Match[bytes]]:
@@ -65,7 +58,7 @@ def _settings(data: bytes) -> Iterator[re.Match[bytes]]:
                 yield found
 
 
-def _is_generated(value: str) -> bool:
+def is_generated(value: str) -> bool:
     is_hex = re.fullmatch(r"(?=.*[a-f])(?=.*\d)[0-9a-f-]{24,}", value)
     return len(value) >= 16 and bool(is_hex or looks_random(value))
 

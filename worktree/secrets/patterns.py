@@ -7,14 +7,12 @@ fixed prefix or at the start of a word and never backtracks over it, so time is 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from itertools import pairwise, takewhile
 
 REDACTED = "[redacted]"
 
-# A shorter known value ("true", "8080") is an ordinary word far more often than it is a secret.
-SHORTEST_KNOWN = 6
 # Nothing shorter is recognised by its form alone.
 _SHORTEST_TOKEN = 20
 
@@ -151,16 +149,11 @@ def find_credential(data: bytes) -> str | None:
     return None
 
 
-def without_values(text: str, known: Iterable[str]) -> str:
-    for value in sorted(known, key=len, reverse=True):
-        if len(value) >= SHORTEST_KNOWN:
-            text = text.replace(value, REDACTED)
-    return text
+def scrub(text: str, guess: bool = True) -> str:
+    """Replace whatever has the form of a secret with `[redacted]`. With `guess`, any random-looking word too.
 
-
-def scrub(text: str, known: Iterable[str] = ()) -> str:
-    """Replace whatever looks like a secret, and each of the `known` values, with `[redacted]`."""
-    text = without_values(text, known)
+    Stored text goes through `Scrubber`, which also knows the repository's own secrets.
+    """
     # Compiling a pattern costs more than a short note takes to scrub, so each waits for a clue.
     lower = text.lower()
     has_long_word = any(len(word) >= _SHORTEST_TOKEN for word in text.split(" "))
@@ -174,7 +167,7 @@ def scrub(text: str, known: Iterable[str] = ()) -> str:
             text = _text(pattern).sub(_without_value, text)
     if "=" in text or ":" in text or "--" in text:
         text = _scrub_settings(text)
-    return _text(r"[\w+/=-]{20,}+").sub(_without_random, text) if has_long_word else text
+    return _text(r"[\w+/=-]{20,}+").sub(_without_random, text) if has_long_word and guess else text
 
 
 def _without_value(found: re.Match[str]) -> str:

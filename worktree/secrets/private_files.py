@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 # A folder that changed this recently could change again within the same tick of the clock.
 _SETTLING_NANOSECONDS = 2 * 10**9
 _SETTINGS = (
-    rb"(?i).*\.(?:cfg|ini|conf|properties|toml|ya?ml)"
-    rb"|.*(?:local|config|settings|auth).*\.(?:json|php|py|rb|[jt]s)"
+    rb"(?i).*\.(?:cfg|ini|conf|config|properties|toml|ya?ml)"
+    rb"|.*(?:local|config|settings|auth|env|secret|credential|token|key|mcp).*"
+    rb"\.(?:jsonc?|php|py|rb|[jt]s|sh|xml)"
 )
 
 # When a folder or an ignore file above it last changed, whether it has one, its folders, its private files.

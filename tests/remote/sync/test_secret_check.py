@@ -1,5 +1,6 @@
 """Credentials, and hidden or ignored files, stay on the machine."""
 
+import gzip
 import random
 import string
 
@@ -9,6 +10,7 @@ from overtrace import api
 from overtrace.store.checkpoints import Process
 from overtrace.store.errors import Refused
 from overtrace.store.files import CHUNK
+from support.archives import tarred, zipped
 from support.history import read, record
 from support.project import wait_for
 from support.remotes import names, stored_bytes, sync
@@ -84,7 +86,7 @@ def test_a_key_in_text_is_held_until_it_is_scrubbed(alice, bob, folder, place):
     details = {"message": {"message": text}, "command line": {"process": Process(1, "curl", text)}}
     for version in "12":
         made = record(alice, "fix", {"b.txt": version}, **details.get(place, {}))
-        api.annotate(alice.repo, made.id, {} if place in details else {"prompt": text})
+        alice.repo.store.checkpoints.annotate(made, {} if place in details else {"prompt": text})
     assert [each["place"] for each in held(alice)] == [place]
     sync(alice, scrub=True), sync(bob)
     assert "log in with [redacted] please" in str(api.log(bob.repo, "fix"))
@@ -118,10 +120,42 @@ def test_a_secret_from_a_hidden_file_is_held_wherever_it_turns_up(alice, folder)
     assert b"Tr0ub4dor" not in stored_bytes(folder)
 
 
+def test_every_secret_of_a_hidden_file_is_held_unless_the_project_has_committed_it(project, clone):
+    project.write({"compose.yml": "user: app\nlogin: dev-only-9\n"})
+    project.commit()
+    alice = clone()
+    values = ["Zq7$Lm2&Xv9(Rt4)Kp8W", "Summer!Rain#Falls", "correct-horse-battery-staple", "dev-only-9"]
+    lines = [f"N{n}_PASSWORD={value}" for n, value in enumerate(values)]
+    alice.write({".env": "\n".join([*lines, "URL=postgres://app:q8w7%2Fe6r5@db/app"])})
+    for n, value in enumerate([*values, "q8w7/e6r5"]):
+        record(alice, f"t{n}", {"scratch.py": f'connect("db", "{value}")'})
+    assert [each["trace"] for each in held(alice)] == ["t0", "t1", "t2", "t4"]
+
+
+def test_archives_are_searched_and_one_that_cannot_be_is_held(alice, bob):
+    alice.write({".env": "PASSWORD=swordfish"})
+    noise = random.Random(0).randbytes(2 * CHUNK)
+    record(alice, "clean", {"a.zip": zipped({"noise": noise, "cacert.pem": b"public"})})
+    record(alice, "key", {"a.docx": zipped({"noise": noise, "word/text.xml": KEY * 9})})
+    record(alice, "value", {"dump.gz": gzip.compress(b"login('swordfish') " * 9)})
+    record(alice, "name", {"backup.tgz": gzip.compress(tarred({"app/.env": b"A=1"}))})
+    record(alice, "closed", {"a.7z": b"7z\xbc\xaf\x27\x1c" + noise})
+    findings = held(alice)
+    assert {each["trace"]: each["kind"] for each in findings} == {
+        "key": "GitHub token in word/text.xml,",
+        "value": "secret from a hidden file in dump,",
+        "name": "file of secrets in app/.env,",
+        "closed": "archive that is in the 7z format",
+    }
+    sync(alice, allow=[each["id"] for each in findings]), sync(bob)
+    assert len(names(bob)) == 5
+
+
 def test_a_key_in_a_later_annotation_is_held(alice, folder):
     record(alice, "fix", {"b.txt": "new"})
     sync(alice)
-    api.annotate(alice.repo, "fix@base", {"note": KEY})
+    store = alice.repo.store
+    store.checkpoints.annotate(store.traces.base(alice.repo.trace("fix")), {"note": KEY})
     assert held(alice)
     assert KEY.encode() not in stored_bytes(folder)
 

@@ -146,10 +146,6 @@ def test_scrub_keeps(text):
     assert scrub(text) == text
 
 
-def test_scrub_removes_known_values():
-    assert scrub("it is bluebird, true", ["bluebird", "true"]) == "it is [redacted], true"
-
-
 def test_scrub_removes_nearly_every_random_string():
     tokens = [random_text(40, seed=seed) for seed in range(500)]
     assert sum(token in scrub(f"see {token} now") for token in tokens) <= 2

@@ -1,11 +1,13 @@
 """What a hidden file holds reaches neither the store nor the stories, whoever repeats it."""
 
 import json
+import subprocess
 
 import pytest
 
 from overtrace import api
 from overtrace.agents.hook_events import read_event
+from overtrace.store.errors import Refused
 from support.payloads import Claude
 from support.project import write
 from support.stories import stored_bytes
@@ -57,6 +59,24 @@ def test_prompts_commands_and_messages_lose_them(private, place):
     assert all("[redacted]" in labels[key] for key in ("prompt", "command", "tests.command"))
     assert api.checkpoint(private.repo, trace, SAID)["message"] == " ".join(["[redacted]"] * len(VALUES))
     api.test(private.repo, ["true", SAID], "worktree")
+    assert not any(b"plainword" in file.read_bytes() for file in private.repo.store.folder.glob("*.db*"))
+
+
+def test_annotations_lose_them_and_names_that_hold_one_are_refused(private):
+    private.mount()
+    api.checkpoint(private.repo, "work", annotations={"first": SAID})
+    api.annotate(private.repo, "work", {"why": SAID})
+    api.write_file(private.repo, "work", "b.txt", "new", {"tool": SAID})
+    with pytest.raises(Refused):
+        api.annotate(private.repo, "work", {VALUES[4]: "x"})
+    with pytest.raises(Refused):
+        api.hold(private.repo, "work", by=VALUES[4])
+    assert not any(b"plainword" in file.read_bytes() for file in private.repo.store.folder.glob("*.db*"))
+
+
+def test_the_command_line_of_a_writer_loses_them(private):
+    subprocess.run(["sh", "-c", "echo edited > b.txt", *VALUES], cwd=private.mount(), check=True)
+    assert "[redacted]" in api.checkpoint(private.repo, "work")["process"]["command"]
     assert not any(b"plainword" in file.read_bytes() for file in private.repo.store.folder.glob("*.db*"))
 
 
