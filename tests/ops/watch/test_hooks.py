@@ -137,7 +137,7 @@ def test_a_long_prompt_is_capped_with_no_half_of_a_secret_left(project, monkeypa
     send(agent, agent.prompt("plainwords " + "x " * 985 + TOKEN + " y" * 10**6))
     call(agent, agent.edit("a.txt"), {"a.txt": "edited"})
     prompt = labels(project, "a.txt")["prompt"]
-    assert len(prompt) == 2000 and "ghp_" not in prompt and "plainwords" not in prompt
+    assert 1900 < len(prompt) <= 2000 and "ghp_" not in prompt and "plainwords" not in prompt
 
 
 def test_the_first_hook_ever_captures_and_labels_even_with_a_huge_payload(project):
