@@ -78,11 +78,11 @@ def _register(file: Path, path: Path, worktree: Worktree) -> _Record:
         if record and record["stamp"] == stamp and _stamp(Path(record["path"])) != stamp:
             same, moved = record, other
     if here and not same and "origin" not in here:
-        is_same_project = not here["anchor"] or worktree.git("cat-file", "-t", here["anchor"], check=False)
+        is_same_project = not here["anchor"] or worktree.commit(here["anchor"])
         same = here if is_same_project else None
-    anchor = worktree.git("rev-list", "--first-parent", "-n", "200", "HEAD", check=False).split()[-1:]
+    anchor = worktree.ancestor(200) or ""
     record = (same or _Record(store=os.urandom(6).hex(), path="", stamp=0, anchor="")).copy()
-    record.update({"path": str(path), "stamp": stamp, "anchor": b"".join(anchor).decode()})
+    record.update({"path": str(path), "stamp": stamp, "anchor": anchor})
     _write(file, record)
     if moved:
         moved.unlink()

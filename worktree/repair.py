@@ -9,6 +9,7 @@ from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
 from overtrace.system.disk import remove_folder
+from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.rules import Rules
 
@@ -38,17 +39,19 @@ def heal_from_git(
     sizes = {entry.size for _, entry in files if not entry.is_folder and entry.size <= _LARGEST_BLOB}
     if not sizes:
         return set()
-    listing = worktree.git("cat-file", "--batch-all-objects", "--batch-check", "--unordered", check=False)
+    listing = worktree.git("cat-file", "--batch-all-objects", "--batch-check", "--unordered")
     rows = map(bytes.split, listing.splitlines())
     blobs = {name for name, kind, size in rows if kind == b"blob" and int(size) in sizes}
     # Line endings change the size, so those candidates are found by their path.
     paths = {b":(literal)" + path for path, entry in files if not entry.is_folder}
     for path in paths:
-        history = worktree.git("log", "--all", "--format=", "--raw", "--no-abbrev", "--", path, check=False)
+        history = worktree.git(
+            "log", "--all", "--format=", "--raw", "--no-abbrev", "--no-renames", "--", path
+        )
         blobs.update(line.split()[3] for line in history.splitlines() if line.startswith(b":"))
     healed: set[bytes] = set()
     for name in blobs:
-        content = worktree.git("cat-file", "blob", name, check=False)
+        content = objects.read_blob(worktree, name.decode(), _LARGEST_BLOB) or b""
         for version in {content, content.replace(b"\n", b"\r\n")}:
             if len(version) in sizes:
                 healed |= _heal(store, _objects_of(version), damaged)

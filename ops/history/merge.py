@@ -145,4 +145,4 @@ def _are_related(repo: Repo, *bases: Checkpoint) -> bool:
     commits = {repo.store.checkpoints.annotations(base).get("git.commit", "") for base in bases}
     if first & second or len(commits) == 1 or "" in commits:
         return True
-    return bool(repo.worktree.git("merge-base", "--end-of-options", *commits, check=False))
+    return bool(repo.worktree.merge_base(*commits))

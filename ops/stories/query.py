@@ -71,9 +71,9 @@ def story_path(repo: Repo, path: str, limit: int = 50, brief: bool = False) -> S
     """The stories that changed a file, under any of its names, or a folder. Newest first."""
     name = repo.path(path)
     names = [name]
-    if name and not (repo.worktree.root / os.fsdecode(name)).is_dir():
+    if name and repo.worktree.commit() and not (repo.worktree.root / os.fsdecode(name)).is_dir():
         log = ("log", "--follow", "--name-only", "-z", "--format=", "--no-show-signature", "--")
-        names += filter(None, repo.worktree.git(*log, b":(literal)" + name, check=False).split(b"\0"))
+        names += filter(None, repo.worktree.git(*log, b":(literal)" + name).split(b"\0"))
     with StoryDatabase(repo.store.folder) as database:
         ids = queries.touching(database, [os.fsdecode(each) for each in set(names)])
         return {"stories": shown(repo, database, ids[: _checked(limit)], brief)}

@@ -132,7 +132,7 @@ def _wipe(store: Store, paths: Collection[bytes]) -> None:
 def _is_in_repository(repo: Repo, paths: Collection[bytes]) -> bool:
     literal = [b":(literal)" + path for path in paths]
     queries = (("ls-files",), ("rev-list", "--all", "--reflog", "-1"))
-    return any(repo.worktree.git(*query, "--", *literal, check=False) for query in queries)
+    return any(repo.worktree.git(*query, "--", *literal) for query in queries)
 
 
 def _in_private_git(store: Store, paths: Collection[bytes]) -> list[str]:

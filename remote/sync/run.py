@@ -15,6 +15,7 @@ from overtrace.remote.format import facts
 from overtrace.remote.format.records import Facts, decode
 from overtrace.store.errors import Refused
 from overtrace.store.store import Store
+from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 
 from . import stories
@@ -73,8 +74,8 @@ def _attempt(store: Store, mirror: Mirror, clone: Clone | None, options: Options
 
 def _project(worktree: Worktree) -> dict[str, Facts]:
     """An old commit, which every clone of the project will have."""
-    anchor = worktree.git("rev-list", "--first-parent", "-n", "1000", "HEAD", check=False).split()[-1:]
-    return {facts.PROJECT: {_ANCHOR: encode(anchor[0].decode())}} if anchor else {}
+    anchor = worktree.ancestor(1000)
+    return {facts.PROJECT: {_ANCHOR: encode(anchor)}} if anchor else {}
 
 
 def _check_project(mirror: Mirror, worktree: Worktree) -> None:
@@ -83,9 +84,9 @@ def _check_project(mirror: Mirror, worktree: Worktree) -> None:
     if theirs is None or theirs == agreed:
         return
     anchor = decode(theirs, str, "the project's commit")
-    if not worktree.git("cat-file", "-t", "--end-of-options", anchor.partition("\0")[0], check=False):
-        has_history = worktree.git("rev-parse", "--is-shallow-repository", "HEAD", check=False)
-        if has_history.startswith(b"false"):
+    if not objects.exists(worktree, anchor) and worktree.commit():
+        is_shallow = worktree.git("rev-parse", "--is-shallow-repository")
+        if is_shallow.startswith(b"false"):
             raise Refused(
                 f"this remote holds the traces of another project: this clone lacks its commit {anchor[:12]}",
                 "add the remote with `--repo NAME` to give this project a place of its own, "

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from overtrace.store.diff.patches import blob_id
 from overtrace.store.errors import NotFound, Usage
+from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.patterns import is_secret_name
 
@@ -72,15 +73,12 @@ class History:
         self._diffs: dict[tuple[str | None, str], Diff] = {}
 
     def resolve(self, revision: str) -> str | None:
-        found = self._git(
-            "rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}", check=False
-        )
-        return found.decode().strip() if re.fullmatch(rb"[0-9a-f]+\n", found) else None
+        return self.worktree.commit(revision)
 
     def commits(self, *arguments: str, paths: Iterable[str] = ()) -> list[Commit]:
         """A commit that has been pruned, or that this clone never had, is passed over."""
         listed = ("--topo-order", "--ignore-missing", *arguments, "--", *_literal(paths))
-        return parse_commits(self._git(*LIST_COMMITS, *listed, check=False))
+        return parse_commits(self._git(*LIST_COMMITS, *listed))
 
     def commit(self, id: str) -> Commit | None:
         return next(iter(self.commits("-1", id)), None)
@@ -89,12 +87,12 @@ class History:
         return self.merge_base(older, newer) == older
 
     def merge_base(self, one: str, other: str) -> str | None:
-        return self._git("merge-base", one, other, check=False).decode().strip() or None
+        return self.worktree.merge_base(one, other)
 
     def reflog(self, ref: str) -> set[str]:
         """Where a ref has lately pointed."""
         listed = self._git(
-            "rev-list", "--walk-reflogs", f"--max-count={MOST_COMMITS}", ref, "--", check=False
+            "rev-list", "--walk-reflogs", "--ignore-missing", f"--max-count={MOST_COMMITS}", ref, "--"
         )
         return set(listed.decode().split())
 
@@ -140,12 +138,13 @@ class History:
             "rev-list",
             "--walk-reflogs",
             "--parents",
+            "--ignore-missing",
             f"--max-count={_MOST_STASHES}",
             "refs/stash",
             "--",
         )
         diff: Diff = {}
-        for stash, base, *others in map(str.split, self._git(*listed, check=False).decode().splitlines()):
+        for stash, base, *others in map(str.split, self._git(*listed).decode().splitlines()):
             parts = [self.diff(base, stash), *(self.diff(None, untracked) for untracked in others[1:])]
             for path, change in (each for part in parts for each in part.items()):
                 diff[path] = (
@@ -190,23 +189,13 @@ class History:
 
 def blob_sizes(worktree: Worktree, blobs: Iterable[str]) -> dict[str, int]:
     """Those that a partial clone lacks are left out."""
-    asked = "".join(f"{blob}\n" for blob in blobs).encode()
-    answer = worktree.git("cat-file", "--batch-check", stdin=asked, check=False).decode() if asked else ""
-    return {blob: int(size) for blob, size in re.findall(r"(?m)^(\w+) blob (\d+)$", answer)}
+    return {
+        name: each.size for name, each in objects.describe(worktree, blobs).items() if each.kind == "blob"
+    }
 
 
 def read_blobs(worktree: Worktree, blobs: Iterable[str]) -> dict[str, bytes]:
-    asked = "".join(f"{blob}\n" for blob in blobs).encode()
-    answer = worktree.git("cat-file", "--batch", stdin=asked, check=False) if asked else b""
-    contents, at = {}, 0
-    while at < len(answer):
-        end = answer.index(b"\n", at)
-        blob, *details = answer[at:end].decode().split()
-        at = end + 1
-        if details != ["missing"]:
-            contents[blob] = answer[at : at + int(details[1])]
-            at += int(details[1]) + 1
-    return contents
+    return {name: each.content for name, each in objects.read(worktree, blobs).items()}
 
 
 def _parse_raw(listing: bytes) -> Iterator[_Raw]:
@@ -233,7 +222,7 @@ def _holds(file: Path, blob: str | None) -> bool:
     version = _on_disk(file)
     if blob is None or version is None or version.size > _LARGEST_COMPARED:
         return False
-    return blob_id("sha1" if len(blob) == 40 else "sha256", version.size, [version.read()]) == blob
+    return blob_id(objects.hash_name(blob), version.size, [version.read()]) == blob
 
 
 def _literal(paths: Iterable[str]) -> list[str]:

@@ -215,7 +215,7 @@ def _pulled(context: StoryContext, unit: Trace) -> set[int]:
     )
     if not first or not last or first == last:
         return set()
-    user = context.worktree.git("config", "user.email", check=False).decode(errors="replace").strip()
+    user = context.worktree.ask("config", "user.email").decode(errors="replace").strip()
     own = {
         each.id
         for each in context.history.commits(f"{first}..{last}", "--fixed-strings", f"--author=<{user}>")

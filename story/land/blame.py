@@ -13,7 +13,7 @@ from overtrace.store.database import Busy
 from overtrace.store.wording import printable
 from overtrace.story.db import queries
 from overtrace.story.db.database import StoryDatabase
-from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.git.repository import GitFailed, Worktree
 
 from .fingerprints import is_telling, mark
 
@@ -50,7 +50,13 @@ def blame(
     version = [revision] if revision else ["--contents", "-"]
     wanted = [f"-L{first},{last}" for first, last in ranges]
     options = ("-c", "core.quotePath=false", "blame", "--incremental", "-w", "--no-textconv")
-    output = worktree.git(*options, *wanted, *version, "--", path, stdin=content, check=False)
+    try:
+        output = worktree.git(*options, *wanted, *version, "--", path, stdin=content)
+    except GitFailed as failure:
+        # A file that was never committed has no history, and a partial clone may lack its old versions.
+        if worktree.commit() and not re.search(rb"no such path|promisor remote", failure.stderr):
+            raise
+        output = b""
     lines = content.decode("utf-8-sig", "replace").split("\n")
     found: dict[Source, Lines] = {}
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from overtrace.store.diff.hunks import MAX_TEXT_SIZE
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.story.context import StoryContext
 from overtrace.story.db import queries, records
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.evidence.diffs import Diff
 from overtrace.story.types import Link, LinkState, Story, short_id
+from overtrace.worktree.git import objects
 from overtrace.worktree.secrets.scrubber import cut
 
 from .blame import blame, stories_of_lines, stories_with_marks
@@ -25,7 +27,9 @@ def propose(context: StoryContext, story: Story, base: str | None, diff: Diff) -
     known = [path for path, marks in removed.items() if base and stories_with_marks(database, marks, [path])]
     found: dict[str, Link] = {}
     for path in known[:MOST_BLAMED_FILES]:
-        content = context.worktree.git("cat-file", "blob", f"{base}:{path}", check=False)
+        content = objects.read_blob(context.worktree, f"{base}:{path}", MAX_TEXT_SIZE)
+        if not content:
+            continue
         replaced = {
             source: {number: text for number, text in lines.items() if mark(text) in removed[path]}
             for source, lines in blame(context.worktree, path, content, revision=base).items()

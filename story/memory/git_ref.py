@@ -107,9 +107,7 @@ def export_ref(memory: Memory, worktree: Worktree) -> int:
 def tip_of(worktree: Worktree, ref: str) -> str | None:
     if worktree.git_dir is None:
         raise Refused(f"{worktree.root} is not a git repository", "run `git init` first")
-    return (
-        worktree.git("rev-parse", "-q", "--verify", f"{ref}^{{commit}}", check=False).decode().strip() or None
-    )
+    return worktree.commit(ref)
 
 
 def _read(worktree: Worktree, ref: str) -> Read:

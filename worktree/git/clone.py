@@ -16,7 +16,7 @@ from pathlib import Path
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 
-from . import index_state
+from . import index_state, objects
 from .index_state import GITLINK, REMOVED, GitState
 from .repository import Worktree
 
@@ -51,8 +51,8 @@ def _origins(source: Worktree, path: str) -> Iterator[Worktree]:
 
 
 def _has_commit(origin: Worktree, state: GitState) -> bool:
-    question = ("cat-file", "-t", state.commit) if state.commit else ("rev-parse", "--git-dir")
-    return bool(origin.git(*question, check=False))
+    has_repository = origin.git_dir is not None and (origin.git_dir / "HEAD").is_file()
+    return has_repository and (not state.commit or objects.exists(origin, state.commit))
 
 
 def _copy_repository(origin: Worktree, root: Path) -> Worktree:
@@ -78,7 +78,9 @@ def _copy_repository(origin: Worktree, root: Path) -> Worktree:
     (git_dir / "description").write_text("Restored by overtrace.\n")
     checkout = Worktree(root, git_dir, git_dir)
     # A submodule's settings name the source's folder, and git would then work there.
-    checkout.git("config", "--file", str(git_dir / "config"), "--unset-all", "core.worktree", check=False)
+    config = ("config", "--file", str(git_dir / "config"))
+    if checkout.ask(*config, "core.worktree"):
+        checkout.git(*config, "--unset-all", "core.worktree")
     checkout.git("config", "core.bare", "false")
     checkout.git("update-ref", "-d", "refs/stash")
     return checkout
@@ -111,8 +113,7 @@ def _set_head(checkout: Worktree, state: GitState) -> None:
 def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitState) -> None:
     checkout.git("read-tree", state.commit or "--empty")
     blobs = {entry.blob for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)}
-    report = checkout.git("cat-file", "--batch-check", stdin="".join(f"{blob}\n" for blob in blobs).encode())
-    missing = {line.split()[0] for line in report.decode().splitlines() if line.endswith(" missing")}
+    missing = blobs - objects.describe(checkout, blobs).keys()
     lines, intended = [], []
     for entry in state.staged:
         stored = store.trees.find(attached, state.stored_path(entry))
@@ -133,7 +134,7 @@ def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitStat
 
 def _hide_sparse_files(origin: Worktree, checkout: Worktree) -> None:
     """What a sparse checkout leaves off the disk would otherwise look deleted."""
-    listed = origin.git("ls-files", "-t", "-z", check=False).split(b"\0")
+    listed = origin.git("ls-files", "-t", "-z").split(b"\0")
     sparse = {line[2:] for line in listed if line.startswith(b"S ")}
     if sparse:
         absent = sparse.intersection(checkout.git("ls-files", "--deleted", "-z").split(b"\0"))

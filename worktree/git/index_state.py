@@ -118,13 +118,11 @@ def load(store: Store, attached: bytes | None) -> list[GitState]:
 
 
 def _read(checkout: Worktree, path: bytes) -> GitState:
-    commit = checkout.git("rev-parse", "--verify", "-q", "HEAD", check=False).decode().strip()
-    head = os.fsdecode(checkout.git("symbolic-ref", "-q", "HEAD", check=False).strip())
+    commit = checkout.commit() or ""
+    branch = checkout.branch() or ""
     tree = commit or checkout.git("hash-object", "-t", "tree", "--stdin").decode().strip()
     merging = _text(f"{checkout.git_dir}/MERGE_HEAD").split()
-    return GitState(
-        os.fsdecode(path), head.removeprefix("refs/heads/"), commit, merging, _staged(checkout, tree)
-    )
+    return GitState(os.fsdecode(path), branch, commit, merging, _staged(checkout, tree))
 
 
 def _staged(checkout: Worktree, tree: str) -> list[Staged]:

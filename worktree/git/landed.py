@@ -7,19 +7,19 @@ it removes.
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from overtrace.store.diff.patches import git_id, git_mode
+from overtrace.store.diff.patches import git_mode
 from overtrace.store.diff.trees import changes
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import Entry
 
+from . import objects
 from .repository import Worktree
 
 # Review changes a little of most work on its way in.
@@ -28,7 +28,6 @@ ENOUGH = 0.8
 MAX_COMMITS = 5000
 # A larger file must match whole.
 _LARGEST_TEXT = 4 << 20
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _MAIN_NAMES = ("main", "master", "trunk")
 # These filters keep what they clean under .git.
 _WRITING_FILTERS = (b"lfs", b"annex", b"media", b"fat")
@@ -75,7 +74,9 @@ def main_branches(worktree: Worktree) -> list[str]:
 def last_commit_time(worktree: Worktree, before: int) -> int | None:
     """When the main branch last moved before that time, in nanoseconds."""
     until = f"--min-age={max(0, before // 10**9)}"
-    found = worktree.git("rev-list", "--timestamp", "-1", until, *main_branches(worktree), "--", check=False)
+    found = worktree.git(
+        "rev-list", "--timestamp", "-1", "--ignore-missing", until, *main_branches(worktree), "--"
+    )
     return int(found.split()[0]) * 10**9 if found else None
 
 
@@ -129,15 +130,15 @@ class _Edit:
             return float(new is None and not version.mode)
         if old and (old.id, old.size) == (new.id, new.size):
             return float(version.mode == git_mode(new))
-        if version.blob == git_id(self.store, new, "sha1" if len(version.blob) == 40 else "sha256"):
+        if objects.is_blob(self.store, new, version.blob):
             return 1
         if self.is_filtered and version.blob == self._cleaned:
             return 1
-        if int(self.worktree.git("cat-file", "-s", version.blob, check=False) or 0) > _LARGEST_TEXT:
+        content = objects.read_blob(self.worktree, version.blob, _LARGEST_TEXT)
+        if content is None:
             return 0
-        content = self.worktree.git("cat-file", "blob", version.blob, check=False)
-        if content.startswith(_LFS_POINTER):
-            return float(self._lfs_id(new) in content)
+        if objects.is_lfs_pointer(content):
+            return float(objects.points_at(content, self.store, new))
         return self._share_of_lines(content)
 
     def _share_of_lines(self, content: bytes) -> float:
@@ -155,21 +156,13 @@ class _Edit:
             return []
         return self.store.files.read(entry).splitlines() if entry.size <= _LARGEST_TEXT else None
 
-    def _lfs_id(self, entry: Entry) -> bytes:
-        digest = hashlib.sha256()
-        for chunk in self.store.files.chunks(entry):
-            digest.update(chunk)
-        return digest.hexdigest().encode()
-
     @cached_property
     def _cleaned(self) -> str:
         """The blob that `git add` would make of the new version."""
         if self.new is None or self.new.size > 16 * _LARGEST_TEXT:
             return ""
         content = self.store.files.read(self.new)
-        named = self.worktree.git(
-            "hash-object", "--stdin", b"--path=" + self.path, stdin=content, check=False
-        )
+        named = self.worktree.git("hash-object", "--stdin", b"--path=" + self.path, stdin=content)
         return named.decode().strip()
 
 
@@ -204,13 +197,11 @@ def _history(worktree: Worktree, tip: str, since: str | None) -> list[tuple[str,
     listed = worktree.git(
         *("rev-list", "--first-parent", "--reverse", f"--max-count={MAX_COMMITS}", "--ignore-missing"),
         *("--end-of-options", tip, *([f"^{since}"] if since else []), "--"),
-        check=False,
     )
     # Plumbing, so that none of the user's settings for `git log` changes the output.
     output = worktree.git(
         *("diff-tree", "--stdin", "-r", "-z", "--root", "--diff-merges=first-parent", "--format=%H %ct"),
         stdin=listed,
-        check=False,
     )
     fields = iter(output.split(b"\0")[:-1])
     found: list[tuple[str, int, dict[bytes, _Version]]] = []
@@ -225,7 +216,7 @@ def _history(worktree: Worktree, tip: str, since: str | None) -> list[tuple[str,
 
 def _mark_filtered(worktree: Worktree, edits: dict[bytes, _Edit]) -> None:
     asked = b"".join(path + b"\0" for path in edits)
-    fields = worktree.git("check-attr", "--stdin", "-z", *_ATTRIBUTES, stdin=asked, check=False).split(b"\0")
+    fields = worktree.git("check-attr", "--stdin", "-z", *_ATTRIBUTES, stdin=asked).split(b"\0")
     values = list(zip(fields[0::3], fields[2::3], strict=False))
     writing = {path for path, value in values if value in _WRITING_FILTERS}
     for path, value in values:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,11 +15,11 @@ from overtrace.store.store import Store
 from overtrace.store.trees import Entry
 from overtrace.worktree.policy.rules import Rules
 
+from . import objects
 from .repository import Worktree
 
 # More paths than this would overflow a command line, so the whole commit is listed.
 _NAMED_PATHS = 100
-_LFS_POINTER = b"version https://git-lfs."
 
 
 def dropped_work(store: Store, rules: Rules, commit: str | None, found: Sequence[Change]) -> list[bytes]:
@@ -47,7 +46,8 @@ class _Judge:
         self._read = lru_cache(maxsize=1)(self._read_blob)
 
     def dropped(self, commit: str, found: list[Change]) -> list[bytes]:
-        then = self._blobs(commit, found)
+        # Once git has pruned that commit, HEAD is the nearest thing to it.
+        then = self._blobs(self.checkout.commit(commit) or "HEAD", found)
         suspects = [change for change in found if self._drops(change, then.get(change.path))]
         # What the user has committed since is safe, unless it was a removal.
         now = self._blobs("HEAD", suspects) if suspects else {}
@@ -64,9 +64,11 @@ class _Judge:
         )
 
     def _blobs(self, commit: str, found: list[Change]) -> dict[bytes, str]:
+        if commit == "HEAD" and not self.checkout.commit():  # nothing has been committed yet
+            return {}
         paths = [change.path for change in found] if len(found) <= _NAMED_PATHS else []
         listing = self.checkout.git(
-            "--literal-pathspecs", "ls-tree", "-rz", "--end-of-options", commit, *paths, check=False
+            "--literal-pathspecs", "ls-tree", "-rz", "--end-of-options", commit, *paths
         )
         entries = (line.split(b"\t", 1) for line in listing.split(b"\0")[:-1])
         return {path: fields.split()[2].decode() for fields, path in entries if b" blob " in fields}
@@ -75,23 +77,20 @@ class _Judge:
         """Whether the file is this blob as git checks it out: as it is, with CRLF, or from LFS."""
         if entry is None or blob is None:
             return False
-        if git_id(self.store, entry, _hash_of(blob)) == blob:
+        if objects.is_blob(self.store, entry, blob):
             return True
         committed = self._read(blob)
         if committed is None:
             return False
-        if committed.startswith(_LFS_POINTER):
-            digest = hashlib.sha256()
-            for chunk in self.store.files.chunks(entry):
-                digest.update(chunk)
-            return digest.hexdigest().encode() in committed
+        if objects.is_lfs_pointer(committed):
+            return objects.points_at(committed, self.store, entry)
         lines = text_lines(self.store.files, entry)
         return lines is not None and _with_lf(lines) == _with_lf(split_lines(committed))
 
     def _is_in_git(self, entry: Entry, like: str) -> bool:
         """A reset to another commit, or to the index, leaves a version that git knows."""
-        name = git_id(self.store, entry, _hash_of(like))
-        return bool(entry.size and self.checkout.git("cat-file", "-t", name, check=False))
+        name = git_id(self.store, entry, objects.hash_name(like))
+        return bool(entry.size and objects.exists(self.checkout, name))
 
     def _reverts_lines(self, blob: str, old: Entry, new: Entry) -> bool:
         """After a stash and further edits, the user's edits would apply cleanly a second time."""
@@ -103,12 +102,7 @@ class _Judge:
         return merged.is_clean and merged.text != b"".join(_with_lf(after))
 
     def _read_blob(self, blob: str) -> bytes | None:
-        size = self.checkout.git("cat-file", "-s", blob, check=False)
-        return self.checkout.git("cat-file", "blob", blob) if size and int(size) <= MAX_TEXT_SIZE else None
-
-
-def _hash_of(blob: str) -> str:
-    return "sha1" if len(blob) == 40 else "sha256"
+        return objects.read_blob(self.checkout, blob, MAX_TEXT_SIZE)
 
 
 def _with_lf(lines: list[bytes]) -> list[bytes]:

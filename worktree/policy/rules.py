@@ -105,10 +105,7 @@ class _Repository:
 
     @cached_property
     def _settings(self) -> dict[bytes, bytes]:
-        listed = self.checkout.git(
-            "config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$", check=False
-        )
-        return dict(item.partition(b"\n")[::2] for item in listed.split(b"\0"))
+        return self.checkout.config(r"^core\.(excludesfile|ignorecase)$")
 
     @cached_property
     def exclude_files(self) -> list[Path]:

@@ -1,0 +1,39 @@
+import pytest
+
+from overtrace.worktree.git import objects
+from overtrace.worktree.git.repository import GitFailed, Worktree
+
+
+def test_what_is_not_there_is_an_answer(project, new_project):
+    checkout = Worktree.at(project.root)
+    found = objects.read(checkout, ["HEAD:b.txt", "0" * 40, "HEAD:no such 1", "HEAD:dir/one.txt"])
+    assert [each.content for each in found.values()] == [b"b\n", b"one\n"]
+    assert objects.read_blob(checkout, "HEAD:a.txt", 10) is None
+    assert (checkout.commit("nothing"), checkout.merge_base("HEAD", "1" * 40)) == (None, None)
+    unborn = Worktree.at(new_project("empty").root)
+    assert (unborn.commit(), unborn.branch(), unborn.ancestor(5)) == (None, "main", None)
+
+
+def test_a_partial_clone_answers_for_what_it_has_and_downloads_nothing(project, tmp_path):
+    project.git("config", "uploadpack.allowFilter", "true")
+    project.git("clone", "-qn", "--filter=blob:limit=50", f"file://{project.root}", str(tmp_path / "partial"))
+    found = objects.read(Worktree.at(tmp_path / "partial"), ["HEAD:b.txt", "HEAD:a.txt", "HEAD:dir/one.txt"])
+    assert list(found) == ["HEAD:b.txt", "HEAD:dir/one.txt"]
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        Worktree.commit,
+        Worktree.branch,
+        lambda checkout: checkout.ancestor(1),
+        lambda checkout: checkout.merge_base("HEAD", "HEAD"),
+        lambda checkout: checkout.config("core"),
+        lambda checkout: objects.exists(checkout, "HEAD"),
+    ],
+)
+def test_a_git_that_fails_is_an_error_and_not_an_empty_answer(project, question):
+    (project.root / ".git/config").write_text("[broken")
+    with pytest.raises(GitFailed, match="bad config"):
+        question(Worktree.at(project.root))
+    (project.root / ".git/config").write_text("")
