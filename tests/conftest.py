@@ -14,6 +14,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not {"home", "s3_endpoint"} & set(item.fixturenames) and not item.get_closest_marker("slow"):
+            item.add_marker("quick")
+
+
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     """A private home folder, git identity and store, for this process and those it starts."""

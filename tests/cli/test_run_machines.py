@@ -59,6 +59,7 @@ def test_doctor_names_a_store_that_cannot_be_made(home):
     assert [check["name"] for check in checks if check["status"] == "failed"] == ["store"]
 
 
+@pytest.mark.slow
 def test_the_tour_for_an_ordinary_user(tmp_path):
     done = as_ordinary_user(f"test $(id -u) != 0; {shlex.quote(str(PROJECT / 'scripts/tour'))}", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -67,6 +68,7 @@ def test_the_tour_for_an_ordinary_user(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_git_caches_and_the_guards_for_an_ordinary_user(tmp_path):
     script = """
         git config --global user.name Test; git config --global user.email test@example.invalid

@@ -4,7 +4,7 @@ import pytest
 
 from overtrace import api
 from support.project import Project
-from support.remotes import S3_KEYS, seaweed
+from support.s3 import S3_KEYS, s3_server
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,7 @@ def bob(clone):
 
 @pytest.fixture(scope="session")
 def s3_endpoint(tmp_path_factory):
-    with seaweed(tmp_path_factory.mktemp("seaweed")) as endpoint:
+    with s3_server(tmp_path_factory.mktemp("seaweed")) as endpoint:
         yield endpoint
 
 

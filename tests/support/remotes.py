@@ -1,27 +1,20 @@
-"""Real remotes on loopback: `overtrace serve`, SeaweedFS, and a link between them that can fail."""
+"""Real remotes on loopback: `overtrace serve`, and a link to it that can fail."""
 
-import json
 import os
 import select
 import socket
 import subprocess
 import threading
-import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import zstandard
 
 from overtrace import api
-from overtrace.remote.backends.s3 import S3Bucket
-from overtrace.remote.errors import Unreachable
 from overtrace.remote.format.packs import read_pack
 
 from .project import OVERTRACE
-
-WEED = Path(__file__).parents[2] / "build/tools/seaweedfs/bin/weed"
-S3_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
 
 
 class Server(NamedTuple):
@@ -48,49 +41,6 @@ def serving(storage, log, *options, listen="127.0.0.1:0"):
         finally:
             process.terminate()
     assert "Traceback" not in log.read_text(), log.read_text()
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
-
-
-@contextmanager
-def seaweed(folder):
-    """Yields the S3 endpoint of a SeaweedFS that takes `S3_KEYS`."""
-    key, secret = S3_KEYS.values()
-    identity = {"name": "test", "credentials": [{"accessKey": key, "secretKey": secret}]}
-    config = {"identities": [identity | {"actions": ["Admin", "Read", "Write", "List"]}]}
-    (folder / "s3.json").write_text(json.dumps(config))
-    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    options = [
-        *(f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.config=s3.json"),
-        *("-s3.port.iceberg=0", "-master.volumeSizeLimitMB=64", "-volume.max=30", "-master.telemetry=false"),
-        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    with (
-        open(folder / "log", "w") as log,
-        subprocess.Popen(
-            [WEED, "-logdir", folder, "server", *options], cwd=folder, stdout=log, stderr=log
-        ) as weed,
-    ):
-        try:
-            deadline = time.monotonic() + 120
-            while True:
-                with suppress(Unreachable):
-                    # The second write waits until the bucket has volumes.
-                    bucket = S3Bucket(f"s3://traces?endpoint={endpoint}", S3_KEYS)
-                    if all(bucket.create(f"ready/{os.urandom(4).hex()}", b"yes") for _ in range(2)):
-                        break
-                assert weed.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
-                time.sleep(0.2)
-            yield endpoint
-        finally:
-            weed.kill()  # asked politely, it takes half a minute
 
 
 class Link:

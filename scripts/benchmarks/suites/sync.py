@@ -10,7 +10,8 @@ from pathlib import Path
 from benchmarks.harness import OURS, Bench, commit_all, peak_memory, seconds, sh
 from benchmarks.suites.history import large_repository
 from overtrace import api
-from support.remotes import S3_KEYS, seaweed, serving
+from support.remotes import serving
+from support.s3 import S3_KEYS, s3_server
 
 FILES, CHECKPOINTS, CLIENTS = 2000, 250, 50
 
@@ -128,7 +129,7 @@ def _crowd(bench: Bench, start: Path) -> None:
     data = bench.scratch / "seaweed"
     data.mkdir()
     os.environ.update(S3_KEYS)
-    url = f"s3://traces/crowd?endpoint={bench.cleanup.enter_context(seaweed(data))}"
+    url = f"s3://traces/crowd?endpoint={bench.cleanup.enter_context(s3_server(data))}"
     os.environ["OVERTRACE_TOKEN"] = api.create_token(url)["token"]
     servers = [bench.cleanup.enter_context(serving(url, data / f"{name}.log")) for name in "ab"]
     clones = [_clone(bench, start) for _ in range(CLIENTS)]

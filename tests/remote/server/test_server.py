@@ -23,7 +23,8 @@ from overtrace.remote.server import auth
 from overtrace.store.errors import Refused, Usage
 from support.history import close, read, record
 from support.project import contents, wait_for
-from support.remotes import S3_KEYS, history, names, serving, sync
+from support.remotes import history, names, serving, sync
+from support.s3 import S3_KEYS
 
 NOISE = random.Random(1).randbytes(700_000)
 PACK = "0" * 12 + "-" + "a" * 24
