@@ -9,18 +9,19 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import pyfuse3
 import trio
 
+from overtrace.overlayfs.layer.nodes import failure
 from overtrace.overlayfs.mount.requests import Operations
 from overtrace.overlayfs.record.flush import write
 from overtrace.overlayfs.record.recorder import QUIET, RENAME_SECONDS
 from overtrace.store.errors import DiskFull, OvertraceError
 from overtrace.store.store import Store
 
-from .device import Relay
+from .device import Device
 from .fetching import Completion
-from .free_space import allowance
+from .file_events import FileEvents
+from .free_space import write_budget
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +37,11 @@ _T = TypeVar("_T")
 
 
 class Pacer:
-    def __init__(self, operations: Operations, relay: Relay, store: Store) -> None:
+    def __init__(self, operations: Operations, device: Device, file_events: FileEvents, store: Store) -> None:
         """`store` is for the saving thread alone."""
         self.operations = operations
-        self.relay = relay
+        self.device = device
+        self.file_events = file_events
         self._store = store
         self._store_lock = trio.Lock()
         # Why the last save failed, until one succeeds.
@@ -47,7 +49,7 @@ class Pacer:
         # Set for a received trace that may lack content.
         self.completion: Completion | None = None
         self._pauses = 0
-        self._allowance = 0
+        self._budget = 0
         # When the oldest change was made that is not collected yet, and the oldest that is not stored.
         self._uncollected = self._unstored = math.inf
         self._syncs: list[int] = []
@@ -57,16 +59,18 @@ class Pacer:
         self._invalidating = trio.Lock()
         self._has_outdated = trio.Event()
 
-    def admit(self, frees_space: bool) -> bool:
+    def admit(self, frees_space: bool, is_mapped: bool) -> bool:
+        """Whether a change may go ahead now. If not, it is parked."""
         if self._pauses or (self.completion and not self.completion.admit()):
             return False
         if self.failure:
             if frees_space:
                 return True
-            raise pyfuse3.FUSEError(self._errno)
+            raise failure(self._errno)
         now = time.monotonic()
-        if now - self._unstored > MAX_UNSAVED_SECONDS or (
-            self.operations.content.unsaved_bytes >= self._allowance and self._lacks_room(frees_space)
+        # Mapped pages are no safer in the kernel, and a process that waits for them cannot be killed.
+        if (now - self._unstored > MAX_UNSAVED_SECONDS and not is_mapped) or (
+            self.operations.content.unsaved_bytes >= self._budget and self._is_over_budget(frees_space)
         ):
             self._is_wanted = True
             return False
@@ -76,20 +80,20 @@ class Pacer:
             self._unstored = now
         return True
 
-    def _lacks_room(self, frees_space: bool) -> bool:
+    def _is_over_budget(self, frees_space: bool) -> bool:
         """Whether a change must wait for a save. Raises ENOSPC where that would not help."""
         try:
-            self._allowance = allowance(self.operations.store)
+            self._budget = write_budget(self.operations.store)
         except (OSError, OvertraceError) as error:
             log.error("the store is out of reach", exc_info=error)
-            raise pyfuse3.FUSEError(errno.EIO) from None
-        if self._allowance:
-            return self.operations.content.unsaved_bytes >= self._allowance
+            raise failure(errno.EIO) from None
+        if self._budget:
+            return self.operations.content.unsaved_bytes >= self._budget
         if frees_space:
             return False
         if self.operations.saver.has_work or self._store_lock.locked():  # it may hold a removal
             return True
-        raise pyfuse3.FUSEError(errno.ENOSPC)
+        raise failure(errno.ENOSPC)
 
     def sync(self, request: int) -> None:
         self._syncs.append(request)
@@ -101,7 +105,7 @@ class Pacer:
     def idle(self) -> None:
         if self._wants_resume:
             self._wants_resume = False
-            self.relay.resume()
+            self.device.resume()
         if self.operations.layer.outdated:
             self._has_outdated.set()
         if self._uncollected == math.inf and self.operations.saver.has_work:
@@ -127,10 +131,10 @@ class Pacer:
     async def cut(self) -> None:
         """Return once every write so far, mapped pages included, is in a stored checkpoint."""
         mapped = served = -1
-        while self.relay.has_waiting and not self._pauses:
-            if mapped != self.relay.mapped_writes:
-                mapped, served = self.relay.mapped_writes, self.relay.served
-            elif self.relay.served - served > _DRAINED_AFTER:
+        while self.device.has_waiting and not self._pauses:
+            if mapped != self.device.mapped_writes:
+                mapped, served = self.device.mapped_writes, self.device.served
+            elif self.device.served - served > _DRAINED_AFTER:
                 break
             await trio.sleep(0.001)
         with trio.move_on_after(RENAME_SECONDS):
@@ -154,30 +158,32 @@ class Pacer:
 
     def unpause(self) -> None:
         self._pauses -= 1
-        self.relay.resume()
+        self.device.resume()
 
     async def with_store(self, work: Callable[[Store], _T]) -> _T:
         """Do something slow to the database, off the thread that serves requests."""
         async with self._store_lock:
-            self.relay.may_spin = False
+            self.device.may_spin = False
             try:
                 return await trio.to_thread.run_sync(work, self._store)
             finally:
-                self.relay.may_spin = True
+                self.device.may_spin = True
 
     async def inform_kernel(self) -> None:
+        """Return once the kernel has forgotten what is outdated, and file watchers have heard why."""
         async with self._invalidating:
-            layer = self.operations.layer
+            layer, events = self.operations.layer, self.file_events.take()
             outdated, layer.outdated = dict.fromkeys(layer.outdated), []
             if outdated:
-                await trio.to_thread.run_sync(self.relay.invalidate, outdated, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(self.device.invalidate, outdated, abandon_on_cancel=True)
+                self.device.resume()
+            await self.file_events.send(events)
 
     async def _keep_kernel_informed(self) -> None:
         while True:
             await self._has_outdated.wait()
             self._has_outdated = trio.Event()
             await self.inform_kernel()
-            self.relay.resume()
 
     def _due(self) -> float:
         if self._syncs or self._is_wanted:
@@ -189,7 +195,7 @@ class Pacer:
         if time.monotonic() < self._due():
             return
         # A writer that waits for us is not resting.
-        if operations.recorder.is_overdue or not (self._syncs or self.relay.has_parked):
+        if operations.recorder.is_overdue or not (self._syncs or self.device.has_parked):
             operations.recorder.tick()
         syncs, self._syncs = self._syncs, []
         saved, self._next_save = self._next_save, trio.Event()
@@ -224,15 +230,15 @@ class Pacer:
                     await trio.sleep(_RETRY_AFTER / 10)
         saver.settle(batch, written)
         self._unstored = self._uncollected
-        self._allowance = 0  # the next change measures it
+        self._budget = 0  # the next change measures it
         if saver.has_work:
             self._uncollected = min(self._uncollected, time.monotonic())
 
     def _answer(self, syncs: list[int], saved: trio.Event) -> None:
-        if self.relay.resume() or syncs:
+        if self.device.resume() or syncs:
             self.operations.recorder.stay_busy()
         while syncs:
-            self.relay.reply(syncs.pop(), self._errno if self.failure else 0)
+            self.device.reply(syncs.pop(), self._errno if self.failure else 0)
         saved.set()
 
     def _fail(self, error: Exception) -> None:

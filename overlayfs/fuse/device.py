@@ -1,86 +1,45 @@
-"""Stand between the kernel and libfuse, so that files need never be opened.
+"""The connection to the kernel: read requests from `/dev/fuse`, and see that each is answered once.
 
-Once `open` is answered with ENOSYS, the kernel stops sending opens and closes and caches folder listings,
-so a warm read never leaves it. But requests then carry no file handle, which is all that pyfuse3 passes to
-some handlers. So the relay owns `/dev/fuse` and gives libfuse a socket. It copies the inode number into the
-handle for listings, and hands file data straight to the filesystem, which also spares the socket's copies.
-
-It can also park a request, and serve it again later. No handler ever waits, so none stalls the others.
-The layouts here are those of <linux/fuse.h>.
+No handler ever waits, so none stalls the others. A request that cannot be served yet is parked, and served
+again later.
 """
 
 from __future__ import annotations
 
 import errno
+import io
 import os
 import select
-import socket
-import struct
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
-from types import SimpleNamespace
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
 
-import pyfuse3
 import trio
 
 from overtrace.overlayfs.layer.content import Bytes
+from overtrace.overlayfs.record.processes import is_being_killed
 
-_SETATTR, _SYMLINK, _MKNOD, _MKDIR, _UNLINK, _RMDIR, _RENAME, _LINK = 4, 6, 8, 9, 10, 11, 12, 13
-_FORGET, _READ, _WRITE, _FSYNC, _INIT, _FSYNCDIR, _INTERRUPT = 2, 15, 16, 20, 26, 30, 36
-_BATCH_FORGET, _FALLOCATE, _READDIRPLUS, _RENAME2 = 42, 43, 44, 45
-_CHANGES = {_SETATTR, _SYMLINK, _MKNOD, _MKDIR, _UNLINK, _RMDIR, _RENAME, _RENAME2, _LINK, _WRITE, _FALLOCATE}
-_DIRECT = {_READ, _WRITE, _FSYNC, _FSYNCDIR, _FALLOCATE, _INTERRUPT}
+from . import protocol
+from .protocol import BODY, IN_HEADER, INTERRUPT, NUMBER, OUT_HEADER
 
-NO_OPEN, NO_OPENDIR = 1 << 17, 1 << 24
-# Truncation inside `open`, splicing, dropping cached pages when a time changes, and leaving set-user-id
-# bits to us.
-_UNWANTED = 1 << 3 | 7 << 7 | 1 << 12 | 1 << 19 | 1 << 28
-_CACHE_SYMLINKS = 1 << 23
-_WRITE_FROM_CACHE = 1
-_SETS_SIZE = 8
-_NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
-
-# After the length and opcode: request, inode and thread, then offset, size and flags of a read or write.
-_TRANSFER = struct.Struct("<8xQQ8xI4x8xQII")
-_WRITE_DATA = 80
-_REPLY = struct.Struct("<IiQ")
-_WRITE_REPLY = struct.Struct("<IiQI4x")
-_LARGEST_REQUEST = (1 << 20) + 8192
-# A reply must fit the socket's buffer, or libfuse would wait for us while we wait for it.
-_LARGEST_LISTING = 64 << 10
-
+MAX_WRITE = 1 << 20
 # The next request of a busy program comes within this time, which is less than going to sleep costs.
 _SPIN = 100e-6
-# Timers and the control socket get a turn this often.
-_TURN = 0.004
-_SHORT_TURN = 0.0002
+# Then wait for this many milliseconds without the scheduler, a trip through which costs several requests.
+_LINGER = 1
+# Timers and the control socket get to run this often.
+_SLICE = 0.004
+_SHORT_SLICE = 0.0002
+_KILL_CHECK_SECONDS = 0.05
+
+# Takes the opcode, inode, thread and the whole request. Returns the reply, an error number, or None for a
+# request that is answered later or needs no answer.
+Answer = Callable[[int, int, int, memoryview], bytes | Sequence[Bytes] | int | None]
 
 
-class Server(Protocol):
-    """What the relay needs of the filesystem. Failures are `pyfuse3.FUSEError`."""
-
-    def admit(self, frees_space: bool) -> bool:
-        """Whether a change may go ahead now. If not, it is parked."""
-
-    def read_file(self, inode: int, offset: int, size: int) -> Sequence[Bytes]: ...
-
-    def write_file(self, thread: int, inode: int, offset: int, data: memoryview) -> None: ...
-
-    def allocate(self, thread: int, inode: int, end: int, mode: int) -> None: ...
-
-    def sync(self, request: int) -> None:
-        """Answer later, through `Relay.reply`."""
-
-    def idle(self) -> None:
-        """Called before other tasks get a turn."""
-
-
-class Relay:
-    def __init__(self, device: int) -> None:
-        self.device = device
-        self.kernel_flags = 0
+class Device:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
         self.is_connected = True
         # Whether to spin for the next request. It must not while another thread needs the interpreter.
         self.may_spin = True
@@ -88,27 +47,35 @@ class Relay:
         self.served = 0
         # The one that runs the handlers.
         self.task: trio.lowlevel.Task | None = None
-        self._ours, self._theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._request = bytearray(_LARGEST_REQUEST)
-        self._reply = bytearray(_LARGEST_LISTING + 4096)
+        self._buffer = bytearray(MAX_WRITE + 4096)
+        # Unlike `os.readv`, it says "nothing yet" without the cost of an exception.
+        self._read = io.FileIO(descriptor, closefd=False).readinto
         self._poll = select.poll()
-        self._poll.register(device, select.POLLIN)
+        self._poll.register(descriptor, select.POLLIN)
         self._parked: list[bytes] = []
         self._resumed: deque[bytes] = deque()
+        # The requests that wait for an answer, with their threads, and those of them that got a signal.
+        self._waiting: dict[int, int] = {}
+        self._interrupted: set[int] = set()
+        self._has_interrupted = trio.Event()
         self._sleep = trio.CancelScope()
-        self._size = self._owed = 0
-        self._parking: list[bytes] | None = None
-        self._turn_ends = 0.0
-        os.set_blocking(device, False)
+        self._slice_ends = 0.0
+        os.set_blocking(descriptor, False)
 
-    async def serve(self, operations: pyfuse3.Operations, server: Server) -> None:
-        """Until the filesystem is unmounted."""
-        self._server = server
-        # The seam that `pyfuse3.asyncio` uses: the module that pyfuse3 knows as trio.
-        lowlevel = SimpleNamespace(**{**vars(trio.lowlevel), "wait_readable": self._feed_libfuse})
-        pyfuse3.trio = SimpleNamespace(**{**vars(trio), "Lock": _NoLock, "lowlevel": lowlevel})  # type: ignore[attr-defined]
-        pyfuse3.init(operations, f"/dev/fd/{self._theirs.fileno()}", set())
-        await pyfuse3.main(1, 1)
+    async def serve(self, answer: Answer, on_idle: Callable[[], None]) -> None:
+        """Until the filesystem is unmounted. `on_idle` is called before other tasks get to run."""
+        self.task = trio.lowlevel.current_task()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._release_killed)
+            while self.is_connected:
+                is_idle = self._serve_slice(answer)
+                on_idle()
+                if is_idle and not self._resumed:
+                    with trio.CancelScope() as self._sleep:
+                        await trio.lowlevel.wait_readable(self.descriptor)
+                else:
+                    await trio.lowlevel.checkpoint()
+            nursery.cancel_scope.cancel()
 
     @property
     def has_waiting(self) -> bool:
@@ -118,9 +85,17 @@ class Relay:
     def has_parked(self) -> bool:
         return bool(self._resumed or self._parked)
 
-    def park(self, waiting: list[bytes] | None = None) -> None:
-        """Drop the reply to the present request, and keep that until `resume`, or else in `waiting`."""
-        self._parking = self._parked if waiting is None else waiting
+    def defer(self, request: memoryview) -> int:
+        """The request will be answered through `reply`, with the number that this returns."""
+        _, _, number, _, thread = IN_HEADER.unpack_from(request)
+        self._waiting[number] = thread
+        self._slice_ends = min(self._slice_ends, time.monotonic() + _SHORT_SLICE)
+        return int(number)
+
+    def park(self, request: memoryview, waiting: list[bytes] | None = None) -> None:
+        """Keep a request until `resume`, or else in `waiting`, for `serve_again`."""
+        self.defer(request)
+        (self._parked if waiting is None else waiting).append(bytes(request))
 
     def resume(self) -> bool:
         """Returns whether any request was parked."""
@@ -133,8 +108,9 @@ class Relay:
             self._resumed += requests
             self._sleep.cancel()
 
-    def reply(self, request: int, error: int = 0) -> None:
-        self._send([_REPLY.pack(_REPLY.size, -error, request)])
+    def reply(self, number: int, error: int = 0) -> None:
+        if self._waiting.pop(number, None) is not None:
+            self._send([OUT_HEADER.pack(OUT_HEADER.size, -error, number)])
 
     def invalidate(self, outdated: Iterable[tuple[int, bytes]]) -> None:
         """Make the kernel forget each name in a folder or, with no name, an inode's content and attributes.
@@ -143,126 +119,88 @@ class Relay:
         """
         for inode, name in outdated:
             if name:
-                code, body = _NOTIFY_ENTRY, struct.pack("<QI4x", inode, len(name)) + name + b"\0"
+                entry = protocol.INVAL_ENTRY_OUT.pack(inode, len(name)) + name + b"\0"
+                self._notify(protocol.NOTIFY_INVAL_ENTRY, entry)
             else:
-                code, body = _NOTIFY_INODE, struct.pack("<Qqq", inode, 0, 0)
-            self._send([_REPLY.pack(_REPLY.size + len(body), code, 0), body])
+                self._notify(protocol.NOTIFY_INVAL_INODE, protocol.INVAL_INODE_OUT.pack(inode, 0, 0))
 
-    async def _feed_libfuse(self, _socket: int) -> None:
-        """Pass on libfuse's last reply, and return once it has its next request."""
-        request, view = self._request, memoryview(self._request)
-        if self._owed:
-            self._pass_reply()
-        while True:
-            now = time.monotonic()
-            size = self._receive(now) if now < self._turn_ends else 0
-            if not size:
-                await self._give_turn(is_idle=now < self._turn_ends)
+    def _serve_slice(self, answer: Answer) -> bool:
+        """Serve requests until other tasks are due. True if that is because none has come."""
+        # A command takes a dozen steps. Under steady requests, each would otherwise wait for a whole slice.
+        is_wanted = trio.lowlevel.current_statistics().tasks_runnable > 0
+        monotonic, buffer, send, header = (
+            time.monotonic,
+            memoryview(self._buffer),
+            self._send,
+            OUT_HEADER.pack,
+        )
+        self._slice_ends = monotonic() + (_SHORT_SLICE if is_wanted else _SLICE)
+        while (now := monotonic()) < self._slice_ends:
+            if self._resumed:
+                request = memoryview(self._resumed.popleft())
+                if self._waiting.pop(IN_HEADER.unpack_from(request)[2], None) is None:
+                    continue  # its caller was killed
+            elif size := self._receive(now):
+                request = buffer[:size]
+            else:
+                return self.is_connected
+            _, opcode, number, inode, thread = IN_HEADER.unpack_from(request)
+            if opcode == INTERRUPT:
+                self._interrupted.add(NUMBER.unpack_from(request, BODY)[0])
+                self._has_interrupted.set()
                 continue
-            self._size = size
-            opcode = request[4]
-            try:
-                if opcode in _CHANGES and not self._server.admit(
-                    opcode in (_UNLINK, _RMDIR) or (opcode == _SETATTR and request[40] & _SETS_SIZE > 0)
-                ):
-                    self._parked.append(bytes(view[:size]))
-                    continue
-                if opcode in _DIRECT:
-                    self._serve_directly(opcode, view)
-                    continue
-            except pyfuse3.FUSEError as error:
-                if not self._took_parked():
-                    self.reply(int.from_bytes(view[8:16], "little"), error.errno)
-                continue
-            if opcode == _READDIRPLUS:
-                request[40:48] = request[16:24]
-                struct.pack_into("<I", request, 56, min(_TRANSFER.unpack_from(request)[4], _LARGEST_LISTING))
-            elif opcode == _INIT:
-                (self.kernel_flags,) = struct.unpack_from("<I", request, 52)
-                struct.pack_into("<I", request, 52, self.kernel_flags & ~_UNWANTED)
-            self._owed = 0 if opcode in (_FORGET, _BATCH_FORGET) else opcode
-            self._ours.send(view[:size])
-            return
+            reply = answer(opcode, inode, thread, request)
+            if type(reply) is bytes:
+                send((header(16 + len(reply), 0, number), reply))
+            elif isinstance(reply, int):
+                send((header(16, -reply, number),))
+            elif reply is not None:
+                pieces: Sequence[Bytes] = reply  # type: ignore[assignment]
+                send((header(16 + sum(map(len, pieces)), 0, number), *pieces))
+        return False
 
     def _receive(self, now: float) -> int:
         """The size of the next request, or 0 if none comes soon."""
-        if self._resumed:
-            raw = self._resumed.popleft()
-            self._request[: len(raw)] = raw
-            return len(raw)
-        poll, until = self._poll.poll, now + _SPIN if self.may_spin else now
-        while not poll(0):
-            if time.monotonic() > until:
-                return 0
+        read, buffer = self._read, self._buffer
+        until = now + _SPIN if self.may_spin else now
         try:
-            self.served += 1
-            return os.readv(self.device, [self._request])
-        except (BlockingIOError, FileNotFoundError):  # its caller was killed meanwhile
-            return 0
+            while not (size := read(buffer)):
+                if time.monotonic() > until:
+                    is_short = self._waiting or self._slice_ends - now <= _SHORT_SLICE
+                    if is_short or not self._poll.poll(_LINGER):
+                        return 0
         except OSError as error:
-            if error.errno not in (errno.ENODEV, errno.ECONNABORTED):
+            if error.errno in (errno.ENODEV, errno.ECONNABORTED):
+                self.is_connected = False
+            elif error.errno != errno.ENOENT:  # which means that its caller was killed meanwhile
                 raise
-            self.is_connected = False
-            raise trio.ClosedResourceError from None  # ends pyfuse3's loop
+            return 0
+        self.served += 1
+        return size
 
-    async def _give_turn(self, is_idle: bool) -> None:
-        self.task = trio.lowlevel.current_task()
-        self._server.idle()
-        if is_idle and not self._resumed:
-            with trio.CancelScope() as self._sleep:
-                await trio.lowlevel.wait_readable(self.device)
-        else:
-            await trio.lowlevel.checkpoint()
-        # A command takes a dozen steps. Under steady requests, each would otherwise wait for a whole turn.
-        is_wanted = trio.lowlevel.current_statistics().tasks_runnable > 0
-        self._turn_ends = time.monotonic() + (_SHORT_TURN if is_wanted else _TURN)
+    async def _release_killed(self) -> None:
+        """Fail a waiting request once its caller is being killed, which the kernel leaves to us.
 
-    def _serve_directly(self, opcode: int, view: memoryview) -> None:
-        request, inode, thread, offset, size, flags = _TRANSFER.unpack_from(view)
-        if opcode == _WRITE:
-            self.mapped_writes += flags & _WRITE_FROM_CACHE
-            self._server.write_file(thread, inode, offset, view[_WRITE_DATA : _WRITE_DATA + size])
-            self._send([_WRITE_REPLY.pack(_WRITE_REPLY.size, 0, request, size)])
-        elif opcode == _READ:
-            pieces = self._server.read_file(inode, offset, size)
-            self._send([_REPLY.pack(_REPLY.size + sum(map(len, pieces)), 0, request), *pieces])
-        elif opcode == _FALLOCATE:
-            length, mode = struct.unpack_from("<QI", view, 56)
-            self._server.allocate(thread, inode, offset + length, mode)
-            self.reply(request)
-        elif opcode != _INTERRUPT:  # every request ends soon, so an interrupt changes nothing
-            self._server.sync(request)
+        A disk gives no EINTR for a signal that the program handles, so neither does this. The kernel reports
+        only a request's first signal, so after that its thread has to be polled.
+        """
+        while True:
+            await self._has_interrupted.wait()
+            while interrupted := self._interrupted & self._waiting.keys():
+                self._interrupted = interrupted
+                for number in interrupted:
+                    if is_being_killed(self._waiting[number]):
+                        self.reply(number, errno.EINTR)
+                await trio.sleep(_KILL_CHECK_SECONDS)
+            self._interrupted, self._has_interrupted = set(), trio.Event()
 
-    def _pass_reply(self) -> None:
-        size = self._ours.recv_into(self._reply)
-        if self._owed == _INIT:  # libfuse offers no way to ask for this through pyfuse3
-            (flags,) = struct.unpack_from("<I", self._reply, 28)
-            struct.pack_into("<I", self._reply, 28, flags | self.kernel_flags & _CACHE_SYMLINKS)
-        self._owed = 0
-        if self._parking is None or not self._took_parked():
-            self._send([memoryview(self._reply)[:size]])
-
-    def _took_parked(self) -> bool:
-        waiting, self._parking = self._parking, None
-        if waiting is not None:
-            waiting.append(bytes(self._request[: self._size]))
-            self._turn_ends = time.monotonic() + _TURN  # the others' turn, before it is resumed
-        return waiting is not None
+    def _notify(self, kind: int, body: bytes) -> None:
+        self._send([OUT_HEADER.pack(OUT_HEADER.size + len(body), kind, 0), body])
 
     def _send(self, pieces: Sequence[Bytes]) -> None:
         try:
-            os.writev(self.device, pieces)
+            os.writev(self.descriptor, pieces)
         except OSError as error:
             # The caller was killed, the kernel had not cached the name, or the filesystem is unmounted.
             if error.errno not in (errno.ENOENT, errno.ENODEV, errno.ENOTDIR, errno.EINVAL):
                 raise
-
-
-class _NoLock:
-    """One worker needs no lock, and trio's would cost each request a trip through the scheduler."""
-
-    async def __aenter__(self) -> None:
-        pass
-
-    async def __aexit__(self, *_: object) -> None:
-        pass

@@ -7,16 +7,15 @@ import logging
 import threading
 from collections.abc import Callable
 
-import pyfuse3
 import trio
 
-from overtrace.overlayfs.layer.nodes import Later
+from overtrace.overlayfs.layer.nodes import Later, failure
 from overtrace.store import promises
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
-from .device import Relay
+from .device import Device
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +26,9 @@ _FAILURE_LASTS = 0.5
 class Fetching:
     """A value for `Objects.fetch`, in the store that serves requests."""
 
-    def __init__(self, open_store: Callable[[], Store], relay: Relay, nursery: trio.Nursery) -> None:
+    def __init__(self, open_store: Callable[[], Store], device: Device, nursery: trio.Nursery) -> None:
         self._open_store = open_store
-        self._relay = relay
+        self._device = device
         self._nursery = nursery
         self._store: Store | None = None
         self._lock = threading.Lock()
@@ -39,7 +38,7 @@ class Fetching:
     def __call__(self, id: bytes) -> None:
         if id in self._failures:
             raise OvertraceError(self._failures[id], "see `overtrace check` and `overtrace sync`")
-        if trio.lowlevel.current_task() is not self._relay.task:
+        if trio.lowlevel.current_task() is not self._device.task:
             return self._fetch(id)  # for a cut or a command, which cannot be parked
         if id not in self._waiting:
             self._waiting[id] = []
@@ -51,7 +50,7 @@ class Fetching:
             await trio.to_thread.run_sync(self._fetch, id, abandon_on_cancel=True)
         except Exception as error:
             self._failures[id] = str(error)
-        self._relay.serve_again(self._waiting.pop(id))
+        self._device.serve_again(self._waiting.pop(id))
         if id in self._failures:
             await trio.sleep(_FAILURE_LASTS)
             del self._failures[id]
@@ -68,17 +67,17 @@ class Completion:
     """Holds back the first change to a received trace until all of its content is here."""
 
     def __init__(
-        self, open_store: Callable[[], Store], trace: Trace, relay: Relay, nursery: trio.Nursery
+        self, open_store: Callable[[], Store], trace: Trace, device: Device, nursery: trio.Nursery
     ) -> None:
         self._open_store = open_store
         self._trace = trace
-        self._relay = relay
+        self._device = device
         self._nursery = nursery
         self._is_whole = self._is_fetching = self._has_failed = False
 
     def admit(self) -> bool:
         if self._has_failed:
-            raise pyfuse3.FUSEError(errno.EROFS)
+            raise failure(errno.EROFS)
         if not self._is_whole and not self._is_fetching:
             self._is_fetching = True
             self._nursery.start_soon(self._fetch_and_resume)
@@ -91,7 +90,7 @@ class Completion:
         except Exception as error:
             log.error("the trace is read-only for now: %s", error)
             self._has_failed = True
-        self._relay.resume()
+        self._device.resume()
         await trio.sleep(_FAILURE_LASTS)
         self._is_fetching = self._has_failed = False
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import stat
-import time
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from overtrace.overlayfs.layer import clock
 from overtrace.overlayfs.layer.content import Bytes, Content
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import OWNER, File, Folder, Node, failure
@@ -15,15 +15,10 @@ from overtrace.overlayfs.record.recorder import Recorder
 
 NAME_MAX = 255
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
-
-
-class Caller(Protocol):
-    @property
-    def uid(self) -> int: ...
-    @property
-    def gid(self) -> int: ...
-    @property
-    def pid(self) -> int: ...
+# As a time to set. No file can have it.
+NOW = 1 << 100
+# What one request copies at most, so that others get through. The caller asks again for the rest.
+_LARGEST_COPY = 2 << 20
 
 
 class Attributes(NamedTuple):
@@ -55,21 +50,28 @@ class Filesystem:
     def lookup(self, parent: int, name: bytes) -> Node | None:
         if len(name) > NAME_MAX:
             raise failure(errno.ENAMETOOLONG)
-        return self.layer.children_in_turns(self.layer.folder(parent)).get(name)
+        return self.layer.children_in_steps(self.layer.folder(parent)).get(name)
 
     def create(
-        self, caller: Caller, parent: int, name: bytes, mode: int, rdev: int = 0, target: bytes = b""
+        self,
+        thread: int,
+        owner: tuple[int, int],
+        parent: int,
+        name: bytes,
+        mode: int,
+        rdev: int = 0,
+        target: bytes = b"",
     ) -> Node:
-        layer, now = self.layer, time.time_ns()
-        folder = self._with_room_for(parent, name)
+        layer, now = self.layer, clock.now()
+        folder = self._lacking(parent, name)
         inode = layer.new_inode()
         node = Folder(inode, mode, now) if stat.S_ISDIR(mode) else File(inode, mode, 0, now)
-        node.uid = OWNER if caller.uid == self.uid else caller.uid
-        node.gid = OWNER if caller.gid == self.gid else caller.gid
+        node.uid = OWNER if owner[0] == self.uid else owner[0]
+        node.gid = OWNER if owner[1] == self.gid else owner[1]
         if folder.mode & stat.S_ISGID:
             node.gid = folder.gid
             node.mode |= stat.S_ISGID if stat.S_ISDIR(mode) else 0
-        self.recorder.before_change(caller.pid, folder, name, node)
+        self.recorder.before_change(thread, folder, name, node)
         layer.add(node)
         layer.link(folder, name, node, now)
         if isinstance(node, File):
@@ -79,23 +81,23 @@ class Filesystem:
                 self.content.write(node, 0, target)
         return node
 
-    def link(self, caller: Caller, inode: int, parent: int, name: bytes) -> Node:
-        node, folder = self.file(inode), self._with_room_for(parent, name)
+    def link(self, thread: int, inode: int, parent: int, name: bytes) -> Node:
+        node, folder = self.file(inode), self._lacking(parent, name)
         self.content.copy_up(node)
-        self.recorder.before_change(caller.pid, folder, name, node)
+        self.recorder.before_change(thread, folder, name, node)
         self.layer.changed(node)  # while its one link is still the one that the tree has
-        self.layer.link(folder, name, node, time.time_ns())
+        self.layer.link(folder, name, node, clock.now())
         return node
 
-    def remove(self, caller: Caller, parent: int, name: bytes, is_folder: bool) -> None:
+    def remove(self, thread: int, parent: int, name: bytes, is_folder: bool) -> None:
         folder, node = self._existing(parent, name)
         self._check_removable(folder, name, node, is_folder)
-        self.recorder.before_change(caller.pid, folder, name, node)
+        self.recorder.before_change(thread, folder, name, node)
         self.recorder.before_loss(node)
-        self._unlink(folder, name, time.time_ns())
+        self._unlink(folder, name, clock.now())
 
     def rename(
-        self, caller: Caller, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int
+        self, thread: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int
     ) -> None:
         if flags not in (0, RENAME_NOREPLACE, RENAME_EXCHANGE):
             raise failure(errno.EINVAL)
@@ -111,12 +113,12 @@ class Filesystem:
         elif other:
             self._check_removable(to, new_name, other, type(node) is Folder)
         self._prepare_move(node, to)
-        recorder.before_change(caller.pid, folder, name, node)
-        recorder.before_change(caller.pid, to, new_name, node)
+        recorder.before_change(thread, folder, name, node)
+        recorder.before_change(thread, to, new_name, node)
         recorder.before_move(folder, name, node, to, new_name)
         if other:
             recorder.before_loss(other, replacement=node)
-        now = time.time_ns()
+        now = clock.now()
         layer.unlink(folder, name, now)
         if other and flags == RENAME_EXCHANGE:
             layer.link(folder, name, layer.unlink(to, new_name, now), now)
@@ -128,7 +130,26 @@ class Filesystem:
         node = self.file(inode)
         self.recorder.before_write(thread, node, offset)
         self.content.write(node, offset, data)
-        node.mtime = node.ctime = time.time_ns()
+        node.mtime = node.ctime = clock.now()
+
+    def append_offset(self, inode: int, offset: int) -> int:
+        """Where an append belongs. The kernel puts it at the size that it last heard, without asking."""
+        if inode not in self.layer.resized:
+            return offset
+        end = self.file(inode).size
+        if offset != end:
+            self.layer.outdated.append((inode, b""))  # it has cached these bytes in the wrong place
+        else:
+            self.layer.resized.remove(inode)
+        return end
+
+    def copy(self, thread: int, source: int, start: int, target: int, offset: int, size: int) -> int:
+        """Returns how much was copied."""
+        pieces = self.content.read(self.file(source), start, min(size, _LARGEST_COPY))
+        data = pieces[0] if len(pieces) == 1 and source != target else b"".join(pieces)
+        if data:
+            self.write(thread, target, offset, data)
+        return len(data)
 
     def allocate(self, thread: int, inode: int, end: int) -> None:
         """Space is not reserved, so this only makes a file longer."""
@@ -136,7 +157,7 @@ class Filesystem:
             self.set_attributes(thread, inode, Attributes(size=end))
 
     def set_attributes(self, thread: int, inode: int, new: Attributes) -> Node:
-        node, now = self.layer.nodes[inode], time.time_ns()
+        node, now = self.layer.nodes[inode], clock.now()
         if new.size is not None and new.size != node.size:
             file = self.file(inode)
             self.recorder.before_write(thread, file, min(new.size, file.size))
@@ -159,9 +180,9 @@ class Filesystem:
         if new.gid is not None:
             node.gid = OWNER if new.gid == self.gid else new.gid
         if new.atime is not None:
-            node.atime = _storable(new.atime)
+            node.atime = now if new.atime == NOW else _storable(new.atime)
         if new.mtime is not None:
-            node.mtime = _storable(new.mtime)
+            node.mtime = now if new.mtime == NOW else _storable(new.mtime)
         node.ctime = now
         self.layer.changed(node)
         return node
@@ -172,7 +193,7 @@ class Filesystem:
             raise failure(errno.ENOENT)
         return folder
 
-    def _with_room_for(self, parent: int, name: bytes) -> Folder:
+    def _lacking(self, parent: int, name: bytes) -> Folder:
         if self.lookup(parent, name):
             raise failure(errno.EEXIST)
         return self._living(parent)

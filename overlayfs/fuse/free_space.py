@@ -17,7 +17,7 @@ RESERVE = 16 << 20
 _GROWTH = 8
 
 
-def allowance(store: Store) -> int:
+def write_budget(store: Store) -> int:
     """The bytes that may wait to be saved. 0 when the disk counts as full."""
     free = shutil.disk_usage(store.folder).free
     if free < RESERVE:

@@ -1,239 +1,292 @@
-"""FUSE requests, translated for the filesystem. Nothing that goes wrong in one ends the daemon."""
+"""FUSE requests, translated for the filesystem. Nothing that goes wrong in one ends the daemon.
+
+Once OPEN is answered with ENOSYS, the kernel stops sending opens and closes and caches folder listings, so a
+warm read never leaves it. Requests therefore name inodes, and there are no file handles.
+"""
 
 from __future__ import annotations
 
-import copy
 import errno
 import logging
+import mmap
 import os
 import stat
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, ParamSpec, TypeVar
-
-import pyfuse3
-from pyfuse3 import EntryAttributes, FUSEError, RequestContext
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from overtrace.overlayfs.layer.content import Bytes
 from overtrace.overlayfs.layer.listing import DOTS, Listing
-from overtrace.overlayfs.layer.nodes import ROOT, File, Folder, Later, Node, failure
+from overtrace.overlayfs.layer.nodes import ROOT, Later, Node
 from overtrace.store.errors import DiskFull
 
-from . import fsmonitor
-from .backpressure import Pacer
-from .device import NO_OPEN, NO_OPENDIR, Relay
-from .filesystem import NAME_MAX, Attributes, Filesystem
+from . import fsmonitor, protocol
+from .device import MAX_WRITE
+from .file_events import Replay
+from .filesystem import NAME_MAX, NOW, Attributes, Filesystem
+from .protocol import ATTR_IN_ENTRY, BODY, DIRENT, NUMBER, OWNER, TRANSFER_IN, WRITE_OUT
+from .replies import ABSENT, describe, entry
 
 log = logging.getLogger(__name__)
 
-# Nothing changes behind the kernel's back: whatever does not come through it is announced to it.
-_FOREVER = 10.0**8
+_WANTED = (
+    *(protocol.ASYNC_READ, protocol.ASYNC_DIO, protocol.BIG_WRITES, protocol.MAX_PAGES),
+    *(protocol.DO_READDIRPLUS, protocol.PARALLEL_DIROPS, protocol.CACHE_SYMLINKS),
+)
+_REMOVALS = {protocol.UNLINK, protocol.RMDIR}
+_CHANGES = {
+    *(protocol.MKNOD, protocol.MKDIR, protocol.SYMLINK, protocol.LINK, protocol.RENAME, protocol.RENAME2),
+    *(protocol.SETATTR, protocol.WRITE, protocol.FALLOCATE, protocol.COPY_FILE_RANGE, *_REMOVALS),
+}
 _KEEP_SIZE = 1
+_WRITE_DATA = BODY + TRANSFER_IN.size
+_SECOND = 10**9
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
-
-def _served(handler: Callable[_P, _R]) -> Callable[_P, Coroutine[Any, Any, _R]]:
-    async def serve(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
-        try:
-            return handler(*arguments, **keywords)
-        except Exception as error:
-            raise Handlers.refusal(arguments[0], error) from None  # type: ignore[arg-type]
-
-    return serve
+Reply = bytes | Sequence[Bytes] | int | None
 
 
-class Handlers(pyfuse3.Operations):
-    supports_dot_lookup = False
+class Connection(Protocol):
+    """What the handlers need of `Device`."""
 
-    def __init__(self, filesystem: Filesystem, relay: Relay, pacer: Pacer) -> None:
+    mapped_writes: int
+
+    def defer(self, request: memoryview) -> int: ...
+
+    def park(self, request: memoryview, waiting: list[bytes] | None = None) -> None: ...
+
+
+class Flushing(Protocol):
+    """What they need of `Pacer`."""
+
+    def admit(self, frees_space: bool, is_mapped: bool) -> bool: ...
+
+    def sync(self, request: int) -> None: ...
+
+    def resume_soon(self) -> None: ...
+
+
+class Handlers:
+    def __init__(self, filesystem: Filesystem, replay: Replay, device: Connection, pacer: Flushing) -> None:
         self.filesystem = filesystem
         self.layer = filesystem.layer
-        self.relay = relay
+        self.device = device
         self.pacer = pacer
+        self.replay = replay
         self._feed = fsmonitor.ChangeFeed(self.layer)
-        self.admit, self.sync, self.idle = pacer.admit, pacer.sync, pacer.idle
-        # Each reply is sent before the next is made, so one object serves for all.
-        self._attributes = EntryAttributes()
-        self._attributes.entry_timeout = self._attributes.attr_timeout = _FOREVER
-        self._absent = EntryAttributes()  # inode 0 lets the kernel remember that a name does not exist
-        self._absent.entry_timeout = _FOREVER
+        self._kernel_flags = 0
+        # Anything else gets ENOSYS, after which the kernel does without it. That includes CREATE, which would
+        # open the file, so new files come through MKNOD.
+        self._handlers: dict[int, Callable[[int, int, memoryview], Reply]] = {
+            protocol.INIT: self._init,
+            protocol.LOOKUP: self._lookup,
+            protocol.FORGET: self._forget,
+            protocol.BATCH_FORGET: self._batch_forget,
+            protocol.GETATTR: self._getattr,
+            protocol.SETATTR: self._setattr,
+            protocol.READLINK: self._readlink,
+            protocol.SYMLINK: self._symlink,
+            protocol.MKNOD: self._mknod,
+            protocol.MKDIR: self._mkdir,
+            protocol.LINK: self._link,
+            protocol.UNLINK: self._unlink,
+            protocol.RMDIR: self._rmdir,
+            protocol.RENAME: self._rename,
+            protocol.RENAME2: self._rename2,
+            protocol.OPEN: self._open,
+            protocol.OPENDIR: self._opendir,
+            protocol.READ: self._read,
+            protocol.WRITE: self._write,
+            protocol.COPY_FILE_RANGE: self._copy_file_range,
+            protocol.FALLOCATE: self._fallocate,
+            protocol.READDIRPLUS: self._readdirplus,
+            protocol.STATFS: self._statfs,
+            protocol.FSYNC: self._fsync,
+            protocol.FSYNCDIR: self._fsync,
+            **dict.fromkeys((protocol.RELEASE, protocol.RELEASEDIR, protocol.DESTROY), lambda *_: 0),
+        }
 
-    def refusal(self, error: Exception) -> FUSEError:
+    def answer(self, opcode: int, inode: int, thread: int, request: memoryview) -> Reply:
+        """See `device.Answer`."""
+        try:
+            if thread == self.replay.thread:
+                reply = self.replay.answer(opcode, inode, request)
+                if reply is not None:
+                    return reply
+            if opcode in _CHANGES and not self._admit(opcode, request):
+                self.device.park(request)
+                return None
+            handler = self._handlers.get(opcode)
+            return handler(inode, thread, request) if handler else errno.ENOSYS
+        except Exception as error:
+            return self._refuse(error, request)
+
+    def _admit(self, opcode: int, request: memoryview) -> bool:
+        if opcode == protocol.WRITE:
+            flags = TRANSFER_IN.unpack_from(request, BODY)[2]
+            return self.pacer.admit(False, flags & protocol.WRITE_CACHE > 0)
+        if opcode == protocol.SETATTR:
+            sets = protocol.SETATTR_IN.unpack_from(request, BODY)[0]
+            return self.pacer.admit(sets & protocol.FATTR_SIZE > 0, False)
+        return self.pacer.admit(opcode in _REMOVALS, False)
+
+    def _refuse(self, error: Exception, request: memoryview) -> int | None:
         if isinstance(error, Later):
-            self.relay.park(error.waiting)
+            self.device.park(request, error.waiting)
             self.pacer.resume_soon()
-            return FUSEError(errno.EAGAIN)
+            return None
         if isinstance(error, OSError) and error.errno:
             if error.errno == errno.ESTALE and self.layer.outdated:
-                self.relay.park()  # until the kernel has forgotten the name, so that a second try succeeds
-            return FUSEError(error.errno)
+                # Until the kernel has forgotten the name, so that a second try succeeds.
+                self.device.park(request)
+                return None
+            return error.errno
         if isinstance(error, DiskFull):
-            return FUSEError(errno.ENOSPC)
+            return errno.ENOSPC
         log.error("a request failed", exc_info=error)
-        return FUSEError(errno.EIO)
+        return errno.EIO
 
-    def _describe(self, node: Node) -> EntryAttributes:
-        reply: Any = self._attributes
-        reply.st_ino = node.inode
-        reply.st_mode = node.mode
-        reply.st_size = size = node.size
-        reply.st_blocks = (size + 4095 >> 12) << 3
-        reply.st_uid = self.filesystem.uid if node.uid < 0 else node.uid
-        reply.st_gid = self.filesystem.gid if node.gid < 0 else node.gid
-        reply.st_atime_ns = node.atime
-        reply.st_mtime_ns = node.mtime
-        reply.st_ctime_ns = node.ctime
-        if type(node) is File:
-            reply.st_nlink = len(node.links)
-            reply.st_rdev = node.rdev
-        else:
-            reply.st_nlink = self._folder_links(node)  # type: ignore[arg-type]
-            reply.st_rdev = 0
-        return self._attributes
-
-    def _folder_links(self, folder: Folder) -> int:
-        if not folder.links and folder is not self.layer.root:
-            return 0
-        # Counting would mean reading a folder that nobody has listed. 1 means "unknown", as on btrfs.
-        return 1 if folder.beneath or folder.source is not None else 2 + folder.subfolders
-
-    def _entry(self, node: Node) -> EntryAttributes:
-        node.lookups += 1
-        return self._describe(node)
-
-    @_served
-    def lookup(self, parent: int, name: bytes, _: RequestContext) -> EntryAttributes:
-        if parent == ROOT and name.startswith(fsmonitor.PREFIX):
-            self._entry(self._feed.answer(name))
-            fleeting = copy.copy(self._attributes)
-            fleeting.entry_timeout = 0
-            return fleeting
-        node = self.filesystem.lookup(parent, name)
-        return self._entry(node) if node else self._absent
-
-    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
-        for inode, count in inode_list:
-            if node := self.layer.nodes.get(inode):
-                node.lookups -= count
-                self.layer.release(node)
-
-    @_served
-    def getattr(self, inode: int, _: RequestContext) -> EntryAttributes:
-        return self._describe(self.layer.nodes[inode])
-
-    @_served
-    def setattr(
-        self,
-        inode: int,
-        new: EntryAttributes,
-        fields: pyfuse3.SetattrFields,
-        _: object,
-        caller: RequestContext,
-    ) -> EntryAttributes:
-        wanted = Attributes(
-            new.st_size if fields.update_size else None,
-            new.st_mode if fields.update_mode else None,
-            new.st_uid if fields.update_uid else None,
-            new.st_gid if fields.update_gid else None,
-            new.st_atime_ns if fields.update_atime else None,
-            new.st_mtime_ns if fields.update_mtime else None,
+    def _init(self, _inode: int, _thread: int, request: memoryview) -> Reply:
+        _, _, readahead, self._kernel_flags = protocol.INIT_IN.unpack_from(request, BODY)
+        flags, pages = self._kernel_flags & sum(_WANTED), MAX_WRITE // mmap.PAGESIZE
+        return protocol.INIT_OUT.pack(
+            protocol.MAJOR, protocol.MINOR, readahead, flags, 0, 0, MAX_WRITE, 1, pages
         )
-        return self._describe(self.filesystem.set_attributes(caller.pid, inode, wanted))
 
-    @_served
-    def readlink(self, inode: int, _: RequestContext) -> bytes:
+    def _lookup(self, parent: int, _thread: int, request: memoryview) -> Reply:
+        name = bytes(request[BODY:-1])
+        if parent == ROOT and name.startswith(fsmonitor.PREFIX):
+            return entry(self._feed.answer(name), is_cached=False)
+        node = self.filesystem.lookup(parent, name)
+        return entry(node) if node else ABSENT
+
+    def _forget(self, inode: int, _thread: int, request: memoryview) -> None:
+        self.layer.forget(inode, NUMBER.unpack_from(request, BODY)[0])
+
+    def _batch_forget(self, _inode: int, _thread: int, request: memoryview) -> None:
+        for inode, count in protocol.FORGET_ONE.iter_unpack(request[BODY + 8 :]):
+            self.layer.forget(inode, count)
+
+    def _getattr(self, inode: int, _thread: int, _request: memoryview) -> Reply:
+        return describe(self.layer.nodes[inode])[ATTR_IN_ENTRY:]
+
+    def _setattr(self, inode: int, thread: int, request: memoryview) -> Reply:
+        sets, size, atime, mtime, atime_ns, mtime_ns, mode, uid, gid = protocol.SETATTR_IN.unpack_from(
+            request, BODY
+        )
+        # "Now" is read when the request is served, like every other time, and not when it was made.
+        atime = NOW if sets & protocol.FATTR_ATIME_NOW else atime * _SECOND + atime_ns
+        mtime = NOW if sets & protocol.FATTR_MTIME_NOW else mtime * _SECOND + mtime_ns
+        wanted = Attributes(
+            size if sets & protocol.FATTR_SIZE else None,
+            mode if sets & protocol.FATTR_MODE else None,
+            uid if sets & protocol.FATTR_UID else None,
+            gid if sets & protocol.FATTR_GID else None,
+            atime if sets & protocol.FATTR_ATIME else None,
+            mtime if sets & protocol.FATTR_MTIME else None,
+        )
+        return describe(self.filesystem.set_attributes(thread, inode, wanted))[ATTR_IN_ENTRY:]
+
+    def _readlink(self, inode: int, _thread: int, _request: memoryview) -> Reply:
         return self.filesystem.content.read_all(self.filesystem.file(inode))
 
-    @_served
-    def mknod(
-        self, parent: int, name: bytes, mode: int, rdev: int, caller: RequestContext
-    ) -> EntryAttributes:
-        """New files come this way too: `create` is left out, since it would open them."""
-        return self._entry(self.filesystem.create(caller, parent, name, mode, rdev))
+    def _symlink(self, parent: int, thread: int, request: memoryview) -> Reply:
+        name, target = bytes(request[BODY:-1]).split(b"\0")
+        mode, owner = stat.S_IFLNK | 0o777, OWNER.unpack_from(request)
+        return entry(self.filesystem.create(thread, owner, parent, name, mode, target=target))
 
-    @_served
-    def mkdir(self, parent: int, name: bytes, mode: int, caller: RequestContext) -> EntryAttributes:
-        return self._entry(self.filesystem.create(caller, parent, name, mode))
+    def _mknod(self, parent: int, thread: int, request: memoryview) -> Reply:
+        mode, rdev = protocol.MKNOD_IN.unpack_from(request, BODY)
+        name = bytes(request[BODY + protocol.MKNOD_IN.size : -1])
+        return entry(self.filesystem.create(thread, OWNER.unpack_from(request), parent, name, mode, rdev))
 
-    @_served
-    def symlink(self, parent: int, name: bytes, target: bytes, caller: RequestContext) -> EntryAttributes:
-        return self._entry(self.filesystem.create(caller, parent, name, stat.S_IFLNK | 0o777, target=target))
+    def _mkdir(self, parent: int, thread: int, request: memoryview) -> Reply:
+        mode = protocol.MKDIR_IN.unpack_from(request, BODY)[0] | stat.S_IFDIR
+        name = bytes(request[BODY + protocol.MKDIR_IN.size : -1])
+        return entry(self.filesystem.create(thread, OWNER.unpack_from(request), parent, name, mode))
 
-    @_served
-    def link(self, inode: int, parent: int, name: bytes, caller: RequestContext) -> EntryAttributes:
-        return self._entry(self.filesystem.link(caller, inode, parent, name))
+    def _link(self, parent: int, thread: int, request: memoryview) -> Reply:
+        inode, name = NUMBER.unpack_from(request, BODY)[0], bytes(request[BODY + NUMBER.size : -1])
+        return entry(self.filesystem.link(thread, inode, parent, name))
 
-    @_served
-    def unlink(self, parent: int, name: bytes, caller: RequestContext) -> None:
-        self.filesystem.remove(caller, parent, name, is_folder=False)
+    def _unlink(self, parent: int, thread: int, request: memoryview) -> Reply:
+        self.filesystem.remove(thread, parent, bytes(request[BODY:-1]), is_folder=False)
+        return 0
 
-    @_served
-    def rmdir(self, parent: int, name: bytes, caller: RequestContext) -> None:
-        self.filesystem.remove(caller, parent, name, is_folder=True)
+    def _rmdir(self, parent: int, thread: int, request: memoryview) -> Reply:
+        self.filesystem.remove(thread, parent, bytes(request[BODY:-1]), is_folder=True)
+        return 0
 
-    @_served
-    def rename(
-        self, parent: int, name: bytes, to: int, new_name: bytes, flags: int, caller: RequestContext
-    ) -> None:
-        self.filesystem.rename(caller, parent, name, to, new_name, flags)
+    def _rename(self, parent: int, thread: int, request: memoryview) -> Reply:
+        name, new_name = bytes(request[BODY + NUMBER.size : -1]).split(b"\0")
+        self.filesystem.rename(thread, parent, name, NUMBER.unpack_from(request, BODY)[0], new_name, 0)
+        return 0
 
-    @_served
-    def open(self, inode: int, _flags: int, _: RequestContext) -> pyfuse3.FileInfo:
-        if self.relay.kernel_flags & NO_OPEN:
-            raise failure(errno.ENOSYS)
-        return pyfuse3.FileInfo(fh=pyfuse3.FileHandleT(inode), keep_cache=True)
+    def _rename2(self, parent: int, thread: int, request: memoryview) -> Reply:
+        to, flags = protocol.RENAME2_IN.unpack_from(request, BODY)
+        name, new_name = bytes(request[BODY + protocol.RENAME2_IN.size : -1]).split(b"\0")
+        self.filesystem.rename(thread, parent, name, to, new_name, flags)
+        return 0
 
-    @_served
-    def opendir(self, inode: int, _: RequestContext) -> Any:
-        if self.relay.kernel_flags & NO_OPENDIR:
-            raise failure(errno.ENOSYS)
-        return inode
+    def _open(self, _inode: int, _thread: int, _request: memoryview) -> Reply:
+        is_optional = self._kernel_flags & protocol.NO_OPEN_SUPPORT
+        return errno.ENOSYS if is_optional else protocol.OPEN_OUT.pack(protocol.FOPEN_KEEP_CACHE)
 
-    @_served
-    def readdir(self, inode: int, position: int, token: pyfuse3.ReaddirToken) -> None:
+    def _opendir(self, _inode: int, _thread: int, _request: memoryview) -> Reply:
+        return errno.ENOSYS if self._kernel_flags & protocol.NO_OPENDIR_SUPPORT else protocol.OPEN_OUT.pack(0)
+
+    def _read(self, inode: int, _thread: int, request: memoryview) -> Reply:
+        offset, size, _, _ = TRANSFER_IN.unpack_from(request, BODY)
+        return self.filesystem.content.read(self.filesystem.file(inode), offset, size)
+
+    def _write(self, inode: int, thread: int, request: memoryview) -> Reply:
+        offset, size, flags, open_flags = TRANSFER_IN.unpack_from(request, BODY)
+        if flags & protocol.WRITE_CACHE:
+            self.device.mapped_writes += 1
+        elif open_flags & os.O_APPEND:
+            offset = self.filesystem.append_offset(inode, offset)
+        self.filesystem.write(thread, inode, offset, request[_WRITE_DATA:])
+        return WRITE_OUT.pack(size)
+
+    def _copy_file_range(self, source: int, thread: int, request: memoryview) -> Reply:
+        start, target, offset, size = protocol.COPY_FILE_RANGE_IN.unpack_from(request, BODY)
+        return WRITE_OUT.pack(self.filesystem.copy(thread, source, start, target, offset, size))
+
+    def _fallocate(self, inode: int, thread: int, request: memoryview) -> Reply:
+        offset, length, mode = protocol.FALLOCATE_IN.unpack_from(request, BODY)
+        if mode not in (0, _KEEP_SIZE):
+            return errno.EOPNOTSUPP
+        self.filesystem.allocate(thread, inode, 0 if mode else offset + length)
+        return 0
+
+    def _readdirplus(self, inode: int, _thread: int, request: memoryview) -> Reply:
+        position, space, _, _ = TRANSFER_IN.unpack_from(request, BODY)
         folder = self.layer.folder(inode)
-        children = self.layer.children_in_turns(folder)
+        children = self.layer.children_in_steps(folder)
         listing = folder.listing = folder.listing or Listing()
         if listing.is_stale and position <= DOTS:
             listing.refresh(children)
-        add: Any = pyfuse3.readdir_reply
-        describe = self._describe
-        if position < 1:
-            add(token, b".", describe(folder), 1)
-        if position < DOTS:
-            add(token, b"..", describe(folder.links[0][0] if folder.links else folder), DOTS)
+        # The kernel takes no reference to these two.
+        dots = (b".", folder), (b"..", folder.links[0][0] if folder.links else folder)
+        pieces = [describe(node) + _dirent(name, node, at) for at, (name, node) in enumerate(dots, 1)]
+        del pieces[:position]
+        space -= sum(map(len, pieces))
         for name, after in listing.after(position):
-            if node := children.get(name):
-                if not add(token, name, describe(node), after):
-                    return
-                node.lookups += 1
+            if child := children.get(name):
+                piece = describe(child) + _dirent(name, child, after)
+                space -= len(piece)
+                if space < 0:
+                    break
+                child.lookups += 1
+                pieces.append(piece)
+        return b"".join(pieces)
 
-    @_served
-    def statfs(self, _: RequestContext) -> pyfuse3.StatvfsData:
+    def _statfs(self, _inode: int, _thread: int, _request: memoryview) -> Reply:
         disk = os.statvfs(self.layer.store.folder)
-        reply = pyfuse3.StatvfsData()
-        for field in ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "favail"):
-            setattr(reply, f"f_{field}", getattr(disk, f"f_{field}"))
-        reply.f_namemax = NAME_MAX
-        return reply
+        counts = (disk.f_blocks, disk.f_bfree, disk.f_bavail, disk.f_files, disk.f_ffree)
+        return protocol.STATFS_OUT.pack(*counts, disk.f_bsize, NAME_MAX, disk.f_frsize)
 
-    def read_file(self, inode: int, offset: int, size: int) -> Sequence[Bytes]:
-        try:
-            return self.filesystem.content.read(self.filesystem.file(inode), offset, size)
-        except Exception as error:
-            raise self.refusal(error) from None
+    def _fsync(self, _inode: int, _thread: int, request: memoryview) -> None:
+        self.pacer.sync(self.device.defer(request))
 
-    def write_file(self, thread: int, inode: int, offset: int, data: memoryview) -> None:
-        try:
-            self.filesystem.write(thread, inode, offset, data)
-        except Exception as error:
-            raise self.refusal(error) from None
 
-    def allocate(self, thread: int, inode: int, end: int, mode: int) -> None:
-        if mode not in (0, _KEEP_SIZE):
-            raise FUSEError(errno.EOPNOTSUPP)
-        try:
-            self.filesystem.allocate(thread, inode, 0 if mode else end)
-        except Exception as error:
-            raise self.refusal(error) from None
+def _dirent(name: bytes, node: Node, after: int) -> bytes:
+    return DIRENT.pack(node.inode, after, len(name), node.mode >> 12) + name + bytes(-len(name) & 7)

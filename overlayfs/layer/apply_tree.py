@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import stat
-import time
 from collections.abc import Iterator
 
 from overtrace.overlayfs.record.capture import Capture
 from overtrace.store.errors import Refused
 from overtrace.store.trees import EMPTY, FOLDER, Entry, Tree
 
+from . import clock
 from .content import Content
 from .namespace import Layer
-from .nodes import File, Folder, Node, path_of
+from .nodes import CHANGED, CREATED, File, Folder, Node, path_of
 
 _Step = tuple[Folder, bytes, Node | None, Entry | None, Entry | None]
 
@@ -41,17 +41,21 @@ class Adopter:
             )
 
     def adopt(self, old: bytes, new: bytes) -> None:
-        layer, now = self.layer, time.time_ns()
+        layer, now = self.layer, clock.now()
         merged: list[tuple[Folder, Entry | None]] = [(layer.root, Entry(FOLDER, 0, new))]
         for folder, name, node, _, after in list(self._steps(old, new)):
             if isinstance(node, Folder) and (after is None or after.is_folder):
                 merged.append((node, after))
-                node.mode = after.mode if after else node.mode
+                if after and after.mode != node.mode:
+                    node.mode, node.ctime = after.mode, now
+                    layer.announce(CHANGED, folder, name, node)
             elif after and isinstance(node, File) and _keeps_inode(node, after):
                 # The same inode, so that a program which has the file open sees the change.
                 self.content.replace(node, after)
                 node.mtime = node.ctime = now
                 layer.outdated.append((node.inode, b""))
+                layer.resized.add(node.inode)
+                layer.announce(CHANGED, folder, name, node)
             else:
                 self.put(folder, name, after, now)
         for folder, entry in reversed(merged):
@@ -70,6 +74,8 @@ class Adopter:
         """Replace whatever has the name, with all that is under it."""
         layer = self.layer
         stack = [(folder, name)] if name in layer.children(folder) else []
+        if stack:
+            layer.announce_removal(folder, name, layer.children(folder)[name])
         while stack:
             parent, inner = stack.pop()
             node = layer.unlink(parent, inner, now)
@@ -84,6 +90,7 @@ class Adopter:
             layer.add(node)
             layer.link(folder, name, node, now)
             layer.outdated.append((folder.inode, name))
+            layer.announce(CREATED, folder, name, node)
 
     def _steps(self, old: bytes, new: bytes) -> Iterator[_Step]:
         """Each name that differs, with the node that has it. A folder comes before its content."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import stat
-import time
 from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import repeat
@@ -15,8 +14,9 @@ from overtrace.store.times import decode_times
 from overtrace.store.trees import EMPTY, Entry, join
 from overtrace.worktree.policy.rules import ENVIRONMENT_FILE
 
+from . import clock
 from .dependencies import Dependencies, Found
-from .nodes import ROOT, File, Folder, Later, Node, failure
+from .nodes import CREATED, REMOVED, ROOT, Event, File, Folder, Later, Node, failure, path_of
 from .tables import one_time
 
 IGNORE_FILE = b".gitignore"
@@ -26,7 +26,7 @@ _RULING_FILES = (IGNORE_FILE, ENVIRONMENT_FILE)
 _HASHED = 1 << 52
 # After more changes than this, git is as quick when it looks for itself.
 _LOGGED_CHANGES = 10_000
-# Entries of a folder to read before other requests get a turn.
+# Entries of a folder to read before other requests are served.
 _OPEN_STEP = 1000
 
 
@@ -45,11 +45,15 @@ class Layer:
         self.forgotten: list[int] = []
         # Goes up when a folder's path or an ignore file changes.
         self.rules_epoch = 0
-        # For `change_feed`: a count of changes, and the count at each name's last one.
+        # For `fsmonitor`: a count of changes, and the count at each name's last one.
         self.changes = 0
         self.change_log: dict[tuple[Folder, bytes], int] = {}
         # Names that the kernel may have cached wrongly, and inodes, given with an empty name.
         self.outdated: list[tuple[int, bytes]] = []
+        # Files whose size has changed without the kernel.
+        self.resized: set[int] = set()
+        # Kept only while the layer is mounted.
+        self.events: list[Event] | None = None
         self._opening: dict[Folder, Iterator[bool]] = {}
 
     def folder(self, inode: int) -> Folder:
@@ -63,7 +67,7 @@ class Layer:
             self._read_on(folder)
         return folder.children
 
-    def children_in_turns(self, folder: Folder) -> dict[bytes, Node]:
+    def children_in_steps(self, folder: Folder) -> dict[bytes, Node]:
         """A large folder raises `Later` until it has been read."""
         if folder.children is None:
             self._read_on(folder)
@@ -125,6 +129,28 @@ class Layer:
             if isinstance(node, File):
                 node.blocks = node.version = None
 
+    def forget(self, inode: int, count: int) -> None:
+        """End this many of the kernel's references to a node."""
+        if node := self.nodes.get(inode):
+            node.lookups -= count
+            self.release(node)
+
+    def announce(self, kind: int, folder: Folder, name: bytes, node: Node) -> None:
+        """Tell file watchers of a change from outside the mount. Call it while the folder has its path."""
+        # A watch holds its inode in the kernel, so there is none on an inode that the kernel does not know.
+        if self.events is not None and (folder.lookups or node.lookups or folder is self.root):
+            node.lookups += 1  # until the event is sent
+            self.events.append(Event(kind, folder.inode, name, path_of(folder, name), node))
+
+    def announce_removal(self, folder: Folder, name: bytes, node: Node) -> None:
+        """Announce that a node goes, after all that is known to be under it."""
+        doomed = [(folder, name, node)]
+        for _, _, each in doomed:
+            if isinstance(each, Folder):
+                doomed += [(each, *child) for child in (each.children or {}).items()]
+        for link in reversed(doomed):
+            self.announce(REMOVED, *link)
+
     def changed(self, node: Node) -> None:
         """Have the next save write the node, and the way to it from the root."""
         self.unsaved_nodes.add(node)
@@ -171,11 +197,13 @@ class Layer:
             if old and new and old.mode == new.mode and getattr(old, "borrowed", None) == new.borrowed:
                 continue
             if old:
+                self.announce_removal(folder, name, old)
                 del children[name]
                 old.links.clear()
                 self.release(old)
             if new:
                 children[name] = self._borrow(folder, folder.source, new)
+                self.announce(CREATED, folder, name, children[name])
             if folder.listing:
                 folder.listing.is_stale = True
             self.outdated += [(folder.inode, name), (folder.inode, b"")]
@@ -251,7 +279,7 @@ class Layer:
 
     def node_for(self, folder: Folder, name: bytes, entry: Entry) -> Node:
         """A new node with stored content and the present time, so that build tools notice it."""
-        now = time.time_ns()
+        now = clock.now()
         if entry.is_folder:
             return Folder(self.new_inode(), entry.mode, now, entry, one_time(now), inner_source(folder, name))
         return File(self.new_inode(), entry.mode, entry.size, now, entry)

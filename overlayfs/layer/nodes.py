@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from overtrace.store.trees import Entry
 
@@ -147,6 +147,19 @@ class Folder(Node):
         self.scope: object = None
 
 
+CREATED, CHANGED, REMOVED = range(3)
+
+
+class Event(NamedTuple):
+    """A change that did not come through the mount, and that file watchers are still to hear of."""
+
+    kind: int
+    folder: int
+    name: bytes
+    path: bytes
+    node: Node
+
+
 def path_of(folder: Folder, name: bytes = b"") -> bytes:
     names = [name] if name else []
     while folder.links:
@@ -163,5 +176,5 @@ class Later(Exception):
     """The request has made progress but cannot finish now. Serve the others, then try it again."""
 
     def __init__(self, waiting: list[bytes] | None = None) -> None:
-        # Where to keep a request that must wait for something other than its next turn.
+        # Where to keep a request that must wait for something other than the other requests.
         self.waiting = waiting

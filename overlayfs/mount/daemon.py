@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import trio
 
 from overtrace.overlayfs.fuse.backpressure import Pacer
-from overtrace.overlayfs.fuse.device import Relay
+from overtrace.overlayfs.fuse.device import Device
 from overtrace.overlayfs.fuse.fetching import Completion, Fetching
+from overtrace.overlayfs.fuse.file_events import FileEvents, Replay
 from overtrace.overlayfs.fuse.filesystem import Filesystem
 from overtrace.overlayfs.fuse.handlers import Handlers
 from overtrace.overlayfs.gitdir import pointers
@@ -85,17 +86,18 @@ class _Daemon:
     ) -> None:
         operations, path = self.operations, self.order.path
         source = table.source_name(self.store.folder.name, self.trace.n)
-        relay = Relay(fusermount.mount(path, source, self.order.allow_other))
+        device = Device(fusermount.mount(path, source, self.order.allow_other))
         try:
-            self.pacer = Pacer(operations, relay, saving_store)
             filesystem = Filesystem(operations.layer, operations.content, operations.recorder)
-            handlers = Handlers(filesystem, relay, self.pacer)
+            replay = Replay(filesystem)
+            self.pacer = Pacer(operations, device, FileEvents(replay, path), saving_store)
+            handlers = Handlers(filesystem, replay, device, self.pacer)
             listener = self._listen()
             async with trio.open_nursery() as nursery:
-                self.store.objects.fetch = Fetching(open_store, relay, nursery)
+                self.store.objects.fetch = Fetching(open_store, device, nursery)
                 if is_copy(self.store, self.trace):
-                    self.pacer.completion = Completion(open_store, self.trace, relay, nursery)
-                nursery.start_soon(self._serve_kernel, relay, handlers)
+                    self.pacer.completion = Completion(open_store, self.trace, device, nursery)
+                nursery.start_soon(self._serve_kernel, device, handlers)
                 nursery.start_soon(self.pacer.run)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
@@ -109,12 +111,12 @@ class _Daemon:
         finally:
             (self.folder / client.SOCKET).unlink(missing_ok=True)
             # Closing first fails whatever still asks, fusermount included, so that nothing waits for us.
-            os.close(relay.device)
+            os.close(device.descriptor)
             for mount in table.of_trace(self.store.folder.name, self.trace.n):
                 fusermount.unmount(mount.path, lazily=True)
 
-    async def _serve_kernel(self, relay: Relay, handlers: Handlers) -> None:
-        await relay.serve(handlers, handlers)
+    async def _serve_kernel(self, device: Device, handlers: Handlers) -> None:
+        await device.serve(handlers.answer, self.pacer.idle)
         self.stopping.set()
 
     async def _warm(self) -> None:

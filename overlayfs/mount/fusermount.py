@@ -18,15 +18,8 @@ _WITHOUT = "or record edits without a mount: overtrace watch"
 
 def check() -> None:
     """Say what is missing, if this machine cannot mount."""
-    from importlib.util import find_spec
-
     if not hasattr(os, "O_PATH"):
         raise OvertraceError("mounts need Linux", _WITHOUT.removeprefix("or "))
-    if find_spec("pyfuse3") is None:
-        raise OvertraceError(
-            "pyfuse3 is not installed",
-            f"apt install libfuse3-dev pkg-config; pip install pyfuse3, {_WITHOUT}",
-        )
     if not shutil.which(_PROGRAM):
         raise OvertraceError(
             f"FUSE is not installed: there is no {_PROGRAM}", f"apt install fuse3, {_WITHOUT}"

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shlex
+import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,7 +22,9 @@ MAX_COMMAND = 200
 # Thread ids are used again, but not this soon.
 _TRUSTED_SECONDS = 1.0
 _READ_SIZE = 4096
-_PATIENCE = 0.05
+_READ_TIMEOUT = 0.05
+_SIGNAL_MASK = re.compile(rb"\n(S\w{5}):\t([0-9a-f]{16})")
+_NOT_FATAL = ("CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "WINCH")
 
 _log = logging.getLogger(__name__)
 _readers = ThreadPoolExecutor(4)
@@ -44,7 +47,7 @@ class Writer:
         # The command line is behind the process's memory lock. One of its threads can hold that while it
         # waits for us to take its mapped pages, so we must be able to give up.
         with suppress(TimeoutError):
-            _readers.submit(self._read_command).result(_PATIENCE)
+            _readers.submit(self._read_command).result(_READ_TIMEOUT)
 
     def _read_command(self) -> None:
         self.command = _read(self.pid, "cmdline") or self.command
@@ -83,6 +86,15 @@ class Writers:
             writer = self._processes[pid] = self._processes.get(pid) or Writer(pid, self._scrubber)
         self._threads[thread] = writer
         return writer
+
+
+def is_being_killed(thread: int) -> bool:
+    """Whether a signal will end the thread as soon as its system call returns."""
+    masks = {name: int(bits, 16) for name, bits in _SIGNAL_MASK.findall(_read(thread, "status"))}
+    pending = masks.get(b"SigPnd", 0) | masks.get(b"ShdPnd", 0)
+    diverted = masks.get(b"SigBlk", 0) | masks.get(b"SigIgn", 0) | masks.get(b"SigCgt", 0)
+    harmless = sum(1 << signal.Signals[f"SIG{name}"] - 1 for name in _NOT_FATAL)
+    return bool(pending & ~diverted & ~harmless)
 
 
 def _read(pid: int, name: str) -> bytes:

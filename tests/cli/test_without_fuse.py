@@ -1,4 +1,4 @@
-"""Everything but `mount` and `run` works where pyfuse3 cannot be imported."""
+"""Everything but `mount` and `run` works without FUSE, and without the modules that only Unix has."""
 
 import json
 import subprocess
@@ -11,14 +11,19 @@ from support.payloads import Claude
 from support.project import shell, write
 
 # What Windows lacks as well.
-ABSENT = ("pyfuse3", "fcntl", "termios", "pty", "pwd", "grp", "resource")
+ABSENT = ("fcntl", "termios", "pty", "pwd", "grp", "resource")
 
 
 @pytest.fixture(autouse=True)
 def without_fuse(tmp_path, monkeypatch):
-    write(tmp_path, {"site/sitecustomize.py": f"import sys\nsys.modules.update(dict.fromkeys({ABSENT}))\n"})
+    site = f"""import shutil, sys
+sys.modules.update(dict.fromkeys({ABSENT}))
+which = shutil.which
+shutil.which = lambda name, **options: None if name == "fusermount3" else which(name, **options)
+"""
+    write(tmp_path, {"site/sitecustomize.py": site})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    assert subprocess.run([sys.executable, "-c", "import pyfuse3"], capture_output=True).returncode
+    assert subprocess.run([sys.executable, "-c", "import fcntl"], capture_output=True).returncode
 
 
 def test_a_days_work(project, tmp_path):
@@ -42,7 +47,7 @@ def test_a_days_work(project, tmp_path):
 @pytest.mark.parametrize("words", [["mount"], ["run", "--", "true"]])
 def test_mount_and_run_say_what_is_missing(project, words):
     error = project.json(*words, status=1)
-    assert "pyfuse3" in error["message"] and "overtrace watch" in error["hint"]
+    assert "fusermount3" in error["message"] and "overtrace watch" in error["hint"]
 
 
 def test_claude_code_gets_a_checkout_where_it_cannot_have_an_overlay(project):

@@ -17,6 +17,7 @@ import pytest
 
 from overtrace import api
 from overtrace.ops.core import live
+from overtrace.overlayfs.fuse.backpressure import MAX_UNSAVED_SECONDS
 from overtrace.overlayfs.mount import client, table
 from overtrace.store.objects import object_id
 from support import rigs
@@ -147,7 +148,7 @@ def test_a_warm_read_never_reaches_the_daemon(project):
         assert shell(f"timeout -s KILL 20 sh -c 'cd {mount}; cat dir/*.txt dir/sub/*'", "/") == "one\ntwo\n"
 
 
-def test_the_largest_requests_and_replies_pass_the_relay(project):
+def test_the_largest_requests_and_replies_get_through(project):
     mount, data = project.mount(), random.randbytes(4 * MB + 1)
     (mount / "large").write_bytes(data)
     names = {f"{number:0255}" for number in range(1000)}
@@ -274,3 +275,28 @@ def test_a_mount_that_a_killed_run_left_goes_away(project):
             run.kill()
         wait_for(lambda: not mounts() and not mount.path.exists())
     assert newest(project)["b.txt"] == b"last\n"
+
+
+@pytest.mark.parametrize("call", ["os.write(file, b'x')", "os.fsync(file)"])
+def test_a_process_that_waits_for_the_store_can_be_killed_and_is_not_interrupted(project, call):
+    mount = project.mount()
+    program = f"""import os, signal
+signal.signal(signal.SIGUSR1, lambda *_: os._exit(7))  # runs only if the call returns
+file = os.open("b.txt", os.O_WRONLY)
+while True:
+    {call}
+"""
+    with project.repo.store.db.transaction():
+        (mount / "a.txt").write_text("to be saved")
+        time.sleep(2 * MAX_UNSAVED_SECONDS)
+        for fatal in (signal.SIGKILL, signal.SIGTERM):
+            with subprocess.Popen([sys.executable, "-c", program], cwd=mount) as writer:
+                waits_in = Path(f"/proc/{writer.pid}/wchan")
+                wait_for(
+                    lambda at=waits_in: all(time.sleep(0.02) or "request" in at.read_text() for _ in "123")
+                )
+                writer.send_signal(signal.SIGUSR1)
+                time.sleep(0.15)
+                writer.send_signal(fatal)
+                assert writer.wait(timeout=30) == -fatal
+    assert newest(project)["b.txt"] == b"b\n"

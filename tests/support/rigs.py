@@ -84,9 +84,9 @@ def buggy_handlers():
 
 def kernel_that_opens():
     """Linux before 5.1 cannot do without opening folders, and before 3.14, files."""
-    from overtrace.overlayfs.fuse import device
+    from overtrace.overlayfs.fuse import protocol
 
-    device.NO_OPEN = device.NO_OPENDIR = 0
+    protocol.NO_OPEN_SUPPORT = protocol.NO_OPENDIR_SUPPORT = 0
 
 
 def slow_remote(folder):

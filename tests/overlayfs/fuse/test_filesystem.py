@@ -169,3 +169,25 @@ def test_the_git_pointer_is_fixed(project):
     for script in ("echo 'gitdir: x' > .git", "rm .git", "mv .git other", "mv a.txt .git", "ln .git twin"):
         assert shell(f"{script} || echo refused", mount) == "refused\n"
     assert shell("chmod -R u+w .; touch .git; git status --short", mount) == ""
+
+
+def test_a_later_change_is_never_older_in_the_mount_or_beside_it(project, tmp_path):
+    mount = project.mount()
+    times = []
+    for _ in range(30):
+        for touched in (mount / "stamp", tmp_path / "stamp"):
+            (mount / "b.txt").write_text("written")
+            touched.touch()
+            times += [(mount / "b.txt").stat().st_mtime_ns, touched.stat().st_mtime_ns]
+    assert times == sorted(times)
+
+
+def test_copy_file_range_copies_between_and_within_files(project):
+    mount, data = project.mount(), os.urandom(5 * 2**20 + 3)
+    (mount / "source").write_bytes(data)
+    shell("cp source copy; cp a.txt small", mount)
+    with open(mount / "small", "r+b") as file:
+        assert os.copy_file_range(file.fileno(), file.fileno(), 4, 0, 109) == 4
+    small = (mount / "a.txt").read_bytes()[:109] + b"1\n2\n"
+    assert (mount / "small").read_bytes() == newest(project)["small"] == small
+    assert (mount / "copy").read_bytes() == newest(project)["copy"] == data
