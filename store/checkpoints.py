@@ -33,6 +33,17 @@ class Process(NamedTuple):
     command: str
 
 
+class Origin(NamedTuple):
+    """The state of a real folder that a checkpoint was taken from. Each field is empty where unknown."""
+
+    commit: str = ""
+    branch: str = ""
+    # `traces.worktree_id`, if the checkpoint holds all that the folder did at `time`.
+    worktree: str = ""
+    # Bases with the same time came from the same scan or pull, and differ only by accepts.
+    time: int = 0
+
+
 class Checkpoint(NamedTuple):
     n: int
     id: str
@@ -146,6 +157,23 @@ class Checkpoints:
     def was_received(self, checkpoint: Checkpoint) -> bool:
         """Whether another machine made it."""
         return self.db.row("SELECT 1 FROM received WHERE checkpoint = ?", checkpoint.n) is not None
+
+    def origin(self, checkpoint: Checkpoint) -> Origin:
+        """Bases have one, and so do the checkpoints of a worktree or a unit."""
+        row = self.db.row("SELECT * FROM origins WHERE checkpoint = ?", checkpoint.n)
+        return Origin(*row[1:]) if row else Origin()
+
+    def set_origin(self, checkpoint: Checkpoint, origin: Origin) -> None:
+        """Also label it with the commit and the branch, for people to search by."""
+        # A branch's name is any bytes, and the database holds text.
+        origin = origin._replace(branch=origin.branch.encode(errors="replace").decode())
+        self.add_origin(checkpoint, origin)
+        self.annotate(checkpoint, {"git.commit": origin.commit, "git.branch": origin.branch})
+
+    def add_origin(self, checkpoint: Checkpoint, origin: Origin) -> None:
+        """The row alone, which never changes."""
+        for n in self._with_copy(checkpoint):
+            self.db.run("INSERT OR IGNORE INTO origins VALUES (?, ?, ?, ?, ?)", n, *origin)
 
     def annotations(self, checkpoint: Checkpoint) -> dict[str, str]:
         return dict(self.db.rows("SELECT key, value FROM annotations WHERE checkpoint = ?", checkpoint.n))

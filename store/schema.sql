@@ -240,3 +240,33 @@ WHEN NOT EXISTS (SELECT 1 FROM layer_blocks WHERE block = OLD.block)
 BEGIN
     DELETE FROM blocks WHERE n = OLD.block;
 END;
+
+-- The state of a real folder that a base, or a checkpoint of that folder, was taken from.
+CREATE TABLE origins (
+    checkpoint INTEGER PRIMARY KEY,
+    git_commit TEXT NOT NULL, -- HEAD; '' before the first commit
+    branch TEXT NOT NULL,     -- '' when HEAD was detached
+    worktree TEXT NOT NULL,   -- STORE/KEY; '' unless it holds all that the worktree did at `time`
+    time INTEGER NOT NULL
+);
+
+-- The operation log. An operation has one row for each checkpoint that it wrote, and its kind is their cause.
+CREATE TABLE operations (
+    checkpoint INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,           -- random; the same in all its rows, and on every machine
+    sources TEXT NOT NULL,      -- JSON: the ids of the checkpoints that it took from
+    undoes TEXT NOT NULL,       -- the id of the operation that it reversed, or ''
+    state_before TEXT NOT NULL, -- '' unless it opened or closed the trace
+    worktree TEXT NOT NULL,     -- for an accept or its undo, where it wrote, as in `origins`
+    branch TEXT NOT NULL,
+    conflicts TEXT NOT NULL,    -- JSON: the path and the reason of each conflict that it wrote
+    created TEXT NOT NULL,      -- JSON: the uncaptured paths that it created in a worktree
+    removed TEXT NOT NULL       -- JSON: those that it removed again
+);
+CREATE INDEX operations_by_id ON operations (id);
+
+-- Where sync split a trace in two: the last shared checkpoint, and its id in the other trace.
+CREATE TABLE splits (
+    checkpoint INTEGER PRIMARY KEY,
+    other TEXT NOT NULL
+);

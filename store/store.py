@@ -11,6 +11,7 @@ from .checkpoints import Checkpoints
 from .database import BUSY_SECONDS, Database, lock
 from .files import Files
 from .objects import Objects
+from .operations import Operations
 from .traces import Trace, Traces
 from .trees import Trees
 
@@ -29,6 +30,7 @@ class Store:
         self.trees = Trees(self.objects)
         self.checkpoints = Checkpoints(self.db, self.trees)
         self.traces = Traces(self.db, self.checkpoints)
+        self.operations = Operations(self.db, self.checkpoints)
         self._is_pinned = False
 
     def __enter__(self) -> Self:

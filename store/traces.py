@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .checkpoints import Checkpoint, Checkpoints, Process
+from .checkpoints import Checkpoint, Checkpoints, Origin, Process
 from .database import Database
 from .errors import NotFound, Refused, Usage
 
@@ -54,6 +54,11 @@ def check_new_name(name: str) -> None:
         raise Usage(f"{name} names a worktree's own history", "choose another name")
 
 
+def worktree_id(db: Database, key: str) -> str:
+    """Names a worktree among those of every machine, since a store's folder has a random name."""
+    return f"{db.path.parent.name}/{key}"
+
+
 class Traces:
     def __init__(self, db: Database, checkpoints: Checkpoints) -> None:
         self.db = db
@@ -92,8 +97,8 @@ class Traces:
         found = self.checkpoints.where("c.n = ? AND trace != ?", self.first(trace).parent, trace.n)
         return found[0] if found else None
 
-    def work(self, trace: Trace) -> tuple[Checkpoint, Checkpoint] | None:
-        """Its last state that differed from the base of the time, after that base. Accepting leaves it be."""
+    def last_change(self, trace: Trace) -> tuple[Checkpoint, Checkpoint] | None:
+        """Its last state that differed from the base of the time, after that base."""
         differs = "c.tree != (SELECT tree FROM checkpoints WHERE n = c.base)"
         found = self.checkpoints.where(
             f"trace = ? AND step > 0 AND {differs} ORDER BY step DESC LIMIT 1", trace.n
@@ -108,6 +113,7 @@ class Traces:
         *,
         kind: str = OVERLAY,
         parent: Checkpoint | None = None,
+        origin: Origin | None = None,
         annotations: Mapping[str, str] | None = None,
         attached: bytes | None = None,
     ) -> Trace:
@@ -120,6 +126,7 @@ class Traces:
                 *(os.urandom(16).hex(), name, kind, OPEN, worktree, time.time_ns()),
             )
             base = self.checkpoints.add(n, 0, parent, None, tree, "base", paths=(), attached=attached)
+            self.checkpoints.set_origin(base, origin or Origin())
             self.checkpoints.annotate(base, annotations or {})
             self.db.run("UPDATE traces SET base = ?1, head = ?1 WHERE n = ?2", base.n, n)
             return self.get(n)
@@ -158,13 +165,12 @@ class Traces:
                 self.set_state(trace, OPEN)
             return new
 
-    def rebase(self, trace: Trace, tree: bytes, annotations: Mapping[str, str] | None = None) -> Checkpoint:
-        """Give the trace a new base, which keeps the old one's annotations unless it is given its own."""
+    def rebase(self, trace: Trace, tree: bytes, origin: Origin | None = None) -> Checkpoint:
+        """Give the trace a new base, which keeps the old one's origin unless it is given its own."""
         with self.db.transaction():
             old = self.base(self.get(trace.n))
             new = self.checkpoints.add(trace.n, None, old, None, tree, "base", paths=())
-            kept = self.checkpoints.annotations(old) if annotations is None else annotations
-            self.checkpoints.annotate(new, kept)
+            self.checkpoints.set_origin(new, origin or self.checkpoints.origin(old))
             self.db.run("UPDATE traces SET base = ? WHERE n = ?", new.n, trace.n)
             return new
 

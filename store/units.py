@@ -81,7 +81,8 @@ def _create(store: Store, worktree: Trace, name: str) -> Trace:
         *(name, head.tree, worktree.worktree),
         kind=UNIT,
         parent=head,
-        annotations={key: value for key, value in labels.items() if key.startswith(("git.", "tests"))},
+        origin=store.checkpoints.origin(head),
+        annotations={key: value for key, value in labels.items() if key.startswith("tests")},
         attached=head.attached,
     )
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from overtrace.overlayfs.mount import client, table
 from overtrace.store import units
-from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.checkpoints import Checkpoint, Origin
+from overtrace.store.operations import Operation
 from overtrace.store.traces import UNIT, WORKTREE, Trace
 from overtrace.store.trees import Entry
 
@@ -53,7 +54,8 @@ def move(
     message: str = "",
     annotations: Mapping[str, str] | None = None,
     base: bytes | None = None,
-    base_annotations: Mapping[str, str] | None = None,
+    origin: Origin | None = None,
+    operation: Operation | None = None,
     is_received: bool = False,
 ) -> Checkpoint:
     """Make `tree` the state of `head`'s overlay trace, as one checkpoint. A mount shows it at once.
@@ -79,7 +81,8 @@ def move(
         message=message,
         annotations=dict(annotations or {}),
         base=base.hex() if base else None,
-        base_annotations=None if base_annotations is None else dict(base_annotations),
+        origin=origin,
+        operation=operation,
     )
     return repo.store.checkpoints.get(n)
 
@@ -110,6 +113,6 @@ def refresh_dependencies(repo: Repo, trace: Trace) -> None:
         _ask(repo, trace, "refresh")
 
 
-def _ask(repo: Repo, trace: Trace, operation: str, **arguments: object) -> Any:
+def _ask(repo: Repo, trace: Trace, request: str, /, **arguments: object) -> Any:
     repo.check_reach(trace.n)
-    return client.ask(repo.store, trace, repo.worktree_of(trace), operation, arguments)
+    return client.ask(repo.store, trace, repo.worktree_of(trace), request, arguments)

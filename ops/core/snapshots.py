@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from overtrace.store import units
+from overtrace.store.checkpoints import Origin
 from overtrace.store.database import BUSY_SECONDS
 from overtrace.store.store import Store
-from overtrace.store.traces import WORKTREE, Trace
+from overtrace.store.traces import WORKTREE, Trace, worktree_id
 from overtrace.worktree import registry
 from overtrace.worktree.git import index_state
 from overtrace.worktree.git.index_state import GitState
@@ -62,7 +64,7 @@ def record(repo: Repo, worktree: Worktree, tree: bytes, nested: Iterable[bytes],
     checkouts = index_state.checkouts(worktree, nested)
     stamp = index_state.stamp(checkouts)
     before = head.attached if head else None
-    if trace and head and (stamp, tree) == (old_stamp, head.tree):
+    if trace and head and (stamp, tree) == (old_stamp, head.tree) and store.checkpoints.origin(head).time:
         return trace
     attached = before if stamp == old_stamp else index_state.capture(store, checkouts, before)
     state = _outermost(store, attached)
@@ -81,7 +83,8 @@ def record(repo: Repo, worktree: Worktree, tree: bytes, nested: Iterable[bytes],
                 new = store.traces.append(trace, tree, cause, attached=attached)
             else:
                 new = units.append(store, trace, tree, cause, attached)
-            store.checkpoints.annotate(new, state.annotations)
+            head = new
+        store.checkpoints.set_origin(head or store.traces.head(trace), origin_of(store, worktree, state))
         store.db.run(
             "INSERT OR REPLACE INTO git_marks VALUES (?, ?, ?)",
             *(trace.n, stamp, state.branch or old_branch),
@@ -97,14 +100,19 @@ def _create(repo: Repo, worktree: Worktree, tree: bytes, attached: bytes | None,
         *(worktree_trace_name(worktree), origin.tree if origin else tree, worktree.key),
         kind=WORKTREE,
         parent=origin,
-        annotations=state.annotations,
+        origin=origin_of(store, worktree, state),
         attached=attached,
     )
     if origin and origin.tree != tree:
-        store.checkpoints.annotate(
-            store.traces.append(trace, tree, "edit", attached=attached), state.annotations
-        )
-    return trace
+        store.traces.append(trace, tree, "edit", attached=attached)
+    return store.traces.get(trace.n)
+
+
+def origin_of(store: Store, worktree: Worktree, state: GitState | None = None) -> Origin:
+    """For files that have just been read from the worktree. Without `state`, git is asked for its HEAD."""
+    head = {"git.commit": state.commit, "git.branch": state.branch} if state else worktree.head()
+    place = worktree_id(store.db, worktree.key)
+    return Origin(head.get("git.commit", ""), head.get("git.branch", ""), place, time.time_ns())
 
 
 def _outermost(store: Store, attached: bytes | None) -> GitState:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
-from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.checkpoints import Checkpoint, Origin
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Moved, Refused
+from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
 
@@ -21,20 +22,17 @@ if TYPE_CHECKING:
 
     from .worktree_edit import WorktreeEdit
 
-# On a checkpoint that opened or closed its trace: the state before.
-STATE_BEFORE = "state.before"
-# On a base: the id of the worktree's checkpoint that was last pulled into it.
-PULLED = "pulled"
 _ATTEMPTS = 20
 
 
 class Target(NamedTuple):
     tree: bytes
     message: str
-    annotations: Mapping[str, str] = {}
-    # Only an overlay trace has a base that moves.
+    # None for a step that `undo` passes over.
+    operation: Operation | None
+    # Only an overlay trace has a base that moves. Without `origin` it keeps the one that it has.
     base: bytes | None = None
-    base_annotations: Mapping[str, str] | None = None
+    origin: Origin | None = None
 
 
 class Outcome(TypedDict):
@@ -47,33 +45,29 @@ class Outcome(TypedDict):
 
 
 def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Target]) -> Outcome:
-    """Move an overlay trace. `aim` is given the settled trace, and again if a write gets in between."""
+    """Move an overlay trace. `aim` is given the up-to-date trace, and again if a write gets in between."""
     store = repo.store
     for _ in range(_ATTEMPTS):
         trace = live.settle(repo, trace)
         head = store.traces.head(trace)
         with store.pinned():
-            tree, message, annotations, base, base_annotations = aim(trace)
-            reopens = {STATE_BEFORE: DISCARDED} if trace.state == DISCARDED else {}
-            if tree == head.tree and base is None and not reopens and not annotations:
+            tree, message, operation, base, origin = aim(trace)
+            if operation and trace.state == DISCARDED:
+                operation = operation._replace(state_before=DISCARDED)
+            is_news = operation and (operation.state_before or operation.undoes or operation.conflicts)
+            if tree == head.tree and base is None and not is_news:
                 return outcome(store, trace, head.tree, head)
             try:
                 new = live.move(
-                    *(repo, head, tree, cause),
-                    message=message,
-                    annotations={**annotations, **reopens},
-                    base=base,
-                    base_annotations=base_annotations,
+                    repo, head, tree, cause, message=message, operation=operation, base=base, origin=origin
                 )
             except Moved:
                 continue
-        if reopens:
-            store.traces.set_state(trace, OPEN)
         return outcome(store, trace, head.tree, new)
     raise Moved(f"{trace.name} is being written to without a pause", "stop what writes to it, and try again")
 
 
-def mark(store: Store, trace: Trace, cause: str, message: str, state: str) -> Checkpoint:
+def mark(store: Store, trace: Trace, cause: str, message: str, state: str, operation: Operation) -> Checkpoint:
     """Record a step that changes none of a trace's files, and set its state. Pending work keeps it open."""
     with store.db.transaction(durable=True):
         trace = store.traces.get(trace.n)
@@ -83,19 +77,17 @@ def mark(store: Store, trace: Trace, cause: str, message: str, state: str) -> Ch
             state = OPEN
         if state != store.traces.get(trace.n).state:
             store.traces.set_state(trace, state)
-        store.checkpoints.annotate(new, {STATE_BEFORE: trace.state} if state != trace.state else {})
+        store.operations.add(new, operation._replace(state_before=trace.state if state != trace.state else ""))
     return new
 
 
-def change_state(repo: Repo, trace: Trace, cause: str, message: str, state: str) -> Outcome:
-    """Discard a trace or bring it back. The outcome's paths are all that it has changed."""
-    if state == DISCARDED and trace.kind == OVERLAY:
+def ready_to_discard(repo: Repo, trace: Trace) -> Trace:
+    """Unmount it, and put its last writes into a checkpoint. Raises `Refused` if it is in use."""
+    if trace.kind == OVERLAY:
         from overtrace.ops.run.mount import unmount
 
         unmount(repo, trace.name)
-    trace = live.settle(repo, trace)
-    new = mark(repo.store, trace, cause, message, state)
-    return outcome(repo.store, trace, repo.store.traces.base(trace).tree, new)
+    return live.settle(repo, trace)
 
 
 @contextmanager
@@ -121,7 +113,7 @@ def base_here(store: Store, trace: Trace) -> Checkpoint:
     base = store.traces.base(trace)
     while base.step is None and base.parent and checkpoints.was_received(base):
         earlier = checkpoints.get(base.parent)
-        if checkpoints.annotations(earlier).get(PULLED) != checkpoints.annotations(base).get(PULLED):
+        if checkpoints.origin(earlier).time != checkpoints.origin(base).time:
             break
         base = earlier
     return base
@@ -138,11 +130,6 @@ def require_overlay(trace: Trace, action: str) -> None:
 def require_kept(trace: Trace) -> None:
     if trace.state == DISCARDED:
         raise Refused(f"{trace.name} has been discarded", f"`overtrace undo {trace.name}` brings it back")
-
-
-def git_labels(store: Store, checkpoint: Checkpoint) -> dict[str, str]:
-    """The annotations that say which commit and branch were checked out."""
-    return {k: v for k, v in store.checkpoints.annotations(checkpoint).items() if k.startswith("git.")}
 
 
 def outcome(store: Store, trace: Trace, before: bytes, now: Checkpoint) -> Outcome:

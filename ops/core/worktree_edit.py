@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import stat
+import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from overtrace.store import units
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Refused
+from overtrace.store.operations import Operation
 from overtrace.store.trees import EMPTY, Entry, parents
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.exposure import exposed_files
@@ -18,12 +20,7 @@ from overtrace.worktree.write.plan import Disk, Plan, plan_write, with_held
 
 from .repo import Repo
 from .snapshots import read_worktree, record
-from .transitions import Outcome, decoded, git_labels
-
-# On a worktree's checkpoint: the id of the trace's checkpoint that records the same accept or undo,
-PAIRED = "paired"
-# and, as JSON, the uncaptured paths that it created, or removed again.
-CREATED, REMOVED = "uncaptured.created", "uncaptured.removed"
+from .transitions import Outcome, decoded
 
 
 class Prepared(NamedTuple):
@@ -43,8 +40,13 @@ class WorktreeEdit:
         self.scan = read_worktree(repo, self.rules)
         self.trace = record(repo, worktree, self.scan.tree, self.scan.nested, "edit")
         self.head = self.store.traces.head(self.trace)
+        self.origin = self.store.checkpoints.origin(self.head)
         # The files that may be replaced or removed, because a checkpoint or a layer holds them.
         self.tree = self.scan.tree
+
+    def located(self, operation: Operation) -> Operation:
+        """The operation, with the worktree and the branch that it writes to."""
+        return operation._replace(worktree=self.origin.worktree, branch=self.origin.branch)
 
     def include(self, files: Mapping[bytes, Entry]) -> None:
         """Count these stored files as part of the worktree, where the disk has exactly them."""
@@ -80,20 +82,23 @@ class WorktreeEdit:
         prepared: Prepared,
         cause: str,
         message: str,
-        also: Callable[[], Mapping[str, str]] | None = None,
+        operation: Operation,
+        also: Callable[[], None] | None = None,
     ) -> Outcome:
-        """`also` runs in the same transaction, and returns annotations for the worktree's checkpoint."""
+        """`also` runs in the same transaction, and writes the operation's other checkpoints."""
         checkpoints = self.store.checkpoints
         result = prepared.result.copy()
 
         def record_write() -> None:
-            annotations = also() if also else {}
+            if also:
+                also()
             new = units.append(self.store, self.trace, prepared.tree, cause, self.head.attached)
             checkpoints.set_message(new, message)
-            checkpoints.annotate(new, {**git_labels(self.store, self.head), **annotations})
+            checkpoints.set_origin(new, self.origin._replace(time=time.time_ns()))
+            self.store.operations.add(new, operation)
             result["id"] = new.id
 
-        if prepared.plan.steps or also:
+        if prepared.plan.steps or also or operation.undoes:
             self.store.objects.flush()
             write(self.store, self.worktree, prepared.plan.steps, record_write)
         return result

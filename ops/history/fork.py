@@ -61,7 +61,7 @@ def _base(store: Store, source: Trace, point: Checkpoint) -> Checkpoint:
 def _create(store: Store, source: Trace, point: Checkpoint, name: str, kind: str) -> Trace:
     base = _base(store, source, point)
     new = store.traces.create(
-        name, base.tree, source.worktree, kind=kind, parent=point, annotations=_labels(store, base, "git")
+        name, base.tree, source.worktree, kind=kind, parent=point, origin=store.checkpoints.origin(base)
     )
     head = store.traces.head(new)
     if point.tree != base.tree:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.transitions import (
     Outcome,
     Target,
@@ -21,9 +23,11 @@ from overtrace.ops.review.guards import protect_policy
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Conflict, Refused, Usage
 from overtrace.store.merge.lines import Labels
-from overtrace.store.merge.merge_base import MERGED, common_checkpoint, merge_base
+from overtrace.store.merge.merge_base import common_checkpoint, merge_base
 from overtrace.store.merge.trees import Clash, Merged, merge_trees
+from overtrace.store.operations import Operation
 from overtrace.store.traces import WORKTREE, Trace
+from overtrace.store.trees import EMPTY
 
 
 class MergeData(Outcome):
@@ -50,39 +54,75 @@ class Merging:
             )
         return merged.tree
 
+    def noting(self, operation: Operation) -> Operation:
+        """The operation, with the conflicts that the last merge wrote."""
+        return operation._replace(conflicts=[(each["path"], each["reason"]) for each in self._conflicts])
+
     def data(self, result: Outcome) -> MergeData:
         return {**result, "conflicts": self._conflicts}
 
 
 def apply(repo: Repo, revision: str, onto: str | None = None, markers: bool = False) -> MergeData:
     """Make the change that one checkpoint made, in a trace or in the worktree."""
-    store = repo.store
     source = resolve(repo, revision)
+    before = _parent(repo, source)
+    step = _Step("apply", f"from {source.short_id}", source, before.tree, source.tree)
+    return _repeat(repo, step, repo.trace(onto), Merging(markers))
+
+
+@sandboxed("revision markers")
+def revert(repo: Repo, revision: str, markers: bool = False) -> MergeData:
+    """Take back the change that one checkpoint made in its own trace, and keep the later ones."""
+    source = resolve(repo, revision)
+    before, trace = _parent(repo, source), repo.store.traces.get(source.trace)
+    if before.base != source.base:
+        # Taking back only the files would make the worktree's changes look like the trace's own.
+        operation = repo.store.operations.at(source)
+        raise Usage(
+            f"{source.short_id} moved the base of {trace.name}, which revert leaves alone",
+            f"run `overtrace undo --operation {operation.id}`" if operation else "restore a state before it",
+        )
+    step = _Step("revert", f"take back {source.short_id}", source, source.tree, before.tree)
+    return _repeat(repo, step, trace, Merging(markers))
+
+
+class _Step(NamedTuple):
+    cause: str
+    message: str
+    source: Checkpoint
+    # The change to make, as two trees.
+    old: bytes
+    new: bytes
+
+
+def _parent(repo: Repo, source: Checkpoint) -> Checkpoint:
     if source.parent is None or source.cause == "base":
         raise Usage(
             f"{source.short_id} is where its trace starts, so it holds no change",
             "`overtrace log` lists the later checkpoints",
         )
-    before = store.checkpoints.get(source.parent).tree
-    target = repo.trace(onto)
-    merging = Merging(markers)
-    message = f"from {source.short_id}"
+    return repo.store.checkpoints.get(source.parent)
 
-    def applied(tree: bytes) -> bytes:
-        return merging.tree(
-            merge_trees(store, before, tree, source.tree, Labels(target.name, source.short_id))
-        )
+
+def _repeat(repo: Repo, step: _Step, target: Trace, merging: Merging) -> MergeData:
+    store, source = repo.store, step.source
+    is_revert = step.cause == "revert"
+    labels = Labels(target.name, f"before {source.short_id}" if is_revert else source.short_id)
+
+    def aim(tree: bytes) -> Target:
+        tree = merging.tree(merge_trees(store, step.old, tree, step.new, labels))
+        return Target(tree, step.message, merging.noting(Operation.new(source)))
 
     if is_in_worktree(store, target):
         with editing(repo, repo.worktree_of(target)) as edit:
-            prepared = edit.prepare(applied(edit.tree))
+            tree = aim(edit.tree).tree
+            prepared = edit.prepare(tree, earlier=step.new if is_revert else EMPTY)
             protect_policy(edit, store.traces.get(source.trace), prepared.result["paths"], ())
-            return merging.data(edit.commit(prepared, "apply", message))
-    require_overlay(target, "apply to")
+            operation = merging.noting(Operation.new(source))
+            return merging.data(edit.commit(prepared, step.cause, step.message, operation))
+    require_overlay(target, "revert in" if is_revert else "apply to")
     require_kept(target)
-    return merging.data(
-        move_trace(repo, target, "apply", lambda now: Target(applied(store.traces.head(now).tree), message))
-    )
+    return merging.data(move_trace(repo, target, step.cause, lambda now: aim(store.traces.head(now).tree)))
 
 
 def merge(repo: Repo, traces: Sequence[str], into: str | None = None, markers: bool = False) -> MergeData:
@@ -111,8 +151,8 @@ def merge(repo: Repo, traces: Sequence[str], into: str | None = None, markers: b
             conflicts += found
             held.append(tip)
         tree = merging.tree(Merged(tree, conflicts))
-        ids = {MERGED: " ".join(tip.id for tip in held[1:])} if tree != head.tree else {}
-        return Target(tree, f"from {', '.join(source.name for source in sources)}", ids)
+        operation = merging.noting(Operation.new(*held[1:]))
+        return Target(tree, f"from {', '.join(source.name for source in sources)}", operation)
 
     return merging.data(move_trace(repo, target, "merge", aim))
 
@@ -136,13 +176,13 @@ def _merge_base(repo: Repo, source: Trace, target: Trace, held: list[Checkpoint]
             f"{source.name} and {target.name} are unrelated: they began at commits with no common history",
             f"`overtrace apply REV --onto {target.name}` takes single checkpoints",
         )
-    return merge_base(store, base, common, store.traces.base(target).tree)
+    return merge_base(store, base, common, store.traces.base(target))
 
 
 def _are_related(repo: Repo, *bases: Checkpoint) -> bool:
     """Rewriting git's history leaves no common commit, but it does leave common files."""
     first, second = (repo.store.trees.get(base.tree).items() for base in bases)
-    commits = {repo.store.checkpoints.annotations(base).get("git.commit", "") for base in bases}
+    commits = {repo.store.checkpoints.origin(base).commit for base in bases}
     if first & second or len(commits) == 1 or "" in commits:
         return True
     return bool(repo.worktree.merge_base(*commits))

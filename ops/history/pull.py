@@ -9,11 +9,9 @@ from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import record, scan_lock, snapshot
 from overtrace.ops.core.transitions import (
-    PULLED,
     Outcome,
     Target,
     base_here,
-    git_labels,
     move_trace,
     require_kept,
     require_overlay,
@@ -23,6 +21,7 @@ from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
+from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, Trace
 from overtrace.store.trees import parents
@@ -45,7 +44,7 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False) -> MergeDa
     def aim(now: Trace) -> Target:
         base, head = base_here(store, now).tree, store.traces.head(now).tree
         tree = merging.tree(merge_trees(store, base, head, source.tree, Labels(now.name, "the worktree")))
-        return _target(store, now, source, tree, source.tree)
+        return _target(store, now, source, tree, source.tree, merging.noting(Operation.new(source)))
 
     result = move_trace(repo, found, "pull", aim)
     _refresh_git(repo, found, taken.scan)
@@ -88,7 +87,7 @@ def _pullable(repo: Repo, name: str | None) -> Trace:
 def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, scan: Scan) -> Outcome:
     """A touched file keeps its old base, so that a later accept or pull still merges both edits."""
     store = repo.store
-    labels = git_labels(store, store.traces.base(store.traces.get(trace.n)))
+    git_head = _git_head(store, store.traces.base(store.traces.get(trace.n)))
 
     def aim(now: Trace) -> Target:
         base, head = base_here(store, now).tree, store.traces.head(now).tree
@@ -100,20 +99,26 @@ def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, scan: Scan) ->
             if all(end not in above and touched.isdisjoint((end, *parents(end))) for end in ends):
                 paths |= ends
         tree, base = (store.trees.graft(each, source.tree, paths) for each in (head, base))
-        return _target(store, now, source, tree, base)
+        return _target(store, now, source, tree, base, None)
 
     result = move_trace(repo, trace, "follow", aim)
-    if labels != git_labels(store, source):
+    if git_head != _git_head(store, source):
         _refresh_git(repo, trace, scan)
     return result
 
 
-def _target(store: Store, trace: Trace, source: Checkpoint, tree: bytes, base: bytes) -> Target:
-    old, labels = store.traces.base(trace), git_labels(store, source)
-    has_moved = (base, labels) != (old.tree, git_labels(store, old))
-    return Target(
-        tree, f"from {source.short_id}", {}, base if has_moved else None, {**labels, PULLED: source.id}
-    )
+def _target(
+    store: Store, trace: Trace, source: Checkpoint, tree: bytes, base: bytes, operation: Operation | None
+) -> Target:
+    old, origin = store.traces.base(trace), store.checkpoints.origin(source)
+    has_moved = (base, _git_head(store, source)) != (old.tree, _git_head(store, old))
+    origin = origin._replace(worktree=origin.worktree if base == source.tree else "")
+    return Target(tree, f"from {source.short_id}", operation, base if has_moved else None, origin)
+
+
+def _git_head(store: Store, checkpoint: Checkpoint) -> tuple[str, str]:
+    origin = store.checkpoints.origin(checkpoint)
+    return origin.commit, origin.branch
 
 
 def _refresh_git(repo: Repo, trace: Trace, scan: Scan) -> None:

@@ -8,11 +8,11 @@ from itertools import count
 from pathlib import Path
 
 from overtrace.ops.core import live
+from overtrace.ops.core.expect import expected, require_same_files
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.transitions import (
-    PULLED,
     Outcome,
     Target,
     decoded,
@@ -23,6 +23,7 @@ from overtrace.ops.core.transitions import (
 )
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.store.operations import Operation
 from overtrace.store.traces import Trace
 from overtrace.store.trees import EMPTY
 
@@ -37,32 +38,36 @@ class RestoreData(Outcome):
     without_git: list[str]
 
 
-@sandboxed("revision paths", required="in_place")
+@sandboxed("revision paths expect", required="in_place")
 def restore(
-    repo: Repo, revision: str, to: str | None = None, in_place: bool = False, paths: Sequence[str] = ()
+    repo: Repo, revision: str, to: str | None = None, in_place: bool = False, paths: Sequence[str] = (), expect: str | None = None
 ) -> RestoreData:
-    """Write a checkpoint into a new folder or, with `in_place`, rewind its own trace to it."""
+    """Write a checkpoint into a new folder or, with `in_place`, rewind its own trace to it.
+
+    `expect` is the checkpoint that the caller saw last. If the files to rewind differ from it, nothing is done.
+    """
     if to is not None and in_place:
         raise Usage("--to and --in-place exclude each other", "use one of them")
     source = resolve(repo, revision)
     trace = repo.store.traces.get(source.trace)
     if in_place:
-        return _rewind(repo, trace, source, repo.paths(paths))
+        return _rewind(repo, trace, source, repo.paths(paths), expected(repo, trace, expect))
     return _restore_to_folder(repo, trace, source, repo.paths(paths), to)
 
 
-def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes]) -> RestoreData:
+def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], seen: Checkpoint | None) -> RestoreData:
     message = f"back to {source.short_id}"
     place: Path | None
     if is_in_worktree(repo.store, trace):
         place = repo.worktree_of(trace).root
         with editing(repo, repo.worktree_of(trace)) as edit:
+            require_same_files(repo.store, seen, edit.tree, paths)
             prepared = edit.prepare(_graft(repo, edit.tree, source, paths), earlier=source.tree)
-            result = edit.commit(prepared, "restore", message)
+            result = edit.commit(prepared, "restore", message, Operation.new(source))
     else:
         require_overlay(trace, "rewind")
         place = live.mount_path(repo, trace)
-        result = move_trace(repo, trace, "restore", lambda now: _aim(repo, now, source, paths, message))
+        result = move_trace(repo, trace, "restore", lambda now: _aim(repo, now, source, paths, message, seen))
     return {
         **result,
         "path": str(place) if place else None,
@@ -72,16 +77,17 @@ def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes]) ->
     }
 
 
-def _aim(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], message: str) -> Target:
+def _aim(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], message: str, seen: Checkpoint | None) -> Target:
     """Across a pull the base goes along, or what was pulled would look like the trace's own doing."""
     store = repo.store
+    require_same_files(store, seen, store.traces.head(trace).tree, paths)
     tree = _graft(repo, store.traces.head(trace).tree, source, paths)
     then, now = store.checkpoints.get(source.base), store.traces.base(trace)
-    labels = store.checkpoints.annotations(then)
-    if labels.get(PULLED) == store.checkpoints.annotations(now).get(PULLED):
-        return Target(tree, message)
+    earlier, present = store.checkpoints.origin(then), store.checkpoints.origin(now)
+    if earlier.time == present.time:
+        return Target(tree, message, Operation.new(source))
     base = store.trees.graft(now.tree, then.tree, set(paths) or {b""})
-    return Target(tree, message, base=base, base_annotations=None if paths else labels)
+    return Target(tree, message, Operation.new(source), base, present._replace(worktree="") if paths else earlier)
 
 
 def _graft(repo: Repo, tree: bytes, source: Checkpoint, paths: list[bytes]) -> bytes:

@@ -1,184 +1,221 @@
-"""Reverse the last operation.
+"""Reverse an operation.
 
-Each operation is one checkpoint, so its parent is the state before it and nothing else needs keeping. The
-way back is a merge, which spares the edits made since. An accept has a second checkpoint, in the worktree.
+Each of an operation's checkpoints has the state before it as its parent, so nothing else needs keeping. The
+way back is a merge, which spares the edits made since.
 """
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.core.transitions import (
-    STATE_BEFORE,
-    Outcome,
-    Target,
-    change_state,
-    editing,
-    mark,
-    move_trace,
-)
-from overtrace.ops.core.worktree_edit import CREATED, PAIRED, REMOVED, WorktreeEdit
+from overtrace.ops.core.transitions import Outcome, Target, editing, mark, move_trace, outcome, ready_to_discard
+from overtrace.ops.core.worktree_edit import WorktreeEdit
 from overtrace.ops.review.accept import stored_uncaptured
-from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.checkpoints import Checkpoint, Origin
 from overtrace.store.diff.trees import changes
-from overtrace.store.errors import NotFound
+from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.store.merge.accepted import without
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
+from overtrace.store.operations import Logged, Operation, undone
 from overtrace.store.store import Store
-from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
+from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.store.trees import Entry
 
 from .merge import MergeData, Merging
 
-_OPERATIONS = "'accept', 'discard', 'restore', 'apply', 'merge', 'pull', 'undo'"
-
 
 class UndoData(MergeData):
-    # The cause of the checkpoint that was reversed, and its id.
+    # The kind of the operation that was reversed, its checkpoint's id and its own.
     undone: str
     undone_id: str
+    undone_operation: str
+    # Other traces that the operation had discarded or brought back.
+    others: list[str]
 
 
-def undo(repo: Repo, trace: str | None = None, markers: bool = False) -> UndoData:
-    """Reverse the last accept, discard, restore, apply, merge, pull or undo, and keep the edits made since.
+def undo(repo: Repo, trace: str | None = None, markers: bool = False, operation: str | None = None) -> UndoData:
+    """Reverse the last operation, or the one with this id, and keep the work done since.
 
-    Outside a mount and with no trace named, that is the last one made here in any trace of this worktree.
+    Outside a mount and with no trace named, the last one is that made here in any trace of this worktree.
     """
-    last = _last_operation(repo, trace)
-    merging = Merging(markers)
-    result = merging.data(_Reversal(repo, merging).run(last))
-    return {**result, "undone": last.cause, "undone_id": last.id}
-
-
-def _last_operation(repo: Repo, name: str | None) -> Checkpoint:
     store = repo.store
-    is_named = bool(name or repo.current_name())
-    if is_named:
-        traces = [repo.trace(name)]
-        if traces[0].state == DISCARDED and (closing := _closing_step(store, traces[0])):
-            return closing
-        if traces[0].kind == UNIT:
-            traces += store.traces.where("kind = ? AND worktree = ?", WORKTREE, traces[0].worktree)
+    named = repo.trace(trace) if trace or (operation is None and repo.current_name()) else None
+    if operation is not None:
+        parts = _named_parts(store, store.operations.full_id(operation), named)
     else:
-        traces = store.traces.where(
-            "worktree = ? AND kind IN (?, ?, ?)", repo.worktree.key, OVERLAY, UNIT, WORKTREE
-        )
-    found = store.checkpoints.where(
-        f"""+trace IN (SELECT value FROM json_each(?)) AND cause IN ({_OPERATIONS})
-            AND c.n NOT IN (SELECT copy FROM unit_copies)
-            AND (? OR c.n NOT IN (SELECT checkpoint FROM received)) ORDER BY c.n DESC LIMIT 1""",
-        *(json.dumps([each.n for each in traces]), is_named),
-    )
+        parts = _last_parts(repo, named)
+    merging = Merging(markers)
+    reversal = _Reversal(repo, merging, parts)
+    result = merging.data(reversal.run())
+    shown = reversal.written if reversal.written and not named else parts[0]
+    return {
+        **result,
+        "undone": parts[0].kind,
+        "undone_id": shown.checkpoint.id,
+        "undone_operation": shown.operation.id,
+        "others": [store.traces.get(each.checkpoint.trace).name for each in reversal.others],
+    }
+
+
+def traces_here(repo: Repo) -> list[Trace]:
+    return repo.store.traces.where("worktree = ? AND kind IN (?, ?, ?)", repo.worktree.key, OVERLAY, UNIT, WORKTREE)
+
+
+def _last_parts(repo: Repo, named: Trace | None) -> list[Logged]:
+    store = repo.store
+    if named and named.state == DISCARDED and (closing := _closing_step(store, named)):
+        return [closing]
+    traces = [named] if named else traces_here(repo)
+    if named and named.kind == UNIT:
+        traces += store.traces.where("kind = ? AND worktree = ?", WORKTREE, named.worktree)
+    found = store.operations.of_traces([each.n for each in traces], local=not named, limit=1)
     if not found:
         raise NotFound("there is nothing to undo", "`overtrace restore REV --in-place` takes back edits")
-    return found[0]
+    if store.checkpoints.was_received(found[0].checkpoint):
+        return found
+    parts = store.operations.parts(found[0].operation.id)
+    # Naming one of the traces that were discarded or brought back together concerns only that one.
+    return found if named and _only_sets_state(store, found[0]) else _not_undone(store, parts)
 
 
-def _closing_step(store: Store, trace: Trace) -> Checkpoint | None:
+def _named_parts(store: Store, id: str, named: Trace | None) -> list[Logged]:
+    parts = store.operations.parts(id)
+    if named:
+        own = [each for each in store.operations.of_trace(named.n) if each.operation.id == id]
+        if not own:
+            raise Usage(f"operation {id} did not change {named.name}", "leave out the trace's name")
+        parts = own if own[0] not in parts or _only_sets_state(store, own[0]) else parts
+    elif store.checkpoints.was_received(parts[0].checkpoint) and not _only_sets_state(store, parts[0]):
+        parts = parts[:1]  # sync may have split its trace in two
+    if not (left := _not_undone(store, parts)):
+        by = undone(store.operations.of_trace(parts[0].checkpoint.trace))[id]
+        raise Refused(f"operation {id} has been undone already", f"`overtrace undo --operation {by}` redoes it")
+    return left
+
+
+def _not_undone(store: Store, parts: list[Logged]) -> list[Logged]:
+    logs = ((each, store.operations.of_trace(each.checkpoint.trace)) for each in parts)
+    return [each for each, log in logs if each.operation.id not in undone(log)]
+
+
+def _closing_step(store: Store, trace: Trace) -> Logged | None:
     """Naming a discarded trace brings it back, even if an earlier accept of it has been undone since."""
-    found = store.checkpoints.where(
-        """trace = ? AND cause IN ('discard', 'undo')
-           AND c.n IN (SELECT checkpoint FROM annotations WHERE key = ?) ORDER BY step DESC LIMIT 1""",
-        *(trace.n, STATE_BEFORE),
-    )
-    return found[0] if found else None
+    log = store.operations.of_trace(trace.n)
+    return next((each for each in log if _only_sets_state(store, each)), None)
+
+
+def _only_sets_state(store: Store, logged: Logged) -> bool:
+    checkpoint, operation = logged
+    if not operation.state_before or operation.worktree or logged.kind == "accept":
+        return False
+    parents = store.checkpoints.where("c.n = ?", checkpoint.parent)
+    return all((each.tree, each.base) == (checkpoint.tree, checkpoint.base) for each in parents)
 
 
 class _Reversal:
-    def __init__(self, repo: Repo, merging: Merging) -> None:
+    def __init__(self, repo: Repo, merging: Merging, parts: list[Logged]) -> None:
         self.repo = repo
-        self.store = repo.store
+        self.store = store = repo.store
         self.merging = merging
+        self.operation = Operation.new(undoes=parts[0].operation.id)
+        # Its checkpoint in a worktree, in the trace that it was about, and in those that it only closed.
+        self.written = next((each for each in parts if self._trace(each).kind == WORKTREE), None)
+        rest = [each for each in parts if each is not self.written]
+        self.main = rest[0] if rest and not (self.written and _only_sets_state(store, rest[0])) else None
+        self.others = [each for each in rest if each is not self.main]
 
-    def run(self, last: Checkpoint) -> Outcome:
-        store = self.store
-        trace = store.traces.get(last.trace)
-        written = last if trace.kind == WORKTREE else _worktree_half(store, last)
-        if written:
-            return self._in_worktree(written)
-        if last.cause == "accept":
+    def run(self) -> Outcome:
+        if self.written:
+            return self._in_worktree(self.written)
+        assert self.main
+        main, trace = self.main, self._trace(self.main)
+        if main.kind == "accept" or main.operation.worktree:
             raise NotFound(
                 f"this store has no record of what accepting {trace.name} wrote",
                 "it was accepted on another machine, or that record has been pruned",
             )
-        state, parent = self._state_before(last), self._parent(last)
-        if state and (last.tree, last.base) == (parent.tree, parent.base):
-            return change_state(self.repo, trace, "undo", _message(last), state)
-        return move_trace(self.repo, trace, "undo", lambda now: self._aim(now, last))
+        if not _only_sets_state(self.store, main):
+            return move_trace(self.repo, trace, "undo", lambda now: self._aim(now, main.checkpoint))
+        self._get_ready([main, *self.others])
+        with self.store.db.transaction(durable=True):
+            self._reverse_states([main, *self.others])
+        trace = self._trace(main)
+        return outcome(self.store, trace, self.store.traces.base(trace).tree, self.store.traces.head(trace))
+
+    def _get_ready(self, parts: list[Logged]) -> None:
+        for each in parts:
+            act = ready_to_discard if each.operation.state_before == DISCARDED else live.settle
+            act(self.repo, self._trace(each))
+
+    def _reverse_states(self, parts: list[Logged]) -> None:
+        for each in parts:
+            message, state = _message(each.checkpoint), each.operation.state_before
+            mark(self.store, self._trace(each), "undo", message, state, self.operation)
 
     def _aim(self, trace: Trace, last: Checkpoint) -> Target:
         tree = self._reverse(last, self.store.traces.head(trace).tree, trace.name)
-        return Target(tree, _message(last), {"undoes": last.id}, *self._earlier_base(trace, last))
+        return Target(tree, _message(last), self.merging.noting(self.operation), *self._earlier_base(trace, last))
 
-    def _in_worktree(self, written: Checkpoint) -> Outcome:
-        store = self.store
-        notes = store.checkpoints.annotations(written)
-        paired = next(iter(store.checkpoints.with_prefix(notes.get(PAIRED, ""))), None)
-        with editing(self.repo, self.repo.worktree_of(store.traces.get(written.trace))) as edit:
-            trace = live.settle(self.repo, store.traces.get(paired.trace)) if paired else None
+    def _in_worktree(self, logged: Logged) -> Outcome:
+        store, main = self.store, self.main
+        written, original = logged
+        with editing(self.repo, self.repo.worktree_of(self._trace(logged))) as edit:
+            trace = live.settle(self.repo, self._trace(main)) if main else None
             # A file that was written may be ignored by now, so that scans no longer see it.
             found = changes(store.trees, self._parent(written).tree, written.tree)
             edit.include({path: new for path, _, new in found if new and not new.is_folder})
             tree = self._reverse(written, edit.tree, "the worktree")
-            uncaptured = _reverse_uncaptured(self.repo, edit, trace, notes) if trace else {}
+            uncaptured = _reverse_uncaptured(self.repo, edit, trace, original) if trace else {}
             prepared = edit.prepare(tree, uncaptured, earlier=self._parent(written).tree)
-            base = self._earlier_base(trace, paired) if trace and paired else (None, None)
+            base, origin = self._earlier_base(trace, main.checkpoint) if trace and main else (None, None)
+            self._get_ready(self.others)
 
-            def also() -> Mapping[str, str]:
-                if not (trace and paired):
-                    return {}
-                if base[0]:
-                    store.traces.rebase(trace, base[0], base[1])
-                new = mark(store, trace, "undo", _message(paired), self._state_before(paired) or trace.state)
-                return {PAIRED: new.id, CREATED: notes.get(REMOVED, ""), REMOVED: notes.get(CREATED, "")}
+            def also() -> None:
+                if trace and main:
+                    if base:
+                        store.traces.rebase(trace, base, origin)
+                    # A later discard is later work, and stays.
+                    state = DISCARDED if trace.state == DISCARDED else main.operation.state_before or trace.state
+                    mark(store, trace, "undo", _message(main.checkpoint), state, edit.located(self.operation))
+                self._reverse_states(self.others)
 
-            return edit.commit(prepared, "undo", _message(paired or written), also)
+            operation = self.operation._replace(created=original.removed, removed=original.created)
+            message = _message((main or logged).checkpoint)
+            return edit.commit(prepared, "undo", message, self.merging.noting(operation), also)
 
     def _reverse(self, last: Checkpoint, present: bytes, name: str) -> bytes:
         labels = Labels(name, f"the undo of {last.cause}")
         return self.merging.tree(merge_trees(self.store, last.tree, present, self._parent(last).tree, labels))
 
-    def _earlier_base(self, trace: Trace, last: Checkpoint) -> tuple[bytes | None, Mapping[str, str] | None]:
-        """The base and its annotations as they were, if the operation moved them."""
+    def _earlier_base(self, trace: Trace, last: Checkpoint) -> tuple[bytes | None, Origin | None]:
+        """The base and its origin as they were, if the operation moved them."""
         checkpoints = self.store.checkpoints
         after, before = checkpoints.get(last.base), checkpoints.get(self._parent(last).base)
         if after.n == before.n:
             return None, None
-        # `pull --follow` may have moved it on since.
-        merged = merge_trees(
-            self.store, after.tree, self.store.traces.base(trace).tree, before.tree, Labels()
-        )
-        return before.tree if merged.conflicts else merged.tree, checkpoints.annotations(before)
+        # A later accept or pull may have moved it on since.
+        present = self.store.traces.base(trace)
+        tree = without(self.store, present.tree, before.tree, after.tree)
+        then, since, now = map(checkpoints.origin, (before, after, present))
+        return tree, then if since == now else now._replace(worktree="")
 
-    def _state_before(self, checkpoint: Checkpoint) -> str | None:
-        state = self.store.checkpoints.annotations(checkpoint).get(STATE_BEFORE)
-        return state if state in (OPEN, ACCEPTED, DISCARDED) else None
+    def _trace(self, logged: Logged) -> Trace:
+        return self.store.traces.get(logged.checkpoint.trace)
 
     def _parent(self, checkpoint: Checkpoint) -> Checkpoint:
         return self.store.checkpoints.get(checkpoint.parent or 0)
 
 
-def _worktree_half(store: Store, checkpoint: Checkpoint) -> Checkpoint | None:
-    """A sandbox can annotate its own trace, so only the worktree's checkpoint says which two are a pair."""
-    found = store.checkpoints.where(
-        """c.n IN (SELECT checkpoint FROM annotations WHERE key = ? AND value = ?)
-           AND (SELECT kind FROM traces WHERE n = c.trace) = ?""",
-        *(PAIRED, checkpoint.id, WORKTREE),
-    )
-    return found[0] if found else None
-
-
 def _reverse_uncaptured(
-    repo: Repo, edit: WorktreeEdit, trace: Trace, notes: Mapping[str, str]
+    repo: Repo, edit: WorktreeEdit, trace: Trace, operation: Operation
 ) -> Mapping[bytes, Entry | None]:
     """Files that were taken by name go only while they are as the trace has them, so that none is lost."""
-    named = json.loads(notes.get(CREATED) or notes.get(REMOVED) or "[]")
-    files = stored_uncaptured(repo, trace, list(map(os.fsencode, named)))
-    if REMOVED in notes:
+    files = stored_uncaptured(repo, trace, list(map(os.fsencode, operation.created or operation.removed)))
+    if operation.removed:
         return {path: entry for path, entry in files.items() if edit.is_free(path)}
     edit.include(files)
     return {path: None for path in files if repo.store.trees.find(edit.tree, path) == files[path]}

@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 from overtrace.ops.core import live
+from overtrace.ops.core.expect import expected, require_same_change, require_same_files
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.transitions import (
     Outcome,
     Target,
     base_here,
-    change_state,
     decoded,
     editing,
     mark,
     move_trace,
     outcome,
+    ready_to_discard,
     require_kept,
     require_overlay,
 )
-from overtrace.ops.core.worktree_edit import CREATED, PAIRED, WorktreeEdit
+from overtrace.ops.core.worktree_edit import WorktreeEdit
 from overtrace.ops.history.merge import MergeData, Merging
 from overtrace.ops.stories import queue
-from overtrace.store.checkpoints import MAX_ANNOTATION
+from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.selection import Selection
 from overtrace.store.errors import Moved, Refused, Usage
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
+from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, DISCARDED, UNIT, Trace
 from overtrace.store.trees import Entry, is_within
 
-from .guards import protect_policy, protect_uncommitted
+from .guards import protect_from_conflicts, protect_policy, protect_uncommitted
 from .notices import notices
 from .status import ChangeData, describe_change, describe_uncaptured
 
@@ -48,10 +49,15 @@ class AcceptData(MergeData):
     uncaptured: list[str]
     uncaptured_reasons: dict[str, str]
     notices: list[str]
+    # The rivals that were discarded with it.
+    discarded: list[str]
 
 
 class DiscardData(Outcome):
+    """`trace`, `id` and `paths` describe the first trace that was named."""
+
     state: str
+    traces: list[str]
 
 
 def accept(
@@ -62,12 +68,20 @@ def accept(
     markers: bool = False,
     drop_uncommitted: bool = False,
     dry_run: bool = False,
+    expect: str | None = None,
+    rivals: Sequence[str] = (),
 ) -> AcceptData:
-    """Merge the trace's changes, or those named, into the worktree. All of them are written, or none."""
+    """Merge the trace's changes, or those named, into the worktree. All of them are written, or none.
+
+    `expect` is the checkpoint that the caller reviewed. If the chosen changes differ from it, nothing is done.
+    `rivals` are discarded in the same operation, so that one `undo` reverses it all.
+    """
     store = repo.store
     found = repo.trace(trace)
     require_overlay(found, "accept")
     merging = Merging(markers)
+    seen = expected(repo, found, expect)
+    losers = [each for each in _to_discard(repo, rivals) if each.n != found.n]
     with editing(repo, repo.worktree_of(found)) as edit:
         found = live.settle(repo, found)
         require_kept(found)
@@ -76,6 +90,9 @@ def accept(
         captured, named = _sort_paths(repo.paths(paths), uncaptured)
         is_only_named = named and not captured and not hunks
         taken = base if is_only_named else Selection(store, base, head, captured, hunks).taken()
+        require_same_change(store, seen, (base, head), taken, None if is_only_named or hunks else captured)
+        if not markers:
+            protect_from_conflicts(store, found, taken, captured)
         merged = merging.tree(merge_trees(store, base, edit.tree, taken, Labels("the worktree", found.name)))
         if not drop_uncommitted:
             protect_uncommitted(edit, found, taken, merged)
@@ -83,12 +100,15 @@ def accept(
         protect_policy(edit, found, prepared.result["paths"], [*captured, *named])
         state = found.state if is_only_named else ACCEPTED
         result = prepared.result
-        if not dry_run and (taken != base or named or state != found.state):
-            record = partial(_record, store, found, taken, state, named)
-            result = edit.commit(prepared, "accept", f"accept {found.name}", record)
+        if not dry_run and (taken != base or named or state != found.state or losers):
+            losers = [ready_to_discard(repo, each) for each in losers]
+            operation = edit.located(Operation.new(store.traces.head(found)))
+            record = partial(_record, store, found, taken, state, operation, losers)
+            written_there = merging.noting(operation._replace(created=decoded(named)))
+            result = edit.commit(prepared, "accept", f"accept {found.name}", written_there, record)
         written = file_changes(store, edit.tree, prepared.plan.tree)
-    if not dry_run:
-        queue.draft(repo, found)
+    for each in () if dry_run else (found, *losers):
+        queue.draft(repo, each)
     reasons = describe_uncaptured([each for each in uncaptured if each.path not in named])
     return {
         **merging.data(result),
@@ -99,20 +119,31 @@ def accept(
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
         "notices": notices(repo, found, result["paths"]),
+        "discarded": [each.name for each in losers],
     }
 
 
 def discard(
-    repo: Repo, trace: str | None = None, paths: Sequence[str] = (), hunks: Sequence[str] = ()
+    repo: Repo,
+    trace: str | Sequence[str] | None = None,
+    paths: Sequence[str] = (),
+    hunks: Sequence[str] = (),
+    expect: str | None = None,
 ) -> DiscardData:
-    """Drop a trace, or the changes named. Until it is pruned, `undo` brings all of it back."""
-    found = repo.trace(trace)
-    is_whole = not paths and not hunks
-    if not (is_whole and found.kind == UNIT):
-        require_overlay(found, "discard")
-    result = _discard_trace(repo, found) if is_whole else _discard_part(repo, found, paths, hunks)
-    queue.draft(repo, found)
-    return {**result, "state": repo.store.traces.get(found.n).state}
+    """Drop one trace or several, or the changes named in one. Until it is pruned, `undo` brings it all back.
+
+    `expect` is the checkpoint that the caller reviewed. If the chosen changes differ from it, nothing is done.
+    """
+    named = [trace] if isinstance(trace, str) else trace or ()
+    traces = list({each.n: each for each in map(repo.trace, named or [None])}.values())
+    found, is_whole = traces[0], not paths and not hunks
+    if len(traces) > 1 and (expect or not is_whole):
+        raise Usage("paths, --hunk and --expect belong to one trace", "name one trace, or leave them out")
+    seen = expected(repo, found, expect)
+    result = _discard_whole(repo, traces, seen) if is_whole else _discard_part(repo, found, paths, hunks, seen)
+    for each in traces:
+        queue.draft(repo, each)
+    return {**result, "state": repo.store.traces.get(found.n).state, "traces": [each.name for each in traces]}
 
 
 def stored_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> dict[bytes, Entry]:
@@ -131,8 +162,6 @@ def _sort_paths(paths: list[bytes], uncaptured: list[live.Uncaptured]) -> tuple[
 
 
 def _new_uncaptured(repo: Repo, edit: WorktreeEdit, trace: Trace, paths: list[bytes]) -> dict[bytes, Entry]:
-    if len(json.dumps(decoded(paths))) > MAX_ANNOTATION:
-        raise Usage("too many uncaptured paths are named at once", "name their folder, or fewer of them")
     if taken := [path for path in paths if not edit.is_free(path)]:
         raise Refused(
             "an uncaptured file is only ever created, and the worktree has something in its place",
@@ -149,24 +178,47 @@ def _new_uncaptured(repo: Repo, edit: WorktreeEdit, trace: Trace, paths: list[by
     return files
 
 
-def _record(store: Store, trace: Trace, taken: bytes, state: str, named: list[bytes]) -> Mapping[str, str]:
+def _record(
+    store: Store, trace: Trace, taken: bytes, state: str, operation: Operation, rivals: list[Trace]
+) -> None:
     now = store.traces.get(trace.n)
     if now.base != trace.base or now.state == DISCARDED:
         raise Moved(f"{trace.name} was pulled or discarded meanwhile, so nothing was written", "try again")
     store.traces.rebase(now, taken)
-    new = mark(store, now, "accept", "", state)
-    return {PAIRED: new.id, CREATED: json.dumps(decoded(named)) if named else ""}
+    mark(store, now, "accept", "", state, operation)
+    for rival in rivals:
+        mark(store, rival, "discard", f"in favour of {trace.name}", DISCARDED, Operation(operation.id))
 
 
-def _discard_trace(repo: Repo, trace: Trace) -> Outcome:
-    if trace.state == DISCARDED:
-        head = repo.store.traces.head(trace)
-        return outcome(repo.store, trace, head.tree, head)
-    return change_state(repo, trace, "discard", "", DISCARDED)
+def _to_discard(repo: Repo, names: Sequence[str]) -> list[Trace]:
+    """Each of these once, unless it has been discarded already."""
+    traces = {each.n: each for each in map(repo.trace, names)}.values()
+    for each in traces:
+        if each.kind != UNIT:
+            require_overlay(each, "discard")
+    return [each for each in traces if each.state != DISCARDED]
 
 
-def _discard_part(repo: Repo, trace: Trace, paths: Sequence[str], hunks: Sequence[str]) -> Outcome:
+def _discard_whole(repo: Repo, traces: list[Trace], seen: Checkpoint | None) -> Outcome:
+    """The outcome's paths are all that the first trace has changed."""
+    store, first = repo.store, traces[0]
+    going = _to_discard(repo, [each.name for each in traces])
+    if seen:  # before it is unmounted, too
+        require_same_files(store, seen, store.traces.head(live.settle(repo, first)).tree, ())
+    going = [ready_to_discard(repo, each) for each in going]
+    operation = Operation.new()
+    with store.db.transaction(durable=True):
+        require_same_files(store, seen, store.traces.head(store.traces.get(first.n)).tree, ())
+        for each in going:
+            mark(store, each, "discard", "", DISCARDED, operation)
+    now = store.traces.get(first.n)
+    before = store.traces.head(now) if first.state == DISCARDED else store.traces.base(now)
+    return outcome(store, now, before.tree, store.traces.head(now))
+
+
+def _discard_part(repo: Repo, trace: Trace, paths: Sequence[str], hunks: Sequence[str], seen: Checkpoint | None) -> Outcome:
     store = repo.store
+    require_overlay(trace, "discard")
     require_kept(trace)
     captured, named = _sort_paths(repo.paths(paths), live.uncaptured(repo, trace))
     if named:
@@ -178,6 +230,9 @@ def _discard_part(repo: Repo, trace: Trace, paths: Sequence[str], hunks: Sequenc
 
     def aim(now: Trace) -> Target:
         base, head = store.traces.base(now).tree, store.traces.head(now).tree
-        return Target(Selection(store, base, head, captured, hunks).dropped(), "")
+        selection = Selection(store, base, head, captured, hunks)
+        if seen:
+            require_same_change(store, seen, (base, head), selection.taken(), None if hunks else captured)
+        return Target(selection.dropped(), "", Operation.new())
 
     return move_trace(repo, trace, "discard", aim)

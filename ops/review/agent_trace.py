@@ -62,7 +62,7 @@ def export_agent_trace(repo: Repo, trace: str | None = None) -> AgentTraceData:
     line = with_sources(repo, head)
     histories = _histories(store, line, {change.path: change.new for change in changes})
     files = [_describe_file(store, change, histories[change.path]) for change in changes]
-    commit = store.checkpoints.annotations(base).get("git.commit")
+    commit = store.checkpoints.origin(base).commit or None
     about = {"trace": found.name, "checkpoint": head.id} | ({"base_commit": commit} if commit else {})
     return {
         "version": FORMAT_VERSION,

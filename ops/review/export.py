@@ -12,6 +12,7 @@ from overtrace.ops.core.repo import Repo
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.patches import patch
 from overtrace.store.errors import NotFound, Refused
+from overtrace.store.merge.accepted import work
 from overtrace.store.traces import OPEN, Trace
 from overtrace.worktree.policy.rules import lies_in_git
 
@@ -40,8 +41,8 @@ def exported_states(repo: Repo, trace: str | None) -> tuple[Trace, Checkpoint, C
     """The trace, and the checkpoints before and after its work."""
     traces = repo.store.traces
     found = live.settle(repo, repo.trace(trace))
-    work = None if found.state == OPEN else traces.work(found)
-    return found, *(work or (traces.base(found), traces.head(found)))
+    states = None if found.state == OPEN else work(repo.store, found)
+    return found, *(states or (traces.base(found), traces.head(found)))
 
 
 def export_patch(repo: Repo, trace: str | None = None) -> PatchData:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from overtrace.ops.core.transitions import base_here, decoded, is_in_worktree
 from overtrace.ops.core.worktree_edit import WorktreeEdit
 from overtrace.store.diff.files import file_changes
-from overtrace.store.diff.trees import Change, changes
+from overtrace.store.diff.trees import Change, changed_paths, changes
 from overtrace.store.errors import Refused
-from overtrace.store.merge.merge_base import accepts
+from overtrace.store.merge.accepted import accepts
+from overtrace.store.merge.conflicts import is_among, marker_count, pending
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.system.settings import REPOSITORY_FILE
@@ -33,6 +34,31 @@ def protect_policy(edit: WorktreeEdit, trace: Trace, written: Sequence[str], nam
         )
 
 
+def protect_from_conflicts(
+    store: Store, trace: Trace, taken: bytes, named: Sequence[bytes]
+) -> None:
+    """Markers never go unasked. Naming a path resolves a conflict that has none: it stays as it is."""
+    base, head = store.traces.base(trace).tree, store.traces.head(trace)
+    blocking = []
+    for path, reason in pending(store, trace):
+        own = marker_count(store, base, path)
+        if marker_count(store, head.tree, path) > own:
+            is_blocked = marker_count(store, taken, path) > own
+        else:
+            is_blocked = path not in named and is_among(path, changed_paths(store.trees, base, taken))
+        if is_blocked:
+            blocking.append({"path": os.fsdecode(path), "reason": reason})
+    if blocking:
+        raise Refused(
+            f"{trace.name} has unresolved conflicts, so nothing was written",
+            "edit the markers out of each file; keep a file that has none by accepting it by name. "
+            "--markers writes them as they are",
+            paths=[each["path"] for each in blocking],
+            conflicts=blocking,
+            lines=[f"{each['path']}: {each['reason']}" for each in blocking],
+        )
+
+
 def protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: bytes) -> None:
     """`taken` is the base with the changes to accept, and `merged` what the worktree would become."""
     store = edit.store
@@ -51,7 +77,7 @@ def protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: 
             users = step.old if step.new == users else users
         if not (users and users.is_folder):
             found.append(Change(change.old_path, users, change.new))
-    commit = store.checkpoints.annotations(base).get("git.commit")
+    commit = store.checkpoints.origin(base).commit
     if lost := dropped_work(store, edit.rules, commit, found):
         raise Refused(
             f"{trace.name} would drop work of yours that is not committed, so nothing was written",
@@ -63,7 +89,7 @@ def protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: 
 def _accepted_before(store: Store, trace: Trace) -> dict[bytes, list[Change]]:
     """What earlier accepts did to each path of the base, newest first."""
     found: dict[bytes, list[Change]] = {}
-    for old, new in reversed(accepts(store, trace.n)):
-        for change in changes(store.trees, old, new):
+    for each in reversed(accepts(store, trace.n)):
+        for change in changes(store.trees, each.old.tree, each.new.tree):
             found.setdefault(change.path, []).append(change)
     return found

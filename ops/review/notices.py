@@ -45,7 +45,7 @@ def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:
     store = repo.store
     history = store.traces.find(worktree_trace_name(worktree))
     states = [store.traces.base(trace), *([store.traces.head(history)] if history else [])]
-    then, now = (store.checkpoints.annotations(each).get("git.branch") for each in (states[0], states[-1]))
+    then, now = (store.checkpoints.origin(each).branch for each in (states[0], states[-1]))
     if then and now and then != now:
         yield f"{trace.name} began on {then}, and the worktree is now on {now}."
 

@@ -10,8 +10,12 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
+from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import FileChange, file_changes
+from overtrace.store.errors import Usage
 from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.store.trees import is_within
 
 # A result is held in memory. `export --patch` streams, and has no such limit.
 MAX_BINARY_PATCH = 64 << 20
@@ -37,6 +41,10 @@ class StatusData(TypedDict):
     # What the trace wrote that no checkpoint holds. A folder ends with a slash.
     uncaptured: list[str]
     uncaptured_reasons: dict[str, str]
+    # What `--markers` wrote and nobody has resolved. Each has `path` and `reason`.
+    conflicts: list[dict[str, str]]
+    # What its accepts have landed so far.
+    accepted: list[ChangeData]
 
 
 class HunkData(TypedDict):
@@ -64,9 +72,11 @@ class DiffData(TypedDict):
 @sandboxed("trace paths")
 def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> StatusData:
     """What differs from the trace's base, and what the trace wrote that is not captured."""
-    traces = repo.store.traces
+    store, traces, wanted = repo.store, repo.store.traces, repo.paths(paths)
     found = live.settle(repo, repo.trace(trace))
-    changed = file_changes(repo.store, traces.base(found).tree, traces.head(found).tree, repo.paths(paths))
+    changed = file_changes(store, traces.base(found).tree, traces.head(found).tree, wanted)
+    states = accepted_states(store, found)
+    landed = file_changes(store, states[0].tree, states[1].tree, wanted) if states else []
     reasons = describe_uncaptured(live.uncaptured(repo, found))
     return {
         "trace": found.name,
@@ -74,22 +84,36 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
         "changes": list(map(describe_change, changed)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
+        "conflicts": [
+            {"path": os.fsdecode(path), "reason": reason}
+            for path, reason in pending_conflicts(store, found)
+            if not wanted or any(is_within(path, each) for each in wanted)
+        ],
+        "accepted": list(map(describe_change, landed)),
     }
 
 
-@sandboxed("revision other paths binary")
+@sandboxed("revision other paths binary accepted")
 def diff(
     repo: Repo,
     revision: str | None = None,
     other: str | None = None,
     paths: Sequence[str] = (),
     binary: bool = False,
+    accepted: bool = False,
 ) -> DiffData:
-    """Compare a revision with its base, or with `other`. With `binary`, patches hold binary files too."""
+    """Compare a revision with its base, or with `other`. With `binary`, patches hold binary files too.
+
+    `accepted` gives what the revision's trace has landed, over all its accepts.
+    """
     from overtrace.ops.core.revisions import resolve
 
     old = new = resolve(repo, revision)
-    if other is None:
+    if accepted and other is not None:
+        raise Usage("--accepted takes one trace", "leave out the second revision")
+    if accepted:
+        old, new = accepted_states(repo.store, repo.store.traces.get(new.trace)) or (new, new)
+    elif other is None:
         old = repo.store.traces.base_of(new)
     else:
         new = resolve(repo, other)
@@ -97,6 +121,22 @@ def diff(
     object_format = cache(repo.worktree.object_format) if binary else None
     files = [_describe_file(repo.store, change, object_format) for change in changed]
     return {"old": old.id, "new": new.id, "files": files}
+
+
+def accepted_states(store: Store, trace: Trace) -> tuple[Checkpoint, Checkpoint] | None:
+    if not store.operations.of_traces([trace.n], limit=1):  # spares most commands the merge's imports
+        return None
+    from overtrace.store.merge.accepted import accepted
+
+    return accepted(store, trace)
+
+
+def pending_conflicts(store: Store, trace: Trace) -> Sequence[tuple[bytes, str]]:
+    if not store.operations.has_conflicts():
+        return ()
+    from overtrace.store.merge.conflicts import pending
+
+    return pending(store, trace)
 
 
 def describe_change(change: FileChange) -> ChangeData:

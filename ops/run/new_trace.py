@@ -6,7 +6,7 @@ import random
 from contextlib import suppress
 
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.core.snapshots import read_worktree
+from overtrace.ops.core.snapshots import origin_of, read_worktree
 from overtrace.overlayfs import gitdir
 from overtrace.overlayfs.layer.tables import start_layer
 from overtrace.store.errors import OvertraceError, Refused, Usage
@@ -53,9 +53,9 @@ def prepare(repo: Repo, name: str) -> tuple[Trace, Scan]:
         # A scan reads the settings only if it meets an untracked file. Say now what is wrong with them.
         _ = rules.allowed
         scan = read_worktree(repo, rules)
-        head = {} if trace else worktree.head()
+        origin = None if trace else origin_of(store, worktree)
         with store.db.transaction():
-            trace = trace or store.traces.create(name, scan.tree, worktree.key, annotations=head)
+            trace = trace or store.traces.create(name, scan.tree, worktree.key, origin=origin)
             # A fork starts from the worktree's files too, so that those it shares keep their real times.
             start_layer(store, trace, scan.tree, scan.times)
     prepare_git(repo, trace, scan)

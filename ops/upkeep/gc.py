@@ -21,6 +21,7 @@ from overtrace.store.errors import Refused, Usage
 from overtrace.store.gc import prune
 from overtrace.store.gc.sweep import shrink, sweep
 from overtrace.store.promises import make_whole
+from overtrace.store.merge.accepted import work
 from overtrace.store.store import Store
 from overtrace.store.traces import (
     ACCEPTED,
@@ -189,7 +190,7 @@ def _ended(repo: Repo, trace: Trace) -> int | None:
     store = repo.store
     worktree = repo.worktree_of(trace)
     last = max(trace.closed or 0, store.traces.head(trace).time)
-    has_nothing_to_land = worktree.git_dir is None or store.traces.work(trace) is None
+    has_nothing_to_land = worktree.git_dir is None or work(store, trace) is None
     if trace.state == DISCARDED or (trace.state == ACCEPTED and has_nothing_to_land):
         return last
     landing = trace_landing(store, worktree, trace)
@@ -244,7 +245,7 @@ def _newest_landed(store: Store, worktree: Worktree, trace: Trace, before: int) 
         "SELECT step FROM checkpoints WHERE trace = ? AND step > ? AND time < ? ORDER BY step DESC LIMIT 1"
     )
     step = store.db.value(newest, trace.n, base.step, min(before, committed + 10**9))
-    since = store.checkpoints.annotations(base).get("git.commit")
+    since = store.checkpoints.origin(base).commit or None
     for back in (2**attempt - 1 for attempt in range(_ATTEMPTS if step else 0)):
         for cut in store.checkpoints.where(
             "trace = ? AND step = ? AND step > ?", trace.n, step - back, base.step

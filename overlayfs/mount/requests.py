@@ -21,9 +21,11 @@ from overtrace.overlayfs.record.freeze import Cutter
 from overtrace.overlayfs.record.processes import Writers
 from overtrace.overlayfs.record.recorder import Recorder
 from overtrace.overlayfs.record.versions import Resolver
+from overtrace.store.checkpoints import Origin
 from overtrace.store.errors import Moved
+from overtrace.store.operations import Operation
 from overtrace.store.store import Store
-from overtrace.store.traces import Trace
+from overtrace.store.traces import DISCARDED, OPEN, Trace
 from overtrace.store.trees import Entry, join
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.scrubber import CurrentScrubber
@@ -175,9 +177,14 @@ def record_move(store: Store, trace: Trace, move: Mapping[str, Any]) -> int:
     with store.db.transaction(durable=True):
         check_head(store, trace, move["head"])
         if move["base"]:
-            store.traces.rebase(trace, bytes.fromhex(move["base"]), move["base_annotations"])
+            store.traces.rebase(trace, bytes.fromhex(move["base"]), move["origin"] and Origin(*move["origin"]))
         new = store.traces.append(trace, bytes.fromhex(move["tree"]), move["cause"], message=move["message"])
         store.checkpoints.annotate(new, move["annotations"])
+        if move["operation"]:
+            operation = Operation(*move["operation"])
+            store.operations.add(new, operation)
+            if operation.state_before == DISCARDED:
+                store.traces.set_state(trace, OPEN)
     return new.n
 
 

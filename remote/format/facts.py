@@ -15,6 +15,7 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.store import Store
 from overtrace.store.traces import REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
 
+from .operation_facts import encode_operation
 from .records import decode
 
 # Scopes. A trace's is followed by its uid, and a story's or a memory's by the hash of its key.
@@ -25,6 +26,7 @@ PROJECT, WITHDRAWN = "project", "withdrawn"
 ABOUT, STATE, LINE, HOLD, CHECKPOINT = "about", "state", "line", "hold/", "c/"
 # What follows a checkpoint's key.
 TREE, PROCESS, MESSAGE, ANNOTATION = "/t", "/p", "/m", "/a/"
+ORIGIN, OPERATION, SPLIT = "/b", "/o", "/s"
 
 _CheckpointId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{24}\Z")]
 _Number = Annotated[int, Meta(ge=0, le=1 << 62)]
@@ -100,7 +102,7 @@ def sent_stamp(mirror: Mirror, uid: str) -> Stamp | None:
 
 def split_key(key: str) -> tuple[str, str] | None:
     """The checkpoint's id in a key, and what follows it."""
-    found = re.fullmatch(r"(?s)c/([0-9a-f]{24})(|/[tpm]|/a/.+)", key)
+    found = re.fullmatch(r"(?s)c/([0-9a-f]{24})(|/[tpmbos]|/a/.+)", key)
     return (found[1], found[2]) if found else None
 
 
@@ -142,6 +144,12 @@ def checkpoint_facts(store: Store, checkpoints: Iterable[Checkpoint]) -> dict[st
             facts[key + PROCESS] = encode(each.process)
         if each.message:
             facts[key + MESSAGE] = encode(each.message)
+        if (origin := store.checkpoints.origin(each)).time or base is None:
+            facts[key + ORIGIN] = encode(origin)
+        if operation := store.operations.at(each):
+            facts[key + OPERATION] = encode_operation(operation)
+        if other := store.operations.split_at(each):
+            facts[key + SPLIT] = encode(other)
         for name, value in store.checkpoints.annotations(each).items():
             facts[key + ANNOTATION + name] = encode(value)
     return facts

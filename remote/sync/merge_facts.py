@@ -18,6 +18,9 @@ from overtrace.remote.format.facts import (
     HOLD,
     LINE,
     MESSAGE,
+    OPERATION,
+    ORIGIN,
+    SPLIT,
     PROCESS,
     STATE,
     TREE,
@@ -25,10 +28,12 @@ from overtrace.remote.format.facts import (
     Place,
     State,
 )
+from overtrace.remote.format.operation_facts import read_operation, read_origin, read_split
 from overtrace.remote.format.records import Id, decode
 from overtrace.store.checkpoints import KEPT_PATHS, MAX_MESSAGE, Checkpoint, Process
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.gc import prune
+from overtrace.store.migration import Converter
 from overtrace.store.store import Store
 from overtrace.store.traces import OPEN, REMOTE_WORKTREE, WORKTREE, check_name
 from overtrace.store.trees import parents
@@ -106,11 +111,8 @@ class Incoming:
         """The trees to take in, each with the git commit whose files it most likely has."""
         if not self.trees:
             return {}
-        noted = self._theirs(f"{CHECKPOINT}{self._line.base}{ANNOTATION}git.commit")
-        commit = decode(noted, str, "an annotation") if noted else ""
-        return dict.fromkeys(
-            self.trees.values(), commit if re.fullmatch("[0-9a-f]{40,64}", commit) else "HEAD"
-        )
+        noted = self._theirs(CHECKPOINT + self._line.base + ORIGIN)
+        return dict.fromkeys(self.trees.values(), (noted and read_origin(noted).commit) or "HEAD")
 
     def prepare(self, redactor: Redactor) -> None:
         """The slow part, which needs the trees and no transaction."""
@@ -135,6 +137,7 @@ class Incoming:
                 self._hold(n, key.removeprefix(HOLD), value is not None)
             elif (split := facts.split_key(key)) and split[0] in rows:
                 self._amend(rows[split[0]], split[1], key)
+        self._convert_format_1([rows[id] for id in self.new])
         if self.moves_line:
             self._set_line(n)
         if STATE in self._taken or self.trees:
@@ -281,6 +284,12 @@ class Incoming:
         elif part.startswith(ANNOTATION):
             value = self._read(key, str) if is_set else ""
             store.checkpoints.annotate(checkpoint, {part.removeprefix(ANNOTATION): value})
+        elif part == ORIGIN and is_set:
+            store.checkpoints.add_origin(checkpoint, read_origin(self._taken[key] or b""))
+        elif part == OPERATION and is_set and checkpoint.id in self.new:
+            store.operations.add(checkpoint, read_operation(self._taken[key] or b""))
+        elif part == SPLIT and is_set and checkpoint.id in self.new:
+            store.operations.add_split(checkpoint, read_split(self._taken[key] or b""))
         elif part == TREE and checkpoint.tree != self.trees[checkpoint.id]:
             update = "UPDATE checkpoints SET tree = ?, paths = NULL WHERE n = ?"
             store.db.run(update, self.trees[checkpoint.id], checkpoint.n)
@@ -288,6 +297,12 @@ class Incoming:
             place = self._read(key, Place)
             base = self._base_number(checkpoint.trace, place, facts.find_checkpoint(store, place.base))
             store.db.run("UPDATE checkpoints SET base = ? WHERE n = ?", base, checkpoint.n)
+
+    def _convert_format_1(self, new: list[Checkpoint]) -> None:
+        """An older overtrace sent its operations and origins as annotations."""
+        keys = {each: CHECKPOINT + each.id for each in new}
+        bare = [each for each, key in keys.items() if self._taken.keys().isdisjoint((key + ORIGIN, key + OPERATION))]
+        Converter(self.store.checkpoints).convert(bare)
 
     def _hold(self, trace: int, holder: str, is_held: bool) -> None:
         if not holder or not holder.isprintable():

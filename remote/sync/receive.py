@@ -193,6 +193,7 @@ class _Receiver:
                 store.db.run("UPDATE checkpoints SET id = ? WHERE n = ?", id, each.n)
             if last := max(shared, key=lambda each: each.step or 0, default=None):
                 store.checkpoints.annotate(last, {FORKED_FROM: last.id})
+                store.operations.add_split(last, last.id)
         self.mirror.set_note(f"stamp/{trace.uid}", None)
 
     def _retire(self, trace: Trace) -> None:

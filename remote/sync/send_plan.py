@@ -185,10 +185,9 @@ class Outgoing:
 
     def _commit(self, checkpoint: Checkpoint) -> str:
         """The git commit that the checkpoint's files are closest to."""
-        query = """SELECT value FROM annotations WHERE checkpoint IN (?, ?) AND key = 'git.commit'
-            ORDER BY checkpoint DESC"""
-        noted = self.store.db.value(query, checkpoint.n, checkpoint.base) or ""
-        return noted if re.fullmatch("[0-9a-f]{40,64}", noted) else "HEAD"
+        checkpoints = self.store.checkpoints
+        candidates = (checkpoint, *checkpoints.where("c.n = ?", checkpoint.base))
+        return next(filter(None, (checkpoints.origin(each).commit for each in candidates)), "HEAD")
 
     def _note(
         self, found: Suspect | None, checkpoint: Checkpoint | None, path: bytes | None, place: str

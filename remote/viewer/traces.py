@@ -13,6 +13,7 @@ from starlette.responses import Response
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import NotFound, Usage
+from overtrace.store.merge.accepted import accepted
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
 from overtrace.story.db import queries
@@ -124,8 +125,8 @@ def _before(store: Store, checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _work(store: Store, trace: Trace) -> tuple[Checkpoint, Checkpoint]:
-    """Accepting moves the base, so an accepted trace shows what it held just before."""
-    landed = store.traces.work(trace) if trace.state == ACCEPTED else None
+    """Accepting moves the base, so an accepted trace shows what its accepts landed."""
+    landed = accepted(store, trace) if trace.state == ACCEPTED else None
     return landed or (store.traces.base(trace), store.traces.head(trace))
 
 

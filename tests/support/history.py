@@ -2,6 +2,7 @@
 
 import os
 
+from overtrace.ops.core.snapshots import origin_of
 from overtrace.ops.core.snapshots import snapshot
 from overtrace.store.promises import make_whole
 from overtrace.store.trees import FILE
@@ -12,7 +13,7 @@ DAY = 86_400 * 10**9
 def begin(project, name):
     repo = project.repo
     tree = snapshot(repo, repo.worktree).scan.tree
-    return repo.store.traces.create(name, tree, annotations=repo.worktree.head())
+    return repo.store.traces.create(name, tree, origin=origin_of(repo.store, repo.worktree))
 
 
 def record(project, name, files, **details):

@@ -50,10 +50,6 @@ class GitState(NamedTuple):
     def stored_path(self, entry: Staged) -> bytes:
         return join(STAGE_FOLDERS[entry.stage], join(os.fsencode(self.path), os.fsencode(entry.path)))
 
-    @property
-    def annotations(self) -> dict[str, str]:
-        return {"git.commit": self.commit, "git.branch": self.branch}
-
 
 def checkouts(worktree: Worktree, nested: Iterable[bytes]) -> dict[bytes, Worktree]:
     found = {path: Worktree.at(worktree.root / os.fsdecode(path)) for path in sorted(nested)}

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.diff.trees import changes
+from overtrace.store.merge import accepted
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import Entry
@@ -81,11 +82,11 @@ def last_commit_time(worktree: Worktree, before: int) -> int | None:
 
 
 def trace_landing(store: Store, worktree: Worktree, trace: Trace) -> Landing | None:
-    work = store.traces.work(trace)
+    work = accepted.work(store, trace)
     if work is None:
         return None
     base, head = work
-    since = store.checkpoints.annotations(base).get("git.commit")
+    since = store.checkpoints.origin(base).commit or None
     return find_landing(store, worktree, base.tree, head.tree, since)
 
 
