@@ -16,6 +16,8 @@ from overtrace.ops.history.fork import fork as fork
 from overtrace.ops.history.log import log as log
 from overtrace.ops.history.merge import apply as apply
 from overtrace.ops.history.merge import merge as merge
+from overtrace.ops.history.merge import revert as revert
+from overtrace.ops.history.operations import operations as operations
 from overtrace.ops.history.pull import follow as follow
 from overtrace.ops.history.pull import pull as pull
 from overtrace.ops.history.restore import restore as restore

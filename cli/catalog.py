@@ -19,7 +19,9 @@ SECTIONS = {
     },
     "Move through history": {
         "restore": ("rewind", "Get a checkpoint back, as a folder or in place"),
-        "undo": ("rewind", "Reverse the last accept, discard, restore, apply, merge or pull"),
+        "undo": ("rewind", "Reverse the last operation, or an earlier one"),
+        "operations": ("rewind", "List accepts, discards, restores, merges, pulls and undos"),
+        "revert": ("rewind", "Take back one checkpoint's change"),
         "apply": ("rewind", "Repeat one checkpoint's change elsewhere"),
         "merge": ("rewind", "Merge traces into another"),
         "pull": ("rewind", "Bring the worktree's changes into a trace"),

@@ -69,8 +69,7 @@ class Converter:
         if not earlier and checkpoint.step == 0:
             parents = self.checkpoints.where("c.n = ?", checkpoint.parent)
             earlier = [
-                self.checkpoints.get(each.base) if self._is_overlay(each.trace) else each
-                for each in parents
+                self.checkpoints.get(each.base) if self._is_overlay(each.trace) else each for each in parents
             ]
         return origin._replace(time=self.checkpoints.origin(earlier[0]).time) if earlier else origin
 
@@ -85,7 +84,13 @@ class Converter:
             )
         state = labels.get("state.before", "")
         named = re.match(r"(?:back to|from) ([0-9a-f]{10})\b", checkpoint.message)
-        ids = labels.get("merged", "").split() if checkpoint.cause == "merge" else named.groups() if named else ()
+        ids = (
+            labels.get("merged", "").split()
+            if checkpoint.cause == "merge"
+            else named.groups()
+            if named
+            else ()
+        )
         written = self.checkpoints.where(
             """c.n IN (SELECT checkpoint FROM annotations WHERE key = 'paired' AND value = ?)
                AND (SELECT kind FROM traces WHERE n = c.trace) = ?""",

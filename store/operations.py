@@ -55,7 +55,9 @@ class Operations:
     def add(self, checkpoint: Checkpoint, operation: Operation) -> None:
         """Call it in the transaction that adds the checkpoint. A row never changes."""
         values = (each if isinstance(each, str) else json.dumps(each) for each in operation)
-        self.db.run(f"INSERT OR IGNORE INTO operations VALUES (?{', ?' * len(operation)})", checkpoint.n, *values)
+        self.db.run(
+            f"INSERT OR IGNORE INTO operations VALUES (?{', ?' * len(operation)})", checkpoint.n, *values
+        )
 
     def at(self, checkpoint: Checkpoint) -> Operation | None:
         row = self.db.row("SELECT * FROM operations WHERE checkpoint = ?", checkpoint.n)
@@ -79,7 +81,9 @@ class Operations:
         is_id = len(prefix) >= _SHORTEST_PREFIX and prefix.isascii() and prefix.isalnum()
         found: list[str] = [id for (id,) in self.db.rows(query, prefix.lower())] if is_id else []
         if len(found) > 1:
-            raise Usage(f"{prefix} names several operations", f"use one of: {', '.join(found)}", candidates=found)
+            raise Usage(
+                f"{prefix} names several operations", f"use one of: {', '.join(found)}", candidates=found
+            )
         if not found:
             raise NotFound(f"no operation matches {prefix}", "`overtrace operations` lists them")
         return found[0]

@@ -9,13 +9,16 @@ from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, some, styled
 
-from .review import print_changes, print_uncaptured
+from .review import print_changes, print_conflicts, print_uncaptured
 
 if TYPE_CHECKING:
     from overtrace.ops.core.transitions import Outcome
     from overtrace.ops.review.accept import AcceptData
 
 HUNK = option("--hunk", action="append", default=[], metavar="ID", help="only this hunk; can be repeated")
+EXPECT = option(
+    "--expect", metavar="REV", help="refuse if the chosen content has changed since this checkpoint"
+)
 MARKERS = flag("--markers", help="on a conflict, write both versions instead of nothing")
 
 
@@ -26,6 +29,7 @@ MARKERS = flag("--markers", help="on a conflict, write both versions instead of 
     MARKERS,
     flag("--drop-uncommitted", help="go ahead even if the trace took back work that you have not committed"),
     flag("--dry-run", help="say what would be written"),
+    EXPECT,
     rest="PATH...",
 )
 def accept(cli: Invocation, arguments: Arguments) -> object:
@@ -42,25 +46,38 @@ def accept(cli: Invocation, arguments: Arguments) -> object:
         markers=arguments.markers,
         drop_uncommitted=arguments.drop_uncommitted,
         dry_run=arguments.dry_run,
+        expect=arguments.expect,
     )
     print_accepted(cli, data)
     return data
 
 
-@command("discard", TRACE, HUNK, rest="PATH...")
+@command(
+    "discard",
+    option("traces", nargs="*", metavar="TRACE", help="default: the trace you are in, or the only open one"),
+    HUNK,
+    EXPECT,
+    rest="PATH...",
+)
 def discard(cli: Invocation, arguments: Arguments) -> object:
-    """Drop a trace, or only its changes to some paths or hunks. The worktree is not touched.
+    """Drop traces, or only one's changes to some paths or hunks. The worktree is not touched.
 
     A discarded trace is unmounted, and kept until it is pruned: `overtrace undo TRACE` brings it back.
     """
-    data = cli.call(api.discard, trace=arguments.trace, paths=arguments.rest, hunks=arguments.hunk)
+    data = cli.call(
+        api.discard,
+        trace=arguments.traces or None,
+        paths=arguments.rest,
+        hunks=arguments.hunk,
+        expect=arguments.expect,
+    )
     if data["state"] != "discarded" and not data["paths"]:
         # No step was recorded, so `undo` would reverse an earlier one.
         cli.print("Nothing to discard in ", styled("bold", data["trace"]))
         return data
     part = f"changes to {some(data['paths'])} in " if data["state"] != "discarded" else ""
-    cli.print("Discarded ", part, styled("bold", data["trace"]))
-    cli.say(f"To take that back: overtrace undo {data['trace']}")
+    cli.print("Discarded ", part, styled("bold", some(data["traces"], 20)))
+    cli.say("To take that back: overtrace undo", f" {data['trace']}" * (len(data["traces"]) == 1))
     return data
 
 
@@ -70,6 +87,8 @@ def print_accepted(cli: Invocation, data: AcceptData) -> None:
     cli.print("Would accept " if data["dry_run"] else "Accepted ", written, " from ", styled("bold", name))
     print_changes(cli, data["changes"])
     print_conflicts(cli, data["conflicts"])
+    if data["discarded"]:
+        cli.print("Would discard " if data["dry_run"] else "Discarded ", some(data["discarded"], 20))
     print_left_over(cli, data)
     print_uncaptured(cli, data["uncaptured_reasons"])
     for notice in data["notices"]:
@@ -78,13 +97,6 @@ def print_accepted(cli: Invocation, data: AcceptData) -> None:
         cli.say(f"The rest is pending: overtrace status {name}")
     if not data["dry_run"] and data["changes"]:
         cli.say(f"To take that back: overtrace undo {name}")
-
-
-def print_conflicts(cli: Invocation, conflicts: list[dict[str, str]]) -> None:
-    if conflicts:
-        cli.print(styled("red", "Conflicts for you to resolve:"))
-    for conflict in conflicts:
-        cli.print("  ", conflict["path"], ": ", conflict["reason"])
 
 
 def print_left_over(cli: Invocation, data: Outcome) -> None:

@@ -11,6 +11,7 @@ from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, styled
+from overtrace.store.errors import Usage
 
 if TYPE_CHECKING:
     from overtrace.ops.review.status import ChangeData, FileData
@@ -28,7 +29,11 @@ def status(cli: Invocation, arguments: Arguments) -> object:
     changes = count(len(data["changes"]), "change") if data["changes"] else "no changes"
     cli.print(styled("bold", data["trace"]), f" ({data['state']}): {changes}")
     print_changes(cli, data["changes"])
+    print_conflicts(cli, data["conflicts"])
     print_uncaptured(cli, data["uncaptured_reasons"])
+    if data["accepted_changes"]:
+        landed = count(len(data["accepted_changes"]), "change")
+        cli.say(f"Accepted so far: {landed}. To see that: overtrace diff {data['trace']} --accepted")
     return data
 
 
@@ -36,6 +41,7 @@ def status(cli: Invocation, arguments: Arguments) -> object:
     "diff",
     option("revision", nargs="?", metavar="REV", help="default: the trace you are in, or the only open one"),
     option("other", nargs="?", metavar="REV", help="compare with this, not with the base"),
+    flag("--accepted", help="show what the trace's accepts have landed"),
     flag("--stat", help="count the changed lines of each file"),
     flag("--tool", help="open the change in the tool that `git difftool` uses"),
     rest="PATH...",
@@ -46,9 +52,18 @@ def diff(cli: Invocation, arguments: Arguments) -> object:
     Piped or redirected, the output is exact and `git apply` takes it. On a terminal, each hunk shows the id
     that `accept --hunk` and `discard --hunk` take.
     """
+    if arguments.tool and arguments.accepted:
+        raise Usage(
+            "--tool compares two checkpoints, and --accepted can span several", "leave out one of them"
+        )
     is_exact = not (sys.stdout.isatty() or cli.wants_json or arguments.stat or arguments.tool)
     data = cli.call(
-        api.diff, revision=arguments.revision, other=arguments.other, paths=arguments.rest, binary=is_exact
+        api.diff,
+        revision=arguments.revision,
+        other=arguments.other,
+        paths=arguments.rest,
+        binary=is_exact,
+        accepted=arguments.accepted,
     )
     if arguments.tool and not cli.wants_json:
         from overtrace.cli.difftool import open_tool
@@ -67,6 +82,13 @@ def diff(cli: Invocation, arguments: Arguments) -> object:
 def print_changes(cli: Invocation, changes: Sequence[ChangeData]) -> None:
     for change in changes:
         cli.print("  ", styled(_KIND_STYLES[change["kind"]], f"{change['kind']:<10}"), _name(change))
+
+
+def print_conflicts(cli: Invocation, conflicts: list[dict[str, str]]) -> None:
+    if conflicts:
+        cli.print(styled("red", "Conflicts for you to resolve:"))
+    for conflict in conflicts:
+        cli.print("  ", conflict["path"], ": ", conflict["reason"])
 
 
 def print_uncaptured(cli: Invocation, reasons: Mapping[str, str]) -> None:

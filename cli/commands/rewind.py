@@ -1,4 +1,4 @@
-"""`restore`, `undo`, `apply`, `merge` and `pull`."""
+"""`restore`, `undo`, `operations`, `revert`, `apply`, `merge` and `pull`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, some, styled
+from overtrace.cli.terminal import count, local_time, some, styled
 from overtrace.store.errors import Conflict
 
-from .accept import MARKERS, print_conflicts, print_left_over
+from .accept import EXPECT, MARKERS, print_left_over
+from .review import print_conflicts
 
 if TYPE_CHECKING:
     from overtrace.ops.core.transitions import Outcome
 
+_FIRST_PAGE = 50
 REVISION = option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE")
 
 
@@ -24,6 +26,7 @@ REVISION = option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@
     REVISION,
     option("--to", metavar="DIR", help="a new or empty folder; default: one beside the worktree"),
     flag("--in-place", help="rewind REV's own trace, or the worktree, instead"),
+    EXPECT,
     rest="PATH...",
 )
 def restore(cli: Invocation, arguments: Arguments) -> object:
@@ -39,6 +42,7 @@ def restore(cli: Invocation, arguments: Arguments) -> object:
         to=arguments.to,
         in_place=arguments.in_place,
         paths=arguments.rest,
+        expect=arguments.expect,
     )
     if arguments.in_place:
         _report(cli, f"Restored {data['restored'][:10]} in", data)
@@ -53,15 +57,57 @@ def restore(cli: Invocation, arguments: Arguments) -> object:
 @command(
     "undo",
     option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or else any"),
+    option("--operation", metavar="ID", help="reverse this one, as `overtrace operations` lists it"),
     MARKERS,
 )
 def undo(cli: Invocation, arguments: Arguments) -> object:
-    """Reverse the last accept, discard, restore, apply, merge or pull, and keep the edits made since.
+    """Reverse the last accept, discard, restore, apply, revert, merge or pull, and keep the edits made since.
 
     Run it again to reverse the undo.
     """
-    data = cli.call(api.undo, trace=arguments.trace, markers=arguments.markers)
+    data = cli.call(api.undo, trace=arguments.trace, markers=arguments.markers, operation=arguments.operation)
     _report(cli, f"Undid the {data['undone']} in", data)
+    if data["others"]:
+        cli.print("And in ", some(data["others"], 20))
+    print_conflicts(cli, data["conflicts"])
+    return data
+
+
+@command(
+    "operations",
+    option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or else all"),
+    option("-n", type=int, metavar="N", help=f"at most N (default: {_FIRST_PAGE}, or all with --json)"),
+)
+def operations(cli: Invocation, arguments: Arguments) -> object:
+    """List accepts, discards, restores, applies, reverts, merges, pulls and undos, newest first.
+
+    `overtrace undo --operation ID` reverses any of them, and keeps later work.
+    """
+    limit = _FIRST_PAGE if arguments.n is None and not cli.wants_json else arguments.n
+    data = cli.call(api.operations, trace=arguments.trace, limit=limit)
+    for each in data["operations"]:
+        notes = (
+            f"  of {each['undoes']}" * bool(each["undoes"]),
+            "  (undone)" * bool(each["undone_by"]),
+            "  (on another machine)" * each["received"],
+        )
+        cli.print(
+            *(styled("yellow", each["id"]), "  ", styled("dim", local_time(each["time"]))),
+            *(f"  {each['kind']:<7}  ", styled("cyan", each["trace"])),
+            *(f"  {some(each['paths'], 3)}".rstrip(), styled("dim", "".join(notes))),
+        )
+    if data["more"] and arguments.n is None:
+        cli.say(f"These are the newest {_FIRST_PAGE}; -n N shows more.")
+    elif not data["operations"] and not data["more"]:
+        cli.say("No operation has been made. `overtrace log` lists edits.")
+    return data
+
+
+@command("revert", REVISION, MARKERS)
+def revert(cli: Invocation, arguments: Arguments) -> object:
+    """Take back the change that one checkpoint made, in its trace or the worktree, and keep later ones."""
+    data = cli.call(api.revert, revision=arguments.revision, markers=arguments.markers)
+    _report(cli, f"Reverted {arguments.revision} in", data)
     print_conflicts(cli, data["conflicts"])
     return data
 

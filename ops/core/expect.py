@@ -38,7 +38,11 @@ def require_same_files(store: Store, seen: Checkpoint | None, tree: bytes, paths
 
 
 def require_same_change(
-    store: Store, seen: Checkpoint | None, now: tuple[bytes, bytes], taken: bytes, paths: Sequence[bytes] | None
+    store: Store,
+    seen: Checkpoint | None,
+    now: tuple[bytes, bytes],
+    taken: bytes,
+    paths: Sequence[bytes] | None,
 ) -> None:
     """`now` is the base and the head, and `taken` the base with the chosen change.
 
@@ -50,7 +54,9 @@ def require_same_change(
     require_same_files(store, seen, head, paths)
     # The base moves too: an undo makes changes pending again, and a rename has an end that was not named.
     shown = set(changes(store.trees, store.checkpoints.get(seen.base).tree, seen.tree))
-    _refuse(seen, (each.path for each in changes(store.trees, base, taken) if each.is_leaf and each not in shown))
+    _refuse(
+        seen, (each.path for each in changes(store.trees, base, taken) if each.is_leaf and each not in shown)
+    )
 
 
 def _refuse(seen: Checkpoint, paths: Iterable[bytes]) -> None:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypedDict
 
 from overtrace.store.checkpoints import Checkpoint, Origin
 from overtrace.store.diff.trees import changed_paths
@@ -16,11 +15,6 @@ from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, UNIT, WOR
 
 from . import live
 from .repo import Repo
-
-if TYPE_CHECKING:
-    from overtrace.worktree.git.repository import Worktree
-
-    from .worktree_edit import WorktreeEdit
 
 _ATTEMPTS = 20
 
@@ -67,7 +61,9 @@ def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Targ
     raise Moved(f"{trace.name} is being written to without a pause", "stop what writes to it, and try again")
 
 
-def mark(store: Store, trace: Trace, cause: str, message: str, state: str, operation: Operation) -> Checkpoint:
+def mark(
+    store: Store, trace: Trace, cause: str, message: str, state: str, operation: Operation
+) -> Checkpoint:
     """Record a step that changes none of a trace's files, and set its state. Pending work keeps it open."""
     with store.db.transaction(durable=True):
         trace = store.traces.get(trace.n)
@@ -77,7 +73,9 @@ def mark(store: Store, trace: Trace, cause: str, message: str, state: str, opera
             state = OPEN
         if state != store.traces.get(trace.n).state:
             store.traces.set_state(trace, state)
-        store.operations.add(new, operation._replace(state_before=trace.state if state != trace.state else ""))
+        store.operations.add(
+            new, operation._replace(state_before=trace.state if state != trace.state else "")
+        )
     return new
 
 
@@ -88,18 +86,6 @@ def ready_to_discard(repo: Repo, trace: Trace) -> Trace:
 
         unmount(repo, trace.name)
     return live.settle(repo, trace)
-
-
-@contextmanager
-def editing(repo: Repo, worktree: Worktree) -> Iterator[WorktreeEdit]:
-    """Checkpoint a worktree, and keep other scans and writes out of it for the while."""
-    from .snapshots import scan_lock
-    from .worktree_edit import WorktreeEdit
-
-    if repo.confined_to is not None:
-        raise Refused("a sandbox cannot change the worktree", "run this outside the sandbox")
-    with scan_lock(repo.store, worktree), repo.store.pinned():
-        yield WorktreeEdit(repo, worktree)
 
 
 def is_in_worktree(store: Store, trace: Trace) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import stat
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from overtrace.store import units
@@ -19,7 +20,7 @@ from overtrace.worktree.write.journal import write
 from overtrace.worktree.write.plan import Disk, Plan, plan_write, with_held
 
 from .repo import Repo
-from .snapshots import read_worktree, record
+from .snapshots import read_worktree, record, scan_lock
 from .transitions import Outcome, decoded
 
 
@@ -30,8 +31,17 @@ class Prepared(NamedTuple):
     result: Outcome
 
 
+@contextmanager
+def editing(repo: Repo, worktree: Worktree) -> Iterator[WorktreeEdit]:
+    """Checkpoint a worktree, and keep other scans and writes out of it for the while."""
+    if repo.confined_to is not None:
+        raise Refused("a sandbox cannot change the worktree", "run this outside the sandbox")
+    with scan_lock(repo.store, worktree), repo.store.pinned():
+        yield WorktreeEdit(repo, worktree)
+
+
 class WorktreeEdit:
-    """Made by `transitions.editing`."""
+    """Made by `editing`."""
 
     def __init__(self, repo: Repo, worktree: Worktree) -> None:
         self.store = repo.store

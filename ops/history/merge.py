@@ -13,12 +13,12 @@ from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.transitions import (
     Outcome,
     Target,
-    editing,
     is_in_worktree,
     move_trace,
     require_kept,
     require_overlay,
 )
+from overtrace.ops.core.worktree_edit import editing
 from overtrace.ops.review.guards import protect_policy
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Conflict, Refused, Usage

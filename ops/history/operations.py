@@ -55,7 +55,9 @@ def operations(repo: Repo, trace: str | None = None, limit: int | None = None) -
     shown = list(grouped.items())[:limit]
     return {
         "operations": [
-            _describe(store, own if repo.confined_to else store.operations.parts(id), own[0], reversed_by.get(id))
+            _describe(
+                store, own if repo.confined_to else store.operations.parts(id), own[0], reversed_by.get(id)
+            )
             for id, own in shown
         ],
         "more": len(shown) < len(grouped),
@@ -72,7 +74,9 @@ def _describe(store: Store, parts: list[Logged], own: Logged, undone_by: str | N
         "kind": checkpoint.cause,
         "trace": traces[checkpoint].name,
         "time": timestamp(checkpoint.time),
-        "paths": sorted({*decoded(_paths(store, Logged(checkpoint, operation))), *parts[-1].operation.created}),
+        "paths": sorted(
+            {*decoded(_paths(store, Logged(checkpoint, operation))), *parts[-1].operation.created}
+        ),
         "wrote": {trace.name: each.id for each, trace in traces.items()},
         "sources": list(operation.sources),
         "undoes": operation.undoes or None,

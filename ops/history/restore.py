@@ -16,11 +16,11 @@ from overtrace.ops.core.transitions import (
     Outcome,
     Target,
     decoded,
-    editing,
     is_in_worktree,
     move_trace,
     require_overlay,
 )
+from overtrace.ops.core.worktree_edit import editing
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.operations import Operation
@@ -40,11 +40,16 @@ class RestoreData(Outcome):
 
 @sandboxed("revision paths expect", required="in_place")
 def restore(
-    repo: Repo, revision: str, to: str | None = None, in_place: bool = False, paths: Sequence[str] = (), expect: str | None = None
+    repo: Repo,
+    revision: str,
+    to: str | None = None,
+    in_place: bool = False,
+    paths: Sequence[str] = (),
+    expect: str | None = None,
 ) -> RestoreData:
     """Write a checkpoint into a new folder or, with `in_place`, rewind its own trace to it.
 
-    `expect` is the checkpoint that the caller saw last. If the files to rewind differ from it, nothing is done.
+    `expect` is the checkpoint that the caller saw. If the files to rewind differ from it, nothing is done.
     """
     if to is not None and in_place:
         raise Usage("--to and --in-place exclude each other", "use one of them")
@@ -55,7 +60,9 @@ def restore(
     return _restore_to_folder(repo, trace, source, repo.paths(paths), to)
 
 
-def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], seen: Checkpoint | None) -> RestoreData:
+def _rewind(
+    repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], seen: Checkpoint | None
+) -> RestoreData:
     message = f"back to {source.short_id}"
     place: Path | None
     if is_in_worktree(repo.store, trace):
@@ -77,7 +84,9 @@ def _rewind(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], se
     }
 
 
-def _aim(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], message: str, seen: Checkpoint | None) -> Target:
+def _aim(
+    repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], message: str, seen: Checkpoint | None
+) -> Target:
     """Across a pull the base goes along, or what was pulled would look like the trace's own doing."""
     store = repo.store
     require_same_files(store, seen, store.traces.head(trace).tree, paths)
@@ -87,7 +96,9 @@ def _aim(repo: Repo, trace: Trace, source: Checkpoint, paths: list[bytes], messa
     if earlier.time == present.time:
         return Target(tree, message, Operation.new(source))
     base = store.trees.graft(now.tree, then.tree, set(paths) or {b""})
-    return Target(tree, message, Operation.new(source), base, present._replace(worktree="") if paths else earlier)
+    return Target(
+        tree, message, Operation.new(source), base, present._replace(worktree="") if paths else earlier
+    )
 
 
 def _graft(repo: Repo, tree: bytes, source: Checkpoint, paths: list[bytes]) -> bytes:

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.core.transitions import Outcome, Target, editing, mark, move_trace, outcome, ready_to_discard
-from overtrace.ops.core.worktree_edit import WorktreeEdit
+from overtrace.ops.core.transitions import Outcome, Target, mark, move_trace, outcome, ready_to_discard
+from overtrace.ops.core.worktree_edit import WorktreeEdit, editing
 from overtrace.ops.review.accept import stored_uncaptured
 from overtrace.store.checkpoints import Checkpoint, Origin
 from overtrace.store.diff.trees import changes
@@ -37,7 +37,9 @@ class UndoData(MergeData):
     others: list[str]
 
 
-def undo(repo: Repo, trace: str | None = None, markers: bool = False, operation: str | None = None) -> UndoData:
+def undo(
+    repo: Repo, trace: str | None = None, markers: bool = False, operation: str | None = None
+) -> UndoData:
     """Reverse the last operation, or the one with this id, and keep the work done since.
 
     Outside a mount and with no trace named, the last one is that made here in any trace of this worktree.
@@ -62,7 +64,9 @@ def undo(repo: Repo, trace: str | None = None, markers: bool = False, operation:
 
 
 def traces_here(repo: Repo) -> list[Trace]:
-    return repo.store.traces.where("worktree = ? AND kind IN (?, ?, ?)", repo.worktree.key, OVERLAY, UNIT, WORKTREE)
+    return repo.store.traces.where(
+        "worktree = ? AND kind IN (?, ?, ?)", repo.worktree.key, OVERLAY, UNIT, WORKTREE
+    )
 
 
 def _last_parts(repo: Repo, named: Trace | None) -> list[Logged]:
@@ -93,7 +97,9 @@ def _named_parts(store: Store, id: str, named: Trace | None) -> list[Logged]:
         parts = parts[:1]  # sync may have split its trace in two
     if not (left := _not_undone(store, parts)):
         by = undone(store.operations.of_trace(parts[0].checkpoint.trace))[id]
-        raise Refused(f"operation {id} has been undone already", f"`overtrace undo --operation {by}` redoes it")
+        raise Refused(
+            f"operation {id} has been undone already", f"`overtrace undo --operation {by}` redoes it"
+        )
     return left
 
 
@@ -158,7 +164,9 @@ class _Reversal:
 
     def _aim(self, trace: Trace, last: Checkpoint) -> Target:
         tree = self._reverse(last, self.store.traces.head(trace).tree, trace.name)
-        return Target(tree, _message(last), self.merging.noting(self.operation), *self._earlier_base(trace, last))
+        return Target(
+            tree, _message(last), self.merging.noting(self.operation), *self._earlier_base(trace, last)
+        )
 
     def _in_worktree(self, logged: Logged) -> Outcome:
         store, main = self.store, self.main
@@ -179,7 +187,9 @@ class _Reversal:
                     if base:
                         store.traces.rebase(trace, base, origin)
                     # A later discard is later work, and stays.
-                    state = DISCARDED if trace.state == DISCARDED else main.operation.state_before or trace.state
+                    state = (
+                        DISCARDED if trace.state == DISCARDED else main.operation.state_before or trace.state
+                    )
                     mark(store, trace, "undo", _message(main.checkpoint), state, edit.located(self.operation))
                 self._reverse_states(self.others)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from overtrace.ops.core import live
@@ -13,7 +13,6 @@ from overtrace.ops.core.transitions import (
     Target,
     base_here,
     decoded,
-    editing,
     mark,
     move_trace,
     outcome,
@@ -21,7 +20,7 @@ from overtrace.ops.core.transitions import (
     require_kept,
     require_overlay,
 )
-from overtrace.ops.core.worktree_edit import WorktreeEdit
+from overtrace.ops.core.worktree_edit import WorktreeEdit, editing
 from overtrace.ops.history.merge import MergeData, Merging
 from overtrace.ops.stories import queue
 from overtrace.store.checkpoints import Checkpoint
@@ -73,7 +72,7 @@ def accept(
 ) -> AcceptData:
     """Merge the trace's changes, or those named, into the worktree. All of them are written, or none.
 
-    `expect` is the checkpoint that the caller reviewed. If the chosen changes differ from it, nothing is done.
+    `expect` is the checkpoint that the caller saw. If the chosen changes differ from it, nothing is done.
     `rivals` are discarded in the same operation, so that one `undo` reverses it all.
     """
     store = repo.store
@@ -132,15 +131,17 @@ def discard(
 ) -> DiscardData:
     """Drop one trace or several, or the changes named in one. Until it is pruned, `undo` brings it all back.
 
-    `expect` is the checkpoint that the caller reviewed. If the chosen changes differ from it, nothing is done.
+    `expect` is the checkpoint that the caller saw. If the chosen changes differ from it, nothing is done.
     """
-    named = [trace] if isinstance(trace, str) else trace or ()
-    traces = list({each.n: each for each in map(repo.trace, named or [None])}.values())
+    named: Sequence[str | None] = [trace] if isinstance(trace, str) else trace or [None]
+    traces = list({each.n: each for each in map(repo.trace, named)}.values())
     found, is_whole = traces[0], not paths and not hunks
     if len(traces) > 1 and (expect or not is_whole):
         raise Usage("paths, --hunk and --expect belong to one trace", "name one trace, or leave them out")
     seen = expected(repo, found, expect)
-    result = _discard_whole(repo, traces, seen) if is_whole else _discard_part(repo, found, paths, hunks, seen)
+    result = (
+        _discard_whole(repo, traces, seen) if is_whole else _discard_part(repo, found, paths, hunks, seen)
+    )
     for each in traces:
         queue.draft(repo, each)
     return {**result, "state": repo.store.traces.get(found.n).state, "traces": [each.name for each in traces]}
@@ -216,7 +217,9 @@ def _discard_whole(repo: Repo, traces: list[Trace], seen: Checkpoint | None) -> 
     return outcome(store, now, before.tree, store.traces.head(now))
 
 
-def _discard_part(repo: Repo, trace: Trace, paths: Sequence[str], hunks: Sequence[str], seen: Checkpoint | None) -> Outcome:
+def _discard_part(
+    repo: Repo, trace: Trace, paths: Sequence[str], hunks: Sequence[str], seen: Checkpoint | None
+) -> Outcome:
     store = repo.store
     require_overlay(trace, "discard")
     require_kept(trace)

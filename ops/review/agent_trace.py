@@ -19,6 +19,7 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.diff.hunks import text_lines
 from overtrace.store.diff.lines import Lines, diff_lines
+from overtrace.store.merge.accepted import accepts
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
@@ -59,8 +60,11 @@ def export_agent_trace(repo: Repo, trace: str | None = None) -> AgentTraceData:
         for change in file_changes(store, base.tree, head.tree)
         if change.new and not change.new.is_folder and not change.new.is_symlink
     ]
-    line = with_sources(repo, head)
-    histories = _histories(store, line, {change.path: change.new for change in changes})
+    # What was accepted is a base, off the line. Its authors are found from the accept backwards.
+    tip = accepts(store, found.n)[-1].checkpoint if head.step is None and changes else head
+    histories = _histories(
+        store, tip, with_sources(repo, tip), {change.path: change.new for change in changes}
+    )
     files = [_describe_file(store, change, histories[change.path]) for change in changes]
     commit = store.checkpoints.origin(base).commit or None
     about = {"trace": found.name, "checkpoint": head.id} | ({"base_commit": commit} if commit else {})
@@ -75,10 +79,13 @@ def export_agent_trace(repo: Repo, trace: str | None = None) -> AgentTraceData:
 
 
 def _histories(
-    store: Store, line: Iterator[Checkpoint], files: dict[bytes, Entry | None]
+    store: Store, tip: Checkpoint, line: Iterator[Checkpoint], files: dict[bytes, Entry | None]
 ) -> dict[bytes, list[_Version]]:
     """Each file's versions, newest first, followed through renames."""
     histories = {path: [_Version(entry, None)] for path, entry in files.items()}
+    for path, history in histories.items():
+        if (held := store.trees.find(tip.tree, path)) != files[path]:  # only some hunks were accepted
+            history.append(_Version(held, None))
     by_name = dict(histories)
     for checkpoint in line:
         if checkpoint.cause == "base" or by_name.keys().isdisjoint(store.checkpoints.paths(checkpoint)):

@@ -34,9 +34,7 @@ def protect_policy(edit: WorktreeEdit, trace: Trace, written: Sequence[str], nam
         )
 
 
-def protect_from_conflicts(
-    store: Store, trace: Trace, taken: bytes, named: Sequence[bytes]
-) -> None:
+def protect_from_conflicts(store: Store, trace: Trace, taken: bytes, named: Sequence[bytes]) -> None:
     """Markers never go unasked. Naming a path resolves a conflict that has none: it stays as it is."""
     base, head = store.traces.base(trace).tree, store.traces.head(trace)
     blocking = []

@@ -44,7 +44,7 @@ class StatusData(TypedDict):
     # What `--markers` wrote and nobody has resolved. Each has `path` and `reason`.
     conflicts: list[dict[str, str]]
     # What its accepts have landed so far.
-    accepted: list[ChangeData]
+    accepted_changes: list[ChangeData]
 
 
 class HunkData(TypedDict):
@@ -89,7 +89,7 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
             for path, reason in pending_conflicts(store, found)
             if not wanted or any(is_within(path, each) for each in wanted)
         ],
-        "accepted": list(map(describe_change, landed)),
+        "accepted_changes": list(map(describe_change, landed)),
     }
 
 

@@ -20,8 +20,8 @@ from overtrace.store.database import Busy
 from overtrace.store.errors import Refused, Usage
 from overtrace.store.gc import prune
 from overtrace.store.gc.sweep import shrink, sweep
-from overtrace.store.promises import make_whole
 from overtrace.store.merge.accepted import work
+from overtrace.store.promises import make_whole
 from overtrace.store.store import Store
 from overtrace.store.traces import (
     ACCEPTED,

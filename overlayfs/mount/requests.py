@@ -177,7 +177,9 @@ def record_move(store: Store, trace: Trace, move: Mapping[str, Any]) -> int:
     with store.db.transaction(durable=True):
         check_head(store, trace, move["head"])
         if move["base"]:
-            store.traces.rebase(trace, bytes.fromhex(move["base"]), move["origin"] and Origin(*move["origin"]))
+            store.traces.rebase(
+                trace, bytes.fromhex(move["base"]), move["origin"] and Origin(*move["origin"])
+            )
         new = store.traces.append(trace, bytes.fromhex(move["tree"]), move["cause"], message=move["message"])
         store.checkpoints.annotate(new, move["annotations"])
         if move["operation"]:

@@ -56,5 +56,4 @@ def read_origin(value: bytes) -> Origin:
 
 
 def read_split(value: bytes) -> str:
-    id: str = decode(value, _CheckpointId, "a checkpoint's earlier id")  # type: ignore[arg-type]
-    return id
+    return decode(value, _CheckpointId, "a checkpoint's earlier id")

@@ -20,8 +20,8 @@ from overtrace.remote.format.facts import (
     MESSAGE,
     OPERATION,
     ORIGIN,
-    SPLIT,
     PROCESS,
+    SPLIT,
     STATE,
     TREE,
     Line,
@@ -301,7 +301,11 @@ class Incoming:
     def _convert_format_1(self, new: list[Checkpoint]) -> None:
         """An older overtrace sent its operations and origins as annotations."""
         keys = {each: CHECKPOINT + each.id for each in new}
-        bare = [each for each, key in keys.items() if self._taken.keys().isdisjoint((key + ORIGIN, key + OPERATION))]
+        bare = [
+            each
+            for each, key in keys.items()
+            if self._taken.keys().isdisjoint((key + ORIGIN, key + OPERATION))
+        ]
         Converter(self.store.checkpoints).convert(bare)
 
     def _hold(self, trace: int, holder: str, is_held: bool) -> None:

@@ -2,8 +2,7 @@
 
 import os
 
-from overtrace.ops.core.snapshots import origin_of
-from overtrace.ops.core.snapshots import snapshot
+from overtrace.ops.core.snapshots import origin_of, snapshot
 from overtrace.store.promises import make_whole
 from overtrace.store.trees import FILE
 
