@@ -85,6 +85,9 @@ from overtrace.ops.upkeep.gc import gc as gc
 from overtrace.ops.upkeep.gc import hold as hold
 from overtrace.ops.upkeep.gc import release as release
 from overtrace.ops.upkeep.redact import redact as redact
+from overtrace.ops.upkeep.stores import adopt_store as adopt_store
+from overtrace.ops.upkeep.stores import remove_store as remove_store
+from overtrace.ops.upkeep.stores import stores as stores
 from overtrace.ops.watch.control import stop_watching as stop_watching
 from overtrace.ops.watch.control import watch as watch
 from overtrace.ops.watch.hooks import answer_hook as answer_hook

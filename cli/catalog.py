@@ -53,6 +53,7 @@ SECTIONS = {
     "Look after the store": {
         "doctor": ("doctor", "Verify this machine, and say how to fix it"),
         "check": ("upkeep", "Verify the store, or repair it"),
+        "stores": ("stores", "List every store, and find the work of a lost repository"),
         "hold": ("upkeep", "Keep a trace from being pruned"),
         "release": ("upkeep", "End a hold"),
         "gc": ("upkeep", "Prune old traces and give their space back"),

@@ -12,7 +12,7 @@ from overtrace import api
 from overtrace.store.errors import Refused
 
 from .progress import progress_bar
-from .terminal import has_colour, line
+from .terminal import has_colour, line, styled
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
@@ -64,6 +64,11 @@ class Invocation:
         if not self.wants_json:
             sys.stdout.flush()
             sys.stdout.buffer.write(data)
+
+    def warn(self, text: str) -> None:
+        """On stderr, even with `--json`."""
+        sys.stdout.flush()
+        print(line((styled("yellow", "warning: "), text), has_colour(sys.stderr)), file=sys.stderr)
 
     def say(self, *parts: object) -> None:
         """One line of progress or advice, on stderr."""

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 
-from overtrace.store.errors import OvertraceError, Usage
+from overtrace.store.errors import NotFound, OvertraceError, Usage
 
 from .catalog import COMMANDS, SECTIONS
 from .command import DEFINED, Command
@@ -50,6 +50,8 @@ def _run(invocation: Invocation, words: Sequence[str], split: int) -> int:
             prune_if_due(invocation.repo)
             if own[0] in _REVIEWS:
                 _warn_of_sync(invocation)
+            if own[0] in (*_REVIEWS, "log"):
+                _warn_of_earlier_stores(invocation, only_open=own[0] not in ("list", "log"))
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -58,7 +60,10 @@ def _run(invocation: Invocation, words: Sequence[str], split: int) -> int:
             invocation, OvertraceError(f"{error.strerror or error}{where}", "see `overtrace doctor`")
         )
     except OvertraceError as error:
-        return _fail(invocation, error)
+        status = _fail(invocation, error)
+        if isinstance(error, NotFound) and "repo" in vars(invocation):
+            _warn_of_earlier_stores(invocation, only_open=False)
+        return status
     if invocation.wants_json:
         _print_json({"ok": True, "data": {} if data is None else data})
     return invocation.exit_status
@@ -69,6 +74,18 @@ def _warn_of_sync(invocation: Invocation) -> None:
 
     for trouble in sync_troubles(invocation.repo.store):
         invocation.say(styled("yellow", "warning: "), trouble, "; `overtrace sync` says more")
+
+
+def _warn_of_earlier_stores(invocation: Invocation, only_open: bool) -> None:
+    from overtrace.worktree import registry
+
+    if not registry.earlier(invocation.repo.home, invocation.repo.worktree):
+        return
+    from overtrace.ops.upkeep.stores import describe_earlier, earlier_stores
+
+    for store in earlier_stores(invocation.repo):
+        if store["traces"] or not only_open:
+            invocation.warn(describe_earlier(store))
 
 
 def _take_folder(words: list[str], invocation: Invocation) -> list[str]:

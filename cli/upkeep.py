@@ -24,6 +24,8 @@ def prune_if_due(repo: Repo) -> None:
 
 def _start_if_due(repo: Repo) -> None:
     log = repo.store.folder / LOG
+    if not repo.worktree.root.is_dir():  # without git, nothing tells what has landed
+        return
     if not log.exists():
         log.touch()
     elif abs(time.time() - log.stat().st_mtime) > INTERVAL:

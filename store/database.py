@@ -12,6 +12,7 @@ from typing import Any
 
 import apsw
 
+from . import database_files
 from .errors import Damaged, DiskFull, OvertraceError
 
 # Writers hold the lock for milliseconds. Only a stuck process makes anyone wait this long.
@@ -41,6 +42,7 @@ class Database:
         self.before_commit: Callable[[], None] = lambda: None
         self.after_commit: Callable[[], None] = lambda: None
         self._depth = 0
+        database_files.check_files(path)
         with self.translated():
             self.connection = apsw.Connection(os.fspath(path), vfs=vfs)
             try:
@@ -57,7 +59,10 @@ class Database:
         self.run("PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY")
         # Folding the log in at each close would cost every short command two fsyncs.
         self.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        was_made = database_files.was_made(self.path)
         if self.value("PRAGMA user_version") == 0:
+            if was_made:
+                raise database_files.emptied(self.path)
             self._create(schema, version)
         if 0 < self.value("PRAGMA user_version") < version:
             self._migrate(schema, version, migrate)
@@ -67,6 +72,8 @@ class Database:
                 f"{self.path} has format {found}, and this overtrace reads format {version}",
                 "upgrade overtrace; the store is unchanged",
             )
+        if not was_made:
+            database_files.mark_as_made(self.path)
         self.trim_log(LONGEST_LOG)
 
     def _create(self, schema: Path, version: int) -> None:
@@ -80,7 +87,7 @@ class Database:
                     f"the filesystem of {self.path} cannot hold an SQLite database in WAL mode",
                     "set OVERTRACE_HOME to a folder on a local disk",
                 )
-            with self.transaction():
+            with self.transaction(durable=True):
                 self.run(f"{schema.read_text()}; PRAGMA user_version = {version}")
 
     def _migrate(self, schema: Path, version: int, migrate: Callable[[Database], None] | None) -> None:
@@ -205,7 +212,7 @@ class Database:
         if isinstance(error, apsw.FullError) or cause in (errno.ENOSPC, errno.EDQUOT):
             return DiskFull(f"the disk that holds {self.path} is full", "free some space and try again")
         if isinstance(error, apsw.CorruptError | apsw.NotADBError):
-            return Damaged(f"{self.path} is damaged: {error}", "run `overtrace check`")
+            return Damaged(f"{self.path} is damaged: {error}", database_files.repair_hint(self.path))
         if isinstance(error, apsw.BusyError):
             return OvertraceError(
                 f"another process has kept {self.path} locked for {BUSY_SECONDS} s",

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 
 @command("check", flag("--repair", help="take damaged content from the worktree or from git"))
 def check(cli: Invocation, arguments: Arguments) -> object:
-    """Verify the store: rehash every object and follow every reference. Damage exits with status 1."""
+    """Verify the store: its databases, each object's hash and each reference. Damage exits with status 1."""
     data = cli.call(api.check, repair=arguments.repair)
     if data["repaired"]:
         cli.print("Repaired ", count(data["repaired"], "object"), ".")
+    for file in data["set_aside"]:
+        cli.print("Replaced a damaged database, and kept it as ", file)
     totals = (
         count(data["traces"], "trace"),
         count(data["checkpoints"], "checkpoint"),

@@ -34,7 +34,7 @@ def mount_path(repo: Repo, trace: Trace) -> Path | None:
 
 def settle(repo: Repo, trace: Trace) -> Trace:
     """Put every write so far into a checkpoint, and return the trace as it then is."""
-    if trace.kind == WORKTREE:
+    if trace.kind == WORKTREE and repo.has_worktree(trace.worktree):
         from .snapshots import snapshot
 
         return snapshot(repo, repo.worktree_of(trace)).trace

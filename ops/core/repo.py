@@ -50,6 +50,16 @@ class Repo:
     def close(self) -> None:
         self.store.close()
 
+    def reopen(self) -> None:
+        """Find the worktree and its store again, after either has changed."""
+        before = self.store
+        self.store, self.worktree = self._open_folder()
+        before.close()
+
+    def has_worktree(self, key: str) -> bool:
+        """False once that folder has been deleted or moved. Its traces can still be read."""
+        return os.path.isdir(self.store.db.value("SELECT root FROM worktrees WHERE key = ?", key) or "")
+
     @property
     def settings(self) -> Settings:
         """The repository's policy. It is read from the worktree, so that no trace can change it."""
@@ -138,7 +148,10 @@ class Repo:
             from .snapshots import scan_lock
 
             # Taking the lock recovers. Whoever holds it now is still writing, or has done that.
-            with suppress(Busy), scan_lock(self.store, Worktree(Path(os.fsdecode(root)), key=key), wait=0):
+            with (
+                suppress(Busy, NotFound),
+                scan_lock(self.store, Worktree(Path(os.fsdecode(root)), key=key), wait=0),
+            ):
                 pass
 
     def _open_mount(self, mount: table.Mounted) -> tuple[Store, Worktree]:
@@ -153,7 +166,12 @@ class Repo:
 
     def _open_folder(self) -> tuple[Store, Worktree]:
         if not self.cwd.is_dir():
-            raise NotFound(f"{self.cwd} is not a folder", "name a folder of the repository")
+            last = registry.last_store(self.home, self.cwd)
+            if last and last[0].is_dir():
+                return open_store(last[0], self.environ), Worktree(self.cwd, key=last[1])
+            raise NotFound(
+                f"{self.cwd} is not a folder", "name a folder of the repository, or see `overtrace stores`"
+            )
         worktree = Worktree.around(self.cwd) or Worktree(
             registry.known_folder(self.home, self.cwd) or self.cwd
         )
@@ -186,8 +204,7 @@ def _tell_mounts_of_move(store: Store, worktree: Worktree) -> None:
 
 
 def _recorded(store: Store, key: str) -> Worktree:
-    """The worktree with this key, or another of the repository if that one is gone."""
-    for found, root in store.db.rows("SELECT key, root FROM worktrees ORDER BY key != ?, key", key):
-        if os.path.isdir(root):
-            return Worktree.at(Path(os.fsdecode(root)))._replace(key=found)
-    raise NotFound("the repository is no longer where it was", "run any overtrace command in its new place")
+    """The worktree with this key, or another of the repository if that one is gone, or where it last was."""
+    rows = store.db.rows("SELECT key, root FROM worktrees ORDER BY key != ?, key", key)
+    found, root = next((row for row in rows if os.path.isdir(row[1])), rows[0])
+    return Worktree.at(Path(os.fsdecode(root)))._replace(key=found)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from overtrace.store import units
 from overtrace.store.checkpoints import Origin
 from overtrace.store.database import BUSY_SECONDS
+from overtrace.store.errors import NotFound
 from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE, Trace, worktree_id
 from overtrace.worktree import registry
@@ -46,6 +47,11 @@ def snapshot(repo: Repo, worktree: Worktree, cause: str = "edit") -> Snapshot:
 @contextmanager
 def scan_lock(store: Store, worktree: Worktree, wait: float = BUSY_SECONDS) -> Iterator[None]:
     """Scans and writes take turns, so that no scan lands on top of a newer one or sees half a write."""
+    if not worktree.root.is_dir():
+        raise NotFound(
+            f"{worktree.root} is gone",
+            "if it has moved, run any overtrace command there; if not, see `overtrace stores --help`",
+        )
     with store.lock(f"scan.{worktree_trace_name(worktree)}", wait=wait):
         if store.db.row("SELECT 1 FROM journals WHERE worktree = ?", worktree.key):
             from overtrace.worktree.write.journal import recover

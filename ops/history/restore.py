@@ -117,6 +117,7 @@ def _restore_to_folder(
 ) -> RestoreData:
     from overtrace.worktree import registry
     from overtrace.worktree.git.clone import recreate
+    from overtrace.worktree.git.repository import Worktree
     from overtrace.worktree.write.unpack import new_folder, unpack
 
     folder = _free_folder(repo, trace, source) if to is None else Path(os.path.realpath(repo.cwd / to))
@@ -127,7 +128,9 @@ def _restore_to_folder(
             files = unpack(repo.store, tree, partial, progress)
             git = None if paths else source.attached
             without_git = recreate(repo.store, git, repo.worktree_of(trace), partial) if git else []
-    if not paths:
+    if not paths and folder == repo.worktree.root:  # it had been deleted
+        registry.attach(repo.home, Worktree.at(folder), repo.store.folder.name)
+    elif not paths:
         registry.adopt(repo.home, folder, repo.store.folder.name, source.id)
     return {
         "trace": trace.name,

@@ -15,6 +15,8 @@ from overtrace.store.store import Store
 from overtrace.store.trees import Entry
 from overtrace.worktree.git.repository import Worktree
 
+from .databases import check_databases
+
 _NAMED_CHECKPOINTS = 5
 
 
@@ -24,6 +26,8 @@ class CheckData(TypedDict):
     objects: int
     # The objects that `repair` restored, or removed because nothing needs them.
     repaired: int
+    # Where `repair` has put the databases of stories, remotes and runs that it had to replace.
+    set_aside: list[str]
 
 
 class _Findings(NamedTuple):
@@ -37,7 +41,7 @@ class _Findings(NamedTuple):
 
 
 def check(repo: Repo, repair: bool = False) -> CheckData:
-    """Rehash every object and follow every reference. Raises `Damaged`, naming the affected checkpoints.
+    """Verify each database, rehash every object and follow every reference. Raises `Damaged`.
 
     `repair` first takes what is damaged from the worktree or from git, wherever they still have it.
     """
@@ -57,11 +61,13 @@ def check(repo: Repo, repair: bool = False) -> CheckData:
             found = _inspect(store)
         if found.problems:
             raise _report(store, found, repair, repaired)
+        moved = check_databases(repo, repair)
     return {
         "traces": store.db.value("SELECT count(*) FROM traces"),
         "checkpoints": store.db.value("SELECT count(*) FROM checkpoints"),
         "objects": found.objects,
         "repaired": repaired,
+        "set_aside": list(map(str, moved)),
     }
 
 

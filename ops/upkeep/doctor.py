@@ -14,12 +14,17 @@ from typing import Literal, TypedDict
 
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
+from overtrace.store.database_files import shared_filesystem
 from overtrace.store.errors import OvertraceError
+from overtrace.store.wording import size, some
 from overtrace.system.home import data_folder
+
+from .stores import stores
 
 # For `git config --show-scope`.
 _OLDEST_GIT = (2, 26)
 _LITTLE_SPACE = 1 << 30
+_FUSERMOUNT_PROFILE = Path("/etc/apparmor.d/fusermount3")
 
 
 class Finding(TypedDict):
@@ -38,14 +43,18 @@ class DoctorData(TypedDict):
 class _Weakness(OvertraceError):
     """Everything works, but less well than it could."""
 
+    code = "warning"
+
 
 def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
     """It takes no `Repo`, since it must work where none can be opened. It leaves nothing behind."""
     with tempfile.TemporaryDirectory(prefix="overtrace-doctor-") as name:
         scratch = Path(name).resolve()
-        checks = [_try("git", _git), _try("store", lambda: _store(Path(data_folder(environ))))]
+        home = Path(data_folder(environ))
+        checks = [_try("git", _git), _try("store", lambda: _store(home))]
+        checks.append(_try("stores", lambda: _stores(environ)))
         if sys.platform == "linux":
-            checks += [_try("fuse", lambda: _fuse(scratch, environ)), _try("mounts", _mounts)]
+            checks += [_try("fuse", lambda: _fuse(scratch, home, environ)), _try("mounts", _mounts)]
             checks.append(_try("sandbox", _sandbox))
             if checks[-1]["status"] == "ok":
                 checks += [_try("caches", lambda: _caches(scratch)), _try("sockets", _sockets)]
@@ -62,6 +71,13 @@ def _try(name: str, check: Callable[[], str]) -> Finding:
         return {"name": name, "status": "warning", "message": error.message, "hint": error.hint}
     except OvertraceError as error:
         return {"name": name, "status": "failed", "message": error.message, "hint": error.hint}
+    except OSError as error:
+        return {
+            "name": name,
+            "status": "failed",
+            "message": str(error),
+            "hint": "correct that, and try again",
+        }
 
 
 def _version(program: str) -> str:
@@ -80,7 +96,7 @@ def _git() -> str:
 def _store(home: Path) -> str:
     from overtrace.store.store import Store
 
-    existing = next(folder for folder in (home, *home.parents) if os.path.exists(folder))
+    existing = _nearest(home)
     try:
         with tempfile.TemporaryDirectory(prefix=".overtrace-doctor-", dir=existing) as trial:
             Store(Path(trial)).close()
@@ -92,20 +108,54 @@ def _store(home: Path) -> str:
     message = f"{home}, with {free / 1e9:,.1f} GB free"
     if free < _LITTLE_SPACE:
         raise _Weakness(message, "free some space; `overtrace gc` prunes old traces")
+    if kind := shared_filesystem(existing):
+        raise _Weakness(
+            f"{home} is on {kind}, so only one machine can use each store",
+            "set OVERTRACE_HOME to a folder on a local disk",
+        )
     return message
 
 
-def _fuse(scratch: Path, environ: Mapping[str, str]) -> str:
+def _nearest(folder: Path) -> Path:
+    return next(each for each in (folder, *folder.parents) if os.path.exists(each))
+
+
+def _stores(environ: Mapping[str, str]) -> str:
+    found = stores(environ=environ)["stores"]
+    if damaged := [each for each in found if each["error"]]:
+        raise _Weakness(damaged[0]["error"] or "", "see `overtrace stores`")
+    if lost := [each["path"] or each["id"] for each in found if each["orphaned"] and each["traces"]]:
+        raise _Weakness(f"orphaned stores hold open traces: {some(lost)}", "see `overtrace stores`")
+    return f"{len(found)} on this machine, taking {size(sum(each['size'] for each in found))}"
+
+
+def _fuse(scratch: Path, home: Path, environ: Mapping[str, str]) -> str:
+    """AppArmor lets Ubuntu's `fusermount3` mount only under some folders, so try where mounts are made."""
     from overtrace.ops.run.mount import mounted
 
     (scratch / "project").mkdir()
-    environ = {**environ, "OVERTRACE_HOME": str(scratch / "store"), "OVERTRACE_SIDECAR": "0"}
-    with Repo(scratch / "project", environ) as repo, mounted(repo, "trial") as mount:
+    with tempfile.TemporaryDirectory(prefix=".overtrace-doctor-", dir=_nearest(home / "mounts")) as trial:
+        environ = {**environ, "OVERTRACE_HOME": trial, "OVERTRACE_SIDECAR": "0"}
         try:
-            Path(mount["path"], "trial").write_bytes(b"trial")
+            with Repo(scratch / "project", environ) as repo, mounted(repo, "trial") as mount:
+                Path(mount["path"], "trial").write_bytes(b"trial")
         except OSError as error:
             raise OvertraceError(f"a write to a trial mount failed: {error}", "see `dmesg`") from None
-    return "a trial mount works"
+        except OvertraceError as error:
+            if "doctor" in error.hint:
+                error.hint = _mount_advice(home / "mounts")
+            raise
+    return f"a trial mount works in {home / 'mounts'}"
+
+
+def _mount_advice(folder: Path) -> str:
+    if not _FUSERMOUNT_PROFILE.exists():
+        return "check that fusermount3 is setuid root; a container also needs --cap-add SYS_ADMIN"
+    return (
+        "AppArmor limits where fusermount3 may mount: set OVERTRACE_HOME to a folder in your home, or add "
+        f"`mount fstype=fuse.overtrace -> {folder}/**/,` and `umount {folder}/**/,` to "
+        f"/etc/apparmor.d/local/fusermount3 and run `sudo apparmor_parser -r {_FUSERMOUNT_PROFILE}`"
+    )
 
 
 def _mounts() -> str:

@@ -12,8 +12,9 @@ from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.system import hook_socket, ipc, process
+from overtrace.worktree import registry
 
-from .service import watcher
+from .service import stop_watchers, watcher
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -63,6 +64,10 @@ def stop_watching(repo: Repo) -> WatchData:
     """End the worktree's watcher, after it has recorded what is waiting."""
     require_worktree(repo)
     found = watcher(repo).stop()
+    for store in registry.earlier(repo.home, repo.worktree):
+        # A watcher takes a moment to notice that `.git` has been replaced.
+        if registry.places(repo.home).get(store) == (str(repo.worktree.root), False):
+            found = next(iter(stop_watchers(repo.home / "stores" / store)), found)
     return _describe(repo, found.pid if found else None)
 
 

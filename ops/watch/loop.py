@@ -18,6 +18,7 @@ from overtrace.ops.stories import queue
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import Trace
 from overtrace.system import hook_socket, ipc
+from overtrace.worktree import registry
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.scan import Progress
 from overtrace.worktree.watch.events import open_notices
@@ -53,6 +54,13 @@ class Watcher:
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until a signal comes, or the worktree is gone. Call it in the main thread."""
+        self._follow(on_ready)
+        while self.records and not self._is_stopping and self._is_in_place():
+            self.repo.reopen()  # its `.git` has been removed or replaced
+            self._head = None
+            self._follow(lambda: None)
+
+    def _follow(self, on_ready: Callable[[], None]) -> None:
         worktree = self.repo.worktree
         with ExitStack() as stack:
             selector = stack.enter_context(selectors.DefaultSelector())
@@ -70,13 +78,16 @@ class Watcher:
             if self.records:
                 queue.attend(self.repo, os.getpid())
             on_ready()
-            while not self._is_stopping and self._is_in_place():
+            while not self._is_stopping and self._is_in_place() and self._is_same_repository():
                 for key, _ in selector.select(self._delay()):
                     key.data()
-                if self._delay() == 0:
+                if self._delay() == 0 and self._is_same_repository():
                     self._on_due()
             if self.records and self._is_in_place():
-                self.settle()
+                if self._is_same_repository():
+                    self.settle()
+                elif not self._is_stopping:
+                    time.sleep(_RETRY_SECONDS)  # the rest of an `rm -rf` or a `git init` may be on its way
 
     def _settle_for_hook(self) -> Trace:
         if not self.follower.notices.is_prompt:
@@ -112,6 +123,9 @@ class Watcher:
             if error.message != self._last_error and self._is_in_place():
                 self.on_error(error)
             self._last_error = error.message
+
+    def _is_same_repository(self) -> bool:
+        return not registry.has_changed(self.repo.home, self.repo.worktree, self.repo.store.folder.name)
 
     def _is_in_place(self) -> bool:
         try:

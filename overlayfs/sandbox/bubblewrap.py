@@ -23,7 +23,9 @@ _SWITCHES = (
     (
         "kernel.apparmor_restrict_unprivileged_userns",
         "1",
-        "load AppArmor's bwrap-userns-restrict profile (package apparmor-profiles), or run"
+        # The profile that Ubuntu offers, bwrap-userns-restrict, stops an agent's own sandbox inside ours.
+        "put `abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` in"
+        " /etc/apparmor.d/bwrap and run `sudo apparmor_parser -r /etc/apparmor.d/bwrap`, or run"
         " `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
     ),
     ("kernel.unprivileged_userns_clone", "0", "run `sudo sysctl kernel.unprivileged_userns_clone=1`"),

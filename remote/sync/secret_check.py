@@ -16,6 +16,7 @@ from overtrace.store.files import CHUNK
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
+from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.archives import OVERLAP, UTF16_MARKS, Unreadable, archive_format, pieces
 from overtrace.worktree.secrets.known import to_bytes
@@ -68,7 +69,7 @@ class Gate:
 
     def check_name(self, path: bytes, commit: str) -> Suspect | None:
         """A file that is named like a secret is not captured, unless it was staged or accepted by name."""
-        is_hidden = is_secret_name(path.rpartition(b"/")[2]) and self._committed_size(path, commit) is None
+        is_hidden = is_secret_name(path.rpartition(b"/")[2]) and not self._has_committed(path, commit)
         return self._unless_allowed(Suspect(_name(path), "file of secrets")) if is_hidden else None
 
     def check_withdrawn(self, entry: Entry, commit: str) -> Suspect | None:
@@ -122,10 +123,10 @@ class Gate:
 
     def _is_in_head(self, value: str) -> bool:
         """Whether the project has committed this value, as `.env.example` does with a default password."""
-        if self.worktree is None or "\n" in value:
+        if self.worktree is None or "\n" in value or not self.worktree.commit():
             return False
         search = ("grep", "--fixed-strings", "--word-regexp", "--files-with-matches", "-f", "-", "HEAD")
-        return bool(self.worktree.git(*search, stdin=to_bytes(value), check=False))
+        return bool(self.worktree.ask(*search, "--", stdin=to_bytes(value)))
 
     def _suspect(self, text: bytes, path: bytes = b"") -> Suspect | None:
         kind = self.find(text, path)
@@ -150,34 +151,38 @@ class Gate:
         blobs = self._blobs(commit)
         if not blobs:
             return False
-        object_format = "sha1" if len(next(iter(blobs))) == 40 else "sha256"
+        object_format = objects.hash_name(next(iter(blobs)).decode())
         return git_id(self.store, entry, object_format).encode() in blobs
 
     def _list_blobs(self, commit: str) -> set[bytes]:
-        listed = self.worktree.git("ls-tree", "-r", "-z", commit, check=False) if self.worktree else b""
+        if self.worktree is None or not self.worktree.commit(commit):
+            return set()
+        listed = self.worktree.git("ls-tree", "-r", "-z", commit)
         return {line.split(None, 3)[2] for line in listed.split(b"\0") if line}
 
     def _new_lines(self, text: bytes, path: bytes, commit: str) -> bytes:
         """Without the lines that the committed version has: an edit does not make its fixtures news."""
-        size = self._committed_size(path, commit)
-        if size is None or size > _COMPARED:
+        place = self._in_git(path, commit)
+        content = objects.read_blob(*place, _COMPARED) if place else None
+        if content is None:
             return text
-        old = set(self._cat_file("blob", path, commit).splitlines())
+        old = set(content.splitlines())
         # A key's header stays, since a new key may follow an old header.
         return b"\n".join(line for line in text.splitlines() if line not in old or _is_key_header(line))
 
-    def _committed_size(self, path: bytes, commit: str) -> int | None:
-        size = self._cat_file("-s", path, commit)
-        return int(size) if size else None
+    def _has_committed(self, path: bytes, commit: str) -> bool:
+        place = self._in_git(path, commit)
+        return place is not None and objects.exists(*place)
 
-    def _cat_file(self, what: str, path: bytes, commit: str) -> bytes:
-        if self.worktree is None:
-            return b""
+    def _in_git(self, path: bytes, commit: str) -> tuple[Worktree, str] | None:
+        """The checkout that would have committed this path, and its name for the committed version."""
+        if self.worktree is None or b"\n" in path:
+            return None
         file = self.worktree.root / os.fsdecode(path)
         checkout = Worktree.around(file.parent) or self.worktree
         if checkout.root != self.worktree.root:  # a submodule has commits of its own
             commit, path = "HEAD", os.fsencode(Path(file).relative_to(checkout.root).as_posix())
-        return checkout.git("cat-file", what, commit.encode() + b":" + path, check=False)
+        return checkout, f"{commit}:{os.fsdecode(path)}"
 
 
 class _StoredFile(io.RawIOBase):

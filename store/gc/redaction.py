@@ -33,14 +33,24 @@ def find(store: Store, paths: Sequence[bytes], spared: Collection[bytes]) -> Fou
         for id in held:
             holders[id].append(path)
     ends = {end.tree for t in store.traces.where() for end in (store.traces.base(t), store.traces.head(t))}
+
+    def is_template(path: bytes, id: bytes, other: bytes) -> bool:
+        is_older = next(iter(versions[path].values())) < versions[other][id]
+        return path in spared or (is_older and any(store.trees.find(tree, path) for tree in ends))
+
     found = Found(files, set(), set())
     waiting = list(files)
     while waiting:
-        for id, when in versions[waiting.pop()].items():
-            for path in set(holders.pop(id, ())) - files - found.followed if id else ():
-                first, began = next(iter(versions[path].items()))
-                is_template = began < when and any(store.trees.find(tree, path) for tree in ends)
-                if first == id and not is_template and path not in spared:
+        doomed = waiting.pop()
+        sharing = {id: set(holders[id]) - files - found.followed for id in versions[doomed] if id}
+        # What a template holds says nothing about the leak, whoever else began as a copy of it.
+        telling = [id for id in sharing if not any(is_template(path, id, doomed) for path in sharing[id])]
+        for id, others in sharing.items():
+            # The leak may have come only with an edit, and a file that was edited apart may be a sibling.
+            is_start = id == next(iter(sharing)) and id not in telling[-1:]
+            for path in others - found.followed:
+                is_copy = id in telling and next(iter(versions[path])) == id
+                if is_copy and not (is_start and versions[path].keys() - versions[doomed].keys()):
                     found.followed.add(path)
                     waiting.append(path)
                 else:

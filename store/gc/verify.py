@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
+from overtrace.store.database_files import read_only
 from overtrace.store.errors import Damaged
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry, join
@@ -27,6 +29,16 @@ _RULES = {
 
 def sqlite_problems(store: Store) -> list[str]:
     return [f"SQLite: {text}" for (text,) in store.db.rows("PRAGMA integrity_check") if text != "ok"]
+
+
+def file_problems(database: Path) -> list[str]:
+    """What SQLite finds wrong with any database, of any format."""
+    try:
+        with read_only(database) as connection:
+            found = connection.execute("PRAGMA integrity_check").fetchall()
+    except Damaged as error:
+        return [error.message]
+    return [f"{database}: {text!s}" for (text,) in found if text != "ok"]
 
 
 def row_problems(store: Store) -> list[str]:

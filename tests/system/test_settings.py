@@ -4,6 +4,7 @@ import pytest
 
 from overtrace import api
 from overtrace.store.errors import Usage
+from overtrace.system.settings import REPOSITORY_KEYS, Settings
 from support.project import write
 
 
@@ -45,3 +46,24 @@ def test_a_name_is_allowed_whatever_the_locale(project):
     ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert project.json("mount", "work", env=ascii_only)["hidden"] == []
     assert "base" in project.cli("log", env=ascii_only).stdout
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "allow = " + "[" * 5000 + "]" * 5000,
+        "story = " + "{a = " * 5000 + "1" + "}" * 5000,
+        "[retention]\ndays = " + "9" * 5000,
+        "[retention]\ndays = 0x" + "f" * 5000,
+        "a." * 100_000 + "a = 1",
+        'allow = ["a\\u0000"]',
+        "#" * (2 << 20),
+    ],
+    ids=["deep list", "deep table", "long number", "large number", "long key", "NUL", "large file"],
+)
+def test_extreme_settings_give_one_short_error(tmp_path, text):
+    (file := tmp_path / "settings.toml").write_text(text)
+    with pytest.raises(Usage) as error:
+        settings = Settings.read(file, REPOSITORY_KEYS)
+        settings.strings("allow"), settings.table("retention").get("days", 30)
+    assert str(file) in error.value.message and len(error.value.message) < 400

@@ -62,7 +62,7 @@ class Worktree(NamedTuple):
         linked = [(file.parent / _first_line(file)).parent for file in common.glob("worktrees/*/gitdir")]
         return [self.root, *linked, *([common.parent] if common.name == ".git" else [])]
 
-    def git(self, *arguments: str | bytes, stdin: bytes = b"", check: bool = True) -> bytes:
+    def git(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
         """The output of a git command. A failure raises `GitFailed`. A plain folder has no output."""
         import subprocess
 
@@ -82,14 +82,14 @@ class Worktree(NamedTuple):
             )
         except FileNotFoundError:
             raise OvertraceError("git is not installed", "install it: apt install git") from None
-        if done.returncode and check:
+        if done.returncode:
             failure = GitFailed(
                 f"git {os.fsdecode(arguments[0])} failed in {self.root}: {os.fsdecode(done.stderr).strip()}",
                 "check that `git status` works there",
             )
             failure.status, failure.stdout, failure.stderr = done.returncode, done.stdout, done.stderr
             raise failure
-        return b"" if done.returncode else done.stdout
+        return done.stdout
 
     def ask(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
         """For a command that says "no" with status 1, which gives no output. Any other failure raises."""

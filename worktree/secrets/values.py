@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from overtrace.system.settings import parse_toml
+
 from .passwords import is_generated
 from .patterns import is_env_name, is_secret_path, is_secret_variable
 
@@ -23,7 +25,7 @@ _log = logging.getLogger(__name__)
 _LONGEST = 16_384
 _DEEPEST_YAML = 100
 
-_DOUBLE = rf'"(?P<double>(?:[^"\\]|\\[\s\S]){{0,{_LONGEST}}}+)"'
+_DOUBLE = rf'"(?P<double>(?>(?:[^"\\]|\\[\s\S]){{0,{_LONGEST}}}))"'
 _SINGLE = rf"'(?P<single>[^']{{0,{_LONGEST}}}+)'"
 # A line of a dotenv, shell or INI file, also when it is commented out.
 _ASSIGNMENT = (
@@ -33,7 +35,7 @@ _ASSIGNMENT = (
 # A name and its value in JSON, YAML or code, where a line may hold several.
 _FIELD = (
     r"""(?<![\w.-])(?P<name>[\w.-]++)["']?\]?[ \t]*+(?:=>|[=:]|(?<=["']),)[ \t]*+"""
-    r"""(?:[rbu]?(?P<quoted>"(?:[^"\\\n]|\\.){0,4096}+"|'(?:[^'\\\n]|\\.){0,4096}+')"""
+    r"""(?:[rbu]?(?P<quoted>"(?>(?:[^"\\\n]|\\.){0,4096})"|'(?>(?:[^'\\\n]|\\.){0,4096})')"""
     r"""|(?<!,)(?<!, )(?P<bare>[^\s{\["'].*))"""
 )
 _CODE = (b".py", b".php", b".rb", b".js", b".ts", b".mjs", b".cjs")
@@ -59,7 +61,7 @@ _PLACEHOLDER = (
 )
 _ADDRESS = (
     r"[a-z][\w+.-]*+://\S*+|[.~]{0,2}/[\w./ -]*+|[\w.+-]++@[\w-]++\.[\w.-]++|[\d.:,\s-]++"
-    r"|(?:[a-z0-9-]++\.)++[a-z]++(?::\d++)?"
+    r"|(?>(?:[a-z0-9-]++\.)+)[a-z]++(?::\d++)?"
 )
 
 
@@ -189,7 +191,7 @@ def _unnamed(text: str) -> Iterator[tuple[str, str]]:
     public = r"(?m)^-----BEGIN (?:CERTIFICATE|PUBLIC KEY)-----\n[A-Za-z0-9+/=\n]*+"
     lines = [line for line in map(str.strip, re.sub(public, "", text).split("\n")) if line]
     for line in lines:
-        if pgpass := re.fullmatch(r"(?:(?:[^:\\\s]|\\.)*+:){4}(.+)", line):
+        if pgpass := re.fullmatch(r"(?:(?>(?:[^:\\\s]|\\.)*):){4}(.+)", line):
             yield "password", _unescaped(pgpass[1])
         elif len(lines) == 1 and not re.match(r"[#{\[<]|machine |default |[\w.@/:-]++ ?[=:] ?[^=]", line):
             yield "password", line
@@ -208,11 +210,7 @@ def _parsed(name: bytes, text: str) -> Iterator[tuple[str, str]]:
             (k, unescape(v)) for k, v in re.findall(r'(?:key|name)="([^"]*+)" +value="([^"]*+)"', text)
         )
     elif re.search(rb"\.toml\b", name):
-        import tomllib
-
-        # Its time and memory grow with the square of a dotted key's length.
-        if not re.search(r"(?m)^(?:[^.\n=]*+\.){100}", text):
-            yield from _leaves(tomllib.loads(text))
+        yield from _leaves(parse_toml(text))
     elif text.lstrip().startswith(("{", '["', "[{", "[\n")):
         yield from _leaves(json.loads(text, strict=False))
     elif re.search(rb"\.ya?ml\b|kubeconfig|\Aconfig\Z", name):
@@ -288,7 +286,7 @@ def _inside_value(name: str, value: str) -> Iterator[tuple[str, str]]:
     if not is_secret_setting(name):
         return
     yield from ((name, part) for part in re.split(r"[\s,;:|]++", value) if len(part) >= 12)
-    if re.fullmatch(r"(?:[A-Za-z0-9+/]{4}){2,}+(?:[A-Za-z0-9+/=]{4})?", value):
+    if len(value) % 4 == 0 and re.fullmatch(r"[A-Za-z0-9+/]{8,}+={0,2}", value):
         from binascii import Error, a2b_base64
 
         try:

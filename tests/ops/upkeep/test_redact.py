@@ -76,6 +76,20 @@ def test_other_names_and_copies_go_and_a_template_stays(project):
     assert read(project, "work", "template") == b"key = ?\n"
 
 
+@pytest.mark.parametrize("template", ["tracked", "untracked", "none"])
+def test_a_sibling_from_the_same_template_stays(project, template):
+    project.write({} if template == "none" else {"template": "key = ?\n"})
+    if template == "tracked":
+        project.commit()
+    record(project, "work", {"prod": "key = ?\n"})
+    record(project, "work", {"prod": LEAK})
+    record(project, "work", {"dev": "key = ?\n", "backup": LEAK})
+    record(project, "work", {"dev": "key = none\n", "backup": LEAK + b"edited"})
+    data = api.redact(project.repo, ["prod"])
+    assert data["paths"] == ["backup", "prod"] and "dev" in data["related"]
+    assert read(project, "work", "dev") == b"key = none\n" and holders(project) == []
+
+
 def test_a_tracked_twin_keeps_its_history(project):
     project.write({"settings.example": "key = ?\n"})
     project.commit()
