@@ -22,22 +22,33 @@ def main() -> None:
         ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: mount")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: jobs")
     parser.add_argument("--repo", type=Path, help="a git repository, which is copied (default: Django 5.2)")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the jobs whose name matches")
-    parser.add_argument("--job", default="", metavar="SCRIPT", help="for `job`: the shell script to time")
-    parser.add_argument("--prepare", default="", metavar="SCRIPT", help="for `job`: runs once in each folder")
+    parser.add_argument("--job", default="", metavar="SCRIPT", help="for `script`: the shell script to time")
+    parser.add_argument(
+        "--prepare", default="", metavar="SCRIPT", help="for `script`: runs once in each folder"
+    )
+    parser.add_argument(
+        "--baseline",
+        default="",
+        metavar="PROGRAM",
+        help="for `jobs`: another overtrace, for cold starts",
+    )
+    parser.add_argument("--drop-caches", action="store_true", help="as root, empty the page cache for those")
     arguments = parser.parse_args()
     for name in arguments.suites:
         if name not in known:
             parser.error(f"{name} is not one of: {', '.join(known)}")
     source = (arguments.repo or django()).resolve()
-    for name in arguments.suites or ["mount"]:
-        print(f"\n## {name}, on {source.name}\n\n| Job | overtrace | Peer | Peer's time | Peer / overtrace |")
+    for name in arguments.suites or ["jobs"]:
+        where = "" if name == "jobs" else f", on {source.name}"
+        print(f"\n## {name}{where}\n\n| Job | overtrace | Peer | Peer's time | Peer / overtrace |")
         print("| --- | --: | --- | --: | --: |", flush=True)
         with open_bench(source, arguments.rounds, arguments.only) as bench:
             bench.job, bench.prepare = arguments.job, arguments.prepare
+            bench.baseline, bench.drops_caches = arguments.baseline, arguments.drop_caches
             known[name].run(bench)
 
 

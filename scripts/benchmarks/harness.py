@@ -28,7 +28,7 @@ Action = Callable[[], object]
 def sh(script: str, cwd: Path) -> str:
     done = subprocess.run(["bash", "-ec", script], cwd=cwd, capture_output=True, errors="replace")
     if done.returncode:
-        sys.exit(f"failed in {cwd}: {script}\n{done.stderr}")
+        sys.exit(f"failed in {cwd}: {script}\n{done.stdout[-2000:]}{done.stderr}")
     return done.stdout
 
 
@@ -73,9 +73,12 @@ class Bench:
     only: str
     # Unwound when the suite ends.
     cleanup: ExitStack
-    # The user's own scripts, for the suite `job`.
+    # The user's own scripts, for the suite `script`.
     job: str = ""
     prepare: str = ""
+    # For the suite `jobs`.
+    baseline: str = ""
+    drops_caches: bool = False
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def name(self, stem: str) -> str:
@@ -140,7 +143,7 @@ def open_bench(source: Path, rounds: int, only: str) -> Iterator[Bench]:
             if mount.path.is_relative_to(scratch):
                 with api.Repo(mount.path) as repo:
                     api.unmount(repo, force=True)
-        for file in scratch.glob("home/stores/*/sidecar.alive.lock"):
+        for file in scratch.glob("home*/stores/*/sidecar.alive.lock"):
             with lock(file):  # a sidecar drafts once more when its last mount has gone
                 pass
         shutil.rmtree(scratch)
