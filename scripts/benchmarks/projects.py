@@ -24,7 +24,7 @@ PROJECTS = [
         "django",
         "5.2",
         "asgiref sqlparse",
-        "tests/utils_tests/test_datastructures.py tests/utils_tests/test_tree.py",
+        "tests/utils_tests/test_duration.py tests/utils_tests/test_termcolors.py",
     ),
     Project("sphinx", "8.2.3", "sphinx==8.2.3 defusedxml", "tests/test_util/test_util_matching.py"),
     Project("flask", "3.1.2", "flask==3.1.2", "tests/test_templating.py tests/test_views.py", "src"),
