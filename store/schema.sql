@@ -270,3 +270,18 @@ CREATE TABLE splits (
     checkpoint INTEGER PRIMARY KEY,
     other TEXT NOT NULL
 );
+
+-- How much disk each trace's checkpoints take, as far as that has been added up. It can be deleted.
+CREATE TABLE history_sizes (
+    trace INTEGER PRIMARY KEY,
+    counted INTEGER NOT NULL, -- the newest checkpoints.n that `bytes` covers
+    bytes INTEGER NOT NULL
+);
+CREATE TRIGGER recount_rewritten_history AFTER UPDATE OF tree ON checkpoints
+BEGIN
+    DELETE FROM history_sizes WHERE trace = OLD.trace;
+END;
+CREATE TRIGGER recount_pruned_history AFTER DELETE ON checkpoints
+BEGIN
+    DELETE FROM history_sizes WHERE trace = OLD.trace;
+END;

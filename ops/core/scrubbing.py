@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from overtrace.store.errors import Refused
-from overtrace.store.traces import Trace
+from overtrace.store.traces import OVERLAY, Trace
 from overtrace.worktree.secrets.patterns import is_secret_path
 
+from . import live
 from .repo import Repo
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ def scrubber_for(repo: Repo, trace: Trace | None = None) -> Scrubber:
         trace = repo.find_trace(name)
     worktree = repo.worktree_of(trace) if trace else repo.worktree
     scrubber = Scrubber.for_worktree(worktree, repo.environ, repo.store.folder)
-    scrubber.learn_files(private_files(repo, trace))
+    if trace and trace.kind == OVERLAY:
+        live.settle(repo, trace)  # saves what a mount has only in memory
+        scrubber.learn_trace(repo.store, trace.n)
     return scrubber
 
 
@@ -52,8 +55,6 @@ def _check_name(scrubber: Scrubber, name: str, what: str) -> None:
 
 def private_files(repo: Repo, trace: Trace | None) -> list[bytes]:
     """The secret-named files that a mounted trace has made for itself. No checkpoint holds them."""
-    from . import live
-
     mount = live.mount_path(repo, trace) if trace else None
     if not trace or not mount:
         return []

@@ -13,6 +13,7 @@ from typing import IO, Any, NamedTuple
 from overtrace.store.diff.patches import git_id
 from overtrace.store.errors import Damaged
 from overtrace.store.files import CHUNK
+from overtrace.store.layer_files import traces_with_layers
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
@@ -51,10 +52,12 @@ class Gate:
 
     @cached_property
     def scrubber(self) -> Scrubber:
-        """Knows the hidden files of every worktree, whose values a shell or a copy may have put elsewhere."""
+        """Knows the hidden files of every worktree and trace, whose values may have been copied anywhere."""
         scrubber = Scrubber()
         for root in filter(os.path.isdir, set(self.worktree.all_roots())) if self.worktree else ():
             scrubber.learn_files(find_private_files(Worktree.at(root), self.store.folder))
+        for trace in traces_with_layers(self.store):
+            scrubber.learn_trace(self.store, trace)
         return scrubber
 
     def find(self, text: bytes, path: bytes = b"") -> str | None:

@@ -11,11 +11,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from overtrace.store.store import Store
 from overtrace.store.wording import printable
 from overtrace.worktree.git.repository import Worktree
 
 from .known import KnownValues, to_bytes
-from .patterns import REDACTED, find_credential, is_secret_variable, scrub
+from .patterns import REDACTED, find_credential, is_secret_path, is_secret_variable, scrub
 from .private_files import find_private_files
 from .values import Value, is_secret_setting, read_values, values_of
 
@@ -65,6 +66,18 @@ class Scrubber:
     def learn_content(self, path: bytes, data: bytes) -> None:
         """From a hidden file that is not on the disk."""
         self._known.add(read_values(path, data[:LARGEST_PRIVATE_FILE]))
+
+    def learn_trace(self, store: Store, trace: int) -> None:
+        """From the secret-named files that a trace has made for itself. No checkpoint holds them."""
+        from overtrace.store.layer_files import written_files
+        from overtrace.worktree.policy.rules import is_dependency_name
+
+        def enters(name: bytes) -> bool:
+            return name != b".git" and not is_dependency_name(name, True)
+
+        for path, data in written_files(store, trace, enters, is_secret_path):
+            if not store.trees.find(store.traces.head(store.traces.get(trace)).tree, path):
+                self.learn_content(path, data)
 
     def clean(self, text: str) -> str:
         """For text that was gathered: prompts, command lines and output. Any random-looking word goes."""

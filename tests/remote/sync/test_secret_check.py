@@ -132,6 +132,18 @@ def test_every_secret_of_a_hidden_file_is_held_unless_the_project_has_committed_
     assert [each["trace"] for each in held(alice)] == ["t0", "t1", "t2", "t4"]
 
 
+def test_the_secrets_of_a_linked_worktree_and_of_the_trace_itself_are_held(alice, tmp_path):
+    alice.git("worktree", "add", "-q", str(tmp_path / "side"))
+    (tmp_path / "side/.env").write_text("PASSWORD=marmalade")
+    record(alice, "side", {"x": "login('marmalade')"})
+    mount = alice.mount("own")
+    (mount / "dir/.env").write_text("PASSWORD=swordfish")
+    (mount / "x").write_text("login('swordfish')")
+    api.unmount(alice.repo, "own")
+    assert api.annotate(alice.repo, "own", {"why": "swordfish"})["annotations"]["why"] == "[redacted]"
+    assert sorted(each["trace"] for each in held(alice)) == ["own", "side"]
+
+
 def test_archives_are_searched_and_one_that_cannot_be_is_held(alice, bob):
     alice.write({".env": "PASSWORD=swordfish"})
     noise = random.Random(0).randbytes(2 * CHUNK)

@@ -1,0 +1,21 @@
+import random
+
+from overtrace import api
+from overtrace.store.usage import history_sizes
+from support.history import record
+
+
+def test_a_traces_size_counts_deleted_files_until_they_are_redacted(project):
+    noise = random.Random(0).randbytes(1_000_000)
+    record(project, "small", {"b.txt": "edited"})
+    traces = [project.repo.trace("small").n, record(project, "large", {"noise": noise}).trace]
+
+    def sizes():
+        return [round(size / 1e6) for size in map(history_sizes(project.repo.store, traces).get, traces)]
+
+    assert sizes() == [0, 1]
+    record(project, "large", {"noise": noise + b"more"})
+    record(project, "large", {"noise": None, "other": noise[::-1]})
+    assert sizes() == sizes() == [0, 2]
+    api.redact(project.repo, ["noise"])
+    assert sizes() == [0, 1]
