@@ -79,6 +79,14 @@ from overtrace.ops.stories.write import story_note as story_note
 from overtrace.ops.stories.write import story_trust as story_trust
 from overtrace.ops.stories.write import story_validate as story_validate
 from overtrace.ops.stories.write import uninstall_git_hook as uninstall_git_hook
+from overtrace.ops.supervise.attempts import run_attempts as run_attempts
+from overtrace.ops.supervise.compare import compare as compare
+from overtrace.ops.supervise.detach import attach as attach
+from overtrace.ops.supervise.detach import run_detached as run_detached
+from overtrace.ops.supervise.output import output as output
+from overtrace.ops.supervise.runs import ps as ps
+from overtrace.ops.supervise.runs import stop as stop
+from overtrace.ops.supervise.runs import wait as wait
 from overtrace.ops.upkeep.check import check as check
 from overtrace.ops.upkeep.doctor import doctor as doctor
 from overtrace.ops.upkeep.gc import gc as gc

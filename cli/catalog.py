@@ -17,6 +17,14 @@ SECTIONS = {
         "show": ("history", "Show a checkpoint, or one of its files"),
         "ls": ("history", "List a checkpoint's files"),
     },
+    "Run several at once": {
+        "ps": ("supervise", "List the runs of every repository, and which wait for you"),
+        "attach": ("supervise", "Join a detached run's terminal"),
+        "output": ("supervise", "Print what a detached run has printed"),
+        "wait": ("supervise", "Wait for runs, and exit with their status"),
+        "stop": ("supervise", "End a trace's runs"),
+        "compare": ("listing", "Set traces side by side, to choose one"),
+    },
     "Move through history": {
         "restore": ("rewind", "Get a checkpoint back, as a folder or in place"),
         "undo": ("rewind", "Reverse the last operation, or an earlier one"),

@@ -59,6 +59,14 @@ class Invocation:
         if not self.wants_json:
             sys.stdout.write(line(parts, self.colour) + "\n")
 
+    def news(self, subject: str, items: list[str]) -> list[str]:
+        """Those of these items that this repository's user has not been told of. The caller now does that."""
+        if self.wants_json or not items:
+            return []
+        from overtrace.ops.supervise.news import unseen
+
+        return unseen(self.repo, subject, items)
+
     def write(self, data: bytes) -> None:
         """Exact bytes, such as a file or a patch."""
         if not self.wants_json:

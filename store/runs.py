@@ -26,7 +26,6 @@ class Run(NamedTuple):
     owner: str
     started: int
     batch: str | None = None
-    supervisor: str | None = None
     state: str = WORKING
     event: str | None = None
     stopped: bool = False

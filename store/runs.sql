@@ -12,7 +12,6 @@ CREATE TABLE runs (
     owner TEXT NOT NULL,    -- the overtrace process that will record the end, as BOOT:PID:START
     started INTEGER NOT NULL,
     batch TEXT,             -- shared by the attempts of one `run --attempts`
-    supervisor TEXT,        -- the process that all of the command's descend from, written like `owner`
     state TEXT NOT NULL,    -- 'working', 'waiting' or 'ended'
     event TEXT,             -- the kind of the agent's last hook event, while that says what it is doing
     stopped INTEGER NOT NULL,

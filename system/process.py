@@ -21,6 +21,11 @@ _READY = b"ready\n"
 _FAILED = b"failed "
 
 
+def command_for(module: str, arguments: Sequence[str | Path]) -> list[str | Path]:
+    # -P keeps the repository's own modules from taking the place of ours.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
 def start(
     module: str,
     arguments: Sequence[str | Path],
@@ -38,8 +43,7 @@ def start(
     log.debug("starting %s %s", module, arguments)
     with ExitStack() as stack:
         process = subprocess.Popen(
-            # -P keeps the repository's own modules from taking the place of ours.
-            [sys.executable, "-P", "-m", module, *arguments],
+            command_for(module, arguments),
             cwd="/",
             env=environ,
             stdin=subprocess.DEVNULL if output else subprocess.PIPE,

@@ -1,45 +1,92 @@
-"""`list`."""
+"""`list` and `compare`."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import Arguments, command, flag
+from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import local_time, size, some, styled
+from overtrace.cli.table import age, print_table
+from overtrace.cli.terminal import size, some, styled
 
 if TYPE_CHECKING:
     from overtrace.ops.history.traces import TraceData
+    from overtrace.ops.supervise.compare import CompareData, RivalData
+    from overtrace.ops.supervise.runs import RunInfo
+
+_TEST_COLOURS = {"pass": "green", "fail": "red"}
+# overtrace's own hold, which lasts until the trace's story is written.
+_STORY_HOLDER = "story"
 
 
 @command("list", flag("--all", help="add closed traces, and the worktree's own history"))
 def list_traces(cli: Invocation, arguments: Arguments) -> object:
-    """List traces with their sizes, and the open ones that change the same files."""
+    """List traces, one a line: their runs, tests and changes, and which others change the same files."""
     data = cli.call(api.list_traces, all=arguments.all)
-    traces: list[TraceData] = data["traces"]
-    if not traces:
+    if not data["traces"]:
         cli.say("No trace is open. Start one with `overtrace run -- COMMAND`.")
-        return data
-    rows = [("TRACE", "STATE", "CHANGED", "CHECKPOINTS", "SIZE", "UPDATED", "MOUNTED AT"), *map(_row, traces)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        text = "  ".join(map(str.ljust, row, widths)).rstrip()
-        cli.print(styled("bold", text) if row is rows[0] else text)
-    for trace in traces:
-        for other, paths in trace["overlaps"].items():
-            if trace["name"] < other:
-                cli.print(styled("yellow", f"{trace['name']} and {other} both change "), some(paths))
+    elif not cli.wants_json:
+        titles = "TRACE,STATE,RUN,TESTS,FILES,LINES,SIZE,UPDATED,PORTS,OVERLAPS,MOUNTED AT"
+        print_table(cli, titles.split(","), list(map(_row, data["traces"])))
     return data
 
 
-def _row(trace: TraceData) -> tuple[str, ...]:
-    return (
-        trace["name"],
-        trace["state"] + (", held" if trace["holds"] else ""),
-        f"{trace['changed']:,}",
-        f"{trace['checkpoints']:,}",
-        size(trace["size"]),
-        local_time(trace["updated"]),
-        trace["path"] or "",
+@command("compare", option("traces", nargs="*", metavar="TRACE", help="default: every open trace"))
+def compare(cli: Invocation, arguments: Arguments) -> object:
+    """Set traces side by side: tests, size of the change, exit status and conflicts with the worktree.
+
+    The name that was given to `run --attempts`, or that of one attempt, stands for them all.
+    """
+    data = cli.call(api.compare, arguments.traces)
+    if not data["traces"]:
+        cli.say("No trace is open. Start some with `overtrace run NAME --attempts 3 -- COMMAND`.")
+    print_comparison(cli, data)
+    return data
+
+
+def print_comparison(cli: Invocation, data: CompareData) -> None:
+    print_table(
+        cli, ["TRACE", "TESTS", "FILES", "LINES", "RUN", "CONFLICTS"], list(map(_rival, data["traces"]))
     )
+
+
+def run_state(run: RunInfo) -> str:
+    if run["state"] != "ended":
+        return styled("yellow" if run["state"] == "waiting" else "cyan", run["state"])
+    status = run["exit_status"]
+    return "exit 0" if status == 0 else styled("red", "lost" if status is None else f"exit {status}")
+
+
+def _row(trace: TraceData) -> list[str]:
+    runs, others = trace["runs"], list(trace["overlaps"])[:2]
+    state = run_state(next((run for run in runs if run["state"] == "waiting"), runs[-1])) if runs else ""
+    more = trace["overlapping"] - len(others)
+    return [
+        trace["name"],
+        trace["state"] + (", held" if any(each != _STORY_HOLDER for each in trace["holds"]) else ""),
+        f"{state} ({len(runs)} runs)" if runs[1:] else state,
+        _tests(trace["tests"]),
+        f"{trace['changed']:,}",
+        "" if trace["added"] is None else f"+{trace['added']:,} -{trace['removed']:,}",
+        size(trace["size"]),
+        age(trace["updated"]),
+        " ".join(port["url"] for port in trace["ports"]),
+        styled("yellow", ", ".join(others) + (f" +{more:,}" if more else "")) if others else "",
+        trace["path"] or "",
+    ]
+
+
+def _rival(trace: RivalData) -> list[str]:
+    return [
+        trace["name"],
+        _tests(trace["tests"]) or "-",
+        f"{trace['files']:,}",
+        f"+{trace['added']:,} -{trace['removed']:,}",
+        run_state(trace["run"]) if trace["run"] else "-",
+        styled("red", some(trace["conflicts"], 3)) if trace["conflicts"] else "none",
+    ]
+
+
+def _tests(result: str | None) -> str:
+    return styled(_TEST_COLOURS[result], result) if result else ""

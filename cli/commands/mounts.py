@@ -45,11 +45,14 @@ def unmount(cli: Invocation, arguments: Arguments) -> object:
 
 
 def say_what_is_hidden(cli: Invocation, mount: Mapping[str, Any]) -> None:
-    if hidden := mount["hidden"]:
+    if hidden := cli.news("hidden", mount["hidden"]):
         # Never suggest showing a secret.
         harmless = (path for path in hidden if not re.search(r"(^|/)\.", path))
-        example = next((path for path in harmless if not is_secret_path(os.fsencode(path))), "PATH")
+        example = next((path for path in harmless if not is_secret_path(os.fsencode(path))), None)
         cli.say("Hidden, because they are ignored or look secret: ", some(hidden))
-        cli.say(styled("dim", f"To show one, add this to .overtrace.toml: allow = [{json.dumps(example)}]"))
-    if mount["unreadable"]:
-        cli.say("Left out, because you may not read them: ", some(mount["unreadable"]))
+        if example:
+            cli.say(
+                styled("dim", f"To show one, add this to .overtrace.toml: allow = [{json.dumps(example)}]")
+            )
+    if unreadable := cli.news("unreadable", mount["unreadable"]):
+        cli.say("Left out, because you may not read them: ", some(unreadable))

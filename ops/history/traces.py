@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from overtrace.ops.core import live
-from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
-from overtrace.overlayfs.layer.tables import layer_size
-from overtrace.store.diff.trees import changes
-from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
-from overtrace.system.disk import folder_size
+from overtrace.ops.supervise.runs import RunInfo, describe, live_runs, ports_of, test_result
+from overtrace.overlayfs.mount import table
+from overtrace.store.overview import Overview, overviews
+from overtrace.store.runs import Run, Runs
+from overtrace.store.times import timestamp
+from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE
+
+from .trace_summaries import Summaries
+
+if TYPE_CHECKING:
+    from overtrace.overlayfs.network.ports import Port
+
+# Naming every pair would take time and space that grow with the square of the number of traces.
+MOST_OVERLAPS = 20
 
 
 class TraceData(TypedDict):
@@ -26,13 +34,21 @@ class TraceData(TypedDict):
     created: str
     updated: str
     checkpoints: int
-    # The paths that differ from the base.
+    # The paths that differ from the base, and the lines in them. Lines are None if they were not counted.
     changed: int
+    added: int | None
+    removed: int | None
+    # "pass" or "fail". None if its present files have not been tested.
+    tests: str | None
+    # Those that are live, or else the last one.
+    runs: list[RunInfo]
+    ports: list[Port]
     # Bytes: its changed files, its layer, and its private git folder, home folder and caches.
     size: int
     holds: list[str]
     forked_from: str | None
-    # For each other open trace that changes some of the same files, those files.
+    # How many other open traces change some of the same files, and for the oldest few of them, those files.
+    overlapping: int
     overlaps: dict[str, list[str]]
 
 
@@ -45,54 +61,93 @@ class ListData(TypedDict):
 def list_traces(repo: Repo, all: bool = False) -> ListData:
     """Open and mounted traces, oldest first. `all` adds closed ones and each worktree's own history."""
     store = repo.store
-    listed = []
-    touching: dict[bytes, list[TraceData]] = defaultdict(list)
-    for trace in store.traces.where():
-        if repo.confined_to not in (None, trace.n) or trace.kind == THROWAWAY:
+    mounted = {mount.trace for mount in table.mounts() if mount.store == store.folder.name}
+    everything = overviews(store)
+    paths = {}
+    is_moved = False
+    for each in everything:
+        trace = each.trace
+        if trace.n in mounted and _is_visible(repo, each) and (path := live.mount_path(repo, trace)):
+            paths[trace.n] = str(path)
+            is_moved |= live.settle(repo, trace) != trace
+    if is_moved:
+        everything = overviews(store)
+    summaries, runs = Summaries(store), _runs(repo)
+    listed: list[TraceData] = []
+    touching = []
+    for each in everything:
+        trace, place = each.trace, paths.get(each.trace.n)
+        is_open = trace.state == OPEN and trace.kind not in (WORKTREE, REMOTE_WORKTREE)
+        if not (all or place or is_open) or not _is_visible(repo, each):
             continue
-        path = live.mount_path(repo, trace)
-        if not (all or path or (trace.state == OPEN and trace.kind not in (WORKTREE, REMOTE_WORKTREE))):
-            continue
-        if path:
-            trace = live.settle(repo, trace)
-        changed = _changed(repo, trace)
-        data = _describe(repo, trace, changed)
-        data["path"] = str(path) if path else None
+        change, own = summaries.change(each), runs.get(trace.n, [])
+        data: TraceData = {
+            "name": trace.name,
+            "state": trace.state,
+            "kind": trace.kind,
+            "path": place,
+            "head": each.head_id,
+            "created": timestamp(trace.created),
+            "updated": timestamp(max(each.head_time, trace.closed or 0)),
+            "checkpoints": each.checkpoints,
+            "changed": len(change.paths),
+            "added": change.added,
+            "removed": change.removed,
+            "tests": test_result(each, own),
+            "runs": [describe(repo.home, run) for run in own],
+            "ports": ports_of(repo.home, store.folder.name, trace.n) if place else [],
+            "size": change.content_size + summaries.private_size(each, trace.n in mounted),
+            "holds": each.holders,
+            "forked_from": each.forked_from,
+            "overlapping": 0,
+            "overlaps": {},
+        }
         listed.append(data)
-        if trace.state == OPEN and trace.kind == OVERLAY:
-            for each in changed:
-                touching[each].append(data)
-    for each, traces in touching.items():
-        for one in traces:
-            for other in traces:
-                if other is not one:
-                    one["overlaps"].setdefault(other["name"], []).append(os.fsdecode(each))
+        if is_open and trace.kind == OVERLAY and change.paths:
+            touching.append((data, change.paths))
+    _find_overlaps(touching)
+    summaries.save(everything)
     return {"traces": listed, "database_size": store.db.size()}
 
 
-def _changed(repo: Repo, trace: Trace) -> dict[bytes, int]:
-    """Each changed path, with its present size."""
-    traces = repo.store.traces
-    found = changes(repo.store.trees, traces.base(trace).tree, traces.head(trace).tree)
-    return {change.path: change.new.size if change.new else 0 for change in found if change.is_leaf}
+def _is_visible(repo: Repo, overview: Overview) -> bool:
+    return repo.confined_to in (None, overview.trace.n) and overview.trace.kind != THROWAWAY
 
 
-def _describe(repo: Repo, trace: Trace, changed: dict[bytes, int]) -> TraceData:
-    store = repo.store
-    head, first = store.traces.head(trace), store.traces.first(trace)
-    source = store.traces.source(trace)
-    return {
-        "name": trace.name,
-        "state": trace.state,
-        "kind": trace.kind,
-        "path": None,
-        "head": head.id,
-        "created": timestamp(trace.created),
-        "updated": timestamp(max(head.time, trace.closed or 0)),
-        "checkpoints": (head.step or 0) - (first.step or 0) + 1,
-        "changed": len(changed),
-        "size": sum(changed.values()) + layer_size(store, trace) + folder_size(store.trace_folder(trace)),
-        "holds": store.traces.holders(trace),
-        "forked_from": store.traces.get(source.trace).name if source else None,
-        "overlaps": {},
-    }
+def _runs(repo: Repo) -> dict[int, list[Run]]:
+    store, found = repo.store.folder.name, defaultdict(list)
+    with Runs(repo.home) as runs:
+        for run in live_runs(runs):
+            if run.store == store:
+                found[run.trace].append(run)
+        return {run.trace: [run] for run in runs.newest(store)} | found
+
+
+def _find_overlaps(traces: list[tuple[TraceData, tuple[str, ...]]]) -> None:
+    """A set of traces is an integer, with a bit for each."""
+    alike: dict[tuple[str, ...], int] = defaultdict(int)
+    for index, (_, paths) in enumerate(traces):
+        alike[paths] |= 1 << index
+    touching: dict[str, int] = defaultdict(int)
+    for paths, members in alike.items():
+        for path in paths:
+            touching[path] |= members
+    found = {}
+    for paths in alike:
+        others = 0
+        for path in paths:
+            others |= touching[path]
+        shared = [path for path in paths if touching[path].bit_count() > 1]
+        number, named = others.bit_count() - 1, {}
+        while others and len(named) <= MOST_OVERLAPS:
+            oldest = others & -others
+            others ^= oldest
+            named[traces[oldest.bit_length() - 1][0]["name"]] = [
+                path for path in shared if touching[path] & oldest
+            ]
+        found[paths] = number, named
+    for data, paths in traces:
+        data["overlapping"], named = found[paths]
+        data["overlaps"] = named = dict(named)
+        if named.pop(data["name"], None) is None and len(named) > MOST_OVERLAPS:
+            named.popitem()

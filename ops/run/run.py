@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Sequence
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
+from overtrace.agents.runner_output import is_test_command
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.review.accept import AcceptData
 from overtrace.ops.review.accept import accept as accept_trace
 from overtrace.ops.review.status import StatusData, status
-from overtrace.store.errors import OvertraceError
+from overtrace.store.errors import OvertraceError, Usage
+from overtrace.store.traces import OPEN, OVERLAY
 
 from .options import Confinement, check_command, jobs_for
+from .tests import Streams, label_job, label_shell_line, shell_line
+
+if TYPE_CHECKING:
+    from overtrace.ops.supervise.recording import Recording
+    from overtrace.overlayfs.sandbox import Outcome
+
+    from .job import Job
+
+
+class RunOptions(Confinement, total=False):
+    # A shell line that tests the work once the command has ended.
+    test: str | None
+    # Accept the work if the command exits 0 and the test passes. If that fails, the trace stays open.
+    accept: bool
 
 
 class StartData(TypedDict):
     trace: str
+    # The run's id.
+    run: str
+    is_new: bool
+    # For a new trace, an open one whose name may have been meant.
+    similar: str | None
     sandboxed: bool
     # The worktree's paths that the command cannot see, and the secret variables that it does not get.
     hidden: list[str]
@@ -25,6 +48,8 @@ class StartData(TypedDict):
 
 class RunData(StartData, StatusData):
     exit_status: int
+    # "pass" or "fail", if the command was a test runner or there was a `test`.
+    tests: str | None
     # How many this trace gained meanwhile.
     checkpoints: int
     # What the trace holds in its private git folder.
@@ -39,28 +64,57 @@ def run(
     command: Sequence[str],
     trace: str | None = None,
     *,
-    accept: bool = False,
-    streams: tuple[int, int] = (1, 2),
+    streams: Streams = (1, 2),
     on_start: Callable[[StartData], None] = lambda _: None,
-    **choices: Unpack[Confinement],
+    **options: Unpack[RunOptions],
 ) -> RunData:
-    """Run a command to its end in this trace, or in a new one. `streams` are the open files for its output.
+    """Run a command to its end in this trace, or in a new one. `streams` are the open files for its output."""
+    check_run(command, options)
+    from overtrace.ops.supervise.recording import Recording
 
-    With `accept`, a command that exits 0 has its work accepted. If that fails, the trace stays open.
-    """
+    with Recording(repo, command) as recording:
+        return run_recorded(recording, trace, options, streams, on_start)
+
+
+def check_run(command: Sequence[str], options: RunOptions) -> None:
+    from overtrace.overlayfs.mount import fusermount
+
     check_command("run", command)
-    jobs, traces = jobs_for(repo, command, choices), repo.store.traces
+    if (line := options.get("test")) is not None and not line.strip():
+        raise Usage("--test needs a command", "for example: --test 'pytest -q'")
+    fusermount.check()  # what comes next loads only on Linux
+
+
+def run_recorded(
+    recording: Recording,
+    trace: str | None,
+    options: RunOptions,
+    streams: Streams,
+    on_start: Callable[[StartData], None],
+) -> RunData:
+    repo, traces = recording.repo, recording.repo.store.traces
+    jobs = jobs_for(repo, recording.command, options)
+    is_new = trace is None or repo.find_trace(trace) is None
+    similar = _similar_name(repo, trace) if trace and is_new else None
     with jobs.ready(trace) as job:
         name, before = job.trace.name, traces.head(job.trace).step or 0
+        recording.begin(job.trace)
         start: StartData = {
             "trace": name,
+            "run": recording.id,
+            "is_new": is_new,
+            "similar": similar,
             "sandboxed": jobs.options is not None,
             "hidden": job.mount["hidden"],
             "unreadable": job.mount["unreadable"],
             "dropped": list(job.dropped),
         }
         on_start(start)
-        outcome = job.launch(streams=streams)
+        outcome = _launch(recording, job, streams)
+        recording.exit_status = outcome.status
+        if line := options.get("test"):
+            _test(recording, name, line, options, streams)
+        recording.before_unmount()
         result = status(repo, name)
     from overtrace.overlayfs import gitdir
 
@@ -69,13 +123,18 @@ def run(
         **start,
         **result,
         "exit_status": outcome.status,
+        "tests": recording.tests,
         "checkpoints": (traces.head(traces.get(job.trace.n)).step or 0) - before,
         "commits": git.commits,
         "stashes": git.stashes,
         "caches_were_empty": outcome.caches_were_empty,
         "accepted": None,
     }
-    if accept and outcome.status == 0:
+    # A program may well exit 0 when it is told to stop, with its work half done.
+    has_succeeded = (
+        outcome.status == 0 and not recording.is_cut_short and (not line or recording.tests == "pass")
+    )
+    if options.get("accept") and has_succeeded:
         try:
             data["accepted"] = accept_trace(repo, name)
         except OvertraceError as error:
@@ -84,3 +143,35 @@ def run(
             raise
         data["state"] = traces.get(job.trace.n).state
     return data
+
+
+def _launch(recording: Recording, job: Job, streams: Streams) -> Outcome:
+    """A known test runner labels its state, as under `test`."""
+    command = recording.command
+    if not is_test_command(list(map(os.fspath, command))):
+        return job.launch(streams=streams, on_spawn=recording.on_spawn)
+    if line := shell_line(command):
+        return label_shell_line(recording, job, line, streams)
+    return label_job(recording, job, command, (), streams).outcome
+
+
+def _test(recording: Recording, name: str, line: str, choices: Confinement, streams: Streams) -> None:
+    recording.tests = None
+    if recording.is_cut_short or recording.exit_status == 130:
+        return
+    # With no input, a runner does not stay to watch for changes.
+    command = ["sh", "-c", f"exec </dev/null; {line}"]
+    with jobs_for(recording.repo, command, choices).ready(name) as job:
+        label_job(recording, job, line, (), streams)
+
+
+def _similar_name(repo: Repo, name: str) -> str | None:
+    """Names that differ only in their numbers, as fix-1 and fix-2 do, are meant to."""
+    others = [each.name for each in repo.store.traces.where() if (each.state, each.kind) == (OPEN, OVERLAY)]
+    if not others:
+        return None
+    from difflib import get_close_matches
+
+    stem = re.sub(r"[-_.]?\d+", "", name.lower())
+    known = {other.lower(): other for other in others if re.sub(r"[-_.]?\d+", "", other.lower()) != stem}
+    return next((known[match] for match in get_close_matches(name.lower(), known, 1, 0.75)), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Callable, Sequence
@@ -11,15 +12,23 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
 
 from overtrace.agents.runner_output import Tally, junit_counts, reports, result_annotations
 from overtrace.store.errors import Usage
-from overtrace.store.traces import OPEN, OVERLAY, WORKTREE
+from overtrace.store.runs import TEST
+from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
 
 from .options import Confinement, check_command, jobs_for
 from .tee import relayed
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
+    from overtrace.ops.supervise.recording import Recording
+    from overtrace.overlayfs.sandbox import Outcome
+    from overtrace.store.checkpoints import Checkpoint
+
+    from .job import Job
 
 Streams = tuple[int, int]
+# Enough to hold a runner's summary.
+_KEPT_OUTPUT = 100_000
 
 
 class TestData(TypedDict):
@@ -40,6 +49,11 @@ class Result(NamedTuple):
         return {"trace": trace, "id": id, "exit_status": self.status, "annotations": kept}
 
 
+class Tested(NamedTuple):
+    outcome: Outcome
+    data: TestData
+
+
 def test(
     repo: Repo,
     command: Sequence[str],
@@ -56,8 +70,6 @@ def test(
     # Here, since a sandbox imports this module for `run_here` alone.
     from overtrace.ops.core import live
     from overtrace.ops.core.revisions import resolve
-    from overtrace.ops.core.scrubbing import scrubber_for
-    from overtrace.ops.history.checkpoints import annotate
 
     check_command("test", command)
     name = trace or repo.current_name()
@@ -65,24 +77,101 @@ def test(
         name = WORKTREE
     found = repo.trace(name)
     if found.kind == OVERLAY:
-        with jobs_for(repo, command, choices).ready(found.name) as job:
-            start = repo.store.traces.head(live.settle(repo, job.trace))
-            named = [job.outside(path) if path.is_absolute() else path for path in _named(command, junit)]
-            result = _observe(lambda to: job.launch(streams=to).status, command, job.folder, named, streams)
-    else:
-        check_unconfined(choices)
-        start = repo.store.traces.head(live.settle(repo, found))
-        if found.kind != WORKTREE and start.tree != resolve(repo, WORKTREE).tree:
-            raise Usage(
-                f"the worktree no longer holds the files of {found.name}",
-                f"test a copy of it: overtrace fork {found.name} NAME",
-            )
-        folder = repo.worktree_of(found).root / os.fsdecode(repo.path("."))
-        result = run_here(command, folder, junit, streams)
-    if result.annotations:
-        result.annotations["tests.command"] = scrubber_for(repo).clean(result.annotations["tests.command"])
-    annotate(repo, start.id, result.annotations)
+        from overtrace.overlayfs.mount import fusermount
+
+        fusermount.check()  # what comes next loads only on Linux
+        from overtrace.ops.supervise.recording import Recording
+
+        with (
+            Recording(repo, command, TEST) as recording,
+            jobs_for(recording.repo, command, choices).ready(found.name) as job,
+        ):
+            recording.begin(job.trace)
+            data = label_job(recording, job, command, junit, streams).data
+            recording.exit_status = data["exit_status"]
+            return data
+    check_unconfined(choices)
+    start = repo.store.traces.head(live.settle(repo, found))
+    if found.kind != WORKTREE and start.tree != resolve(repo, WORKTREE).tree:
+        raise Usage(
+            f"the worktree no longer holds the files of {found.name}",
+            f"test a copy of it: overtrace fork {found.name} NAME",
+        )
+    folder = repo.worktree_of(found).root / os.fsdecode(repo.path("."))
+    result = run_here(command, folder, junit, streams)
+    _annotate(repo, found, start.id, result.annotations)
     return result.to_data(found.name, start.id)
+
+
+def label_job(
+    recording: Recording, job: Job, command: str | Sequence[str], junit: Sequence[str], streams: Streams
+) -> Tested:
+    """Launch a job that runs tests, and label the state that it starts from."""
+    start, outcomes = _head(recording.repo, job.trace), []
+
+    def launch(to: Streams) -> int:
+        outcomes.append(job.launch(streams=to, on_spawn=recording.on_spawn))
+        return outcomes[0].status
+
+    words = command.split() if isinstance(command, str) else command
+    named = [job.outside(path) if path.is_absolute() else path for path in _named(words, junit)]
+    result = _observe(launch, command, job.folder, named, streams)
+    _record(recording, job, start.id, result)
+    return Tested(outcomes[0], result.to_data(job.trace.name, start.id))
+
+
+def shell_line(command: Sequence[str]) -> str | None:
+    """The LINE of `sh -c LINE`."""
+    for shell, flags, line in zip(command, command[1:], command[2:], strict=False):
+        if re.fullmatch(r"(?:.*/)?\w*sh -\w*c", f"{shell} {flags}"):
+            return line
+    return None
+
+
+def label_shell_line(recording: Recording, job: Job, line: str, streams: Streams) -> Outcome:
+    """A line may edit and then test, so it is read as an agent's is, and labels the state after it."""
+    from overtrace.agents.test_commands import results_of
+
+    repo, tail = recording.repo, bytearray()
+
+    def keep(data: bytes, _: int) -> None:
+        tail.extend(data)
+        del tail[:-_KEPT_OUTPUT]
+
+    start = _head(repo, job.trace)
+    with relayed(streams, keep) as to:
+        outcome = job.launch(streams=to, on_spawn=recording.on_spawn)
+    end, root = _head(repo, job.trace), repo.worktree_of(job.trace).root
+    annotations = results_of(
+        *(line, outcome.status, tail.decode(errors="replace")),
+        is_ours=lambda path: Path(os.path.normpath(path)).is_relative_to(root),
+        has_changed_files=end.tree != start.tree,
+    )
+    _record(recording, job, end.id, Result(outcome.status, annotations))
+    return outcome
+
+
+def _record(recording: Recording, job: Job, id: str, result: Result) -> None:
+    if recording.is_cut_short:
+        result.annotations.clear()
+    _annotate(recording.repo, job.trace, id, result.annotations)
+    recording.tests = result.annotations.get("tests")
+    recording.tested_tree = _head(recording.repo, job.trace).tree
+
+
+def _head(repo: Repo, trace: Trace) -> Checkpoint:
+    from overtrace.ops.core import live
+
+    return repo.store.traces.head(live.settle(repo, trace))
+
+
+def _annotate(repo: Repo, trace: Trace, id: str, annotations: dict[str, str]) -> None:
+    from overtrace.ops.core.scrubbing import scrubber_for
+    from overtrace.ops.history.checkpoints import annotate
+
+    if annotations:
+        annotations["tests.command"] = scrubber_for(repo, trace).clean(annotations["tests.command"])
+    annotate(repo, id, annotations)
 
 
 def check_unconfined(choices: Confinement) -> None:
@@ -118,7 +207,7 @@ def _named(command: Sequence[str], junit: Sequence[str]) -> list[Path]:
 
 def _observe(
     start: Callable[[Streams], int],
-    command: Sequence[str],
+    command: str | Sequence[str],
     folder: Path,
     named: Sequence[Path],
     streams: Streams,

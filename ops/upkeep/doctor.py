@@ -55,6 +55,7 @@ def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
         checks.append(_try("stores", lambda: _stores(environ)))
         if sys.platform == "linux":
             checks += [_try("fuse", lambda: _fuse(scratch, home, environ)), _try("mounts", _mounts)]
+            checks.append(_try("tmux", lambda: _tmux(scratch, environ)))
             checks.append(_try("sandbox", _sandbox))
             if checks[-1]["status"] == "ok":
                 checks += [_try("caches", lambda: _caches(scratch)), _try("sockets", _sockets)]
@@ -171,6 +172,15 @@ def _mounts() -> str:
                 "`overtrace mount TRACE` in its repository brings it back",
             ) from None
     return f"{len(found)} mounted"
+
+
+def _tmux(scratch: Path, environ: Mapping[str, str]) -> str:
+    from overtrace.ops.supervise import tmux
+
+    try:
+        return tmux.check(scratch, environ)
+    except OvertraceError as error:  # only detached runs need it
+        raise _Weakness(error.message, error.hint) from None
 
 
 def _sandbox() -> str:

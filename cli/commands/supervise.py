@@ -1,0 +1,112 @@
+"""`ps`, `attach`, `output`, `wait` and `stop`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from overtrace import api
+from overtrace.cli.command import Arguments, command, flag, option
+from overtrace.cli.invocation import Invocation
+from overtrace.cli.table import age, print_table
+from overtrace.cli.terminal import styled
+from overtrace.store.errors import Usage
+
+from .listing import run_state
+
+if TYPE_CHECKING:
+    from overtrace.ops.supervise.runs import RunInfo
+
+_TRACE = option(
+    "trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or the only busy one"
+)
+_COMMAND_WIDTH = 60
+
+
+@command("ps", flag("--all", help="add the runs that have ended"))
+def ps(cli: Invocation, arguments: Arguments) -> object:
+    """List the runs of every repository, and show which of them wait for you. It works in any folder."""
+    cli.refuse_in_sandbox()
+    data = api.ps(all=arguments.all)
+    if not data["runs"]:
+        cli.say("Nothing is running. Start something with `overtrace run --detach -- COMMAND`.")
+    elif not cli.wants_json:
+        home = os.path.join(os.path.expanduser("~"), "")
+        rows = [_row(run, home) for run in data["runs"]]
+        print_table(cli, ["TRACE", "STATE", "STARTED", "REPOSITORY", "PORTS", "COMMAND"], rows)
+    return data
+
+
+@command("attach", _TRACE)
+def attach(cli: Invocation, arguments: Arguments) -> object:
+    """Join the terminal of a detached run. Ctrl-\\ leaves it running, and so does Ctrl-B then d.
+
+    If the run has ended, print its output and its exit status.
+    """
+    data = cli.call(api.attach, arguments.trace)
+    cli.write(data["text"].encode())
+    if data["run"]["ended"]:
+        _say_state(cli, data["run"])
+    else:
+        cli.say(f"It goes on. To come back: overtrace attach {data['run']['trace']}")
+    return data
+
+
+@command("output", _TRACE)
+def output(cli: Invocation, arguments: Arguments) -> object:
+    """Print what a trace's newest detached run has printed so far, as plain text without secrets."""
+    data = cli.call(api.output, arguments.trace)
+    cli.write(data["text"].encode())
+    return data
+
+
+@command(
+    "wait",
+    option("traces", nargs="*", metavar="TRACE", help="default: all with a live or detached run"),
+    option("--timeout", type=float, metavar="SECONDS", help="then give up, and exit 124"),
+)
+def wait(cli: Invocation, arguments: Arguments) -> object:
+    """Wait for runs to end, and exit with the first status that is not 0."""
+    if arguments.timeout is not None and not arguments.timeout >= 0:
+        raise Usage("--timeout must be 0 or more", "for example: --timeout 600")
+    data = cli.call(api.wait, arguments.traces, arguments.timeout)
+    for run in data["runs"]:
+        _say_state(cli, run)
+    cli.exit_status = data["exit_status"]
+    return data
+
+
+@command("stop", _TRACE)
+def stop(cli: Invocation, arguments: Arguments) -> object:
+    """End a trace's runs, and all that they started. The trace keeps its work.
+
+    They get SIGTERM, then SIGHUP after 2 seconds and SIGKILL after 5.
+    """
+    data = cli.call(api.stop, arguments.trace)
+    for run in data["runs"]:
+        _say_state(cli, run)
+    if not data["runs"]:
+        cli.say("Nothing was running there.")
+    return data
+
+
+def _row(run: RunInfo, home: str) -> list[str]:
+    folder, line = run["repository"], run["command"]
+    return [
+        run["trace"],
+        run_state(run),
+        age(run["started"]),
+        f"~/{folder[len(home) :]}" if folder.startswith(home) else folder,
+        " ".join(port["url"] for port in run["ports"]),
+        line if len(line) <= _COMMAND_WIDTH else f"{line[: _COMMAND_WIDTH - 1]}…",
+    ]
+
+
+def _say_state(cli: Invocation, run: RunInfo) -> None:
+    status = run["exit_status"]
+    how = (
+        "was lost: it was killed, or the machine went down"
+        if status is None
+        else f"ended with exit status {status}"
+    )
+    cli.say("The run in ", styled("bold", run["trace"]), f" {how}.")
