@@ -19,6 +19,7 @@ HUNK = option("--hunk", action="append", default=[], metavar="ID", help="only th
 EXPECT = option(
     "--expect", metavar="REV", help="refuse if the chosen content has changed since this checkpoint"
 )
+DISCARD_RIVALS = flag("--discard-rivals", help="stop and discard the other attempts of its `run --attempts`")
 MARKERS = flag("--markers", help="on a conflict, write both versions instead of nothing")
 
 
@@ -29,6 +30,7 @@ MARKERS = flag("--markers", help="on a conflict, write both versions instead of 
     MARKERS,
     flag("--drop-uncommitted", help="go ahead even if the trace took back work that you have not committed"),
     flag("--dry-run", help="say what would be written"),
+    DISCARD_RIVALS,
     EXPECT,
     rest="PATH...",
 )
@@ -47,6 +49,7 @@ def accept(cli: Invocation, arguments: Arguments) -> object:
         drop_uncommitted=arguments.drop_uncommitted,
         dry_run=arguments.dry_run,
         expect=arguments.expect,
+        discard_rivals=arguments.discard_rivals,
     )
     print_accepted(cli, data)
     return data

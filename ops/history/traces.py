@@ -132,13 +132,14 @@ def _find_overlaps(traces: list[tuple[TraceData, tuple[str, ...]]]) -> None:
     for paths, members in alike.items():
         for path in paths:
             touching[path] |= members
-    found = {}
+    found: dict[tuple[str, ...], tuple[int, dict[str, list[str]]]] = {}
     for paths in alike:
         others = 0
         for path in paths:
             others |= touching[path]
         shared = [path for path in paths if touching[path].bit_count() > 1]
-        number, named = others.bit_count() - 1, {}
+        number = others.bit_count() - 1
+        named: dict[str, list[str]] = {}
         while others and len(named) <= MOST_OVERLAPS:
             oldest = others & -others
             others ^= oldest

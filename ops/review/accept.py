@@ -68,19 +68,28 @@ def accept(
     drop_uncommitted: bool = False,
     dry_run: bool = False,
     expect: str | None = None,
-    rivals: Sequence[str] = (),
+    discard_rivals: bool = False,
 ) -> AcceptData:
     """Merge the trace's changes, or those named, into the worktree. All of them are written, or none.
 
     `expect` is the checkpoint that the caller saw. If the chosen changes differ from it, nothing is done.
-    `rivals` are discarded in the same operation, so that one `undo` reverses it all.
+    With `discard_rivals`, its fellow attempts are stopped and discarded, and one `undo` reverses it all.
     """
     store = repo.store
     found = repo.trace(trace)
     require_overlay(found, "accept")
     merging = Merging(markers)
     seen = expected(repo, found, expect)
-    losers = [each for each in _to_discard(repo, rivals) if each.n != found.n]
+    losers: list[Trace] = []
+    if discard_rivals:
+        from overtrace.ops.supervise.rivals import rivals_of
+        from overtrace.ops.supervise.runs import stop_runs
+
+        losers = rivals_of(repo, found)
+        if not dry_run and any(live.mount_path(repo, each) for each in losers):
+            # An accept that would be refused must stop nobody.
+            accept(repo, found.name, paths, hunks, markers, drop_uncommitted, True, expect)
+            stop_runs(repo, losers)
     with editing(repo, repo.worktree_of(found)) as edit:
         found = live.settle(repo, found)
         require_kept(found)

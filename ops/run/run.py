@@ -68,7 +68,7 @@ def run(
     on_start: Callable[[StartData], None] = lambda _: None,
     **options: Unpack[RunOptions],
 ) -> RunData:
-    """Run a command to its end in this trace, or in a new one. `streams` are the open files for its output."""
+    """Run a command to its end in this trace, or in a new one. `streams` are open files for its output."""
     check_run(command, options)
     from overtrace.ops.supervise.recording import Recording
 

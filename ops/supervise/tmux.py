@@ -78,7 +78,7 @@ class Server:
         return None
 
     def attach(self) -> str:
-        """Show the run on this terminal until the user leaves or it ends. Returns tmux's complaint, if any."""
+        """Show the run on this terminal until the user leaves or it ends. Returns tmux's error, if any."""
         # With $TMUX set, tmux would take this for nesting a session in itself.
         environ = {name: value for name, value in self._environ.items() if name != "TMUX"}
         environ["TERM"] = environ.get("TERM") or "xterm"
