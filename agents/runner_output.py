@@ -27,8 +27,11 @@ _RUNNER = re.compile(
     r"|(?:npm|pnpm|yarn|bun|deno)(?: (?!(?:add|i|install|remove|uninstall|view|why) )\S+)*?"
     r" (?:t|test|test:\S+|jest|vitest|mocha)|node(?: -\S+)* --test"
     r"|cargo(?: [+-]\S+)* (?:t|test|nextest run)|(?:go|dotnet|swift|mix|zig build|bazel|rails) test"
+    r"|(?:mise|task|turbo|nx|moon|lerna|poe|invoke)(?: (?:r|run|run-many|-\S+))* (?:\S*:)?tests?(?:[:-]\S+)?"
     r"|(?:make|just|rake|mvnw?|gradlew?)(?: \S+)*? (?:\S*:)?(?:tests?|check|verify))(?: |$)"
 )
+# Programs that only pass on to another command line.
+_WRAPPER = re.compile(r"\b(?:rtk(?: test| proxy)?|mise (?:exec|x)(?: \S+@\S+)* --|direnv exec \S+) ")
 _RUNS_NOTHING = {"--help", "-h", "--version", "--collect-only", "--co", "--no-run", "--list", "--listTests"}
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -37,13 +40,19 @@ _PYTEST = re.compile(r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in [
 _SUMMARY = re.compile(
     r"Tests: +(.*\d+ total)|Tests +(\d+ [a-z].*) \(\d+\)|test result: \w+\. (.*)|Summary \[.*\] .* run: (.*)"
 )
+_BUN = re.compile(r" +(\d+) (pass|fail|skip|todo)")
+# Task runners put the task's name before each line.
+_TASK_PREFIX = re.compile(r"\A(?:\[[\w:-]*test[\w:-]*\]|[\w@/.-]+:test[\w:-]*:) ")
 _UNITTEST_RAN = re.compile(r"Ran (\d+) tests? in [\d.]+s")
 _UNITTEST_END = re.compile(r"(?:OK|FAILED|NO TESTS RAN)(?: \((.*)\))?")
 # Subtests are indented or have a slash, and are counted with their parent.
 _GO_TEST = re.compile(r'--- (PASS|FAIL|SKIP): |\{.*"Action":"(pass|fail|skip)".*"Test":"[^"/]*"')
 _GO_PACKAGE = re.compile(r"ok +\t\S+\t")
 # A file or package failed as a whole, perhaps before any test in it could.
-_BROKEN = re.compile(r"FAIL\t\S+[\t ]|(?:Test Suites:|Test Files) +\d+ failed|error: could not compile ")
+_BROKEN = re.compile(
+    r"FAIL\t\S+[\t ]|(?:Test Suites:|Test Files) +\d+ failed|error: could not compile "
+    r"|ERROR task failed$|error: script \"test\S*\" exited with code"
+)
 _MEANINGS = {
     **dict.fromkeys(("passed", "pass", "xpassed"), "passed"),
     **dict.fromkeys(("failed", "fail", "error", "errors", "failures", "unexpected successes"), "failed"),
@@ -68,7 +77,7 @@ class Counts(NamedTuple):
 
 def is_test_command(command: str | Sequence[str]) -> bool:
     """Whether a shell line, or a program with its arguments, runs tests."""
-    for words in _simple_commands(command) if isinstance(command, str) else [list(command)]:
+    for words in _simple_commands(_WRAPPER.sub("", command)) if isinstance(command, str) else [list(command)]:
         start = next((n for n, word in enumerate(words) if not _is_lead(word)), len(words))
         if start == len(words) or _RUNS_NOTHING.intersection(words):
             continue
@@ -131,12 +140,15 @@ class Tally:
 
     def _read(self, line: str) -> None:
         line = _COLOUR.sub("", line[: 4 * _LONGEST_LINE])[:_LONGEST_LINE].rstrip()
+        line = _TASK_PREFIX.sub("", line)
         bare = line.lstrip()
         if found := _PYTEST.fullmatch(bare):
             # Only the last counts: tests of pytest plugins print summaries of their own.
             self._totals["pytest"] = _numbers(re.findall(r"(\d+) (\w+)", found[1]))
         elif found := _SUMMARY.fullmatch(bare):
             self._add("summary", _numbers(re.findall(r"(\d+) (\w+)", found[found.lastindex or 0])))
+        elif found := _BUN.fullmatch(line):
+            self._add("bun", _numbers([found.groups()]))
         elif found := _UNITTEST_RAN.fullmatch(line):
             self._ran = int(found[1])
         elif self._ran is not None and (found := _UNITTEST_END.fullmatch(line)):

@@ -11,7 +11,7 @@ from overtrace.store.database import BUSY_SECONDS
 from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.evidence.commits import History
-from overtrace.story.evidence.transcripts import TranscriptFolders
+from overtrace.story.transcripts.files import TranscriptFolders
 from overtrace.worktree.git.landed import main_branches
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.scrubber import Scrubber

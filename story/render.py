@@ -24,6 +24,7 @@ def sections(story: StoryData) -> Iterator[tuple[str, Sequence[ClaimData]]]:
         "Decided": story["decisions"],
         "Rejected": story["rejected"],
         "Discarded": story["discarded"],
+        "Said": story["said"],
         "Tests": story["tests"],
         "Hypothesis": story.get("hypotheses", []),
     }

@@ -21,7 +21,10 @@ Mark = Annotated[int, Meta(ge=0, lt=1 << 48)]
 
 EventKind = Literal["note", "request", "statement", "commit", "test", "change", "attempt"]
 ClaimType = Literal["observed", "stated", "inferred"]
-Section = Literal["summary", "goal", "decisions", "rejected", "discarded", "tests", "hypotheses"]
+Section = Literal["summary", "goal", "decisions", "rejected", "discarded", "said", "tests", "hypotheses"]
+# Where in a conversation something was said. An `edit` came just before an edit, a `proposal` just before
+# the request to make it, and an `afterword` in a later turn without edits.
+Role = Literal["", "goal", "plan", "answer", "proposal", "edit", "summary", "correction", "afterword"]
 LinkState = Literal["proposed", "accepted", "rejected"]
 
 # Somebody's words. The other kinds are what overtrace saw happen.
@@ -30,6 +33,8 @@ SPOKEN: tuple[EventKind, ...] = ("note", "request", "statement", "commit")
 CODE: tuple[EventKind, ...] = ("change", "attempt")
 
 MOST_EVENT_PATHS = 20
+# The `source` of the notes that an agent gives when it is asked about its work.
+REPORT = "report"
 
 
 def short_id(*parts: object) -> str:
@@ -55,6 +60,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     text: str
     # The files that it is known to be about.
     paths: tuple[str, ...] = ()
+    # For an attempt: the failing run that it got.
     run: Run | None = None
     # A note about an approach that was turned down.
     rejected: bool = False
@@ -68,6 +74,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     words: tuple[str, ...] = ()
     # Too slight to tell of, such as a changed number. It still shows that what was said of it is stale.
     minor: bool = False
+    role: Role = ""
 
     @property
     def headline(self) -> str:
@@ -114,7 +121,7 @@ class Story(Struct):
     until: Time = 0.0
     commit: CommitId | None = None
     paths: list[str] = []
-    # Fingerprints of the changed lines: see marks.py.
+    # Fingerprints of the changed lines: see land/fingerprints.py.
     marks: list[Mark] = []
     # The words of the added code, and the other words of the change: in paths, comments and removed lines.
     vocabulary: list[str] = []
@@ -122,6 +129,8 @@ class Story(Struct):
     events: list[Event] = []
     claims: list[Claim] = []
     unknowns: list[str] = []
+    # Test runs from before this time did not see the final code. If `changed_after_tests`, none did.
+    last_code_edit: Time = 0.0
     changed_after_tests: bool = False
     writer: str = "default"
     # Why the configured model did not write this story.
@@ -129,6 +138,8 @@ class Story(Struct):
     # What validation dropped or demoted, and why.
     corrections: list[str] = []
     skipped_records: int = 0
+    # Which rules wrote the claims. A record without this field is brought up to date by db/upgrade.py.
+    rules: int = 2
 
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
@@ -147,6 +158,8 @@ class Note(Struct):
     head: CommitId | None = None
     nearby: list[str] = []
     story: Id | None = None
+    # It is about work that was already committed, up to `head`, and never about the next commit.
+    is_retrospective: bool = False
 
 
 class Link(Struct, frozen=True):

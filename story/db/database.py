@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from overtrace.store.database import Database
 
+from .upgrade import upgraded
+
 FORMAT = 2
 FILE = "stories.db"
 
@@ -52,7 +54,8 @@ class StoryDatabase:
 
     def where(self, kind: str, condition: str = "1", *values: object) -> list[Body]:
         rows = self.db.rows(f"SELECT body FROM records WHERE kind = ? AND {condition}", kind, *values)
-        return [json.loads(body) for (body,) in rows]
+        bodies = [json.loads(body) for (body,) in rows]
+        return list(map(upgraded, bodies)) if kind == "story" else bodies
 
     def stored(self, kind: str, key: str) -> tuple[int, str]:
         """A record's version and body, which order its copies. A missing one comes before all others."""

@@ -17,6 +17,7 @@ from overtrace.story.types import Redaction, Story
 
 from . import records, redaction
 from .database import StoryDatabase
+from .upgrade import upgraded
 
 LARGEST_RECORD = 16 << 20
 
@@ -69,6 +70,8 @@ def _store(database: StoryDatabase, kind: str, key: str, record: Record) -> obje
             return change
     elif kind in records.KINDS:
         item: records.Item = msgspec.json.decode(record.body, type=records.KINDS[kind])
+        if isinstance(item, Story) and "rules" not in (body := msgspec.json.decode(record.body)):
+            item = msgspec.convert(upgraded(body), Story)
         if key == records.place(item).key:
             records.save(database, item, record.version)
             return item

@@ -74,6 +74,8 @@ class StoryData(TypedDict):
     decisions: list[ClaimData]
     rejected: list[ClaimData]
     discarded: list[ClaimData]
+    # Passages of the conversation that may tell why. Nobody has called them decisions.
+    said: list[ClaimData]
     tests: list[ClaimData]
     unknowns: list[str]
     # False once a landed story supersedes it.
@@ -139,6 +141,7 @@ def show(database: StoryDatabase, id: str, brief: bool = False) -> StoryData:
         decisions=section("decisions"),
         rejected=section("rejected"),
         discarded=section("discarded"),
+        said=section("said"),
         tests=section("tests"),
         unknowns=story["unknowns"],
         current=not newer,

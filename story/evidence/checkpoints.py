@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -14,9 +15,12 @@ from overtrace.store.traces import Trace
 from overtrace.store.trees import Entry
 
 from .commits import LIST_COMMITS, MOST_COMMITS, Commit, parse_commits
-from .diffs import Diff, Version, build_diff, path_text
-from .ledger import Removal
+from .diffs import Diff, FileChange, Version, build_diff, is_prose, lines_held, path_text
+from .ledger import Ledger, Removal
 from .work import Finding, Work, test_finding
+
+# How many lines of all of a trace's checkpoints together are compared. It bounds the time of a draft.
+MOST_LINES_READ = 3_000_000
 
 # These bring in what somebody else did.
 _FOREIGN = ("base", "pull", "follow", "accept")
@@ -32,6 +36,8 @@ def read_checkpoints(store: Store, trace: Trace, work: Work) -> None:
     line = [each for each in newest_first if seconds(each) <= work.until]
     before: Checkpoint | None = None
     causes: dict[bytes, str] = {}
+    first: Checkpoint | None = None
+    lines_read, paths = 0, set[str]()
     for checkpoint in reversed(line):
         if before is None or before.n != checkpoint.parent:
             before = next(iter(store.checkpoints.where("c.n = ?", checkpoint.parent)), None)
@@ -40,8 +46,20 @@ def read_checkpoints(store: Store, trace: Trace, work: Work) -> None:
         is_own = before is not None and before.tree != checkpoint.tree and cause not in _FOREIGN
         if before and before.tree != checkpoint.tree:
             causes[checkpoint.tree] = cause
-        _read_one(store, before if is_own else None, checkpoint, work)
+        diff: Diff = {}
+        if before and is_own:
+            first = first or before
+            diff = diff_between(
+                store, before, checkpoint, with_lines=not work.ledger.is_full and lines_read < MOST_LINES_READ
+            )
+            lines_read += lines_held(diff)
+            paths.update(diff)
+        _read_one(store, before, checkpoint, diff, work)
         before = checkpoint
+    if first and before and (work.ledger.is_full or lines_read >= MOST_LINES_READ):
+        # There is too much to follow edit by edit, so only the outcome is read.
+        work.ledger = Ledger()
+        work.ledger.record(diff_between(store, first, before, only=paths), None, is_authored=False)
 
 
 def commits_inside(store: Store, trace: Trace) -> list[Commit]:
@@ -54,11 +72,12 @@ def commits_inside(store: Store, trace: Trace) -> list[Commit]:
     return []
 
 
-def _read_one(store: Store, before: Checkpoint | None, checkpoint: Checkpoint, work: Work) -> None:
-    """`before` is None if the change is not this work's."""
+def _read_one(
+    store: Store, before: Checkpoint | None, checkpoint: Checkpoint, diff: Diff, work: Work
+) -> None:
+    """`diff` is empty if the change is not this work's."""
     time, source = seconds(checkpoint), f"checkpoint {checkpoint.short_id}"
     labels = store.checkpoints.annotations(checkpoint)
-    diff = diff_between(store, before, checkpoint) if before else {}
     if before and diff:
         # A watcher is not told who writes, but it sees HEAD move, and a merge stop.
         heads = {store.checkpoints.annotations(before).get("git.commit"), labels.get("git.commit")} - {None}
@@ -69,17 +88,26 @@ def _read_one(store: Store, before: Checkpoint | None, checkpoint: Checkpoint, w
         removal = None if checkpoint.cause == "git" else Removal(time, source, fate)
         work.ledger.record(diff, removal, is_authored=not by_git)
         work.last_edit = time
+        work.last_code_edit = work.last_code_edit if all(map(is_prose, diff)) else time
         if "prompt" in labels:
             work.prompts.append(Finding("request", time, source, labels["prompt"], list(diff)))
     if "transcript" in labels and labels["transcript"] not in work.transcripts:
         work.transcripts.append(labels["transcript"])
     if checkpoint.message and checkpoint.cause in ("edit", "partial"):
-        work.findings.append(Finding("statement", time, source, checkpoint.message, list(diff)))
+        work.findings.append(
+            Finding("statement", time, source, checkpoint.message, list(diff), role="summary")
+        )
     if run := test_finding(labels, time, source):
         work.findings.append(run)
 
 
-def diff_between(store: Store, before: Checkpoint, after: Checkpoint) -> Diff:
+def diff_between(
+    store: Store,
+    before: Checkpoint,
+    after: Checkpoint,
+    with_lines: bool = True,
+    only: Container[str] | None = None,
+) -> Diff:
     def version(entry: Entry | None) -> Version | None:
         return (
             Version(entry.size, partial(store.files.read, entry)) if entry and not entry.is_folder else None
@@ -88,4 +116,7 @@ def diff_between(store: Store, before: Checkpoint, after: Checkpoint) -> Diff:
     found = (
         (path, version(old), version(new)) for path, old, new in changes(store.trees, before.tree, after.tree)
     )
-    return build_diff((path_text(path), old, new) for path, old, new in found if old or new)
+    files = [(path_text(path), old, new) for path, old, new in found if old or new]
+    if not with_lines:
+        return {path: FileChange([], []) for path, _, _ in files}
+    return build_diff(each for each in files if only is None or each[0] in only)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import cache
@@ -10,13 +11,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from overtrace.story.land.fingerprints import mark
-from overtrace.story.types import Event, Story, new_event
+from overtrace.story.types import Event, Run, Story, new_event
 from overtrace.story.write.english import flat, words
 from overtrace.worktree.secrets.patterns import REDACTED
 from overtrace.worktree.secrets.scrubber import Scrubber, cut
 
-from .diffs import Diff, marks_of
+from .diffs import Diff, is_prose, marks_of
 from .ledger import Ledger, Removal
+from .work import Finding
 
 MOST_MARKS = 20_000
 MOST_PATHS = 1000
@@ -32,8 +34,9 @@ _COMMENT = re.compile(r'''(?:#(?!\w)|//|/\*|\* |--\s|"""|<!--)''')
 _DEBUGGING = re.compile(
     r"(?:print(?:ln|f)?!?|console\.\w+|dbg!|fmt\.Print\w*|breakpoint)\(|debugger\b|.*\bi?pdb\b"
 )
+_STRING = re.compile(r""""[^"\n]*"|'[^'\n]*'|(?:#|//) .*""")
 _IMPORT = re.compile(r"(?:import|from|use|using|require|#include)\b")
-_PROSE_FILE = re.compile(r"(?i).*\.(?:md|rst|txt|adoc)")
+_TEST_FILE = re.compile(r"(?i)(?:.*[/_.-])?(?:tests?|specs?|__tests__|conftest)[/_.-].*")
 
 
 class Attempt(NamedTuple):
@@ -42,6 +45,8 @@ class Attempt(NamedTuple):
     lines: list[str]
     words: set[str]
     is_minor: bool
+    # The tests that failed while it was in place.
+    run: Run | None = None
 
 
 def describe_change(story: Story, diff: Diff, scrubber: Scrubber, time: float, source: str) -> None:
@@ -63,7 +68,7 @@ def describe_change(story: Story, diff: Diff, scrubber: Scrubber, time: float, s
     ]
     for path in sorted(diff, key=lambda path: -len(diff[path].added))[:MOST_QUOTED_FILES]:
         if diff[path].added:
-            text = _quoting(f"Added to {path}", diff[path].added)
+            text = _quoting(f"Added to {path}", _scrubbed(diff[path].added[:_MOST_COMPARED], scrubber))
             events.append(new_event(scrubber, "change", time, source, text, [path]))
     story.add_events(events)
 
@@ -74,39 +79,67 @@ def code_words(diff: Diff, scrubber: Scrubber) -> set[str]:
 
 def words_in(lines: Iterable[str], scrubber: Scrubber) -> set[str]:
     """Scrubbed first, because the words of a password are the password."""
-    return words(scrubber.clean("\n".join(cut(line, 1000) for line in islice(lines, _MOST_LINES))))
+    return words("\n".join(_scrubbed(islice(lines, _MOST_LINES), scrubber)))
 
 
-def reverted_attempts(ledger: Ledger, diff: Diff, scrubber: Scrubber) -> list[Event]:
-    """What was written and taken out again. `diff` is what stayed."""
+def reverted_attempts(ledger: Ledger, diff: Diff, runs: Sequence[Finding], scrubber: Scrubber) -> list[Event]:
+    """What was written and taken out again. `diff` is what stayed.
+
+    Most such lines are only drafts of those that stayed. They are minor. An approach was dropped if most of
+    an edit went, and much of it was names that the files no longer have.
+    """
     survivors = [line for change in diff.values() for line in change.added]
     kept, kept_words = set(map(mark, survivors)), code_words(diff, scrubber)
 
     @cache
-    def words_left_in(path: str) -> set[str]:
+    def left_in(path: str) -> tuple[set[int], set[str]]:
         lines = diff[path].after if path in diff else ledger.last_lines(path)
-        return words("\n".join(filter(_is_code, lines)))
+        return set(map(mark, lines)), words("\n".join(filter(_is_code, lines)))
 
+    dropped = list(ledger.dropped().items())[-20 * MOST_ATTEMPTS :]
+    gone = Counter(
+        ledger.written_at(path, line)
+        for _, files in dropped
+        for path, lines in files.items()
+        for line in lines
+        if mark(line) not in kept
+    )
     attempts: list[Attempt] = []
-    for removal, files in list(ledger.dropped().items())[-20 * MOST_ATTEMPTS :]:
-        lines = [
-            line for each in files.values() for line in each if _is_trial(line) and mark(line) not in kept
+    for removal, files in dropped:
+        places = [
+            (path, line)
+            for path, each in files.items()
+            for line in each
+            if _is_trial(line) and mark(line) not in kept and mark(line) not in left_in(path)[0]
         ]
+        lines = [line for _, line in places]
         own = words_in(lines, scrubber) - kept_words
         if not own:
             continue
-        remaining = set().union(*map(words_left_in, files))
-        own = (own - remaining) or own
-        # A scratch file and a reworded paragraph are not approaches.
-        is_aside = (not remaining and removal.fate == "reverted") or all(map(_PROSE_FILE.fullmatch, files))
-        nearby = [line for path in files if path in diff for line in diff[path].added]
-        is_minor = is_aside or not _unlike(lines, nearby)
-        attempt = Attempt(removal, list(files), lines, own, is_minor)
-        for earlier in [each for each in attempts if each.words & own and each.is_minor == is_minor]:
+        paths = list(dict.fromkeys(path for path, _ in places))
+        remaining = set().union(*(left_in(path)[1] for path in paths))
+        # A scratch file, a test and a reworded paragraph are not approaches.
+        is_aside = not remaining and removal.fate == "reverted"
+        is_aside |= all(is_prose(path) or _TEST_FILE.fullmatch(path) for path in paths)
+        written = {ledger.written_at(*place) for place in places}
+        is_whole = any(2 * gone[time] >= ledger.lines_written_at(time) for time in written)
+        unlike = _unlike(lines, [line for path in paths if path in diff for line in diff[path].added])
+        names = words(_STRING.sub(" ", "\n".join(line[:_LONGEST_LINE] for line in unlike))) & own - remaining
+        names = {name for name in names if not name.isdigit()}
+        is_foreign = bool(names) and 4 * len(names) >= len(words_in(unlike, scrubber))
+        is_proved = removal.fate != "reverted" or (is_whole and is_foreign)
+        is_minor = is_aside or not unlike or not is_proved
+        during = [each.run for each in runs if max(written) <= each.time < removal.time]
+        failure = during[-1] if during and during[-1] and during[-1].failed else None
+        attempt = Attempt(removal, paths, lines, (own - remaining) or own, is_minor, failure)
+        for earlier in [
+            each for each in attempts if each.words & attempt.words and each.is_minor == is_minor
+        ]:
             attempts.remove(earlier)
-            paths = list(dict.fromkeys(earlier.paths + attempt.paths))
-            attempt = Attempt(
-                removal, paths, earlier.lines + attempt.lines, earlier.words | attempt.words, is_minor
+            attempt = attempt._replace(
+                paths=list(dict.fromkeys(earlier.paths + attempt.paths)),
+                lines=earlier.lines + attempt.lines,
+                words=earlier.words | attempt.words,
             )
         attempts.append(attempt)
     attempts.sort(key=lambda each: (each.is_minor, -len(each.lines), -each.removal.time))
@@ -147,13 +180,14 @@ def unlanded_attempts(
 
 
 def attempt_event(attempt: Attempt, verb: str, scrubber: Scrubber) -> Event:
-    lines = scrubber.clean("\n".join(cut(line, 1000) for line in attempt.lines[:_MOST_COMPARED])).split("\n")
+    lines = _scrubbed(attempt.lines[:_MOST_COMPARED], scrubber)
     sample = max(lines, key=lambda line: (not _IMPORT.match(line), len(words(line) & attempt.words)))
     shown = " `" + cut(sample, 100).replace("`", "'") + "`" if sample else ""
-    text = _quoting(f"{verb}:{shown} in {_listed(attempt.paths)}", lines)
+    outcome = ", after the tests failed on it" if attempt.run else ""
+    text = _quoting(f"{verb}:{shown} in {_listed(attempt.paths)}{outcome}", lines)
     time, source, fate = attempt.removal
     more = {"fate": fate, "words": tuple(sorted(attempt.words)[:200]), "minor": attempt.is_minor}
-    return new_event(scrubber, "attempt", time, source, text, attempt.paths, **more)
+    return new_event(scrubber, "attempt", time, source, text, attempt.paths, run=attempt.run, **more)
 
 
 def quoted_lines(story: Story) -> dict[str, list[str]]:
@@ -163,6 +197,11 @@ def quoted_lines(story: Story) -> dict[str, list[str]]:
         event.paths[0]: [line for line in event.text.split("\n")[1:] if not _is_altered(line)]
         for event in quoting
     }
+
+
+def _scrubbed(lines: Iterable[str], scrubber: Scrubber) -> list[str]:
+    """A very long line is data, and is left out: cutting it first could halve a secret."""
+    return scrubber.clean("\n".join(line for line in lines if len(line) <= 1000)).split("\n")
 
 
 def _is_altered(line: str) -> bool:

@@ -15,7 +15,7 @@ from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.patterns import is_secret_name
 
-from .diffs import MOST_FILES_READ, Diff, Version, build_diff, is_readable, path_text
+from .diffs import MOST_FILES_READ, Diff, Version, build_diff, lines_held, path_text, worth_reading
 
 _MOST_STASHES = 5
 MOST_COMMITS = 500
@@ -23,6 +23,7 @@ LIST_COMMITS = ("rev-list", "--no-commit-header", "--encoding=UTF-8", "--format=
 
 _SUBMODULE = "160000"
 _LARGEST_COMPARED = 16 << 20
+_MOST_LINES_CACHED = 300_000
 
 
 class Commit(NamedTuple):
@@ -112,6 +113,8 @@ class History:
 
     def diff(self, base: str | None, tip: str) -> Diff:
         if (base, tip) not in self._diffs:
+            if sum(map(lines_held, self._diffs.values())) > _MOST_LINES_CACHED:
+                self._diffs.clear()
             self._diffs[base, tip] = self._read(self._changed(base, tip))
         return self._diffs[base, tip]
 
@@ -169,22 +172,18 @@ class History:
 
     def _read(self, files: Sequence[_Raw]) -> Diff:
         sizes = blob_sizes(self.worktree, {blob for each in files for blob in each[1:] if blob})
-        wanted = {
-            blob
-            for each in files[:MOST_FILES_READ]
-            for blob in each[1:]
-            if blob and is_readable(path_text(each.path), sizes.get(blob, 0))
-        }
-        contents = read_blobs(self.worktree, wanted)
+        contents: dict[str, bytes] = {}
 
         def version(path: bytes, blob: str | None) -> Version | None:
             if blob == "":
                 return _on_disk(self._file(path))
             return Version(sizes.get(blob, 0), lambda: contents.get(blob, b"")) if blob else None
 
-        return build_diff(
-            (path_text(path), version(path, old), version(path, new)) for path, old, new in files
-        )
+        versions = [(path_text(path), version(path, old), version(path, new)) for path, old, new in files]
+        read = set(worth_reading({path: [v.size for v in sides if v] for path, *sides in versions}))
+        wanted = {blob for each in files if path_text(each.path) in read for blob in each[1:] if blob}
+        contents.update(read_blobs(self.worktree, wanted))
+        return build_diff(versions)
 
 
 def blob_sizes(worktree: Worktree, blobs: Iterable[str]) -> dict[str, int]:

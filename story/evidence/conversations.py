@@ -1,56 +1,29 @@
-"""Find the turns of an agent's conversation that made a change, and keep what was said in them.
+"""Find the stretch of an agent's conversation that made a change, and keep what was said in it.
 
-One conversation covers many tasks, and parallel traces share a folder of transcripts. So a turn counts only
-if the lines that it wrote are lines of this work.
+One conversation covers many tasks, and parallel traces share a folder of transcripts. So a turn is this
+work's only if the lines that it wrote are lines of this work, or if it made this work's commit.
 """
 
 from __future__ import annotations
 
 import heapq
-import os
-import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import islice, takewhile
 from pathlib import Path
 
-from overtrace.agents.test_commands import results_of
-from overtrace.story.land.fingerprints import essence, mark, telling_lines
-from overtrace.story.write.cues import CHOICE, GO_AHEAD, PROBLEM, REASON, REJECTION
-from overtrace.story.write.english import has, words
-from overtrace.worktree.secrets.patterns import is_secret_path
-from overtrace.worktree.secrets.scrubber import LONGEST_RAW, Scrubber, cut, private_values
+from overtrace.story.land.fingerprints import essence, mark
+from overtrace.story.transcripts.files import TranscriptFolders
+from overtrace.story.types import Role
+from overtrace.story.write.english import is_go_ahead, is_prose_text, plan_title, words
+from overtrace.worktree.secrets.scrubber import Scrubber
 
-from .diffs import LARGEST_TEXT, compare, marks_of
-from .ledger import Ledger, Removal
-from .transcripts import Entry, Transcript, TranscriptFolders
-from .work import Finding, Work, test_finding
+from .diffs import marks_of
+from .ledger import Ledger
+from .turns import NEARBY_TURNS, SLACK_SECONDS, Turn, TurnReader
+from .work import Finding, Work
 
-MOST_TURNS = 40
-MOST_STATEMENTS = 30
-MOST_RUNS = 10
-
-_REWRITES = re.compile(r"\b(?:sed|perl)\b[^|;&]* -\w*i|\.write")
-_REDIRECTS = re.compile(r"(?<![\d&])>>? *(?!/dev/|&)|\btee |\bgit apply")
-_ENV_NAME = re.compile(r"(?<!process)(?<!meta)\.env\b")
-# A transcript's lines are stamped a little before or after the files change.
-_SLACK_SECONDS = 2
-
-
-@dataclass(eq=False)
-class _Turn:
-    request: Finding | None
-    # The turn before, if this one only says to go ahead with it.
-    proposal: _Turn | None = None
-    statements: list[Finding] = field(default_factory=list)
-    runs: deque[Finding] = field(default_factory=lambda: deque(maxlen=MOST_RUNS))
-    # The marks of the lines that it wrote in the changed files, and when it last did.
-    marks: set[int] = field(default_factory=set)
-    last_edit: float = 0.0
-    files: set[str] = field(default_factory=set)
-    is_ours: bool = False
-    edits_elsewhere: bool = False
+MOST_CONVERSATIONS = 50
 
 
 def read_conversations(
@@ -60,179 +33,194 @@ def read_conversations(
     if not work.diff:
         return
     named = list(dict.fromkeys(filter(None, map(folders.admit, work.transcripts))))
-    has_runs, has_edits = work.has("test"), bool(work.ledger.touched)
-    for path in named or folders.held_in(places, work.since - _SLACK_SECONDS):
-        reader = _Reader(work, scrubber, places, bool(named))
-        transcripts = [Transcript(each) for each in folders.with_subagents(path)]
+    since = work.since - SLACK_SECONDS
+    stretches = []
+    for path in (named or folders.held_in(places, since))[-MOST_CONVERSATIONS:]:
         with suppress(FileNotFoundError):  # agents delete old transcripts
+            transcripts = folders.with_subagents(path, since)
+            source = f"{transcripts[0].parser.agent} transcript {path.stem[-8:]}"
+            reader = TurnReader(work, scrubber, places, source)
             for entry in heapq.merge(*transcripts, key=lambda entry: entry.time):
-                reader.take(entry, f"{transcripts[0].agent} transcript {path.stem[-8:]}")
-        turns = reader.our_turns()
-        if turns or named:
-            work.skipped_records += sum(each.skipped for each in transcripts)
-        if turns and not has_edits:
-            work.ledger = reader.ledger
-        for turn in turns:
-            said = [*filter(None, [turn.request]), *turn.statements]
-            work.findings += [each._replace(led_to=sorted(turn.files)) for each in said]
-            work.findings += () if has_runs else turn.runs
-            work.last_edit = work.last_edit if has_edits else max(work.last_edit, turn.last_edit)
+                reader.take(entry)
+            reader.close()
+            stretch = _Stretch(reader, work, bool(named))
+            if stretch.ours or named:
+                work.skipped_records += sum(each.skipped for each in transcripts)
+            stretches += [stretch] if stretch.ours else []
+    # The conversation that wrote most of the change holds its goal.
+    stretches.sort(key=lambda each: -len(each.covered))
+    has_runs, has_edits = work.has("test"), bool(work.ledger.touched)
+    covered: set[int] = set()
+    for stretch in stretches:
+        if stretch is stretches[0]:
+            work.ledger = work.ledger if has_edits else stretch.ledger()
+        elif not named and len(stretch.covered - covered) < max(1, len(stretch.covered) / 2):
+            continue  # it wrote lines that are merely like these
+        covered |= stretch.covered
+        work.findings += stretch.said(has_goal=stretch is stretches[0])
+        work.findings += () if has_runs else stretch.runs()
+        for turn in () if has_edits else stretch.ours:
+            work.last_edit = max(work.last_edit, turn.last_edit)
+            work.last_code_edit = max(work.last_code_edit, turn.last_code_edit)
 
 
-class _Reader:
-    def __init__(self, work: Work, scrubber: Scrubber, places: Sequence[Path], is_named: bool) -> None:
-        self.places = places
-        self.work = work
-        self.scrubber = scrubber
-        self.is_named = is_named
-        self.ledger = Ledger()
+class _Stretch:
+    """The turns of one conversation that did the work, and those around them."""
+
+    def __init__(self, reader: TurnReader, work: Work, is_named: bool) -> None:
+        self.reader, self._work, self._turns = reader, work, reader.turns
         self._final = marks_of(work.diff)
-        self._known = self._final | work.ledger.touched
-        self._prompts = {
-            prompt.text[:200] for prompt in work.prompts if not work.diff.keys().isdisjoint(prompt.paths)
-        }
-        self._turn = _Turn(None)
-        self._kept: list[_Turn] = []
-        self._last_editor: _Turn | None = None
-        self._just_said = 0
+        self._topic = work.topic()
+        self.covered: set[int] = set()
+        self.ours = self._find_ours(is_named)
 
-    def take(self, entry: Entry, source: str) -> None:
-        self._learn_secrets(entry)
-        if entry.kind == "request":
-            self._begin(Finding("request", entry.time, source, cut(entry.text, LONGEST_RAW)))
-        elif entry.kind == "statement":
-            self._say(Finding("statement", entry.time, source, cut(entry.text, LONGEST_RAW)))
-        elif entry.kind == "edit":
-            self._edit(entry, source)
-        elif entry.kind == "command":
-            self._run(entry, source)
-        self._just_said = self._just_said + 1 if entry.kind == "statement" else 0
-
-    def our_turns(self) -> list[_Turn]:
-        self._end_turn()
-        if not any(turn.is_ours for turn in self._kept):
+    def _find_ours(self, is_named: bool) -> list[Turn]:
+        work, since = self._work, self._work.since - SLACK_SECONDS
+        size = len(essence(self._final))
+        prompts = {each.text[:200] for each in work.prompts if not work.diff.keys().isdisjoint(each.paths)}
+        committing = [turn for turn in self._turns if turn.commits_work]
+        # After the work's last commit, only a turn that adds to it is an amendment and not the next task.
+        end = (
+            self._turns.index(committing[-1])
+            if len(committing) >= len(work.subjects) > 0
+            else len(self._turns)
+        )
+        committed = set().union(*(turn.marks for turn in self._turns[: end + 1]))
+        unread = {path for path, change in work.diff.items() if not change.added and not change.removed}
+        proved = []
+        for place, turn in reversed(list(enumerate(self._turns))):
+            kept = turn.kept
+            if place > end and kept <= committed:
+                continue
+            if max(turn.last_edit, turn.request.time if turn.request else 0) >= since:
+                is_prompted = turn.request and turn.request.text[:200] in prompts and not turn.is_talk
+                is_ours = bool(is_named and (kept or turn.is_alike or is_prompted))
+                is_ours |= bool(kept) and 2 * len(kept) >= min(len(turn.marks), size)
+                is_ours |= unread == work.diff.keys() and bool(turn.files) and turn.last_edit >= since
+            else:  # before the previous commit, when lines that any task might write prove nothing
+                new = len(kept - self.covered)
+                is_much = len(kept) >= 0.5 * size and (len(kept) >= 3 or (kept == turn.marks and new > 0))
+                is_ours = is_much or (new >= 3 and len(kept) >= 0.7 * len(turn.marks))
+            if is_ours:
+                proved.append(turn)
+                self.covered |= kept
+        if not proved and not committing:
             return []
-        recent = (files for at, files in self.ledger.dropped().items() if at.time >= self.work.since)
-        dropped = {mark(line) for files in recent for lines in files.values() for line in lines}
-        chosen: list[_Turn] = []
-        for turn in self._kept:
-            if turn.is_ours or (turn.marks & dropped and turn.last_edit >= self.work.since):
-                if turn.proposal:
-                    turn.proposal.files = turn.files
-                chosen += filter(None, [turn.proposal, turn])
-        return chosen
+        # Given that, weaker signs will do for the rest of the stretch since the previous commit.
+        dropped = {
+            mark(line)
+            for files in self.reader.ledger.dropped().values()
+            for each in files.values()
+            for line in each
+        }
+        ours = set(proved)
+        for anchor in (*proved, *committing):
+            earlier = self._turns[: self._turns.index(anchor)]
+            for turn in (anchor, *takewhile(lambda each: not each.commits, reversed(earlier))):
+                is_weak = turn.marks & (self._final | dropped) or turn.is_alike or not proved
+                if turn.files and is_weak and (turn.last_edit >= since or not proved):
+                    ours.add(turn)
+        return [turn for turn in self._turns if turn in ours] or committing
 
-    def _begin(self, request: Finding) -> None:
-        last = self._turn
-        self._end_turn()
-        is_go_ahead = has(GO_AHEAD, request.text[:200]) and len(request.text) < 200
-        is_talk = not last.marks and not last.edits_elsewhere and not last.is_ours
-        self._turn = _Turn(request, (last.proposal or last) if is_go_ahead and is_talk else None)
-        is_prompted = not is_go_ahead and request.text[:200] in self._prompts
-        self._turn.is_ours = is_prompted and self._is_vouched_for(request.time)
+    def ledger(self) -> Ledger:
+        ledger = Ledger()
+        for edit in (edit for turn in self.ours for edit in turn.edits):
+            ledger.record(*edit)
+        return ledger
 
-    def _end_turn(self) -> None:
-        turn = self._turn
-        # A turn's last words sum up its edits.
-        if turn.is_ours and not turn.edits_elsewhere and self._just_said:
-            turn.statements[-1] = turn.statements[-1]._replace(paths=list(self.work.diff))
-        if turn.marks or turn.is_ours:
-            self._kept.append(turn)
-            if len(self._kept) > MOST_TURNS:  # the first of ours holds the goal
-                middle = self._kept[MOST_TURNS // 2]
-                self._kept.remove(next((each for each in self._kept if not each.is_ours), middle))
-            self._last_editor = turn
-        elif turn.edits_elsewhere:
-            self._last_editor = None
-        elif self._last_editor:  # such as "now run the tests"
-            self._last_editor.runs += turn.runs
+    def said(self, has_goal: bool) -> Iterator[Finding]:
+        goal = self._goal() if has_goal else None
+        seen: set[Turn] = set()
+        requests: set[Finding] = set()
+        for ours in self.ours:
+            discussion = self._discussion(ours)
+            for turn in (each for each in (*discussion, ours, *self._afterwards(ours)) if each not in seen):
+                if turn is not ours and turn in self.ours:
+                    continue
+                seen.add(turn)
+                files = sorted(ours.files)
+                if turn.request and turn.request not in requests:
+                    requests.add(turn.request)
+                    role: Role = "" if turn is ours or turn in discussion else "afterword"
+                    if turn.request is goal:
+                        role = "goal"
+                    elif turn is ours and turn is not self.ours[0] and not self._is_go_ahead(turn):
+                        role = "correction"
+                    yield turn.request._replace(role=role, led_to=files)
+                for each in turn.said:
+                    yield self._placed(each, turn, ours, discussion, goal)._replace(led_to=files)
 
-    def _say(self, statement: Finding) -> None:
-        statements = self._turn.statements
-        statements.append(statement)
-        if len(statements) > MOST_STATEMENTS:
-            statements.remove(
-                next((each for each in statements if not _may_explain(each.text)), statements[0])
+    def _placed(
+        self, said: Finding, turn: Turn, ours: Turn, discussion: Sequence[Turn], goal: Finding | None
+    ) -> Finding:
+        """A turn's last words are a summary only if the turn did the work."""
+        if said is goal:
+            return said._replace(kind="request", role="goal")
+        if said.role != "summary":
+            return said
+        if turn is ours or (turn.continues and turn.request is ours.request):
+            siblings = (
+                each for each in self._turns if each.request is ours.request and each not in self.ours
             )
+            if any(each.files or each.edits_elsewhere for each in siblings):  # it sums up other commits too
+                return said._replace(role="")
+            is_undone = bool(ours.marks) and 4 * len(ours.marks & self._final) < len(ours.marks)
+            return said._replace(undone=is_undone)
+        if turn in discussion:
+            asked = words(ours.request.text[:2000]) if ours.request else set()
+            is_taken_up = self._is_go_ahead(ours) or 2 * len(asked & words(said.text)) > len(asked)
+            return said._replace(role="proposal" if goal and turn is discussion[-1] and is_taken_up else "")
+        return said._replace(role="afterword")
 
-    def _edit(self, entry: Entry, source: str) -> None:
-        path = self._changed_file(entry.path)
-        if path is None or len(entry.text) > LARGEST_TEXT:
-            self._turn.edits_elsewhere = True
-            return
-        before = self.ledger.present(path) if entry.before is None else telling_lines(entry.before)
-        diff = {path: compare(before, telling_lines(entry.text))}
-        self.ledger.record(diff, Removal(entry.time, source))
-        written = essence(marks_of(diff))
-        # A whole file that is written again holds many lines that did not change.
-        ours = essence(marks_of({path: self.work.diff[path]})) if entry.before is None else written
-        shared = len(written & self._known)
-        is_mostly_ours = 2 * shared >= min(len(written), len(ours))
-        self._wrote(entry, path, written, shared > 0 and (is_mostly_ours or self._is_vouched_for(entry.time)))
+    def runs(self) -> list[Finding]:
+        """From the first edit on, such as after "now run the tests", until other work begins."""
+        rest = self._turns[self._turns.index(self.ours[-1]) + 1 :]
+        later = takewhile(lambda each: not each.files and not each.edits_elsewhere, rest)
+        between = self._turns[self._turns.index(self.ours[0]) : self._turns.index(self.ours[-1]) + 1]
+        return [run for turn in (*between, *later) for run in turn.runs]
 
-    def _is_vouched_for(self, time: float) -> bool:
-        """Whether hooks tie this moment of the conversation to the work, so that less proof is needed."""
-        return self.is_named and time >= self.work.since - _SLACK_SECONDS
+    def _goal(self) -> Finding | None:
+        """The request behind the first real part of the work, or the one that a go-ahead agrees to."""
+        most = max(len(turn.marks) for turn in self.ours)
+        for first in (turn for turn in self.ours if 5 * len(turn.marks) >= most):
+            discussion = self._discussion(first)
+            for turn in (first, *reversed(discussion if self._is_go_ahead(first) else [])):
+                if plans := [each for each in turn.said if each.role == "plan" and plan_title(each.text)]:
+                    return plans[-1]
+            asking = [turn for turn in (first, *reversed(discussion)) if not self._is_go_ahead(turn)]
+            fits = {turn: self._fit(turn) * 0.8**place for place, turn in enumerate(asking)}
+            if first in fits:  # its own request gives way only to a far better one
+                fits[first] = 3 * fits[first] + 0.3 * bool(first.files and self._prose(first))
+            if fits and max(fits.values()) > 0:
+                return max(fits, key=fits.__getitem__).request
+        return None
 
-    def _run(self, entry: Entry, source: str) -> None:
-        command = entry.text[:LONGEST_RAW]
-        is_rewrite = _REWRITES.search(command) is not None
-        named = (
-            set(re.split(r"""[\s/'"()<>;]+""", command))
-            if is_rewrite or _REDIRECTS.search(command)
-            else set()
-        )
-        for path in (path for path in self.work.diff if named and path.rpartition("/")[2] in named):
-            added = self.work.diff[path].added[:200]
-            written = {mark(line) for line in added if line in command}
-            is_alike = (
-                is_rewrite and self._is_vouched_for(entry.time) and words(command) & words("\n".join(added))
-            )
-            self._wrote(entry, path, written, bool(written or is_alike))
-        if entry.time <= self.work.until + _SLACK_SECONDS:
-            writes = bool(re.search(r"\bsed\b[^|;&]* -\w*i|\bgit apply", command))
-            results = results_of(command, entry.status, entry.output, self._is_in_repository, writes)
-            self._turn.runs += filter(None, [test_finding(results, entry.time, source)])
+    def _fit(self, turn: Turn) -> float:
+        """How much a request is about the change. The words of its subjects and paths count most."""
+        said = words(self._prose(turn))
+        named = words(" ".join([*self._work.subjects, *islice(self._work.diff, 100)]))
+        return float((len(said & self._topic) + 2 * len(said & named)) / (len(said) + 5) ** 0.5)
 
-    def _is_in_repository(self, path: str) -> bool:
-        return any(map(Path(path).is_relative_to, self.places))
+    def _prose(self, turn: Turn) -> str:
+        text = turn.request.text if turn.request else ""
+        return text if len(text) < 300 else " ".join(filter(is_prose_text, text.split("\n\n")))
 
-    def _wrote(self, entry: Entry, path: str, marks: set[int], is_ours: bool) -> None:
-        if entry.time > self.work.until + _SLACK_SECONDS:
-            return
-        turn = self._turn
-        turn.marks |= marks
-        turn.files.add(path)
-        turn.last_edit = entry.time
-        turn.is_ours |= is_ours
-        # What an agent says just before an edit is about that edit.
-        is_undone = bool(marks) and 2 * len(marks & self._final) <= len(marks)
-        for back in range(1, min(self._just_said, len(turn.statements), 2) + 1):
-            turn.statements[-back] = turn.statements[-back]._replace(paths=[path], undone=is_undone)
+    def _is_go_ahead(self, turn: Turn) -> bool:
+        return turn.request is None or is_go_ahead(turn.request.text, self._topic)
 
-    def _changed_file(self, absolute: str) -> str | None:
-        """By its ending, since the agent may have seen the repository at a mount's path."""
-        return next(
-            (path for path in _endings(absolute.replace(os.sep, "/")) if path in self.work.diff), None
-        )
+    def _discussion(self, turn: Turn) -> list[Turn]:
+        """The turns without edits that led up to this one, oldest first."""
+        at = self._turns.index(turn)
+        while self._turns[at].continues and at:
+            at -= 1
+        earlier = reversed(self._turns[max(0, at - NEARBY_TURNS) : at])
+        return list(takewhile(lambda each: each.is_talk and not each.continues, earlier))[::-1]
 
-    def _learn_secrets(self, entry: Entry) -> None:
-        """From files that the agent saw, which may be outside the worktree or gone by now."""
-        path = entry.path.encode(errors="replace")
-        if entry.kind == "command" and _ENV_NAME.search(entry.text):
-            path = b".env"
-        if path and is_secret_path(path):
-            shown = "\n".join([entry.text, entry.before or "", entry.output])[:LARGEST_TEXT]
-            # Tools number the lines that they show, and `echo` quotes those that it writes.
-            self.scrubber.learn(
-                private_values(path, re.sub(r"""(?m)^ *\d+[\t→:]|.*\becho ["']?|["']? *>>.*""", "", shown))
-            )
-
-
-def _may_explain(text: str) -> bool:
-    return has(REASON, text) or has(REJECTION, text) or (has(CHOICE, text) and has(PROBLEM, text))
-
-
-def _endings(path: str) -> Iterator[str]:
-    while path := path.partition("/")[2]:
-        yield path
+    def _afterwards(self, turn: Turn) -> list[Turn]:
+        """The turns without edits that follow, in which something said before may be taken back."""
+        at = self._turns.index(turn) + 1
+        later = self._turns[at : at + NEARBY_TURNS]
+        following = list(takewhile(lambda each: not each.files and not each.edits_elsewhere, later))
+        if turn.commits:
+            return [each for each in following[:1] if each.continues]
+        return list(takewhile(lambda each: not each.continues, following))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,8 +16,11 @@ from overtrace.worktree.secrets.patterns import is_secret_name
 # Past these limits a file counts by its name and size alone.
 LARGEST_TEXT = 1 << 20
 MOST_FILES_READ = 300
+MOST_BYTES_READ = 16 << 20
+MOST_CHANGED_LINES = 30_000
 
 _GENERATED = re.compile(r".*(?:[.-]lock(?:\.json|\.ya?ml)?|go\.sum|\.min\.(?:js|css)|\.map|\.snap)")
+_PROSE = re.compile(r"(?i).*\.(?:mdx?|rst|adoc)|(?:.*/)?(?:readme|changelog|changes|notes|todo)(?:\.txt)?")
 
 
 class FileChange(NamedTuple):
@@ -47,14 +50,42 @@ def is_readable(path: str, size: int) -> bool:
     return size <= LARGEST_TEXT and not _GENERATED.fullmatch(name) and not is_secret_name(name.encode())
 
 
+def is_prose(path: str) -> bool:
+    return _PROSE.fullmatch(path) is not None
+
+
+def worth_reading(sizes: Mapping[str, Sequence[int]]) -> list[str]:
+    """Of files with these sizes before and after, those that fit the limits.
+
+    Smallest first, since what somebody wrote is small beside what a program generated.
+    """
+    chosen, total = [], 0
+    for path in sorted(sizes, key=lambda path: (sum(sizes[path]), path)):
+        if all(is_readable(path, size) for size in sizes[path]):
+            total += sum(sizes[path])
+            if total > MOST_BYTES_READ or len(chosen) == MOST_FILES_READ:
+                break
+            chosen.append(path)
+    return chosen
+
+
 def build_diff(files: Iterable[tuple[str, Version | None, Version | None]]) -> Diff:
-    diff: Diff = {}
-    for path, old, new in files:
-        sides = [side for side in (old, new) if side]
-        is_read = len(diff) < MOST_FILES_READ and all(is_readable(path, side.size) for side in sides)
-        before, after = (_lines(side.read()) if side and is_read else [] for side in (old, new))
-        diff[path] = compare(before, after)._replace(size=new.size if new else 0)
+    versions = {path: (old, new) for path, old, new in files}
+    diff = {path: FileChange([], [], (), new.size if new else 0) for path, (_, new) in versions.items()}
+    changed = 0
+    for path in worth_reading({path: [v.size for v in sides if v] for path, sides in versions.items()}):
+        before, after = (_lines(side.read()) if side else [] for side in versions[path])
+        change = compare(before, after)
+        changed += len(change.added) + len(change.removed)
+        if changed > MOST_CHANGED_LINES:
+            break
+        diff[path] = change._replace(size=diff[path].size)
     return diff
+
+
+def lines_held(diff: Diff) -> int:
+    """A measure of the memory that a diff takes, and of the time that it took."""
+    return sum(1 + len(change.after) + len(change.removed) for change in diff.values())
 
 
 def compare(before: Sequence[str], after: Sequence[str]) -> FileChange:
@@ -87,6 +118,6 @@ def leaving_out(diff: Diff, marks: Set[int]) -> Diff:
     return rest
 
 
-@lru_cache(maxsize=8)  # what one edit left is what the next one starts from
+@lru_cache(maxsize=4)  # what one edit left is what the next one starts from
 def _lines(content: bytes) -> list[str]:
     return [] if b"\0" in content else telling_lines(content.decode("utf-8-sig", "replace"))

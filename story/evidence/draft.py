@@ -6,13 +6,11 @@ import time
 from collections.abc import Iterable, Sequence
 
 from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
-from overtrace.store.wording import printable
 from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import queries, records
 from overtrace.story.land.fingerprints import share_held
-from overtrace.story.types import MOST_EVENT_PATHS, Event, Story, new_event, short_id
-from overtrace.story.write.cues import REASON
-from overtrace.story.write.english import has, words
+from overtrace.story.types import Event, Story, short_id
+from overtrace.story.write.english import is_go_ahead, words
 from overtrace.story.write.extract import write
 from overtrace.story.write.unknowns import unknowns
 from overtrace.story.write.validator import validate
@@ -23,11 +21,12 @@ from .code_events import Attempt, attempt_event, describe_change, quoted_lines, 
 from .commits import MOST_COMMITS, Commit, Span
 from .conversations import read_conversations
 from .diffs import Diff, leaving_out, marks_of
+from .excerpts import as_events
 from .ledger import Removal
 from .work import Finding, Work, commit_finding
 
-# The newest of each kind are kept. The first request is too, since it is the goal.
-MOST_EVENTS = {"request": 8, "statement": 30, "commit": 20, "test": 8}
+# A shorter subject, such as "wip", does not tell which commit a command made.
+_SHORTEST_SUBJECT = 12
 MOST_RIVALS = 3
 # How long before some work a discarded trace can have been a try at the same thing.
 RIVAL_SECONDS = 24 * 3600
@@ -94,7 +93,9 @@ def draft_checkout(context: StoryContext, with_uncommitted: bool = True) -> Stor
             diff = leaving_out(diff, set(records.load_story(context.database, id).marks))
         commits = [commit for commit in commits if not queries.bound_to(context.database, commit.id)]
         if drafted := _trace_draft_of(context, diff):
-            drafted.add_events(as_events(context, (commit_finding(commit, list(diff)) for commit in commits)))
+            drafted.add_events(
+                as_events(context.scrubber, (commit_finding(commit, list(diff)) for commit in commits))
+            )
             return finish(context, drafted)
         story, _ = _open_story(context, notes.checkout_origin(context, branch), base or "")
         work = _git_work(context, base, commits, diff, time.time())
@@ -111,6 +112,7 @@ def story_of_commits(context: StoryContext, span: Span, diff: Diff) -> Story:
     # Git cuts times off at the second.
     work = _git_work(context, span.base, span.commits, diff, span.tip.time + 1)
     work.findings = [each for each in work.findings if each.kind != "commit"]
+    work.subjects = [commit.message.partition("\n")[0] for commit in span.commits]
     story = Story(short_id(span.base, span.tip.id), "draft", time.time(), since=work.since)
     _fill(context, story, work, [], f"commit {span.tip.id[:12]}")
     return story
@@ -125,29 +127,12 @@ def finish(context: StoryContext, story: Story) -> Story:
         each.id for each in story.events
     ]:
         story.claims, story.corrections = validate(story, write(story))
-        story.writer, story.fallback = "default", None
+        story.writer, story.fallback, story.rules = "default", None, 2
     story.unknowns = unknowns(story)
     with context.database.db.transaction(durable=story.state != "draft"):
         records.save(context.database, story)
     context.written.append(story.id)
     return story
-
-
-def as_events(context: StoryContext, findings: Iterable[Finding]) -> list[Event]:
-    ordered = sorted((each for each in findings if each.text.strip()), key=lambda each: each.time)
-    kept = []
-    for kind, most in MOST_EVENTS.items():
-        alike = [each for each in ordered if each.kind == kind]
-        failures = [each for each in alike[:-most] if each.run and not each.run.ok]
-        if kind in ("statement", "commit") and len(alike) > most:
-            alike.sort(key=lambda each: has(REASON, each.text))
-        kept += [*(alike[:1] if kind == "request" else failures[-1:]), *alike[-most:]]
-    return [_as_event(context, each) for each in kept]
-
-
-def _as_event(context: StoryContext, found: Finding) -> Event:
-    led_to = tuple(map(printable, found.led_to)) if len(found.led_to) <= MOST_EVENT_PATHS else ()
-    return new_event(context.scrubber, *found[:5], run=found.run, undone=found.undone, led_to=led_to)
 
 
 def _open_story(context: StoryContext, origin: str, seed: str) -> tuple[Story, list[Story]]:
@@ -159,28 +144,28 @@ def _open_story(context: StoryContext, origin: str, seed: str) -> tuple[Story, l
 
 
 def _fill(context: StoryContext, story: Story, work: Work, noted: Iterable[Event], source: str) -> None:
+    work.subjects += [each.text.partition("\n")[0] for each in work.findings if each.kind == "commit"]
+    work.subjects = [subject for subject in work.subjects if len(subject) >= _SHORTEST_SUBJECT]
     read_conversations(context.transcripts, context.places, context.scrubber, work)
     if not work.has("request"):
         asked: dict[str, Finding] = {}
         for prompt in (each for each in work.prompts if not work.diff.keys().isdisjoint(each.paths)):
             first = asked.get(prompt.text, prompt)
             asked[prompt.text] = first._replace(led_to=sorted({*first.led_to, *prompt.paths}))
-        work.findings += asked.values()
+        goal = next((text for text in asked if not is_go_ahead(text, work.topic())), None)
+        work.findings += [each._replace(role="goal" if text == goal else "") for text, each in asked.items()]
     # Transcripts expire, and commits are squashed. What they gave an earlier draft stays.
     story.events = [
         each for each in story.events_of("request", "statement", "commit", "test") if not work.has(each.kind)
     ]
     if work.ledger.dropped():
         work.ledger.put_aside(marks_of(context.history.stashed()))
-    story.add_events(
-        [
-            *noted,
-            *as_events(context, work.findings),
-            *reverted_attempts(work.ledger, work.diff, context.scrubber),
-        ]
-    )
+    runs = sorted((each for each in work.findings if each.kind == "test"), key=lambda each: each.time)
+    attempts = reverted_attempts(work.ledger, work.diff, runs, context.scrubber)
+    story.add_events([*noted, *as_events(context.scrubber, work.findings, work.topic()), *attempts])
     story.until, story.skipped_records = work.until, work.skipped_records
-    story.changed_after_tests = all(work.last_edit > each.time for each in story.events_of("test"))
+    story.last_code_edit = work.last_code_edit or work.last_edit
+    story.changed_after_tests = all(story.last_code_edit > each.time for each in story.events_of("test"))
     describe_change(story, work.diff, context.scrubber, work.last_edit or work.until, source)
 
 
@@ -269,9 +254,10 @@ def _rivals(context: StoryContext, story: Story) -> list[Event]:
         own = set(rival.vocabulary) - set(story.vocabulary)
         lines = [line for each in quoted_lines(rival).values() for line in each]
         if own and lines:
-            attempt = Attempt(
-                Removal(rival.time, f"story {rival.id}", "rival"), rival.paths, lines, own, False
-            )
+            runs = [] if rival.changed_after_tests else [each.run for each in rival.events_of("test")]
+            failure = runs[-1] if runs and runs[-1] and not runs[-1].ok else None
+            removal = Removal(rival.time, f"story {rival.id}", "rival")
+            attempt = Attempt(removal, rival.paths, lines, own, False, failure)
             events.append(attempt_event(attempt, f"Discarded with the trace {rival.trace}", context.scrubber))
             events += [note for note in rival.events_of("note") if note.rejected]
     return events

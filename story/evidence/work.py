@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
-from overtrace.story.types import EventKind, Run
+from overtrace.story.types import EventKind, Role, Run
+from overtrace.story.write.english import words
 
 from .commits import Commit
 from .diffs import Diff
@@ -25,6 +27,7 @@ class Finding(NamedTuple):
     run: Run | None = None
     undone: bool = False
     led_to: Sequence[str] = ()
+    role: Role = ""
 
 
 @dataclass
@@ -37,15 +40,28 @@ class Work:
     # What hooks said of the edits: the requests behind them, and the transcripts that tell more.
     prompts: list[Finding] = field(default_factory=list)
     transcripts: list[str] = field(default_factory=list)
+    # The subjects of its commits.
+    subjects: list[str] = field(default_factory=list)
     last_edit: float = 0.0
+    # Tests are not run again for a changelog, so edits of prose do not count here.
+    last_code_edit: float = 0.0
     skipped_records: int = 0
 
     def has(self, kind: EventKind) -> bool:
         return any(finding.kind == kind for finding in self.findings)
 
+    def topic(self) -> set[str]:
+        """The words of the change. They are not scrubbed, so they only serve to rank what was said."""
+        lines = (line[:200] for each in self.diff.values() for line in (*each.added, *each.removed))
+        return words("\n".join([*self.subjects, *islice(self.diff, 1000), *islice(lines, 3000)]))
+
 
 def commit_finding(commit: Commit, paths: Sequence[str]) -> Finding:
     return Finding("commit", commit.time, f"commit {commit.id[:12]}", commit.message, paths)
+
+
+def unread_test_finding(command: str, time: float, source: str) -> Finding:
+    return Finding("test", time, source, f"The tests were run, and their result is unknown\n{command[:500]}")
 
 
 def test_finding(annotations: Mapping[str, str], time: float, source: str) -> Finding | None:

@@ -14,7 +14,8 @@ from overtrace.story.evidence.checkpoints import diff_between
 from overtrace.story.evidence.code_events import describe_change, unlanded_attempts
 from overtrace.story.evidence.commits import Commit, Span
 from overtrace.story.evidence.diffs import Diff, leaving_out, marks_of
-from overtrace.story.evidence.draft import as_events, finish
+from overtrace.story.evidence.draft import finish
+from overtrace.story.evidence.excerpts import as_events
 from overtrace.story.evidence.ledger import Removal
 from overtrace.story.evidence.work import commit_finding
 from overtrace.story.types import Binding, Event, Note, Story, short_id
@@ -35,13 +36,15 @@ def bind_story(context: StoryContext, story: Story, span: Span, own: Diff) -> St
     touching = _own_commits(context, story, span, own)
     # The message of a commit that holds other work too is not known to be about these files.
     about = list(own) if len(marks_of(own)) >= 0.8 * len(marks_of(span.diff)) else []
-    told = {event.text for event in story.events_of("commit")}
-    messages = as_events(context, (commit_finding(commit, about) for commit in touching))
+    messages = as_events(context.scrubber, (commit_finding(commit, about) for commit in touching))
     when = max(tip.time, story.until, *(event.time for event in story.events))
     at = Removal(when, f"commit {tip.id[:12]}", "review")
     noted = notes.commit_notes(context, span, own)
     noted += notes.trace_notes(context, trace) if trace and story.state == "draft" else []
-    story.add_events([*noted, *(message for message in messages if message.text not in told)])
+    # The same message may be known from before a rebase, under a commit that is gone.
+    texts = {message.text for message in messages}
+    story.events = [each for each in story.events if each.kind != "commit" or each.text not in texts]
+    story.add_events([*noted, *messages])
     story.add_events(unlanded_attempts(story, own, pending, context.scrubber, at))
     story.changed_after_tests |= set(story.marks) != marks_of(own) and not pending
     describe_change(story, own, context.scrubber, tip.time, at.source)

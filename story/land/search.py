@@ -73,7 +73,7 @@ def rank(story: Story, diff: Diff) -> tuple[float, bool, int, float]:
     share = share_held(set(story.marks), marks_of(diff), bool(diff.keys() & story.paths))
     return (
         round(share, 1),
-        any(claim.section == "decisions" for claim in story.claims),
+        any(claim.section in ("decisions", "said") for claim in story.claims),
         len(story.marks),
         story.time,
     )

@@ -14,7 +14,8 @@ from overtrace.story.context import StoryContext
 from overtrace.story.db import records
 from overtrace.story.types import Claim, ClaimType, Section, Story
 from overtrace.story.write.english import flat
-from overtrace.story.write.extract import LONGEST_PASSAGE, MOST_CLAIMS, write
+from overtrace.story.write.extract import write
+from overtrace.story.write.passages import LONGEST_PASSAGE
 from overtrace.story.write.unknowns import unknowns
 from overtrace.story.write.validator import validate
 from overtrace.system.settings import Settings
@@ -24,6 +25,7 @@ from .egress import Gate, ModelFailed
 from .policy import Policy, is_local
 
 MOST_ASKED = 8
+MOST_CLAIMS = {"decisions": 5, "rejected": 4, "said": 2, "hypotheses": 2}
 
 _WRITE = """\
 You record why a code change was made, for whoever changes that code next. The user's message is \
@@ -79,7 +81,9 @@ def _ask(gate: Gate, story: Story) -> tuple[list[Claim], list[str]]:
     text = {"type": "string"} | ({"maxLength": LONGEST_PASSAGE // 2} if is_bounded else {})
     most = {"maxItems": MOST_ASKED} if is_bounded else {}
     fields = {
-        "section": _one_of([name for name in get_args(Section) if name not in ("tests", "discarded")]),
+        "section": _one_of(
+            [name for name in get_args(Section) if name not in ("tests", "discarded", "said")]
+        ),
         "type": _one_of(get_args(ClaimType)),
         "evidence": {"type": "array", "items": _one_of(sent), "minItems": 1, **most},
         "quote": text,
@@ -124,7 +128,8 @@ def _merged(story: Story, defaults: Sequence[Claim], offered: Sequence[Claim]) -
     kept = list(firm)
     for claim in (*offered, *defaults):
         alike = [each for each in kept if each.section == claim.section]
-        is_told = any(claim.text in each.text or each.text in claim.text for each in alike)
+        others = kept if claim.section == "said" else alike
+        is_told = any(claim.text in each.text or each.text in claim.text for each in others)
         if not is_told and len(alike) < MOST_CLAIMS.get(claim.section, 1):
             kept.append(claim)
     return sorted(kept, key=lambda claim: get_args(Section).index(claim.section))

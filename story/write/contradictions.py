@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from overtrace.story.types import Event, Run, Story
 
-from .cues import BROUGHT_IN, CHOICE, NEGATION, PROBLEM, REJECTION, REMOVAL, SETTING
-from .english import chosen_part, counts_in, cue, has, head_words, is_rejection, main_clause, sentences, words
+from .cues import BROUGHT_IN, NEGATION, REMOVAL, SETTING
+from .english import chosen_part, counts_in, cue, has, head_words, sentences, words
 
 
 def abandoned_by(story: Story, said: Event, passage: str) -> Event | None:
@@ -16,9 +18,6 @@ def abandoned_by(story: Story, said: Event, passage: str) -> Event | None:
         if attempt.fate == "rival":
             continue
         if said.paths and set(said.paths) <= set(attempt.paths) - set(story.paths):
-            return attempt
-        is_its_edit = said.undone and said.time <= attempt.time and set(said.paths) <= set(attempt.paths)
-        if is_its_edit and not attempt.minor and has(CHOICE, passage) and surviving < 2:
             return attempt
         hits = named.intersection(attempt.words)
         if attempt.fate == "review" or said.time <= attempt.time:
@@ -46,40 +45,12 @@ def attempt_named(story: Story, text: str) -> Event | None:
     return max(attempts, key=lambda each: (not each.minor, len(named.intersection(each.words))), default=None)
 
 
-def turns_down(story: Story, said: Event, passage: str) -> bool:
-    """Whether a passage is about an approach that was not taken, rather than about the one that was."""
-    parts = sentences(passage)
-    if said.rejected:
-        return True
-    if any(choice_after_rejection(part) for part in parts):
-        return False
-    if any(map(is_rejection, parts)):
-        return True
-    if any(has(CHOICE, part) for part in parts):
-        return False
-    # "The lock hangs" turns the lock down. "Lock it, because it hangs" does not.
-    claim = main_clause(parts[0])
-    attempt = attempt_named(story, claim)
-    # "A lock is not enough, so retries share one key" goes on to what stayed.
-    if attempt is None or attempt.minor or len(words(parts[0]).intersection(story.vocabulary)) > 1:
-        return False
-    # What is said of an attempt beside the edit that replaces it can only be its fault.
-    is_beside = (
-        said.kind == "statement" and bool(said.paths) and not said.undone and attempt.fate == "reverted"
-    )
-    return is_beside or has(REMOVAL, claim) or has(PROBLEM, claim)
-
-
-def choice_after_rejection(sentence: str) -> int:
-    """Where "I tried a lock but it hung, so I used a key" turns to what was done. 0 if it does not."""
-    rejection = cue(REJECTION).search(sentence) if is_rejection(sentence) else None
-    turns = cue(r"(?:[,;]|_[—-])_(?:so_|and_|but_|then_)?|_(?:so|and|but|then)_").finditer(sentence)
-    for turn in turns if rejection else ():
-        rest = sentence[turn.end() :]
-        choice = cue(CHOICE).match(rest)
-        if rejection and turn.start() >= rejection.end() and choice and not has(REJECTION, rest):
-            return turn.start()
-    return 0
+def names_landed_code(story: Story, passage: str) -> bool:
+    """Whether the `code` that a passage turns down is a name that the change brings in after all."""
+    names = re.findall(r"`([\w.]+)", chosen_part(passage))
+    added = "\n".join(event.text for event in story.events_of("change"))
+    is_new = all(words(name).isdisjoint(story.context) for name in names)
+    return bool(names) and is_new and all(re.search(rf"\b{re.escape(name)}\b", added) for name in names)
 
 
 def names_absent_code(story: Story, passage: str) -> bool:
@@ -94,7 +65,9 @@ def runs_behind(text: str, events: list[Event]) -> list[Event] | None:
     for sentence in sentences(text):
         counts = counts_in(sentence)
         fitting = [
-            each for each in events if each.run and all(_has_count(each.run, *count) for count in counts)
+            each
+            for each in events
+            if each.kind == "test" and each.run and all(_has_count(each.run, *count) for count in counts)
         ]
         if counts and not fitting:
             return None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Set
 from functools import cache
 
-from .cues import ASIDE, CHOICE, DEED, FACT, GUESS, NARRATION, PROBLEM, REASON, REASON_FOLLOWS, REJECTION
+from .cues import ASIDE, ASSENT
 
 _COMMON = """a about above add after again all also an and any are args as assert async at await be because
 been before being both break but by can case catch change class code const continue could def default did do
@@ -42,7 +43,7 @@ _NUMBERS = [
 ]
 
 _NOT_PROSE = re.compile(
-    r"(?m)^[ \t]*(?:#+ .*|[\w-]+-(?i:by|id|on|to): .*|\|.*|>.*|[-=]{3,}"
+    r"(?m)^[ \t]*(?:#+ .*|[\w-]+-(?i:by|id|on|to): .*|[A-Z]\w*(?:-\w+)+: \S+|\|.*|>.*|[-=]{3,}"
     r"|Squashed commit of the following:|commit [0-9a-f]{40,}|(?:Author|Date|Merge): .*"
     r"|\(cherry picked from .*)$"
 )
@@ -95,34 +96,39 @@ def paragraphs(text: str) -> list[str]:
 
 
 def sentences(paragraph: str) -> list[str]:
-    return re.split(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.)(?<!etc\.) (?=[^a-z]|\w+[_.(]\w)", paragraph)
+    return re.split(
+        r"(?<=[.!?])(?<!\b\d\.)(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.)(?<!etc\.) (?=[^a-z]|\w+[_.(]\w)", paragraph
+    )
 
 
-def main_clause(sentence: str) -> str:
-    """What a sentence is about, before it turns to its reason."""
-    return next((part for part in cue(REASON_FOLLOWS).split(sentence) if len(part.split()) > 2), sentence)
+def is_prose_text(text: str) -> bool:
+    """Not a pasted log, a command or a list of names."""
+    tokens = re.sub(r"`[^`]*`|https?://\S+|\d+[.)] ", "", text).split()
+    tokens = [each for each in tokens if any(map(str.isalnum, each))]
+    plain = [each for each in tokens if re.fullmatch(r"[(*\"'“]*[^\W\d_]+(?:[-'\u2019][^\W\d_]+)*\W*", each)]
+    # Some scripts have no spaces.
+    return bool(tokens) and (len(plain) >= 0.7 * len(tokens) or has(r"[\u3040-\u9fff]{4}", text))
 
 
-def is_guess(passage: str) -> bool:
-    return any(has(GUESS, main_clause(sentence)) for sentence in sentences(passage))
+def plan_title(text: str) -> str:
+    """A plan is a Markdown document. An agent may put one line of its own before it."""
+    found = re.match(r"\s*(?:[^#\n].{0,200}:\s*\n\s*)?#{1,2} +(?:Plan[:：] *)?(.+)", text)  # noqa: RUF001
+    return flat(found[1]) if found and re.search(r"(?m)^(?:#+ |[-*] |\d+\. )", text[found.end() :]) else ""
 
 
-def is_rejection(sentence: str) -> bool:
-    """Not "use a key, since a lock won't work", which is about the key."""
-    clause = main_clause(sentence)
-    found = cue(REJECTION).search(clause)
-    return found is not None and not has(CHOICE, clause[: found.start()])
+def is_go_ahead(request: str, topic: Set[str]) -> bool:
+    """Whether a request only answers the agent, and so does not itself say what is wanted."""
+    if len(request) > 200:
+        return False
+    said = words(request)
+    is_short = len(request.split()) <= 3 and len(request) < 16
+    return has(ASSENT, request) or (said.isdisjoint(topic) and is_short) or not said
 
 
 def chosen_part(passage: str) -> str:
-    """The part of a passage that names what was done, without its reason or what it was preferred to."""
-    parts = sentences(passage)
-    sentence = next((part for part in parts if has(CHOICE, part)), parts[0])
-    choice = cue(CHOICE).search(sentence)
-    if choice and has(r"^(?:i|we)\b", choice[0]):
-        sentence = sentence[choice.start() :]
+    """The part of a decision that names what was done, without its reason or what it was preferred to."""
     # "Replace the lock with a key" and "switch from a lock to a key" both choose the key.
-    sentence = cue(r"\breplac\w+_.{1,80}?_(?:with|by)_|\bfrom_.{1,80}?_to_").sub(" ", sentence)
+    sentence = cue(r"\breplac\w+_.{1,80}?_(?:with|by)_|\bfrom_.{1,80}?_to_").sub(" ", sentences(passage)[0])
     return next((part for part in cue(ASIDE).split(sentence) if words(part)), "")
 
 
@@ -153,25 +159,3 @@ def counts_in(text: str) -> list[tuple[str, int]]:
             claimed.append(("total", int(found["total"])))
     listed = cue(r"\b(passed|failed|skipped)[:=]_?(\d{1,9})\b(?!,\d|_\w)").findall(text)
     return claimed + [(kind.lower(), int(number)) for kind, number in listed]
-
-
-def gives_reason(passage: str) -> bool:
-    """Whether a passage says more than what was done: a cue, or a further clause that is not another deed."""
-    if has(REASON, passage) or has(PROBLEM, passage.replace("no longer", "")):
-        return True
-    if (
-        has(FACT, passage)
-        and not has(DEED, passage)
-        and not has(CHOICE, passage)
-        and len(passage.split()) > 5
-    ):
-        return True
-    clauses = [
-        clause for part in sentences(passage) for clause in re.split(r"[:;] | [—\u2013-] |—| \(", part)
-    ]
-    return len(clauses) > 1 and any(len(each.split()) > 3 and not has(DEED, each) for each in clauses[1:])
-
-
-def is_narration(sentence: str) -> bool:
-    """A question tells nothing, unless it is a polite order that gives its reason."""
-    return has(NARRATION, sentence) or (sentence.endswith("?") and not has(r"because|\bsince\b", sentence))

@@ -6,44 +6,27 @@ import re
 
 from overtrace.story.types import Story
 
-from .contradictions import attempt_named
-from .cues import PROBLEM, REASON
-from .english import gives_reason, has
+from .cues import REASON
+from .english import has, paragraphs, words
 
 NO_REASON = "Why it was done this way is unknown: no reason was found in the evidence."
+ONLY_MESSAGE = "No reason was found beyond the commit's message."
 NO_TESTS = "No test run was recorded."
 UNTESTED = "The code changed after the last recorded test run."
 
 
 def unknowns(story: Story) -> list[str]:
     stated = [claim for claim in story.claims if claim.type == "stated"]
-    explaining = [
-        claim
-        for claim in stated
-        if (
-            gives_reason(claim.text)
-            if claim.section in ("decisions", "rejected")
-            else has(REASON, claim.text)
-        )
-    ]
-    found = (
-        [] if any(claim.section in ("summary", "goal", "decisions") for claim in explaining) else [NO_REASON]
-    )
-    explained = [
-        attempt_named(story, claim.text)
-        for claim in explaining
-        if claim.section == "rejected" or (claim.section == "decisions" and has(PROBLEM, claim.text))
-    ]
-    cited = {claim.evidence[0] for claim in explaining if has(PROBLEM, claim.text)}
-    complaints = [event for event in story.events_of("statement") if event.id in cited]
+    found = []
+    headings = " ".join(claim.text for claim in stated if claim.section in ("summary", "goal"))
+    if not has(REASON, headings) and not any(claim.section in ("decisions", "said") for claim in stated):
+        has_body = any(len(paragraphs(event.text)) > 1 for event in story.events_of("commit"))
+        found.append(ONLY_MESSAGE if has_body else NO_REASON)
     told = {claim.evidence[0] for claim in story.claims if claim.type == "observed"}
+    explained = words(" ".join(claim.text for claim in stated if claim.section in ("rejected", "said")))
     for attempt in story.events_of("attempt"):
         code = re.search(r"`.*`", attempt.headline)
-        # A complaint that leads straight to the edit which removes an attempt is about that attempt.
-        is_led_to = any(
-            set(each.paths) & set(attempt.paths) and each.time <= attempt.time for each in complaints
-        )
-        if code and attempt.id in told and attempt not in explained and not is_led_to:
+        if code and attempt.id in told and not attempt.run and explained.isdisjoint(attempt.words):
             found.append(f"Why {code[0]} was dropped is unknown.")
     if not story.events_of("test"):
         found.append(NO_TESTS)

@@ -11,12 +11,16 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from overtrace.story.types import SPOKEN, Claim, Event, Story
+from overtrace.story.types import REPORT, SPOKEN, Claim, Event, Story
 
-from .contradictions import abandoned_by, choice_after_rejection, names_absent_code, runs_behind, turns_down
-from .english import flat, is_guess, is_narration, paragraphs, sentences, words
+from .contradictions import abandoned_by, names_absent_code, names_landed_code, runs_behind
+from .cues import GUESS, NARRATION
+from .english import flat, has, paragraphs, plan_title, sentences, words
+from .extract import observed
+from .passages import blocks
 
 _OBSERVED_IN = {"summary": "change", "tests": "test", "rejected": "attempt", "discarded": "attempt"}
+_REWORDED = "A claim is not in the words of its evidence."
 _SINGLE = ("summary", "goal")
 
 
@@ -54,8 +58,13 @@ def problems(story: Story) -> list[str]:
     altered = [
         f"Event {event.id} has been altered." for event in story.events if event.id != event.content_id
     ]
+    if story.rules < 2:  # its claims were sorted by rules that are gone, but each must still be a quotation
+        texts = {event.id: flat(event.text) for event in story.events}
+        facts = (claim for claim in story.claims if claim.type != "inferred")
+        is_quoted = all(any(flat(c.text) in texts.get(id, "") for id in c.evidence) for c in facts)
+        return altered + ([] if is_quoted else [_REWORDED])
     kept, corrections = validate(story, story.claims)
-    reworded = ["A claim is not in the words of its evidence."] if kept != story.claims else []
+    reworded = [_REWORDED] if kept != story.claims else []
     return altered + (corrections or reworded)
 
 
@@ -68,6 +77,8 @@ def _checked(story: Story, claim: Claim, events: dict[str, Event]) -> Claim:
         raise _Dropped("it cites evidence that does not exist")
     cited = [events[id] for id in claim.evidence]
     texts = [flat(event.text) for event in cited]
+    if claim.type == "observed" and any(claim.text == observed(claim.section, each).text for each in cited):
+        return _observation(story, claim, cited)
     is_verbatim = any(flat(claim.text) in text for text in texts)
     quoted = (
         []
@@ -76,27 +87,30 @@ def _checked(story: Story, claim: Claim, events: dict[str, Event]) -> Claim:
     )
     if not all(any(flat(quote) in text for text in texts) for quote in (claim.quote, *quoted)):
         raise _Dropped("it quotes words that are not in its evidence")
-    # A request may ask for "the 3 failing tests" to be fixed. That reports no run.
-    if not (claim.section == "goal" and is_verbatim) and runs_behind(claim.text, cited) is None:
+    # A request may ask for "the 3 failing tests" to be fixed. That reports no run, and nor does a note.
+    is_exempt = is_verbatim and (claim.section == "goal" or cited[0].kind == "note")
+    if not is_exempt and runs_behind(claim.text, cited) is None:
         raise _Dropped("its test count is not that of a run that it cites")
     if claim.section == "hypotheses":
         return replace(claim, type="inferred")
     if claim.type == "inferred":
         raise _Demoted("it is an inference")
-    grounded = _observation(claim, cited) if claim.type == "observed" else _statement(story, claim, cited)
-    if grounded.section != "goal" and runs_behind(grounded.text, cited) is None:
+    grounded = (_observation if claim.type == "observed" else _statement)(story, claim, cited)
+    if not is_exempt and grounded.type == "stated" and runs_behind(grounded.text, cited) is None:
         raise _Dropped("the words that it rests on give a wrong test count")
     return grounded
 
 
-def _observation(claim: Claim, cited: Sequence[Event]) -> Claim:
+def _observation(story: Story, claim: Claim, cited: Sequence[Event]) -> Claim:
     fitting = [event for event in cited if event.kind == _OBSERVED_IN.get(claim.section) and not event.minor]
     for event in fitting:
-        if claim.text == event.headline or words(claim.text) <= words(event.text):
+        if event.kind == "test" and (story.changed_after_tests or event.time < story.last_code_edit):
+            raise _Dropped("that run was not of the final code")
+        if claim.text == observed(claim.section, event).text or words(claim.text) <= words(event.text):
             section = claim.section
             if event.kind == "attempt":
                 section = "rejected" if event.fate == "reverted" else "discarded"
-            return Claim(section, "observed", event.headline, claim.evidence)
+            return replace(observed(section, event), evidence=claim.evidence)
     raise _Demoted("nothing that it cites shows this")
 
 
@@ -114,7 +128,9 @@ def _statement(story: Story, claim: Claim, cited: Sequence[Event]) -> Claim:
 
 def _whole_sentences(quote: str, event: Event, claim: Claim) -> str | None:
     """Half a sentence can say the opposite of the whole: "use a lock", out of "do not use a lock"."""
-    for paragraph in paragraphs(event.text) or [flat(event.text)]:
+    if quote in (flat(event.text), plan_title(event.text)):
+        return quote
+    for paragraph in (*blocks(event.text), *paragraphs(event.text), flat(event.text)):
         found, at = [], 0
         places = [each.start() for each in re.finditer(re.escape(quote), paragraph)]
         # The same words can occur twice. Where they open a sentence is where they were meant.
@@ -127,31 +143,37 @@ def _whole_sentences(quote: str, event: Event, claim: Claim) -> str | None:
             at += len(sentence) + 1
         if found:
             passage = " ".join(found)
-            is_clause = claim.section == "rejected" and quote == passage[: choice_after_rejection(found[0])]
             is_opening = claim.section == "goal" and len(quote) > 200 and passage.startswith(quote)
-            return quote if is_clause or is_opening else passage
+            return quote if is_opening else passage
     return None
 
 
 def _misfit(story: Story, claim: Claim, event: Event, passage: str) -> str | None:
     """Why somebody's true words do not belong in this section."""
     if claim.section == "goal":
-        return None if event.kind == "request" else "a goal must be a request"
+        return None if event.kind == "request" or event.role == "goal" else "a goal must be a request"
     if claim.section == "tests":
         return "test results come only from recorded runs"
+    if claim.section == "said":
+        return None
     if claim.section == "discarded":
         return None if abandoned_by(story, event, passage) else "the approach was not discarded"
-    is_turned_down = turns_down(story, event, passage)
+    if (
+        event.kind == "note"
+        and claim.section != "summary"
+        and event.rejected != (claim.section == "rejected")
+    ):
+        return "the note's author says otherwise"
+    # A note is believed. An agent's report comes after the fact, and a conversation says all sorts of things.
+    is_believed = event.kind == "note" and event.source != REPORT
     if claim.section == "rejected":
-        return None if is_turned_down else "its evidence does not turn the approach down"
+        return None if is_believed or not names_landed_code(story, passage) else "the change has that code"
     if abandoned_by(story, event, passage):
         return "the approach is not in the code"
-    if claim.section == "summary":
+    if claim.section == "summary" or is_believed:
         return None
-    if is_turned_down:
-        return "its evidence turns the approach down"
-    if is_guess(passage):
+    if event.kind != "note" and has(GUESS, passage):
         return "its evidence is a guess"
-    if event.kind != "note" and event.kind != "commit" and all(map(is_narration, sentences(passage))):
+    if event.kind == "statement" and all(has(NARRATION, each) for each in sentences(passage)):
         return "its evidence decides nothing"
     return "it names code that the change does not have" if names_absent_code(story, passage) else None

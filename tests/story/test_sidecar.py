@@ -13,7 +13,7 @@ import pytest
 from overtrace import api
 from overtrace.ops.stories import queue
 from overtrace.ops.stories import queue as jobs
-from overtrace.story.write.unknowns import NO_REASON
+from overtrace.story.write.unknowns import NO_REASON, ONLY_MESSAGE
 from support.project import contents, shell, wait_for, wait_for_sidecar
 from support.sandboxed import attempt
 from support.stories import KEY_NOTE, KEYED, LOCKED, blamed, texts, work_on_payments
@@ -77,12 +77,12 @@ def test_from_a_lock_to_a_shared_key(shop, has_note):
     assert (story["commit"], story["summary"], story["current"]) == (squash, "Stop double charges", True)
     assert texts(story, "decisions") == ([KEY_NOTE] if has_note else [])
     assert (NO_REASON in story["unknowns"]) != has_note
-    assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py"]
-    assert texts(story, "tests") == ["The tests failed: 2 passed, 1 failed", "The tests passed: 3 passed"]
+    assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it"]
+    (run,) = story["tests"]
+    assert run["text"].startswith("The tests passed: 3 passed")
     sources = {event["id"]: event["source"] for event in story["events"]}
-    for claim, outcome in zip(story["tests"], ("fail", "pass"), strict=True):
-        checkpoint = api.show(shop.repo, f"retry@tests={outcome}")["id"]
-        assert sources[claim["evidence"][0]] == f"checkpoint {checkpoint[:10]} (tests={outcome})"
+    checkpoint = api.show(shop.repo, "retry@tests=pass")["id"]
+    assert sources[run["evidence"][0]] == f"checkpoint {checkpoint[:10]} (tests=pass)"
     assert shop.json("story", "blame", "pay.py:2-4", cwd=mount)["stories"] == [story]
 
     api.unmount(shop.repo, "retry")
@@ -101,7 +101,7 @@ def test_commits_inside_a_trace_are_evidence(shop):
     api.unmount(shop.repo, "work")
     wait_for_sidecar(shop.repo.store)
     (draft,) = stories(shop, "draft")
-    assert (draft["summary"], texts(draft, "decisions")) == ("Share the key", [KEY_NOTE])
+    assert (draft["summary"], draft["unknowns"][0]) == ("Share the key", ONLY_MESSAGE)
 
 
 def test_a_discarded_trace_is_released_once_its_evidence_is_stored(shop):
@@ -183,7 +183,7 @@ def test_the_git_hook_drafts_a_branch_and_lands_it_on_main(shop):
     squash = shop.commit("Fix payments (#7)")
     wait_for_sidecar(shop.repo.store)
     (story,) = api.story_list(shop.repo)["stories"]
-    assert (story["id"], story["commit"], texts(story, "decisions")) == (draft["id"], squash, [KEY_NOTE])
+    assert (story["id"], story["commit"], texts(story, "said")) == (draft["id"], squash, [KEY_NOTE])
 
 
 def test_a_job_for_a_process_that_has_gone_ends_at_once(shop):

@@ -44,7 +44,7 @@ def test_path_takes_folders_and_files_that_are_gone(shop):
 
 def test_a_brief_has_no_hypotheses(shop):
     record(shop, "work", {"pay.py": KEYED})
-    api.story_note(shop.repo, "Maybe the gateway forgets keys after a day.", trace="work")
+    api.story_report(shop.repo, decisions=["Use `Forgetful`, as it forgets keys."], trace="work")
     story = api.story_draft(shop.repo, "work")["story"]
     assert [claim["type"] for claim in story["hypotheses"]] == ["inferred"]
     assert "forgets" in shop.cli("story", "show", story["id"]).stdout
@@ -54,7 +54,9 @@ def test_a_brief_has_no_hypotheses(shop):
 
 def test_recorded_text_stays_text(shop, tmp_path):
     hostile = "Use <script>x</script> [a](b) `c` \x1b[2J, because ![i](u) *matters*"
-    id = commit_and_land(shop, f"<b>Fix</b>\n\n{hostile}\n\n```\n# not a title", {"pay.py": KEYED})
+    shop.write({"pay.py": KEYED})
+    api.story_note(shop.repo, f"{hostile}\n\n```\n# not a title")
+    id = commit_and_land(shop, "<b>Fix</b>", {})
     assert "\x1b" not in shop.cli("story", "show", id).stdout
     shop.cli("story", "export", "--to", tmp_path / "out")
     markdown = (tmp_path / f"out/{id}.md").read_text()
@@ -73,10 +75,8 @@ def test_blame_as_a_user_sees_it(shop):
         f"{story['id']}  Stop double charges",
         f"  current, {story['time'][:10]}, commit {story['commit'][:10]}, trace work, lines 2 4",
         f"  Decided    {KEY_NOTE}",
-        "  Rejected   Tried and took out: `retry_lock = threading.Lock()` in pay.py",
-        "  Tests      The tests failed: 11 passed, 1 failed",
-        "  Tests      The tests passed: 12 passed",
-        "  Unknown    Why `retry_lock = threading.Lock()` was dropped is unknown.",
+        "  Rejected   Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it",
+        "  Tests      The tests passed: 12 passed (`pytest`)",
     ]
 
 

@@ -50,12 +50,12 @@ def test_the_goal_is_the_request_behind_the_first_edit(shop, kind):
     agent.run("pytest -q", "12 passed in 0.1s")
     agent.ask("Now write a poem.")
     story = landed(shop)
-    assert (story["goal"]["text"], texts(story, "decisions")) == (REQUEST, [WHY])
-    assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py"]
-    assert texts(story, "tests") == ["The tests failed: 11 passed, 1 failed", "The tests passed: 12 passed"]
+    assert (story["goal"]["text"], texts(story, "said")) == (REQUEST, [WHY])
+    assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it"]
+    assert texts(story, "tests") == ["The tests passed: 12 passed (`pytest -q`)"]
     assert not any(word in stored_bytes(shop) for word in (b"poem", b"flaky", b"goods"))
     agent.file.unlink()
-    assert api.story_validate(shop.repo)["claims"] == 6
+    assert api.story_validate(shop.repo)["claims"] == 5
 
 
 def test_a_go_ahead_is_not_the_goal(shop):
@@ -65,7 +65,7 @@ def test_a_go_ahead_is_not_the_goal(shop):
     agent.ask("Yes, go ahead.")
     agent.edit("pay.py", BEFORE, KEYED)
     story = landed(shop)
-    assert (story["goal"]["text"], texts(story, "decisions")) == (REQUEST, [WHY])
+    assert (story["goal"]["text"], texts(story, "said")) == (REQUEST, [WHY])
 
 
 def test_an_edit_by_shell_or_by_a_subagent_counts(shop):
@@ -76,7 +76,7 @@ def test_an_edit_by_shell_or_by_a_subagent_counts(shop):
     helper.say(WHY)
     helper.run(f"cat > pay.py <<'END'\n{KEYED}END")
     story = landed(shop)
-    assert (story["goal"]["text"], texts(story, "decisions")) == (REQUEST, [WHY])
+    assert (story["goal"]["text"], texts(story, "said")) == (REQUEST, [WHY])
 
 
 def test_a_parallel_conversation_about_the_same_file_is_left_out(shop):
@@ -86,7 +86,7 @@ def test_a_parallel_conversation_about_the_same_file_is_left_out(shop):
     other.edit("pay.py", BEFORE, BEFORE + "log(attempt)\n")
     fix_payments(Claude(shop.root))
     story = drafted(shop)
-    assert (story["goal"]["text"], texts(story, "decisions")) == (REQUEST, [WHY])
+    assert (story["goal"]["text"], texts(story, "said")) == (REQUEST, [WHY])
 
 
 def test_without_a_transcript_the_hooks_prompt_is_the_goal(shop):
@@ -98,7 +98,7 @@ def test_a_draft_keeps_what_an_expired_transcript_said(shop):
     fix_payments(agent)
     before = drafted(shop, transcript=str(agent.file))
     agent.file.unlink()
-    assert api.story_draft(shop.repo, "work")["story"]["decisions"] == before["decisions"] != []
+    assert api.story_draft(shop.repo, "work")["story"]["said"] == before["said"] != []
 
 
 def test_bad_records_are_skipped_and_counted(shop):
@@ -106,7 +106,6 @@ def test_bad_records_are_skipped_and_counted(shop):
     agent.file.write_bytes(b"\xef\xbb\xbf")
     fix_payments(agent)
     bad = [
-        b'{"type":"novel"}',
         b"[1]",
         b"\xff\xfe",
         b'{"type":"user","message":7}',
@@ -115,7 +114,7 @@ def test_bad_records_are_skipped_and_counted(shop):
     ]
     agent.file.write_bytes(agent.file.read_bytes().replace(b"\n", b"\r\n") + b"\n" + b"\n".join(bad))
     story = landed(shop)
-    assert (texts(story, "decisions"), story["skipped_records"]) == ([WHY], len(bad))
+    assert (texts(story, "said"), story["skipped_records"]) == ([WHY], len(bad))
 
 
 @pytest.mark.parametrize("how", ["named", "symlink", "linked folder", "dots", "fifo"])
@@ -133,7 +132,7 @@ def test_only_files_in_the_agents_folders_are_read(shop, tmp_path, how):
     elif how == "fifo":
         os.mkfifo(agent.file)
     story = drafted(shop, transcript=str(named.get(how, agent.file)))
-    assert (story["goal"], story["decisions"]) == (None, [])
+    assert (story["goal"], story["said"]) == (None, [])
 
 
 def test_a_long_transcript_streams(shop):
@@ -148,7 +147,7 @@ def test_a_long_transcript_streams(shop):
     story = landed(shop)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (texts(story, "decisions"), story["skipped_records"]) == ([WHY], 1)
+    assert (texts(story, "said"), story["skipped_records"]) == ([WHY], 1)
     assert peak < 30 << 20
 
 
@@ -194,7 +193,7 @@ def test_the_real_agents_transcripts_are_understood(shop, name):
         )
     assert (shop.root / "pay.py").read_text() == KEYED
     story = landed(shop)
-    assert (story["goal"]["text"], texts(story, "decisions"), story["skipped_records"]) == (REQUEST, [WHY], 0)
+    assert (story["goal"]["text"], texts(story, "said"), story["skipped_records"]) == (REQUEST, [WHY], 0)
 
 
 def test_an_earlier_task_that_wrote_a_like_line_is_not_the_goal(shop, monkeypatch):
@@ -215,7 +214,6 @@ def test_an_earlier_task_that_wrote_a_like_line_is_not_the_goal(shop, monkeypatc
     [
         (Claude, "git stash && pytest; git stash pop", "3 passed in 0.1s", True),
         (Claude, "cd /another/project && pytest", "3 passed in 0.1s", True),
-        (Claude, "make test | head", "building", True),
         (Claude, "pytest", "Command running in background with ID: b1", True),
         (Claude, "pytest", "The user doesn't want to proceed with this tool use.", False),
         (Claude, "pytest", "Exit code 127\npytest: command not found", False),

@@ -2,7 +2,7 @@ import pytest
 
 from overtrace import api
 from overtrace.store.errors import NotFound, Refused, Usage
-from overtrace.story.write.unknowns import NO_REASON, UNTESTED
+from overtrace.story.write.unknowns import NO_REASON, ONLY_MESSAGE, UNTESTED
 from support.history import record
 from support.project import shell
 from support.stories import (
@@ -44,8 +44,9 @@ def test_a_story_follows_its_code(shop, rewrite):
     path = "billing.py" if "rename" in rewrite else "pay.py"
     (found,) = blamed(shop, path, 2, 4)
     assert found["id"] == story["id"]
-    for section in ("decisions", "rejected", "tests"):
+    for section in ("decisions", "rejected"):
         assert found[section] == story[section]
+    assert found["tests"] == ([] if rewrite == "amend with more" else story["tests"])
     assert shop.git("branch", "--contains", found["commit"]).count("*") == 1
     assert [each["id"] for each in api.story_path(shop.repo, path)["stories"]] == [story["id"]]
     assert blamed(shop, "cart.py") == []
@@ -362,7 +363,7 @@ def test_an_approach_that_a_later_commit_of_the_range_replaced_is_rejected(shop)
     shop.write({"pay.py": KEYED})
     shop.commit(f"Use a key\n\n{KEY_NOTE}")
     story = api.story_land(shop.repo, "HEAD~2..HEAD")["story"]
-    assert (story["summary"], texts(story, "decisions")) == ("Use a key", [KEY_NOTE])
+    assert (story["summary"], story["said"]) == ("Use a key", [])
     assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py"]
 
 
@@ -375,8 +376,8 @@ def test_a_merge_keeps_the_reasons_of_its_stories_apart(shop):
         api.story_land(shop.repo)
     shell("git switch -q main; git merge -q --no-ff feature", shop.root)
     stories = api.story_land(shop.repo)["stories"]
-    assert [texts(story, "decisions") for story in stories] == [[KEY_NOTE], [cap]]
-    assert [texts(story, "decisions") for story in blamed(shop, "pay.py", 7)] == [[cap]]
+    assert [texts(story, "said") for story in stories] == [[KEY_NOTE], [cap]]
+    assert [texts(story, "said") for story in blamed(shop, "pay.py", 7)] == [[cap]]
 
 
 def test_files_that_were_only_touched_are_no_change(shop):
@@ -388,9 +389,11 @@ def test_files_that_were_only_touched_are_no_change(shop):
     assert api.story_draft(shop.repo)["story"]["paths"] == ["pay.py"]
 
 
-def test_data_and_console_output_in_a_message_are_not_claims(shop):
+def test_a_message_is_repeated_only_once_git_has_lost_it_and_then_without_its_data(shop):
     shop.write({"pay.py": KEYED})
     output = "$ bench pay\nIt fails now and then on the old code of the key"
     data = "---\nupdated-dependencies:\n- name: key is not the one that we had in the past\n..."
     shop.commit(f"Fix\n\n{KEY_NOTE}\n\n{output}\n\n{data}\n\nCo-authored-by: Test <test@example.invalid>")
-    assert texts(api.story_land(shop.repo)["story"], "decisions") == [KEY_NOTE]
+    assert api.story_land(shop.repo)["story"]["unknowns"][0] == ONLY_MESSAGE
+    shop.git("commit", "-q", "--amend", "-m", "Stop double charges")
+    assert texts(api.story_land(shop.repo)["story"], "said") == [KEY_NOTE]

@@ -68,7 +68,6 @@ def test_dropped(claim):
         ("decisions", "inferred", KEY_NOTE, "note"),
         ("decisions", "stated", "Share a key, because locks are slow.", "note", KEY_NOTE),
         ("decisions", "stated", "Perhaps the proxy is slow.", "statement"),
-        ("decisions", "stated", "I tried a queue.", "statement"),
         ("decisions", "observed", KEY_NOTE, "note"),
         ("rejected", "stated", KEY_NOTE, "note"),
         ("rejected", "observed", "The lock deadlocked", "attempt"),
