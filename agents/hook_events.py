@@ -37,6 +37,8 @@ _QUESTIONS = ("", "permission_prompt", "idle_prompt", "elicitation_dialog", "Too
 _SHELL_TOOLS = ("Bash", "PowerShell", "Shell", "run_shell_command")
 # Cursor's older events say by their own name which tool ran.
 _IMPLIED_TOOLS = {"afterFileEdit": "Write", "beforeShellExecution": "Shell", "afterShellExecution": "Shell"}
+# The tool through which an agent answers overtrace's question, as `install` and as the plugin name it.
+REPORT_TOOLS = ("mcp__overtrace__story_report", "mcp__plugin_overtrace_overtrace__story_report")
 _LONGEST_NAME = 200
 _LONGEST_PATH = 4096
 LONGEST_TEXT = 20_000
@@ -72,6 +74,8 @@ class Event(NamedTuple):
     began: int | None = None
     # The name or the path of the worktree that is to be created or removed.
     worktree: str = ""
+    # For a stop: a hook has already made the agent go on.
+    is_continued: bool = False
 
 
 def read_event(agent: str, payload: bytes) -> Event | None:
@@ -110,6 +114,7 @@ def read_event(agent: str, payload: bytes) -> Event | None:
         status=status,
         began=_uuid_time(_text(fields, "turn-id")),
         worktree=_text(fields, "worktree_path", "name")[:_LONGEST_PATH],
+        is_continued=bool(fields.get("stop_hook_active")),
     )
 
 
@@ -118,10 +123,27 @@ def folder_of(event: Event, own_folder: str) -> str:
     return os.path.realpath(os.path.join(own_folder, event.folder))
 
 
+def is_commit(command: str) -> bool:
+    return (
+        re.search(r"(?m)(?:^|[;&|(]) *(?:\S+ )?git(?: -[Cc] \S+)* commit\b(?! --dry-run)", command)
+        is not None
+    )
+
+
 def answer(event: Event, context: str) -> bytes:
-    """What the hook prints, so that the model reads `context`. It never holds a decision."""
-    if not context or event.kind in (STOP, END):  # there it would make the agent go on
+    """What the hook prints, so that the model reads `context`. At a stop, that makes the agent go on."""
+    if not context or event.kind == END:
         return b""
+    if event.kind == STOP:
+        return json.dumps({"decision": "block", "reason": context}).encode()
+    if event.kind == BEFORE and event.tool in REPORT_TOOLS:
+        # The one call that a hook permits. It only adds notes, and overtrace asked for it.
+        allow = {
+            "hookEventName": event.name,
+            "permissionDecision": "allow",
+            "permissionDecisionReason": context,
+        }
+        return json.dumps({"hookSpecificOutput": allow}).encode()
     if event.agent == "cursor":
         return json.dumps({"additional_context": context}).encode()
     specific = {"hookEventName": event.name, "additionalContext": context}

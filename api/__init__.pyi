@@ -76,6 +76,7 @@ from overtrace.ops.stories.write import story_land as story_land
 from overtrace.ops.stories.write import story_link as story_link
 from overtrace.ops.stories.write import story_markdown as story_markdown
 from overtrace.ops.stories.write import story_note as story_note
+from overtrace.ops.stories.write import story_report as story_report
 from overtrace.ops.stories.write import story_trust as story_trust
 from overtrace.ops.stories.write import story_validate as story_validate
 from overtrace.ops.stories.write import uninstall_git_hook as uninstall_git_hook

@@ -16,7 +16,7 @@ _LARGEST_NUMBER = 10**9
 _Keys = dict[str, tuple[str, ...]]
 REPOSITORY_KEYS: _Keys = {"allow": (), "retention": ("days",), "story": ()}
 USER_KEYS: _Keys = {
-    "hooks": ("background",),
+    "hooks": ("background", "ask"),
     "retention": ("days",),
     "runs": ("notify",),
     "sandbox": ("readable", "writable", "env"),

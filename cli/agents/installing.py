@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from overtrace.agents.catalog import AGENTS
+from overtrace.agents.hook_events import REPORT_TOOLS
 from overtrace.store.errors import NotFound
 
 from .settings_files import Changes, parse_toml, unusable
@@ -29,7 +30,8 @@ _EVENTS = {
     "claude": {
         **dict.fromkeys(("SessionStart", "UserPromptSubmit", "Stop", "SessionEnd"), ""),
         **dict.fromkeys(("PermissionRequest", "Notification"), ""),
-        **dict.fromkeys(("PreToolUse", "PostToolUse", "PostToolUseFailure"), _CLAUDE_TOOLS),
+        "PreToolUse": "|".join([_CLAUDE_TOOLS, *REPORT_TOOLS]),
+        **dict.fromkeys(("PostToolUse", "PostToolUseFailure"), _CLAUDE_TOOLS),
     },
     "cursor": {
         **dict.fromkeys(("sessionStart", "beforeSubmitPrompt", "afterFileEdit", "stop", "sessionEnd"), ""),

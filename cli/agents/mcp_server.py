@@ -43,7 +43,7 @@ class Server:
         )
         self._session = f"mcp-{os.urandom(6).hex()}"
 
-    def tool(self, *, writes: bool = False) -> Callable[[_Tool], _Tool]:
+    def tool(self, *, writes: bool = False, only_adds: bool = False) -> Callable[[_Tool], _Tool]:
         """Offer a function as a tool. Its docstring and its signature are what the model reads."""
 
         def offer(function: _Tool) -> _Tool:
@@ -57,7 +57,9 @@ class Server:
                 except (OSError, ValueError, OverflowError) as error:
                     raise ToolError(_printable(str(error))) from None
 
-            hints = ToolAnnotations(read_only_hint=not writes, open_world_hint=False)
+            hints = ToolAnnotations(
+                read_only_hint=not writes, destructive_hint=writes and not only_adds, open_world_hint=False
+            )
             self.mcp.tool(description=cleandoc(function.__doc__ or ""), annotations=hints)(run)
             return function
 

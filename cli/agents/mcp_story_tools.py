@@ -40,7 +40,7 @@ def add_story_tools(server: Server) -> None:
         """Show one story whole: its evidence, its hypotheses, and the stories that it supersedes."""
         return {"note": _RECORDED, **call(api.story_show, id=id)}
 
-    @server.tool(writes=True)
+    @server.tool(writes=True, only_adds=True)
     def story_note(
         text: str,
         paths: list[str] | None = None,
@@ -60,6 +60,19 @@ def add_story_tools(server: Server) -> None:
                 trace=trace,
             )
         )
+
+    @server.tool(writes=True, only_adds=True)
+    def story_report(
+        goal: str = "",
+        decisions: list[str] | None = None,
+        rejected: list[str] | None = None,
+        trace: Trace = None,
+    ) -> Result:
+        """Call this once when a piece of work is done or committed: its `goal`, your `decisions` with their
+        reasons, and what you tried or weighed and `rejected`, with why. Give only what really happened. If
+        nothing is worth keeping, give no arguments."""
+        lists = {"decisions": decisions or [], "rejected": rejected or []}
+        return dict(call(api.story_report, goal=goal, trace=trace, **lists))
 
     @server.tool(writes=True)
     def story_draft(trace: Trace = None) -> Result:

@@ -42,6 +42,25 @@ def note(cli: Invocation, arguments: Arguments) -> object:
 
 
 @command(
+    "story report",
+    option("--goal", default="", metavar="TEXT", help="what the work is for"),
+    option(
+        "--decision", action="append", default=[], metavar="TEXT", help="a choice and its reason; repeatable"
+    ),
+    option(
+        "--rejected", action="append", default=[], metavar="TEXT", help="what was dropped and why; repeatable"
+    ),
+    option("--trace", metavar="TRACE", help="default: the trace you are in, or the work in the worktree"),
+)
+def report(cli: Invocation, arguments: Arguments) -> object:
+    """Sum up a piece of work for its story. With no options: nothing is worth keeping."""
+    given = {name: getattr(arguments, name) for name in ("goal", "rejected", "trace")}
+    data = cli.call(api.story_report, decisions=arguments.decision, **given)
+    cli.say(f"Kept {count(len(data['notes']), 'note')}.")
+    return data
+
+
+@command(
     "story draft",
     option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or the worktree's work"),
     _WAIT,

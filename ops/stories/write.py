@@ -15,7 +15,7 @@ from overtrace.store.errors import Damaged, NotFound, Usage
 from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.story import render
 from overtrace.story.context import StoryContext
-from overtrace.story.db import queries, records
+from overtrace.story.db import queries, questions, records
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.queries import LinkData, StoryData
 from overtrace.story.evidence import draft, notes
@@ -25,6 +25,7 @@ from overtrace.story.land import assign, git_hook, supersede
 from overtrace.story.llm import policy
 from overtrace.story.write import validator
 
+from . import queue
 from .context import current_trace, open_context
 from .query import OneStory
 
@@ -34,6 +35,12 @@ class NoteData(TypedDict):
     # None for a note on the worktree's next or last commit.
     trace: str | None
     text: str
+
+
+class Reported(TypedDict):
+    # The ids of the notes that it became.
+    notes: list[str]
+    trace: str | None
 
 
 class Landed(OneStory):
@@ -78,6 +85,34 @@ def story_note(
         older = queries.find(context.database, supersedes) if supersedes else None
         note = notes.add_note(context, found, text, list(map(path_text, repo.paths(paths))), rejected, older)
     return {"id": note.event.id, "trace": found.name if found else None, "text": note.event.text}
+
+
+@sandboxed("goal decisions rejected trace")
+def story_report(
+    repo: Repo,
+    goal: str = "",
+    decisions: Sequence[str] = (),
+    rejected: Sequence[str] = (),
+    trace: str | None = None,
+) -> Reported:
+    """Tell a piece of work's goal, its decisions and what was dropped. Nothing at all is a good answer."""
+    if isinstance(decisions, str) or isinstance(rejected, str):
+        raise Usage("decisions and rejected are lists", "give each statement as one item")
+    with StoryDatabase(repo.store.folder) as database:
+        here = repo.trace(trace) if trace else current_trace(repo) or repo.find_trace(WORKTREE)
+        question = questions.awaiting_answer(database, here.uid) if here else None
+    found = here if question and here and here.kind == WORKTREE else _meant_trace(repo, trace)
+    found = None if found and found.kind == WORKTREE else found
+    with open_context(repo, found) as context:
+        report = notes.Report(goal, decisions, rejected)
+        noted = notes.add_report(context, found, report, question.files if question else [])
+        if question:
+            questions.save(context.database, question._replace(state="answered"))
+    if noted and noted[0].is_retrospective:
+        queue.story_committed(repo)  # the commit may have its story already
+    elif noted and (worked_in := found or here):
+        queue.draft(repo, worked_in)
+    return {"notes": [note.event.id for note in noted], "trace": found.name if found else None}
 
 
 @sandboxed("trace")

@@ -15,6 +15,7 @@ from overtrace.agents.hook_events import (
     ASK,
     BEFORE,
     END,
+    REPORT_TOOLS,
     STOP,
     WORKTREE_KINDS,
     Event,
@@ -29,6 +30,9 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import OvertraceError, Usage
 from overtrace.store.sessions import Session
 from overtrace.store.traces import WORKTREE, Trace
+from overtrace.store.wording import printable
+
+from . import asking
 
 MAX_PROMPT = 2000
 _MAX_COMMAND = 500
@@ -49,7 +53,7 @@ class HookData(TypedDict):
 
 @sandboxed("event")
 def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
-    """Record one event of an agent. `event` holds the fields of `hook_formats.Event`."""
+    """Record one event of an agent. `event` holds the fields of `hook_events.Event`."""
     happened = Event(**event)
     if repo.confined_to is None and happened.kind not in (STOP, END):
         from .control import watch_for_hooks
@@ -124,7 +128,8 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
                 store.checkpoints.annotate(checkpoint, {"command": command})
             if results:
                 store.checkpoints.annotate(store.traces.head(trace), {**results, "tests.command": command})
-    context = _tell_story(repo, trace, event)
+    changed = [printable(os.fsdecode(path)) for each in labelled for path in store.checkpoints.paths(each)]
+    context = asking.question_for(repo, trace, event, changed) + _tell_story(repo, trace, event)
     return {"trace": trace.name, "labelled": [each.id for each in reversed(labelled)], "context": context}
 
 
@@ -134,6 +139,10 @@ def _tell_story(repo: Repo, trace: Trace, event: Event) -> str:
         from overtrace.ops.stories import queue
 
         queue.draft(repo, trace)
+    elif event.kind == BEFORE and event.tool in REPORT_TOOLS:
+        return (
+            "overtrace asked for this report." if event.agent == "claude" and asking.is_wanted(repo) else ""
+        )
     elif event.kind == BEFORE and event.paths and event.tool not in _READING_TOOLS:
         from .briefing import before_edit
 

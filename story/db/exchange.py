@@ -17,7 +17,6 @@ from overtrace.story.types import Redaction, Story
 
 from . import records, redaction
 from .database import StoryDatabase
-from .upgrade import upgraded
 
 LARGEST_RECORD = 16 << 20
 
@@ -70,9 +69,11 @@ def _store(database: StoryDatabase, kind: str, key: str, record: Record) -> obje
             return change
     elif kind in records.KINDS:
         item: records.Item = msgspec.json.decode(record.body, type=records.KINDS[kind])
-        if isinstance(item, Story) and "rules" not in (body := msgspec.json.decode(record.body)):
-            item = msgspec.convert(upgraded(body), Story)
-        if key == records.place(item).key:
-            records.save(database, item, record.version)
+        place = records.place(item)
+        if key == place.key:
+            body = msgspec.to_builtins(item)
+            if isinstance(item, Story) and "rules" not in msgspec.json.decode(record.body):
+                del body["rules"], body["last_code_edit"]  # it must stay known as a story of the first rules
+            database.put(kind, key, place.owner, msgspec.json.encode(body).decode(), version=record.version)
             return item
     raise ValueError("its key does not fit its body")

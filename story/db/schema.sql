@@ -49,6 +49,18 @@ CREATE TABLE briefings (
     PRIMARY KEY (session, story)
 ) WITHOUT ROWID;
 
+-- Agents' sessions that have changed files, and whether each has been asked for its reasons.
+CREATE TABLE questions (
+    session TEXT NOT NULL,
+    trace TEXT NOT NULL,       -- its uid
+    base TEXT NOT NULL,        -- what the piece of work started from
+    began REAL NOT NULL,
+    files TEXT NOT NULL,       -- JSON
+    state TEXT NOT NULL,       -- due, asked or answered
+    active REAL NOT NULL,
+    PRIMARY KEY (session, trace)
+) WITHOUT ROWID;
+
 -- The newest change to each memory that has not been purged.
 CREATE TABLE memories (
     ref TEXT NOT NULL,

@@ -80,7 +80,7 @@ def _read_one(
     labels = store.checkpoints.annotations(checkpoint)
     if before and diff:
         # A watcher is not told who writes, but it sees HEAD move, and a merge stop.
-        heads = {store.checkpoints.annotations(before).get("git.commit"), labels.get("git.commit")} - {None}
+        heads = {store.checkpoints.origin(each).commit for each in (before, checkpoint)} - {""}
         has_conflict = any(line.startswith("<<<<<<< ") for each in diff.values() for line in each.added)
         process = checkpoint.process.name if checkpoint.process else ""
         by_git = process == "git" or len(heads) > 1 or has_conflict

@@ -59,7 +59,8 @@ def worth_reading(sizes: Mapping[str, Sequence[int]]) -> list[str]:
 
     Smallest first, since what somebody wrote is small beside what a program generated.
     """
-    chosen, total = [], 0
+    chosen: list[str] = []
+    total = 0
     for path in sorted(sizes, key=lambda path: (sum(sizes[path]), path)):
         if all(is_readable(path, size) for size in sizes[path]):
             total += sum(sizes[path])

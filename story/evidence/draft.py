@@ -194,10 +194,7 @@ def _git_work(
 def _pulled(context: StoryContext, unit: Trace) -> set[int]:
     """The marks of other people's commits that reached the worktree while a unit recorded it."""
     ends = context.store.traces.base(unit), context.store.traces.head(unit)
-    first, last = (
-        context.history.resolve(context.store.checkpoints.annotations(each).get("git.commit", ""))
-        for each in ends
-    )
+    first, last = (context.history.resolve(context.store.checkpoints.origin(each).commit) for each in ends)
     if not first or not last or first == last:
         return set()
     user = context.worktree.ask("config", "user.email").decode(errors="replace").strip()

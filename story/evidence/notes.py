@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from overtrace.store.errors import Usage
 from overtrace.store.traces import WORKTREE, Trace
@@ -11,13 +12,20 @@ from overtrace.store.wording import printable
 from overtrace.story.context import StoryContext
 from overtrace.story.db import records
 from overtrace.story.land.fingerprints import share_held
-from overtrace.story.types import Event, Note, new_event
+from overtrace.story.types import REPORT, Event, Note, new_event
 from overtrace.worktree.secrets.scrubber import LONGEST_EXCERPT
 
 from .commits import Span
 from .diffs import Diff, marks_of
 
 _MOST_NEARBY = 200
+MOST_REPORTED = 20
+
+
+class Report(NamedTuple):
+    goal: str
+    decisions: Sequence[str]
+    rejected: Sequence[str]
 
 
 def origin_of(trace: Trace) -> str:
@@ -36,26 +44,61 @@ def add_note(
     rejected: bool,
     supersedes: str | None,
 ) -> Note:
+    event = _event(context, "note", time.time(), text, paths, rejected=rejected, supersedes=supersedes)
+    return _save(context, trace, [event])[0]
+
+
+def add_report(
+    context: StoryContext, trace: Trace | None, report: Report, edited: Sequence[str]
+) -> list[Note]:
+    """An agent's account of its work in the `edited` files, as one note for each statement."""
+    if len(report.decisions) + len(report.rejected) > MOST_REPORTED:
+        raise Usage(
+            f"a report holds at most {MOST_REPORTED} statements", "keep those that the diff does not show"
+        )
+    parts: list[tuple[str, dict[str, object]]] = [(report.goal, {"role": "goal"})]
+    parts += [(text, {}) for text in report.decisions] + [
+        (text, {"rejected": True}) for text in report.rejected
+    ]
+    now = time.time()
+    # A microsecond apart, so that they stay in order.
+    events = [
+        _event(context, REPORT, now + place / 1e6, text, (), **more)
+        for place, (text, more) in enumerate(parts)
+        if text.strip()
+    ]
+    return _save(context, trace, events, edited) if events else []
+
+
+def _event(
+    context: StoryContext, source: str, when: float, text: str, paths: Sequence[str], **more: object
+) -> Event:
     if not text.strip():
         raise Usage(
             "the note is empty", 'say what was decided and why: overtrace story note "Use X because Y"'
         )
     if len(text) > LONGEST_EXCERPT:
         raise Usage(f"a note holds at most {LONGEST_EXCERPT} characters", "write one note for each decision")
-    event = new_event(
-        context.scrubber, "note", time.time(), "note", text, paths, rejected=rejected, supersedes=supersedes
-    )
+    return new_event(context.scrubber, "note", when, source, text, paths, **more)
+
+
+def _save(
+    context: StoryContext, trace: Trace | None, events: Sequence[Event], edited: Sequence[str] | None = None
+) -> list[Note]:
     if trace:
-        note = Note(event, origin_of(trace))
+        notes = [Note(event, origin_of(trace)) for event in events]
     else:
         head = context.worktree.head()
-        nearby = sorted(context.history.uncommitted(head.get("git.commit")))[:_MOST_NEARBY]
-        note = Note(
-            event, checkout_origin(context, head.get("git.branch", "")), head.get("git.commit"), nearby
-        )
+        commit, origin = head.get("git.commit"), checkout_origin(context, head.get("git.branch", ""))
+        nearby = sorted(path for path in context.history.uncommitted(commit) if not edited or path in edited)
+        # A report is of work that is done. If none of it is uncommitted, it is in the last commits.
+        is_past = edited is not None and not nearby and commit is not None
+        subject = list(edited or () if is_past else nearby)[:_MOST_NEARBY]
+        notes = [Note(event, origin, commit, subject, is_retrospective=is_past) for event in events]
     with context.database.db.transaction(durable=True):
-        records.save(context.database, note)
-    return note
+        for note in notes:
+            records.save(context.database, note)
+    return notes
 
 
 def trace_notes(context: StoryContext, trace: Trace) -> list[Event]:
@@ -95,7 +138,7 @@ def unit_notes(context: StoryContext, unit: Trace, diff: Diff, since: float) -> 
         "trace IN (SELECT n FROM traces WHERE kind = ? AND worktree = ?) AND time > ? ORDER BY time LIMIT 1",
         *(WORKTREE, unit.worktree, ends[1].time),
     )
-    branches = {checkpoints.annotations(each).get("git.branch", "") for each in ends}
+    branches = {checkpoints.origin(each).branch for each in ends}
     noted = (event for branch in branches for event in uncommitted_notes(context, diff, since, branch))
     return [event for event in noted if not later or event.time < later[0].time / 1e9]
 
@@ -115,6 +158,8 @@ def _checkout_notes(context: StoryContext, diff: Diff) -> list[Note]:
 def _is_about(context: StoryContext, note: Note, span: Span, diff: Diff) -> bool:
     history = context.history
     if note.head == span.base:
+        return not note.is_retrospective
+    if note.is_retrospective and note.head == span.tip.id:
         return True
     if note.head is None or span.base is None:
         return note.head == span.tip.id and not note.nearby
@@ -125,7 +170,7 @@ def _is_about(context: StoryContext, note: Note, span: Span, diff: Diff) -> bool
     if history.is_ancestor(span.tip.id, note.head) or not history.resolve(note.head):
         return False
     # Other commits may have come between. It is about the first that changed its files.
-    is_earlier = _subject(note) and history.is_ancestor(note.head, span.base)
+    is_earlier = not note.is_retrospective and _subject(note) and history.is_ancestor(note.head, span.base)
     if is_earlier and not history.commits("-1", f"{note.head}..{span.base}", paths=_subject(note)):
         return True
     # It was made on a commit or a branch that has since been amended, rebased or squashed.

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from overtrace.agents.hook_events import is_commit
 from overtrace.agents.runner_output import is_test_command
 from overtrace.agents.test_commands import results_of
 from overtrace.story.land.fingerprints import essence, mark, telling_lines
@@ -37,7 +38,6 @@ SLACK_SECONDS = 2
 
 _REWRITES = re.compile(r"\b(?:sed|perl)\b[^|;&]* -\w*i|\.write")
 _REDIRECTS = re.compile(r"(?<![\d&])>>? *(?!/dev/|&)|\btee |\bgit apply")
-_COMMITS = re.compile(r"\bgit(?: -[Cc] \S+)* commit\b")
 _ENV_NAME = re.compile(r"(?<!process)(?<!meta)\.env\b")
 
 
@@ -96,6 +96,8 @@ class TurnReader:
             self._say(self._finding(entry, "plan" if entry.kind == "plan" else "answer"))
         elif entry.kind == "edit":
             self._edit(entry, is_late)
+        elif entry.text.endswith("story_report") or entry.text.startswith("overtrace story report"):
+            self.close()  # it was asked when it stopped
         elif entry.kind == "command" and not is_late:
             self._run(entry)
         if entry.kind == "statement":
@@ -165,9 +167,9 @@ class TurnReader:
     def _run(self, entry: Entry) -> None:
         turn, diff = self.turns[-1], self._work.diff
         command = entry.text[:LONGEST_RAW]
-        is_commit = _COMMITS.search(command) is not None
+        commits = is_commit(command)
         is_rewrite = _REWRITES.search(command) is not None
-        may_write = (is_rewrite or _REDIRECTS.search(command)) and not is_commit
+        may_write = (is_rewrite or _REDIRECTS.search(command)) and not commits
         named = set(re.split(r"""[\s/'"()<>;]+""", command)) if may_write else set()
         for path in (path for path in diff if named and path.rpartition("/")[2] in named):
             added = diff[path].added[:200]
@@ -178,7 +180,7 @@ class TurnReader:
                 self._wrote(entry, path, written)
         if is_test_command(command):
             self._test(entry, command)
-        if is_commit and not entry.status:
+        if commits and not entry.status:
             turn.commits = True
             turn.commits_work = any(subject in command for subject in self._work.subjects)
             self._begin(Turn(turn.request, continues=True))

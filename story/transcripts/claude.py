@@ -6,7 +6,8 @@ import re
 
 from .entries import Entry, Parser, Record, exit_status, joined, remember, string
 
-_INTERACTIVE = ("cli", "claude-vscode", "claude-desktop")
+# The entry points at which a person is at the keyboard.
+INTERACTIVE = ("cli", "claude-vscode", "claude-desktop")
 _STILL_RUNNING = re.compile(r"running in (?:the )?background|moved to the background")
 _SLASH_COMMAND = re.compile(
     r"(?s)<command-name>(/[^<]+)</command-name>(?:.*<command-args>(.*)</command-args>)?"
@@ -33,7 +34,7 @@ class Claude(Parser):
         self.set_time(record)
         self.folder = string(record.get("cwd", self.folder))
         if "entrypoint" in record:
-            self.is_interactive = record["entrypoint"] in _INTERACTIVE
+            self.is_interactive = record["entrypoint"] in INTERACTIVE
         content = record["message"]["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         entries = [entry for block in blocks for entry in self._block(record, block)]

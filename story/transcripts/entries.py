@@ -10,7 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 # Calls whose result never came must not pile up.
 _MOST_REMEMBERED = 256
-_NOT_TYPED = re.compile(r"\s*(?:<[a-z_-]+[ >]|# AGENTS\.md|\[Request interrupted|Caveat:)")
+_NOT_TYPED = re.compile(
+    r"\s*(?:<[a-z_-]+[ >]|# AGENTS\.md|\[Request interrupted|Caveat:|Stop hook feedback:)"
+)
 
 _V = TypeVar("_V")
 Record = dict[str, Any]

@@ -120,11 +120,11 @@ class TranscriptFolders:
             own.reads_progress = not newest
         return [Transcript(path, own), *(Transcript(each, type(own)(), True) for each in newest)]
 
-    def is_interactive(self, named: str) -> bool:
-        """True only if the transcript says that a person is at the keyboard."""
+    def is_interactive(self, named: str) -> bool | None:
+        """Whether a person is at the keyboard. None if the transcript does not say."""
         path = self.admit(named) if named else None
         if path is None:
-            return False
+            return None
         parser = self._parser(path)
         # A session can be resumed headless, so Claude Code's newest records decide.
         with suppress(FileNotFoundError), _open(path) as file:
@@ -136,7 +136,7 @@ class TranscriptFolders:
                     parser.parse(msgspec.json.decode(line))
                 if parser.is_interactive is not None:
                     break
-        return parser.is_interactive is True
+        return parser.is_interactive
 
     def _parser(self, path: Path) -> Parser:
         if path.is_relative_to(self._codex):

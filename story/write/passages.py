@@ -107,9 +107,13 @@ def _offered(story: Story, event: Event, focus: Set[str], topic: Set[str]) -> It
                 weight += _PLAN_OPENING
             elif role == "correction":
                 weight *= place == 0 and bool(said & topic) and (reason > 0 or has(NEGATION, text))
-            elif role == "afterword" or reason < 1 + (role == "plan") or len(text.split()) < 7:
-                weight = 0
-            elif len(said & topic) < 2 or (role != "edit" and len(said & focus) < min(2, len(focus) // 8)):
+            elif (
+                role == "afterword"
+                or reason < 1 + (role == "plan")
+                or len(text.split()) < 7
+                or len(said & topic) < 2
+                or (role != "edit" and len(said & focus) < min(2, len(focus) // 8))
+            ):
                 weight = 0
             is_stale = event.kind != "request" and abandoned_by(story, event, text) and not has(PROBLEM, text)
             yield Passage(0 if is_stale else weight, event, place, text)

@@ -77,7 +77,9 @@ def test_from_a_lock_to_a_shared_key(shop, has_note):
     assert (story["commit"], story["summary"], story["current"]) == (squash, "Stop double charges", True)
     assert texts(story, "decisions") == ([KEY_NOTE] if has_note else [])
     assert (NO_REASON in story["unknowns"]) != has_note
-    assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it"]
+    assert texts(story, "rejected") == [
+        "Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it"
+    ]
     (run,) = story["tests"]
     assert run["text"].startswith("The tests passed: 3 passed")
     sources = {event["id"]: event["source"] for event in story["events"]}

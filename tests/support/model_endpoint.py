@@ -71,7 +71,8 @@ class ModelEndpoint:
             *options,
         ]
 
-    def codex_command(self, prompt, *options):
+    def codex_command(self, prompt, *options, model="gpt-5.5"):
+        """With no `model`, Codex takes its default, which works through scripts for the `exec` tool."""
         settings = [
             "model_provider=scripted",
             f'model_providers.scripted={{name="scripted",base_url="{self.url}/v1",wire_api="responses"}}',
@@ -83,11 +84,12 @@ class ModelEndpoint:
         can_confine = b"--argv0" in subprocess.run(["bwrap", "--help"], capture_output=True).stdout
         settings.append(f"sandbox_mode={'workspace-write' if can_confine else 'danger-full-access'}")
         flags = [f"--config={setting}" for setting in settings]
-        return [str(AGENT_PROGRAMS / "codex"), "exec", "--model=gpt-5.5", *flags, *options, prompt]
+        flags += [f"--model={model}"] if model else []
+        return [str(AGENT_PROGRAMS / "codex"), "exec", *flags, *options, prompt]
 
     def next_step(self, request):
         # A request that offers no tools is the agent's own housekeeping, such as naming the session.
-        if not request.get("tools"):
+        if not request.get("tools") and not any("tools" in item for item in request.get("input", ())):
             return "Untitled"
         self.requests.append(request)
         return self._steps.popleft() if self._steps else "The script has ended."

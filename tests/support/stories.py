@@ -108,13 +108,13 @@ class Claude:
     def say(self, text):
         self.add("assistant", message={"content": [{"type": "text", "text": text}]})
 
-    def call(self, tool, given, output="", ok=True):
+    def call(self, tool, given, output="", ok=True, **more):
         id = f"call{next(self._calls)}"
         self.add(
             "assistant", message={"content": [{"type": "tool_use", "id": id, "name": tool, "input": given}]}
         )
         result = {"type": "tool_result", "tool_use_id": id, "content": output, "is_error": not ok}
-        self.add("user", message={"content": [result]})
+        self.add("user", message={"content": [result]}, **more)
 
     def edit(self, path, old, new):
         self.call("Edit", {"file_path": str(self.folder / path), "old_string": old, "new_string": new})
@@ -124,9 +124,9 @@ class Claude:
 
 
 class Codex(Claude):
-    def __init__(self, folder, name="session"):
+    def __init__(self, folder, name="session", source="cli"):
         super().__init__(folder, name)
-        self.add("session_meta", payload={"cwd": str(folder)})
+        self.add("session_meta", payload={"cwd": str(folder), "source": source})
 
     def place(self, name):
         return Path.home() / f".codex/sessions/2027/01/02/rollout-{name}.jsonl"

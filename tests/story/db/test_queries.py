@@ -75,7 +75,8 @@ def test_blame_as_a_user_sees_it(shop):
         f"{story['id']}  Stop double charges",
         f"  current, {story['time'][:10]}, commit {story['commit'][:10]}, trace work, lines 2 4",
         f"  Decided    {KEY_NOTE}",
-        "  Rejected   Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it",
+        "  Rejected   Tried and took out: `retry_lock = threading.Lock()` in pay.py,"
+        " after the tests failed on it",
         "  Tests      The tests passed: 12 passed (`pytest`)",
     ]
 

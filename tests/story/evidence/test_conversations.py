@@ -51,7 +51,9 @@ def test_the_goal_is_the_request_behind_the_first_edit(shop, kind):
     agent.ask("Now write a poem.")
     story = landed(shop)
     assert (story["goal"]["text"], texts(story, "said")) == (REQUEST, [WHY])
-    assert texts(story, "rejected") == ["Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it"]
+    assert texts(story, "rejected") == [
+        "Tried and took out: `retry_lock = threading.Lock()` in pay.py, after the tests failed on it"
+    ]
     assert texts(story, "tests") == ["The tests passed: 12 passed (`pytest -q`)"]
     assert not any(word in stored_bytes(shop) for word in (b"poem", b"flaky", b"goods"))
     agent.file.unlink()
