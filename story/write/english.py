@@ -107,7 +107,11 @@ def is_prose_text(text: str) -> bool:
     tokens = [each for each in tokens if any(map(str.isalnum, each))]
     plain = [each for each in tokens if re.fullmatch(r"[(*\"'“]*[^\W\d_]+(?:[-'\u2019][^\W\d_]+)*\W*", each)]
     # Some scripts have no spaces.
-    return bool(tokens) and (len(plain) >= 0.7 * len(tokens) or has(r"[\u3040-\u9fff]{4}", text))
+    return (
+        bool(tokens)
+        and not text.startswith(("$ ", "\u276f "))
+        and (len(plain) >= 0.7 * len(tokens) or has(r"[\u3040-\u9fff]{4}", text))
+    )
 
 
 def plan_title(text: str) -> str:

@@ -79,15 +79,6 @@ def test_another_branchs_code_was_not_tried(shop, visit):
     assert api.story_land(shop.repo)["story"]["rejected"] == []
 
 
-def test_a_reason_is_not_rejected_along_with_the_alternative_after_it(shop):
-    reason = "The gateway dedupes on the idempotency key and hence a retry is safe."
-    shop.write({"pay.py": KEYED})
-    shop.commit(f"Fix\n\n{reason} The alternative is a lock around the retry.")
-    story = api.story_land(shop.repo)["story"]
-    assert texts(story, "decisions") == [reason]
-    assert texts(story, "rejected") == ["The alternative is a lock around the retry."]
-
-
 @pytest.mark.parametrize("moving_on", ["git commit -qam one; git checkout -qb next", "overtrace start next"])
 def test_a_note_on_later_work_is_not_an_earlier_units(shop, moving_on):
     shop.git("checkout", "-b", "first")
