@@ -285,3 +285,11 @@ CREATE TRIGGER recount_pruned_history AFTER DELETE ON checkpoints
 BEGIN
     DELETE FROM history_sizes WHERE trace = OLD.trace;
 END;
+
+-- The git state that a trace's private git folders hold.
+CREATE TABLE git_folders (
+    trace INTEGER PRIMARY KEY,
+    attached BLOB,              -- as in `checkpoints`; it keeps no object alive
+    marks TEXT NOT NULL,        -- JSON: for each checkout, a hash of its files' times and the size of its reflog
+    is_in_use INTEGER NOT NULL  -- 1 while it is mounted, and after its daemon was killed
+);

@@ -13,6 +13,8 @@ from .database import Database
 from .errors import NotFound, Refused, Usage
 
 OPEN, ACCEPTED, DISCARDED = "open", "accepted", "discarded"
+# Never accepted, but all of its work has reached git's main branch.
+LANDED = "landed"
 OVERLAY, WORKTREE, UNIT = "overlay", "worktree", "unit"
 # The history of a real folder on another machine.
 REMOTE_WORKTREE = "remote-worktree"
@@ -144,13 +146,15 @@ class Traces:
         paths: Sequence[bytes] | None = None,
         keeps_paths: bool = True,
     ) -> Checkpoint:
-        """Add a checkpoint after the trace's present head. New work reopens an accepted trace.
+        """Add a checkpoint after the trace's present head. New work reopens an accepted or landed trace.
 
-        Without `keeps_paths` no tree is read, and what changed is worked out when someone asks.
+        An overlay keeps its git state unless `attached` is given. Without `keeps_paths` no tree is read,
+        and what changed is worked out when someone asks.
         """
         with self.db.transaction():
             trace = self.get(trace.n)
             head = self.head(trace)
+            attached = attached or (head.attached if trace.kind in (OVERLAY, THROWAWAY) else None)
             new = self.checkpoints.add(
                 *(trace.n, (head.step or 0) + 1, head, trace.base, tree, cause),
                 message=message,
@@ -161,9 +165,12 @@ class Traces:
                 keeps_paths=keeps_paths,
             )
             self.db.run("UPDATE traces SET head = ? WHERE n = ?", new.n, trace.n)
-            if trace.state == ACCEPTED and tree != self.base(trace).tree:
+            if trace.state in (ACCEPTED, LANDED) and tree != self._closed_at(trace, head).tree:
                 self.set_state(trace, OPEN)
             return new
+
+    def _closed_at(self, trace: Trace, head: Checkpoint) -> Checkpoint:
+        return self.base(trace) if trace.state == ACCEPTED else head
 
     def rebase(self, trace: Trace, tree: bytes, origin: Origin | None = None) -> Checkpoint:
         """Give the trace a new base, which keeps the old one's origin unless it is given its own."""

@@ -10,16 +10,19 @@ from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.store.errors import Usage
 
+from .mounts import say_lock_files
+
 
 @command(
     "fork",
-    option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"),
+    option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or a git ref"),
     option("name", metavar="NAME", help="the new trace's name"),
 )
 def fork(cli: Invocation, arguments: Arguments) -> object:
-    """Start a new trace from any checkpoint, with the packages and commits of that checkpoint's trace."""
+    """Start a new trace from any checkpoint, with its commits and its trace's packages, or from a git ref."""
     data = cli.call(api.fork, revision=arguments.revision, name=arguments.name)
     cli.print(f"Forked {data['trace']} from {data['source']} at {data['at'][:10]}.")
+    say_lock_files(cli, data["lock_files"])
     cli.say(f"Work in it with `overtrace run {data['trace']} -- COMMAND`.")
     return data
 

@@ -70,6 +70,7 @@ def _summary(checkpoint: CheckpointData, names_trace: bool) -> list[str]:
         checkpoint["cause"],
         styled("magenta", process["name"] if process else ""),
         some(checkpoint["paths"], _NAMED_PATHS),
+        styled("green", (checkpoint["commit"] or "")[:7]),
         styled("bold", checkpoint["message"].partition("\n")[0]),
         styled("green", " ".join(_clipped(label) for label in labels)),
     ]
@@ -97,6 +98,7 @@ def show(cli: Invocation, arguments: Arguments) -> object:
         "trace": data["trace"],
         "time": local_time(data["time"]),
         "cause": data["cause"],
+        "commit": data["commit"],
         "process": process and f"{process['command'] or process['name']} (pid {process['pid']})",
         "parent": data["parent"],
     }

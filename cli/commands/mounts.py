@@ -14,12 +14,17 @@ from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
 from overtrace.worktree.secrets.patterns import is_secret_path
 
+FROM_REF = option(
+    "--from", dest="from_ref", metavar="REF", help="start a new trace from this branch, tag or commit"
+)
+
 
 @command(
     "mount",
     option("trace", nargs="?", metavar="TRACE", help="a new or existing name; default: a new trace"),
     option("--at", metavar="DIR", help="an empty folder outside the repository"),
     flag("--allow-other", help="let other users in, as containers need"),
+    FROM_REF,
 )
 def mount(cli: Invocation, arguments: Arguments) -> object:
     """Show a trace as a folder, and print its path.
@@ -29,7 +34,13 @@ def mount(cli: Invocation, arguments: Arguments) -> object:
 
       cd "$(overtrace mount fix-login)"
     """
-    data = cli.call(api.mount, trace=arguments.trace, at=arguments.at, allow_other=arguments.allow_other)
+    data = cli.call(
+        api.mount,
+        trace=arguments.trace,
+        at=arguments.at,
+        allow_other=arguments.allow_other,
+        from_ref=arguments.from_ref,
+    )
     cli.say("Mounted ", styled("bold", data["trace"]), ".")
     say_what_is_hidden(cli, data)
     cli.print(data["path"])
@@ -56,3 +67,12 @@ def say_what_is_hidden(cli: Invocation, mount: Mapping[str, Any]) -> None:
             )
     if unreadable := cli.news("unreadable", mount["unreadable"]):
         cli.say("Left out, because you may not read them: ", some(unreadable))
+    say_lock_files(cli, mount.get("lock_files", []))
+
+
+def say_lock_files(cli: Invocation, differing: list[str]) -> None:
+    if differing:
+        cli.say(
+            styled("yellow", "note: "),
+            f"the trace has the worktree's packages, but another {some(differing)}. Install them there.",
+        )

@@ -9,7 +9,7 @@ from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, local_time, some, styled
-from overtrace.store.errors import Conflict
+from overtrace.store.errors import Conflict, Usage
 
 from .accept import EXPECT, MARKERS, print_left_over
 from .review import print_conflicts
@@ -140,12 +140,20 @@ def merge(cli: Invocation, arguments: Arguments) -> object:
     return data
 
 
-@command("pull", TRACE, flag("--follow", help="keep pulling untouched files, until Ctrl-C"), MARKERS)
+@command(
+    "pull",
+    TRACE,
+    flag("--follow", help="keep pulling untouched files, until Ctrl-C"),
+    flag("--refs", help="update only its branches, tags and remotes, as `git fetch` would"),
+    MARKERS,
+)
 def pull(cli: Invocation, arguments: Arguments) -> object:
     """Bring the worktree's changes into a trace, and make its present state the trace's base.
 
     Git inside the trace, and its view of dependency folders, catch up too.
     """
+    if arguments.refs:
+        return _pull_refs(cli, arguments)
     data: Any = {"trace": arguments.trace, "paths": [], "conflicts": []}
     try:
         data = cli.call(api.pull, trace=arguments.trace, markers=arguments.markers)
@@ -161,6 +169,19 @@ def pull(cli: Invocation, arguments: Arguments) -> object:
             for step in api.follow(cli.repo, arguments.trace):
                 cli.say("pulled ", some(step["paths"]))
                 data = {**data, **step, "paths": sorted({*data["paths"], *step["paths"]})}
+    return data
+
+
+def _pull_refs(cli: Invocation, arguments: Arguments) -> object:
+    if arguments.follow:
+        raise Usage("--follow pulls files, and --refs none", "use one of them")
+    data = cli.call(api.pull, trace=arguments.trace, markers=arguments.markers, refs=True)
+    updated, kept = ([name.split("/", 2)[-1] for name in data[key]] for key in ("refs", "kept_refs"))
+    cli.print("Updated the refs of ", styled("bold", data["trace"]), ": ", some(updated) or "none has moved")
+    if data["switched_to"]:
+        cli.say(f"Its work is now on the branch {data['switched_to']}, ready for `git rebase`.")
+    if kept:
+        cli.say(f"Left as the trace has them: {some(kept)}. The worktree's HEAD is `real/HEAD` there.")
     return data
 
 

@@ -6,6 +6,7 @@ import os
 from typing import TypedDict
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.git_folders import commit_made
 from overtrace.store.store import Store
 from overtrace.store.times import timestamp as timestamp
 
@@ -25,6 +26,8 @@ class CheckpointData(TypedDict):
     paths: list[str]
     message: str
     annotations: dict[str, str]
+    # The git commit that cut it.
+    commit: str | None
 
 
 def describe(store: Store, checkpoint: Checkpoint, trace_name: str | None = None) -> CheckpointData:
@@ -40,4 +43,5 @@ def describe(store: Store, checkpoint: Checkpoint, trace_name: str | None = None
         "paths": list(map(os.fsdecode, store.checkpoints.paths(checkpoint))),
         "message": checkpoint.message,
         "annotations": store.checkpoints.annotations(checkpoint),
+        "commit": commit_made(store, checkpoint),
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from overtrace.overlayfs.mount import client, table
-from overtrace.store import units
+from overtrace.store import git_folders, units
 from overtrace.store.checkpoints import Checkpoint, Origin
 from overtrace.store.operations import Operation
 from overtrace.store.traces import UNIT, WORKTREE, Trace
@@ -40,9 +40,22 @@ def settle(repo: Repo, trace: Trace) -> Trace:
         return snapshot(repo, repo.worktree_of(trace)).trace
     if trace.kind == UNIT and (source := units.source(repo.store, trace)):
         settle(repo, source)
-    if client.is_served(repo.store, trace) or client.has_uncut_writes(repo.store, trace):
+    is_served = client.is_served(repo.store, trace)
+    if is_served or client.has_uncut_writes(repo.store, trace):
         _ask(repo, trace, "cut")
+    if not is_served and _reconcile_git(repo, trace):
+        git_folders.set_in_use(repo.store, trace, False)
     return repo.store.traces.get(trace.n)
+
+
+def _reconcile_git(repo: Repo, trace: Trace) -> bool:
+    """Returns whether the trace's git folders were out of step with its head, and no longer are."""
+    store = repo.store
+    if git_folders.is_current(store, trace) or not (store.trace_folder(trace) / "git").exists():
+        return False
+    from overtrace.overlayfs.gitdir.reconcile import try_reconcile
+
+    return try_reconcile(store, trace, repo.worktree_of(trace))
 
 
 def move(
@@ -56,6 +69,7 @@ def move(
     base: bytes | None = None,
     origin: Origin | None = None,
     operation: Operation | None = None,
+    attached: bytes | None = None,
     is_received: bool = False,
 ) -> Checkpoint:
     """Make `tree` the state of `head`'s overlay trace, as one checkpoint. A mount shows it at once.
@@ -83,7 +97,10 @@ def move(
         base=base.hex() if base else None,
         origin=origin,
         operation=operation,
+        attached=attached.hex() if attached else None,
     )
+    if attached and attached != head.attached:
+        _reconcile_git(repo, trace)
     return repo.store.checkpoints.get(n)
 
 

@@ -27,6 +27,8 @@ class Target(NamedTuple):
     # Only an overlay trace has a base that moves. Without `origin` it keeps the one that it has.
     base: bytes | None = None
     origin: Origin | None = None
+    # The git state. Without it, git stays as it is.
+    attached: bytes | None = None
 
 
 class Outcome(TypedDict):
@@ -45,15 +47,20 @@ def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Targ
         trace = live.settle(repo, trace)
         head = store.traces.head(trace)
         with store.pinned():
-            tree, message, operation, base, origin = aim(trace)
+            tree, message, operation, base, origin, attached = aim(trace)
             if operation and trace.state == DISCARDED:
                 operation = operation._replace(state_before=DISCARDED)
             is_news = operation and (operation.state_before or operation.undoes or operation.conflicts)
-            if tree == head.tree and base is None and not is_news:
+            if tree == head.tree and base is None and attached in (None, head.attached) and not is_news:
                 return outcome(store, trace, head.tree, head)
             try:
                 new = live.move(
-                    repo, head, tree, cause, message=message, operation=operation, base=base, origin=origin
+                    *(repo, head, tree, cause),
+                    message=message,
+                    operation=operation,
+                    base=base,
+                    origin=origin,
+                    attached=attached,
                 )
             except Moved:
                 continue

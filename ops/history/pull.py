@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
@@ -13,30 +14,47 @@ from overtrace.ops.core.transitions import (
     Target,
     base_here,
     move_trace,
+    outcome,
     require_kept,
     require_overlay,
 )
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import changed_paths
+from overtrace.store.errors import Usage
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, Trace
 from overtrace.store.trees import parents
-from overtrace.worktree.scan import Scan
 
 from .merge import MergeData, Merging
+
+if TYPE_CHECKING:
+    from overtrace.overlayfs.gitdir.follow import Followed
 
 # How often `follow` looks whether its trace is still there, when the worktree is quiet.
 _IDLE_SECONDS = 1.0
 
 
-def pull(repo: Repo, trace: str | None = None, markers: bool = False) -> MergeData:
-    """Merge the worktree's changes into a trace, and make the worktree's present state its base."""
+class PullData(MergeData):
+    # The refs of the trace's git that followed the real ones, and those that it has moved itself.
+    refs: list[str]
+    kept_refs: list[str]
+    # The new branch that the trace is on, if it had to leave one so that that could follow.
+    switched_to: str | None
+
+
+def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool = False) -> PullData:
+    """Merge the worktree's changes into a trace, and make the worktree's present state its base.
+
+    With `refs`, only update the trace's branches, tags and remotes, as `git fetch` would.
+    """
     store = repo.store
     found = _pullable(repo, trace)
+    if refs:
+        return _pull_refs(repo, found, markers)
     taken = snapshot(repo, repo.worktree_of(found))
     source = store.traces.head(taken.trace)
     merging = Merging(markers)
@@ -47,9 +65,25 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False) -> MergeDa
         return _target(store, now, source, tree, source.tree, merging.noting(Operation.new(source)))
 
     result = move_trace(repo, found, "pull", aim)
-    _refresh_git(repo, found, taken.scan)
+    git = _refresh_git(repo, found, taken.scan.nested, result)
     live.refresh_dependencies(repo, found)
-    return merging.data(result)
+    return _data(merging.data(result), git)
+
+
+def _pull_refs(repo: Repo, trace: Trace, markers: bool) -> PullData:
+    from overtrace.ops.git.folders import pull_refs
+
+    if markers:
+        raise Usage("--refs changes no file, so there is nothing to mark", "leave out --markers")
+    git = pull_refs(repo, live.settle(repo, trace))
+    head = repo.store.traces.head(live.settle(repo, trace))
+    return _data(Merging(False).data(outcome(repo.store, trace, head.tree, head)), git)
+
+
+def _data(merged: MergeData, git: Followed | None) -> PullData:
+    updated, kept, switched_to = git or ((), (), None)
+    branch = switched_to and switched_to.removeprefix("refs/heads/")
+    return {**merged, "refs": list(updated), "kept_refs": list(kept), "switched_to": branch}
 
 
 def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
@@ -72,7 +106,7 @@ def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
             with scan_lock(store, worktree), store.pinned():
                 follower.catch_up()
                 source = store.traces.head(record(repo, worktree, follower.tree, follower.nested, "edit"))
-            result = _take_untouched(repo, found, source, Scan(b"", b"", [], [], [], list(follower.nested)))
+            result = _take_untouched(repo, found, source, list(follower.nested))
             if result["paths"]:
                 yield result
 
@@ -84,7 +118,7 @@ def _pullable(repo: Repo, name: str | None) -> Trace:
     return trace
 
 
-def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, scan: Scan) -> Outcome:
+def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, nested: list[bytes]) -> Outcome:
     """A touched file keeps its old base, so that a later accept or pull still merges both edits."""
     store = repo.store
     git_head = _git_head(store, store.traces.base(store.traces.get(trace.n)))
@@ -103,7 +137,7 @@ def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, scan: Scan) ->
 
     result = move_trace(repo, trace, "follow", aim)
     if git_head != _git_head(store, source):
-        _refresh_git(repo, trace, scan)
+        _refresh_git(repo, trace, nested, result)
     return result
 
 
@@ -121,9 +155,7 @@ def _git_head(store: Store, checkpoint: Checkpoint) -> tuple[str, str]:
     return origin.commit, origin.branch
 
 
-def _refresh_git(repo: Repo, trace: Trace, scan: Scan) -> None:
-    from overtrace.ops.run.new_trace import prepare_git
+def _refresh_git(repo: Repo, trace: Trace, nested: list[bytes], moved: Outcome) -> Followed | None:
+    from overtrace.ops.git.folders import follow_worktree
 
-    # One that was never mounted gets its git when it is.
-    if (repo.store.trace_folder(trace) / "git").exists():
-        prepare_git(repo, trace, scan, refresh=True)
+    return follow_worktree(repo, trace, nested, repo.store.checkpoints.with_prefix(moved["id"])[0])

@@ -93,12 +93,11 @@ def _aim(
     tree = _graft(repo, store.traces.head(trace).tree, source, paths)
     then, now = store.checkpoints.get(source.base), store.traces.base(trace)
     earlier, present = store.checkpoints.origin(then), store.checkpoints.origin(now)
+    target = Target(tree, message, Operation.new(source), attached=None if paths else source.attached)
     if earlier.time == present.time:
-        return Target(tree, message, Operation.new(source))
+        return target
     base = store.trees.graft(now.tree, then.tree, set(paths) or {b""})
-    return Target(
-        tree, message, Operation.new(source), base, present._replace(worktree="") if paths else earlier
-    )
+    return target._replace(base=base, origin=present._replace(worktree="") if paths else earlier)
 
 
 def _graft(repo: Repo, tree: bytes, source: Checkpoint, paths: list[bytes]) -> bytes:

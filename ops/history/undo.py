@@ -163,10 +163,12 @@ class _Reversal:
             mark(self.store, self._trace(each), "undo", message, state, self.operation)
 
     def _aim(self, trace: Trace, last: Checkpoint) -> Target:
-        tree = self._reverse(last, self.store.traces.head(trace).tree, trace.name)
-        return Target(
-            tree, _message(last), self.merging.noting(self.operation), *self._earlier_base(trace, last)
-        )
+        head = self.store.traces.head(trace)
+        tree = self._reverse(last, head.tree, trace.name)
+        # What git has done since is later work too.
+        attached = self._parent(last).attached if head.attached == last.attached else None
+        operation = self.merging.noting(self.operation)
+        return Target(tree, _message(last), operation, *self._earlier_base(trace, last), attached)
 
     def _in_worktree(self, logged: Logged) -> Outcome:
         store, main = self.store, self.main

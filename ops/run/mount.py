@@ -30,6 +30,8 @@ class MountData(TypedDict):
     # What the worktree has and the mount does not show. A folder ends with a slash.
     hidden: list[str]
     unreadable: list[str]
+    # Those that differ between `from_ref` and the worktree, whose packages the trace has.
+    lock_files: list[str]
 
 
 class UnmountData(TypedDict):
@@ -39,21 +41,28 @@ class UnmountData(TypedDict):
 
 
 def mount(
-    repo: Repo, trace: str | None = None, at: str | None = None, allow_other: bool = False
+    repo: Repo,
+    trace: str | None = None,
+    at: str | None = None,
+    allow_other: bool = False,
+    from_ref: str | None = None,
 ) -> MountData:
-    """Start or reopen a trace as a folder, and return when that is usable."""
+    """Start or reopen a trace as a folder, and return when that is usable.
+
+    With `from_ref`, a new trace starts from that git ref, without the worktree's uncommitted work.
+    """
     name = _name(repo, trace)
     with client.mounting_lock(repo.store, name):
-        return _mount(repo, name, at, allow_other, keep=True)
+        return _mount(repo, name, at, allow_other, from_ref, keep=True)
 
 
 @contextmanager
-def mounted(repo: Repo, trace: str | None = None) -> Iterator[MountData]:
+def mounted(repo: Repo, trace: str | None = None, from_ref: str | None = None) -> Iterator[MountData]:
     """Have a trace mounted for a while. The last to leave unmounts it, unless `mount` started it."""
     name = _name(repo, trace)
     with ExitStack() as using:
         with client.mounting_lock(repo.store, name):
-            data = _mount(repo, name, None, False, keep=False)
+            data = _mount(repo, name, None, False, from_ref, keep=False)
             found = repo.trace(name)
             using.enter_context(client.users_lock(repo.store, found, shared=True))
         try:
@@ -84,7 +93,9 @@ def _name(repo: Repo, given: str | None) -> str:
     return name
 
 
-def _mount(repo: Repo, name: str, at: str | None, allow_other: bool, keep: bool) -> MountData:
+def _mount(
+    repo: Repo, name: str, at: str | None, allow_other: bool, from_ref: str | None, keep: bool
+) -> MountData:
     fusermount.check()
     trace = repo.find_trace(name)
     wanted = Path(os.path.realpath(repo.cwd / at)) if at else None
@@ -101,13 +112,13 @@ def _mount(repo: Repo, name: str, at: str | None, allow_other: bool, keep: bool)
         path = Path(running["path"]) if running else wanted or stale or _default_path(repo, name)
         if not running:
             _check_mountpoint(repo, path)
-        trace, scan = prepare(repo, name)
+        trace, scan, lock_files = prepare(repo, name, from_ref)
         if starting:
             _order_mount(repo, starting, trace, path, allow_other, keep)
-    return _describe(repo, trace, scan)
+    return _describe(repo, trace, scan, lock_files)
 
 
-def _describe(repo: Repo, trace: Trace, scan: Scan) -> MountData:
+def _describe(repo: Repo, trace: Trace, scan: Scan, lock_files: list[str]) -> MountData:
     daemon = client.tell_daemon(repo.store, trace, "describe")
     if daemon is None:
         log = repo.store.trace_folder(trace) / "daemon.log"
@@ -120,6 +131,7 @@ def _describe(repo: Repo, trace: Trace, scan: Scan) -> MountData:
         "pid": daemon["pid"],
         "hidden": sorted(map(os.fsdecode, scan.hidden)),
         "unreadable": sorted(map(os.fsdecode, scan.unreadable)),
+        "lock_files": lock_files,
     }
 
 

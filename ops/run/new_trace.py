@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import origin_of, read_worktree
-from overtrace.overlayfs import gitdir
+from overtrace.ops.git.folders import prepare_git
 from overtrace.overlayfs.layer.tables import start_layer
 from overtrace.store.errors import OvertraceError, Refused, Usage
 from overtrace.store.promises import make_whole
@@ -43,30 +43,30 @@ def find_mountable(repo: Repo, name: str) -> Trace | None:
     return trace
 
 
-def prepare(repo: Repo, name: str) -> tuple[Trace, Scan]:
-    """The trace, with its layer and its private git folders, and the worktree as it is now."""
+def prepare(repo: Repo, name: str, from_ref: str | None = None) -> tuple[Trace, Scan, list[str]]:
+    """The trace, with its layer and its private git folders, and the worktree as it is now.
+
+    With `from_ref` it is a new one from that git ref, and the last value lists the lock files that differ.
+    """
     store = repo.store
     trace = find_mountable(repo, name)
     worktree = repo.worktree_of(trace) if trace else repo.worktree
+    lock_files: list[str] = []
     with store.pinned():
         rules = Rules(worktree)
         # A scan reads the settings only if it meets an untracked file. Say now what is wrong with them.
         _ = rules.allowed
         scan = read_worktree(repo, rules)
+        if from_ref is not None:
+            from overtrace.ops.git.from_ref import check_start, start_from
+
+            trace, lock_files = start_from(repo, name, check_start(repo, name, from_ref), scan)
         origin = None if trace else origin_of(store, worktree)
         with store.db.transaction():
             trace = trace or store.traces.create(name, scan.tree, worktree.key, origin=origin)
             # A fork starts from the worktree's files too, so that those it shares keep their real times.
             start_layer(store, trace, scan.tree, scan.times)
-    prepare_git(repo, trace, scan)
+    prepare_git(repo, trace, scan.nested)
     with suppress(OvertraceError):  # the first write tries again
         make_whole(store, trace, most=_FETCHED_UNASKED)
-    return trace, scan
-
-
-def prepare_git(repo: Repo, trace: Trace, scan: Scan, refresh: bool = False) -> None:
-    """With `refresh`, git in the trace also follows the real repository."""
-    worktree, folder = repo.worktree_of(trace), repo.store.trace_folder(trace)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    act = gitdir.refresh if refresh else gitdir.prepare
-    act(worktree, folder, repo.store.folder / "pool", scan.nested)
+    return trace, scan, lock_files

@@ -56,7 +56,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
         # What git tracks belongs to the project, even if a leaked file began as a copy of it.
         found = find(store, wanted, set(repo.worktree.git("ls-files", "-z").split(b"\0")))
         doomed = {*wanted, *found.followed}
-        history = History(store, doomed, [join(stage, path) for stage in STAGE_FOLDERS for path in doomed])
+        history = History(store, doomed, _attached_paths(doomed))
         history.prepare()
         layers = _affected_layers(store, doomed, history)
         removed = found.files.union(found.followed, *(layer.written for layer in layers))
@@ -146,3 +146,11 @@ def _in_private_git(store: Store, paths: Collection[bytes]) -> list[str]:
 
 def _sorted(paths: Iterable[bytes]) -> list[str]:
     return sorted(map(os.fsdecode, paths))
+
+
+def _attached_paths(paths: Collection[bytes]) -> list[bytes]:
+    """Where checkpoints keep the staged and the committed versions of these paths."""
+    from overtrace.overlayfs.gitdir.state import stored_paths
+
+    staged = [join(stage, path) for stage in STAGE_FOLDERS for path in paths]
+    return staged + [each for path in paths for each in stored_paths(path)]

@@ -48,6 +48,8 @@ class Pacer:
         self.failure: OvertraceError | None = None
         # Set for a received trace that may lack content.
         self.completion: Completion | None = None
+        # Whether changes must wait, until its owner calls `unpause`.
+        self.must_wait: Callable[[], bool] = bool
         self._pauses = 0
         self._budget = 0
         # When the oldest change was made that is not collected yet, and the oldest that is not stored.
@@ -62,6 +64,8 @@ class Pacer:
     def admit(self, frees_space: bool, is_mapped: bool) -> bool:
         """Whether a change may go ahead now. If not, it is parked."""
         if self._pauses or (self.completion and not self.completion.admit()):
+            return False
+        if not is_mapped and self.must_wait():
             return False
         if self.failure:
             if frees_space:

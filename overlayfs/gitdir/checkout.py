@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.errors import OvertraceError
-from overtrace.worktree.git.repository import Worktree
+from overtrace.system.durable import replace_file
+from overtrace.worktree.git.command import Git, lines
 
 ROOT = "root"
 
@@ -27,10 +28,23 @@ class Start(NamedTuple):
     born: int
     # Commits that the real repository once pointed to. They are the user's, not the trace's.
     earlier: Sequence[str] = ()
+    # The ref that `--from` named, in full.
+    origin: str = ""
+    # The real HEAD and the main branches. When the trace is rebased onto one of them, its base follows.
+    followed: Sequence[str] = ()
 
     @property
     def commit(self) -> str | None:
         return self.refs.get(self.head) if self.head.startswith("refs/") else self.head
+
+    @property
+    def known_commits(self) -> set[str]:
+        """Whatever these reach is the user's."""
+        return {*self.refs.values(), *self.earlier, *self.followed, self.commit or ""} - {""}
+
+    @property
+    def upstreams(self) -> set[str]:
+        return {*self.followed, self.refs.get(self.origin, "")} - {""}
 
 
 class Checkout(NamedTuple):
@@ -59,24 +73,38 @@ class Checkout(NamedTuple):
         self.save("start.json", start._asdict())
 
     def save(self, name: str, value: object) -> None:
-        (self.folder / "saving").write_text(json.dumps(value))
-        os.replace(self.folder / "saving", self.folder / name)
+        replace_file(self.folder / name, json.dumps(value).encode())
+
+    @property
+    def plumbing(self) -> Git:
+        """Git on the trusted folder. It is given no worktree, so no attribute can start a filter."""
+        return Git(self.outside, self.outside / "refs")
+
+    @property
+    def lfs_folders(self) -> list[Path]:
+        return [self.outside / "lfs", Path(self.start().pool, "lfs")]
 
     def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        """Run git on the trusted folder. It is given no worktree, so no attribute can start a filter."""
-        try:
-            return Worktree(self.outside / "refs", self.outside).git(*arguments, stdin=stdin)
-        except OvertraceError as error:
-            error.hint = f"look at it with: git --git-dir={self.outside} fsck"
-            raise
+        return self.plumbing.run(*arguments, stdin=stdin)
+
+    def is_readable(self) -> bool:
+        """Whether git takes the folder for a repository."""
+        is_there = (self.outside / "HEAD").is_file() and (self.outside / "refs").is_dir()
+        return is_there and re.fullmatch(r"refs/.+|[0-9a-f]{40,64}", self.head()) is not None
 
     def head(self) -> str:
         return read_head(self.outside)
 
     def refs(self) -> dict[str, str]:
-        return parse_refs(self.git(*LIST_REFS, "refs/heads", "refs/tags", "refs/remotes", "refs/replace"))[0]
+        return parse_refs(self.git(*LIST_REFS, *COPIED_REFS))[0]
+
+    def update_refs(self, orders: Sequence[str]) -> None:
+        """All or none of these lines of `git update-ref --stdin`."""
+        if orders:
+            self.git("update-ref", "-m", "overtrace", "--no-deref", "--stdin", stdin=lines(orders))
 
 
+COPIED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/replace", "refs/notes")
 LIST_REFS = ("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
 
 

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from overtrace.store.objects import object_id
 from overtrace.system.nofollow import locked, opened, parent_of
 
 from .checkout import Checkout
@@ -23,6 +24,7 @@ from .pool import FAN_OUT, LOOSE, PACKED, index_last
 
 # A stopped rebase, `am` or cherry-pick. These hold commands to run, so they never leave the sandbox.
 OPERATIONS = ("rebase-merge", "rebase-apply", "sequencer")
+STOPPED_MERGE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 
 _STATE = re.compile(
     r"(?:HEAD|index|sharedindex\.[0-9a-f]+|packed-refs|shallow|info/sparse-checkout|MERGE_MSG|MERGE_MODE"
@@ -64,8 +66,30 @@ def exchange(folder: Path) -> None:
     """Make both sides agree. Where both changed one file since last time, the sandbox's version stays."""
     for checkout in Checkout.all(folder):
         with locked(checkout.folder):
-            if (checkout.folder / "exchanged.json").exists():
-                _exchange(checkout)
+            exchange_locked(checkout)
+
+
+def exchange_locked(checkout: Checkout) -> None:
+    """For one checkout, whose lock the caller holds."""
+    if (checkout.folder / "exchanged.json").exists():
+        _exchange(checkout)
+
+
+def fingerprint(checkout: Checkout) -> str:
+    """Changes whenever HEAD, a ref, a stash or the index in the trusted folder may have."""
+    with opened(checkout.outside) as outside:
+        return object_id(repr(sorted(_state(outside).items())).encode())[:12].hex()
+
+
+def ref_folders(git_dir: Path) -> Iterator[Path]:
+    """Where git renames a file whenever it changes what `fingerprint` covers."""
+    waiting = [git_dir / "refs"]
+    yield from (git_dir, git_dir / "logs", git_dir / "logs/refs")
+    while waiting:
+        yield (folder := waiting.pop())
+        with suppress(OSError), opened(folder) as descriptor:  # git has just removed it
+            inner = [entry.name for entry in os.scandir(descriptor) if entry.is_dir(follow_symlinks=False)]
+            waiting += [folder / name for name in inner if (folder.name, name) != ("refs", "remotes")]
 
 
 def _set_up(checkout: Checkout) -> None:

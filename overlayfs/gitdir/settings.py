@@ -67,6 +67,8 @@ def repository_config(settings: list[Setting], *, sandboxed: bool, is_root: bool
     chosen = _shareable(
         s for s in settings if s.scope in ("local", "worktree") or s.key.startswith(_PERSONAL)
     )
+    # A trace begins with the user's uncommitted edits, which would stop every rebase.
+    chosen += [] if last_value(settings, "rebase.autostash") else [("rebase.autostash", "true")]
     version = "1" if any(key.startswith("extensions.") for key, _ in chosen) else "0"
     chosen += [("core.repositoryformatversion", version), *_FIXED]
     chosen += _MONITORED if is_root else [("core.untrackedcache", "false")]

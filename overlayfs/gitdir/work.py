@@ -10,6 +10,7 @@ from typing import NamedTuple
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.trees import is_within
 from overtrace.system.nofollow import locked
+from overtrace.worktree.git.command import lines
 
 from .checkout import Checkout
 from .exchange import exchange
@@ -117,10 +118,7 @@ def _own_commits(checkout: Checkout) -> tuple[int, tuple[str, ...]]:
 
 
 def _not_the_users(checkout: Checkout) -> bytes:
-    start = checkout.start()
-    return "".join(
-        f"^{name}\n" for name in {*start.refs.values(), *start.earlier, start.commit} if name
-    ).encode()
+    return lines(f"^{commit}" for commit in checkout.start().known_commits)
 
 
 def _stashes(checkout: Checkout) -> list[str]:

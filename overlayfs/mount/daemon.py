@@ -22,13 +22,16 @@ from overtrace.overlayfs.fuse.file_events import FileEvents, Replay
 from overtrace.overlayfs.fuse.filesystem import Filesystem
 from overtrace.overlayfs.fuse.handlers import Handlers
 from overtrace.overlayfs.gitdir import pointers
+from overtrace.overlayfs.gitdir.monitor import Monitor
+from overtrace.overlayfs.gitdir.reconcile import try_reconcile
 from overtrace.overlayfs.layer.dependencies import Dependencies
 from overtrace.overlayfs.layer.nodes import Folder
+from overtrace.store import git_folders
 from overtrace.store.errors import OvertraceError
 from overtrace.store.promises import is_copy
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.system import ipc
+from overtrace.system import ipc, log
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.rules import Rules
 
@@ -75,6 +78,8 @@ class _Daemon:
         self.operations = Operations(store, order.trace, self.dependencies)
         self._point_launchers()
         self.operations.layer.outdated.clear()
+        self.git = Monitor(self.folder)
+        git_folders.set_in_use(store, order.trace, True)
         self.stopping = trio.Event()
         self.warming = trio.CancelScope()
         self.has_warmed = trio.Event()
@@ -91,6 +96,7 @@ class _Daemon:
             filesystem = Filesystem(operations.layer, operations.content, operations.recorder)
             replay = Replay(filesystem)
             self.pacer = Pacer(operations, device, FileEvents(replay, path), saving_store)
+            self.pacer.must_wait = self.git.holds_writers
             handlers = Handlers(filesystem, replay, device, self.pacer)
             listener = self._listen()
             async with trio.open_nursery() as nursery:
@@ -99,6 +105,7 @@ class _Daemon:
                     self.pacer.completion = Completion(open_store, self.trace, device, nursery)
                 nursery.start_soon(self._serve_kernel, device, handlers)
                 nursery.start_soon(self.pacer.run)
+                nursery.start_soon(self.git.run, self._record_git_in_turn)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
                 on_ready()
@@ -160,8 +167,35 @@ class _Daemon:
             with suppress(OvertraceError):
                 await self.pacer.cut()
                 await self.pacer.save()
+                if await self._record_git():
+                    await self.pacer.with_store(
+                        lambda store: git_folders.set_in_use(store, self.trace, False)
+                    )
                 return await self.pacer.with_store(Store.sync)
             await trio.sleep(1)
+
+    async def _record_git_in_turn(self) -> None:
+        async with self.turn:
+            await self._record_git()
+
+    async def _record_git(self) -> bool:
+        """Writers wait meanwhile, so that the checkpoint of a commit has the files of that moment."""
+        if not self.git.has_changed() and git_folders.is_current(self.store, self.trace, is_watched=True):
+            return True
+        self.pacer.pause()
+        try:
+            self.git.reset()
+            await self.pacer.cut()
+            is_done = await self.pacer.with_store(
+                lambda store: try_reconcile(store, self.trace, self.order.worktree)
+            )
+            self.operations.capture.base = self.store.traces.base(self.store.traces.get(self.trace.n)).tree
+        except OvertraceError as error:  # the next change or command tries again
+            log.warning("git's state cannot be recorded: %s", error.message)
+            return False
+        finally:
+            self.pacer.unpause()
+        return is_done
 
     def _listen(self) -> trio.SocketListener:
         listening = ipc.listen(self.folder / client.SOCKET)
@@ -215,6 +249,7 @@ class _Daemon:
 
     async def do_cut(self) -> None:
         await self.pacer.cut()
+        await self._record_git_in_turn()
 
     async def do_move(self, **move: Any) -> int:
         async with self.turn:

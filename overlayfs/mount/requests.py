@@ -180,7 +180,8 @@ def record_move(store: Store, trace: Trace, move: Mapping[str, Any]) -> int:
             store.traces.rebase(
                 trace, bytes.fromhex(move["base"]), move["origin"] and Origin(*move["origin"])
             )
-        new = store.traces.append(trace, bytes.fromhex(move["tree"]), move["cause"], message=move["message"])
+        tree, attached = bytes.fromhex(move["tree"]), move["attached"] and bytes.fromhex(move["attached"])
+        new = store.traces.append(trace, tree, move["cause"], message=move["message"], attached=attached)
         store.checkpoints.annotate(new, move["annotations"])
         if move["operation"]:
             operation = Operation(*move["operation"])

@@ -118,10 +118,10 @@ def _read(checkout: Worktree, path: bytes) -> GitState:
     branch = checkout.branch() or ""
     tree = commit or checkout.git("hash-object", "-t", "tree", "--stdin").decode().strip()
     merging = _text(f"{checkout.git_dir}/MERGE_HEAD").split()
-    return GitState(os.fsdecode(path), branch, commit, merging, _staged(checkout, tree))
+    return GitState(os.fsdecode(path), branch, commit, merging, staged_entries(checkout, tree))
 
 
-def _staged(checkout: Worktree, tree: str) -> list[Staged]:
+def staged_entries(checkout: Worktree, tree: str) -> list[Staged]:
     def differences(*options: str) -> dict[str, list[str]]:
         listing = checkout.git("diff-index", "--cached", "--ignore-submodules=none", "-z", *options, tree)
         fields = os.fsdecode(listing).split("\0")[:-1]

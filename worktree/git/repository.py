@@ -12,7 +12,7 @@ from overtrace.system import log
 # Every other GIT_ variable could point git at another repository, as it does inside a git hook.
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 # These only read, but pass a file that they compare through its filter.
-_FILTERING = ("blame", "diff-index")
+_FILTERING = ("blame", "diff-index", "diff-files")
 
 
 def git_environment() -> dict[str, str]:

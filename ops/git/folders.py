@@ -1,0 +1,63 @@
+"""Give a trace its private git folders, and have them follow the real repository."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.snapshots import read_worktree
+from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.gitdir import state
+from overtrace.overlayfs.gitdir.follow import Followed
+from overtrace.overlayfs.gitdir.reconcile import reconciling
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.errors import NotFound
+from overtrace.store.traces import Trace
+from overtrace.worktree.policy.rules import Rules
+
+
+def prepare_git(repo: Repo, trace: Trace, nested: Sequence[bytes] | None = None) -> None:
+    """Afterwards the folders hold the git state of the trace's head. `nested` is that of a recent scan."""
+    store, worktree = repo.store, repo.worktree_of(trace)
+    if nested is None:
+        with store.pinned():
+            nested = read_worktree(repo, Rules(worktree)).nested
+    with reconciling(store, trace, worktree) as reconciler:
+        states = state.load(store, store.traces.head(store.traces.get(trace.n)).attached)
+        if "" in states and states[""].state.origin:  # that ref may have plain folders there, or nothing
+            nested = [path for path in nested if os.fsdecode(path) in states]
+        gitdir.prepare(worktree, store.trace_folder(trace), reconciler.pool, nested)
+        reconciler.run()
+
+
+def follow_worktree(repo: Repo, trace: Trace, nested: Sequence[bytes], pulled: Checkpoint) -> Followed | None:
+    """After a pull of files. What git changes becomes part of that checkpoint, so that `undo` covers both."""
+    store, worktree = repo.store, repo.worktree_of(trace)
+    if not (store.trace_folder(trace) / "git").exists() and pulled.attached is None:
+        return None  # it gets the worktree's git when it is first mounted
+    prepare_git(repo, trace, nested)
+    with reconciling(store, trace, worktree) as reconciler:
+        followed = gitdir.refresh(worktree, store.trace_folder(trace), reconciler.pool, nested)
+        reconciler.run(pulled if pulled.cause in ("pull", "follow") else None, is_pulled=True)
+    return followed
+
+
+def pull_refs(repo: Repo, trace: Trace) -> Followed:
+    store, worktree = repo.store, repo.worktree_of(trace)
+    require_git(repo, trace)
+    prepare_git(repo, trace)
+    folder = store.trace_folder(trace)
+    nested = [os.fsencode(path) for each in gitdir.Checkout.all(folder) if (path := each.start().path)]
+    with reconciling(store, trace, worktree) as reconciler:
+        followed = gitdir.refresh(worktree, folder, reconciler.pool, nested, refs_only_as=trace.name)
+        reconciler.run(rereads=True)
+    return followed
+
+
+def require_git(repo: Repo, trace: Trace) -> None:
+    worktree = repo.worktree_of(trace)
+    if worktree.git_dir is None:
+        raise NotFound(
+            f"{worktree.root} is not a git repository", "use `overtrace accept` and `overtrace pull`"
+        )

@@ -1,0 +1,95 @@
+"""Start a trace from a git ref."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs.gitdir import state
+from overtrace.overlayfs.gitdir.start import real_checkout
+from overtrace.overlayfs.gitdir.state import State
+from overtrace.store.checkpoints import Origin
+from overtrace.store.diff.trees import changed_paths
+from overtrace.store.errors import NotFound, Refused
+from overtrace.store.traces import Trace, check_new_name
+from overtrace.store.trees import EMPTY
+from overtrace.worktree.git import objects
+from overtrace.worktree.git.command import Git
+from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out, list_commit, subtree
+from overtrace.worktree.git.filters import Repositories
+from overtrace.worktree.git.ref_names import Resolved, branch_for_trace, resolve
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.scan import Scan
+
+_LOCK_FILE = re.compile(
+    rb"(?:.*/)?(?:[^/]+(?:\.lockb?|\.lockfile|[-.]lock\.(?:json|yaml))|npm-shrinkwrap\.json|go\.sum"
+    rb"|Package\.resolved|pylock[^/]*\.toml|(?:requirements|constraints)[^/]*\.txt)"
+)
+
+
+def check_start(repo: Repo, name: str, ref: str) -> Resolved:
+    if repo.find_trace(name):
+        raise Refused(
+            f"a trace named {name} exists", "leave out --from to go on in it, or choose another name"
+        )
+    return resolve(repo.worktree, ref)
+
+
+def start_from(repo: Repo, name: str, resolved: Resolved, scan: Scan) -> tuple[Trace, list[str]]:
+    """The new trace, and the lock files in which it differs from the worktree. Call it in `Store.pinned`."""
+    check_new_name(name)
+    store, (commit, ref) = repo.store, resolved
+    states = [_root_state(repo.worktree, name, resolved)]
+    tree = _checkout(repo, "", commit, scan.tree, states)
+    attached = state.attach(store, None, [state.describe(store, each, EMPTY) for each in states])
+    branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
+    origin = Origin(commit, "" if ref.startswith("refs/tags/") else branch, "", time.time_ns())
+    trace = store.traces.create(name, tree, repo.worktree.key, origin=origin, attached=attached)
+    changed = changed_paths(store.trees, scan.tree, tree)
+    return trace, [os.fsdecode(path) for path in changed if _LOCK_FILE.fullmatch(path)]
+
+
+def _root_state(worktree: Worktree, name: str, resolved: Resolved) -> State:
+    """On that branch if it is a local one, or else on a new one with the trace's name, if that is free."""
+    commit, ref = resolved
+    head, refs = ref, {ref: [commit, commit]}
+    if not ref.startswith("refs/heads/"):
+        head = f"refs/heads/{branch_for_trace(name)}"
+        is_taken = worktree.git("for-each-ref", "--count=1", head)
+        head, refs = (commit, {}) if is_taken else (head, {head: [commit, ""]})
+    return State(
+        "",
+        head,
+        commit,
+        refs,
+        needs=[commit],
+        start_head=head,
+        origin=ref or commit,
+        first=commit,
+        upstream=commit,
+    )
+
+
+def _checkout(repo: Repo, path: str, commit: str, scanned: bytes, states: list[State]) -> bytes:
+    """The files of one checkout. The state of each submodule is added to `states`."""
+    store = repo.store
+    real = real_checkout(repo.worktree, store.folder / "pool", path)
+    if real is None:  # a submodule that the user has not initialised
+        return EMPTY
+    worktree = Worktree(real.root, real.git_dir, real.common_dir)
+    if path and not objects.exists(worktree, commit):
+        raise NotFound(
+            f"the submodule {path} lacks commit {commit[:12]}, which that ref names",
+            f"run `git -C {path} fetch`, and try again",
+        )
+    if path:
+        states.append(State(path, commit, commit, start_head=commit, first=commit, upstream=commit))
+    git = Git.of(worktree)
+    repositories = Repositories(git, git, [real.pool / "lfs", real.lfs_folder(real.settings())])
+    return checked_out(
+        *(store, repositories, list_commit(git, commit)),
+        WorktreeFiles(store, worktree, subtree(store, scanned, path)),
+        lambda inner, id: _checkout(repo, os.path.join(path, os.fsdecode(inner)), id, scanned, states),
+    )

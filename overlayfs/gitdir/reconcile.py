@@ -1,0 +1,248 @@
+"""Keep a trace's git folders and its newest checkpoint in step.
+
+If the checkpoint has another git state than the folders were last known to hold, a restore, a fork or a sync
+has moved the trace, and the folders follow. Otherwise whatever git has changed becomes a new checkpoint.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from overtrace.store import git_folders
+from overtrace.store.checkpoints import Checkpoint, Origin
+from overtrace.store.errors import Moved, OvertraceError
+from overtrace.store.git_folders import COMMIT, GIT, Mark, Recorded
+from overtrace.store.merge.lines import Labels
+from overtrace.store.merge.trees import merge_trees
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+from overtrace.store.trees import join, parents
+from overtrace.system import log
+from overtrace.system.nofollow import locked
+from overtrace.worktree.git.command import Git
+from overtrace.worktree.git.commit_files import changed_between
+from overtrace.worktree.git.filters import Repositories
+from overtrace.worktree.git.repository import Worktree
+
+from . import state as stored_state
+from .apply import apply
+from .capture import capture, commits_made, read_state, reflog_size
+from .checkout import Checkout
+from .exchange import exchange_locked, fingerprint
+from .start import real_checkout
+from .state import State, Stored
+
+# Git can change a folder while it is read. What is read last is put right by the next recording.
+_READS = 3
+# Of more commits than this since the last look, the older ones get no checkpoint each.
+_MOST_COMMITS = 200
+_MAX_SUBJECT = 500
+
+
+class _Step(NamedTuple):
+    """A checkpoint to add."""
+
+    attached: bytes
+    cause: str
+    message: str
+
+
+def reconcile(store: Store, trace: Trace, worktree: Worktree) -> None:
+    """Put every write to the trace's files into a checkpoint first."""
+    with reconciling(store, trace, worktree) as reconciler:
+        reconciler.run()
+
+
+def try_reconcile(store: Store, trace: Trace, worktree: Worktree) -> bool:
+    """For callers that need the trace's files, whatever is wrong with its git. Mounting reports that."""
+    try:
+        reconcile(store, trace, worktree)
+    except (OvertraceError, OSError) as error:
+        log.warning("git in %s is out of step with its checkpoints: %s", trace.name, error)
+        return False
+    return True
+
+
+@contextmanager
+def reconciling(store: Store, trace: Trace, worktree: Worktree) -> Iterator[Reconciler]:
+    """While this lasts, nobody else records the trace's git. Do not ask its daemon for anything meanwhile."""
+    folder = store.trace_folder(trace)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with locked(folder), store.pinned():
+        yield Reconciler(store, trace, worktree)
+
+
+class Reconciler:
+    def __init__(self, store: Store, trace: Trace, worktree: Worktree) -> None:
+        self.store = store
+        self.trace = trace
+        self.worktree = worktree
+        self.pool: Path = store.folder / "pool"
+
+    def run(self, into: Checkpoint | None = None, is_pulled: bool = False, rereads: bool = False) -> None:
+        """If `into` is still the newest checkpoint, it takes git's change in place of a new one.
+
+        `is_pulled` says that the base has just been pulled, and `rereads` that the real refs have been.
+        """
+        while True:
+            try:
+                return self._run(into, is_pulled, rereads or is_pulled)
+            except Moved:
+                log.debug("%s moved while its git was read", self.trace.name)
+
+    def _run(self, into: Checkpoint | None, is_pulled: bool, rereads: bool) -> None:
+        store = self.store
+        head = store.traces.head(store.traces.get(self.trace.n))
+        known = git_folders.recorded(store, self.trace) or Recorded(None, {})
+        checkouts = {each.start().path: each for each in Checkout.all(store.trace_folder(self.trace))}
+        marks = dict(known.marks)
+        changed = []
+        states: dict[str, Stored] | None = None
+        for path, checkout in checkouts.items():
+            with locked(checkout.folder):
+                exchange_locked(checkout)
+                is_same = path in marks and marks[path].fingerprint == fingerprint(checkout)
+                if is_same and head.attached == known.attached and not rereads:
+                    continue
+                states = stored_state.load(store, head.attached) if states is None else states
+                if path in states and (path not in marks or head.attached != known.attached):
+                    marks[path] = self._apply(checkout, states[path])
+                elif not is_same or rereads:
+                    changed.append(path)
+        steps: list[_Step] = []
+        base = None
+        for path in changed:
+            previous = (states or {}).get(path)
+            attached = steps[-1].attached if steps else head.attached
+            try:
+                with locked(checkouts[path].folder):
+                    more, new, mark = self._read(
+                        checkouts[path], previous, marks.get(path), attached, is_pulled
+                    )
+                if previous and not is_pulled:
+                    base = self._moved_base(checkouts[path], previous.state, new, base)
+            except (OvertraceError, FileNotFoundError) as error:
+                # A command in the trace has broken its git. A restore repairs that.
+                log.warning("the git state of %s cannot be read: %s", self.trace.name, error)
+                continue
+            steps, marks[path] = steps + more, mark
+        # The first look, at a new trace or one of format 1, finds no change: only what was always there.
+        is_first = known.marks.keys().isdisjoint(changed) and (states or {}).keys().isdisjoint(changed)
+        if steps or (head.attached, marks) != known:
+            self._record(head, steps, base, marks, head if is_first else into)
+
+    def _apply(self, checkout: Checkout, stored: Stored) -> Mark:
+        state = stored.state
+        real = real_checkout(self.worktree, self.pool, state.path)
+        if real and checkout.is_readable() and checkout.plumbing.missing({state.commit, *state.needs} - {""}):
+            real.fill_pool(real.settings())  # the user may have fetched since
+        apply(self.store, checkout, stored, self.trace.name)
+        exchange_locked(checkout)
+        return Mark(fingerprint(checkout), reflog_size(checkout))
+
+    def _read(
+        self,
+        checkout: Checkout,
+        previous: Stored | None,
+        mark: Mark | None,
+        attached: bytes | None,
+        is_pulled: bool,
+    ) -> tuple[list[_Step], State, Mark]:
+        store = self.store
+        for _ in range(_READS):
+            before = fingerprint(checkout)
+            state = read_state(checkout)
+            if fingerprint(checkout) == before:
+                break
+        made, size = (
+            commits_made(checkout, mark.reflog_size, state.commit) if mark else ([], reflog_size(checkout))
+        )
+        points = [(state.at(each.id), each) for each in made[-_MOST_COMMITS:]]
+        steps = []
+        for point, commit in (*points, (state, None)):
+            new = capture(store, checkout, point, previous, is_pulled)
+            if commit or not previous or new.tree != previous.tree:
+                attached = stored_state.attach(store, attached, [new], commit.id if commit else "")
+                message = commit.subject if commit else _describe(previous, new.state)
+                where = f"{state.path}: " if state.path and message else ""
+                steps.append(_Step(attached, COMMIT if commit else GIT, where + message))
+            previous = new
+        return steps, new.state, Mark(before, size)
+
+    def _moved_base(
+        self, checkout: Checkout, old: State, new: State, base: tuple[bytes, Origin] | None
+    ) -> tuple[bytes, Origin] | None:
+        """After a rebase onto the user's newer commits, what they changed is not the trace's work."""
+        store = self.store
+        real = real_checkout(self.worktree, self.pool, new.path)
+        if not real or not old.upstream or old.upstream == new.upstream:
+            return base
+        present = store.traces.base(store.traces.get(self.trace.n))
+        tree, origin = base or (present.tree, store.checkpoints.origin(present))
+        repositories = Repositories(Git(real.git_dir, real.root), checkout.plumbing, checkout.lfs_folders)
+        sides = []
+        for files in changed_between(store, repositories, old.upstream, new.upstream):
+            edits = {join(real.path, path): entry for path, entry in files.items()}
+            emptied = {folder for path in edits if not edits[path] for folder in parents(path)} - {b""}
+            sides.append(store.trees.without_empty(store.trees.edit(tree, edits), emptied))
+        # The base keeps the user's uncommitted edits, except where those commits have overtaken them.
+        merged = merge_trees(store, sides[0], sides[1], tree, Labels())
+        clashes = {path for path, _ in merged.conflicts}
+        tree = store.trees.graft(merged.tree, sides[1], clashes) if clashes else merged.tree
+        return tree, Origin(origin.commit if new.path else new.upstream, origin.branch, "", time.time_ns())
+
+    def _record(
+        self,
+        head: Checkpoint,
+        steps: list[_Step],
+        base: tuple[bytes, Origin] | None,
+        marks: dict[str, Mark],
+        into: Checkpoint | None,
+    ) -> None:
+        store = self.store
+        clean = self._scrubber() if any(step.message for step in steps) else str
+        with store.db.transaction():
+            now = store.traces.head(store.traces.get(self.trace.n))
+            if now.attached != head.attached:
+                raise Moved("the trace has another git state")
+            if steps and into and into.n == now.n and not base:
+                # Another machine's checkpoint stays as it was sent.
+                if not store.checkpoints.was_received(now):
+                    git_folders.set_attached(store, now, steps[-1].attached)
+                    now = now._replace(attached=steps[-1].attached)
+                steps = []
+            if base:
+                store.traces.rebase(self.trace, *base)
+            # The same files give the same test results.
+            tests = {
+                k: v for k, v in store.checkpoints.annotations(now).items() if k.partition(".")[0] == "tests"
+            }
+            for attached, cause, message in steps:
+                text = clean(os.fsencode(message).decode(errors="replace"))[:_MAX_SUBJECT]
+                now = store.traces.append(
+                    self.trace, now.tree, cause, message=text, attached=attached, paths=()
+                )
+                store.checkpoints.annotate(now, tests)
+            git_folders.set_recorded(store, self.trace, Recorded(now.attached, marks))
+
+    def _scrubber(self) -> Callable[[str], str]:
+        from overtrace.worktree.secrets.scrubber import Scrubber
+
+        return Scrubber.for_worktree(self.worktree, os.environ, self.store.folder).clean_label
+
+
+def _describe(previous: Stored | None, new: State) -> str:
+    if previous is None:
+        return ""
+    old = previous.state
+    name = new.head.removeprefix("refs/heads/") if new.head != new.commit else ""
+    if (old.head, old.commit) != (new.head, new.commit):
+        return f"HEAD at {new.commit[:10] or 'no commit'}" + (f" on {name}" if name else "")
+    if list(old.stashes) != list(new.stashes):
+        return "stash"
+    return "index" if list(old.staged) != list(new.staged) else "refs"

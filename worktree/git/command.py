@@ -1,0 +1,135 @@
+"""Run git's plumbing on any git folder. Unlike `Worktree.git`, it may write, and it never runs a hook."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from overtrace.store.errors import OvertraceError
+from overtrace.store.files import CHUNK
+
+from .repository import Worktree, git_environment
+
+_SETTINGS = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}", "--no-replace-objects")
+
+
+class GitObject(NamedTuple):
+    id: str
+    kind: str
+    size: int
+    # Valid until the next object is asked for.
+    chunks: Iterator[bytes]
+
+
+class Git(NamedTuple):
+    git_dir: Path
+    # Also the working folder of any filter that git starts.
+    work_tree: Path
+    environ: Mapping[str, str] = {}
+
+    @classmethod
+    def of(cls, worktree: Worktree) -> Git:
+        assert worktree.git_dir
+        return cls(worktree.git_dir, worktree.root)
+
+    def with_environ(self, **variables: str | Path) -> Git:
+        return self._replace(environ={**self.environ, **{k: str(v) for k, v in variables.items()}})
+
+    def run(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
+        done = self._run(arguments, stdin)
+        if done.returncode:
+            raise self._failure(arguments, done.stderr)
+        return done.stdout
+
+    def text(self, *arguments: str | bytes, stdin: bytes = b"") -> str:
+        return os.fsdecode(self.run(*arguments, stdin=stdin)).strip()
+
+    def ask(self, *arguments: str | bytes) -> str | None:
+        """For commands whose exit status 1 means no, or none. Any other failure is an error."""
+        done = self._run(arguments, b"")
+        if done.returncode not in (0, 1):
+            raise self._failure(arguments, done.stderr)
+        return None if done.returncode else os.fsdecode(done.stdout).strip()
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return commit == of or self.ask("merge-base", "--is-ancestor", commit, of) is not None
+
+    def empty_tree(self) -> str:
+        return self.text("hash-object", "-t", "tree", "--stdin")
+
+    def missing(self, ids: Collection[str]) -> set[str]:
+        report = self.text("cat-file", "--batch-check", stdin=lines(ids)) if ids else ""
+        return {line.split()[0] for line in report.splitlines() if line.endswith(" missing")}
+
+    def objects(self, ids: Collection[str]) -> Iterator[GitObject]:
+        """In the order of `ids`. One that git lacks, as a partial clone may, is left out."""
+        if not ids:
+            return
+        with tempfile.TemporaryFile() as asked:
+            asked.write(lines(ids))
+            asked.seek(0)
+            with self.stream("cat-file", "--batch", "--buffer", stdin=asked) as output:
+                while header := output.readline().split():
+                    if header[-1].isdigit():
+                        size = int(header[2])
+                        chunks = (output.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
+                        yield GitObject(header[0].decode(), header[1].decode(), size, chunks)
+                        for _ in chunks:
+                            pass
+                        output.readline()
+
+    @contextmanager
+    def stream(self, *arguments: str, stdin: IO[bytes]) -> Iterator[IO[bytes]]:
+        """The output of a command that reads from a file. Read all of it."""
+        with tempfile.TemporaryFile() as errors, self._start(arguments, stdin, errors) as process:
+            assert process.stdout
+            yield process.stdout
+            if process.wait():
+                errors.seek(0)
+                raise self._failure(arguments, errors.read())
+
+    def take_pack(self, pack: IO[bytes], count: int) -> None:
+        """Add a pack's objects, if git finds each well formed and all that they refer to present."""
+        # Git's own threshold for keeping a fetched pack whole.
+        command = ("unpack-objects", "-q") if count < 100 else ("index-pack", "--stdin", "--fix-thin")
+        with self.stream(*command, "--strict", stdin=pack) as output:
+            output.read()
+
+    def _run(self, arguments: Iterable[str | bytes], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
+        with self._start(arguments, subprocess.PIPE, subprocess.PIPE) as process:
+            output, errors = process.communicate(stdin)
+        return subprocess.CompletedProcess("git", process.returncode, output, errors)
+
+    def _start(
+        self, arguments: Iterable[str | bytes], stdin: IO[bytes] | int, stderr: IO[bytes] | int
+    ) -> subprocess.Popen[bytes]:
+        place = (f"--git-dir={self.git_dir}", f"--work-tree={self.work_tree}")
+        try:
+            return subprocess.Popen(
+                ["git", *place, *_SETTINGS, *arguments],
+                cwd=self.work_tree,
+                env={**git_environment(), **self.environ},
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+            )
+        except FileNotFoundError as error:
+            if error.filename == "git":
+                raise OvertraceError("git is not installed", "install it: apt install git") from None
+            raise OvertraceError(f"{self.git_dir} is not a git repository", "restore it") from None
+
+    def _failure(self, arguments: Iterable[str | bytes], errors: bytes) -> OvertraceError:
+        name = next(word for word in map(os.fsdecode, arguments) if word[0] != "-" and "=" not in word)
+        return OvertraceError(
+            f"git {name} failed: {os.fsdecode(errors).strip()}",
+            f"look at it with: git --git-dir={self.git_dir} fsck",
+        )
+
+
+def lines(items: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{item}\n" for item in items))
