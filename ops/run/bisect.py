@@ -108,27 +108,30 @@ def narrow(length: int, result: Callable[[int], Result]) -> tuple[int, int]:
 
 
 class _Tries:
-    """Runs the command once for each different tree, in a fork that no earlier try has touched."""
+    """Runs the command once for each state of the files and of git, in a new fork each time."""
 
     def __init__(self, jobs: Jobs, on_probe: Callable[[ProbeData], None]) -> None:
         self.probes: list[ProbeData] = []
         self._jobs, self._on_probe = jobs, on_probe
-        self._known: dict[bytes, tuple[Result, str]] = {}
+        self._known: dict[tuple[bytes, bytes | None], tuple[Result, str]] = {}
 
     def output(self, checkpoint: Checkpoint) -> str:
-        return self._known[checkpoint.tree][1]
+        return self._known[checkpoint.tree, checkpoint.attached][1]
 
     def result(self, checkpoint: Checkpoint) -> Result:
-        if checkpoint.tree not in self._known:
+        if (checkpoint.tree, checkpoint.attached) not in self._known:
             with throwaway(self._jobs.repo, checkpoint) as name, self._jobs.ready(name) as job:
                 _drop_bytecode(self._jobs.repo, job.trace)
                 outcome = job.launch(capture=True)
             status = outcome.status
             result: Result = "pass" if status == 0 else "skip" if status == _SKIP else "fail"
-            self._known[checkpoint.tree] = result, outcome.output.decode(errors="replace")
+            self._known[checkpoint.tree, checkpoint.attached] = (
+                result,
+                outcome.output.decode(errors="replace"),
+            )
             self.probes.append({"id": checkpoint.id, "result": result, "exit_status": status})
             self._on_probe(self.probes[-1])
-        return self._known[checkpoint.tree][0]
+        return self._known[checkpoint.tree, checkpoint.attached][0]
 
 
 def _drop_bytecode(repo: Repo, fork: Trace) -> None:
