@@ -28,6 +28,9 @@ _CLASSES = {
 _TOKEN = rb"(?s)\*+|\?|\\.?|\[[!^]?+(?:\[:[^\]]*:\]|\\.|[^\\])(?>(?:\[:[^\]]*:\]|\\.|[^\]\\])*)\]|."
 _MEMBER = rb"(?s)\[:([^\]]*):\]|(\\.|.)(?:-(\\.|.))?"
 _NEVER = b"(?!)"
+_LITERAL = re.compile(rb"(?!#)!?+(/?)((?>[^*?\[\\ /]++(?:/[^*?\[\\ /]++)*))(/?)")
+# No path is longer. Finding the ends of brackets takes time that grows with the square of a line's length.
+_LONGEST_LINE = 4096
 
 
 class _Pattern(NamedTuple):
@@ -43,13 +46,32 @@ class Patterns:
 
     def __init__(self, lines: Iterable[bytes], ignore_case: bool = False) -> None:
         # Last first, because the last pattern that matches decides.
-        self._patterns = [pattern for line in lines if (pattern := _parse(line))][::-1]
+        self._lines = list(
+            dict.fromkeys(line for line in reversed(list(lines)) if len(line) <= _LONGEST_LINE)
+        )
         self._flags = re.DOTALL | (re.IGNORECASE if ignore_case else 0)
+        self._ignores_case = ignore_case
+        # Generated files list names by the ten thousand, and compiling those would take seconds. Each is
+        # spelled with a slash in front if it is anchored, and with its place in `_lines` as the value.
+        self._literals: dict[bytes, int] = {}
+        self._wildcards: list[tuple[int, _Pattern]] = []
+        for place, line in enumerate(self._lines):
+            if found := _LITERAL.fullmatch(line):
+                key = (b"/" if found[1] or b"/" in found[2] else b"") + found[2] + found[3]
+                self._literals.setdefault(key.lower() if ignore_case else key, place)
+            elif pattern := _parse(line):
+                self._wildcards.append((place, pattern))
 
     def match(self, path: bytes, is_folder: bool) -> bool | None:
         """True if a pattern takes the path, False if a `!` pattern spares it, None if none matches."""
-        found = self._any.fullmatch(path + b"/" if is_folder else path) if self._patterns else None
-        return not self._patterns[found.lastindex - 1].is_negated if found and found.lastindex else None
+        found = self._any.fullmatch(path + b"/" if is_folder else path) if self._wildcards else None
+        first = self._wildcards[found.lastindex - 1][0] if found and found.lastindex else len(self._lines)
+        if self._literals:
+            path = path.lower() if self._ignores_case else path
+            for key in (b"/" + path, path.rpartition(b"/")[2]):
+                first = min(first, self._literals.get(key, first))
+                first = min(first, self._literals.get(key + b"/", first)) if is_folder else first
+        return not self._lines[first].startswith(b"!") if first < len(self._lines) else None
 
     def may_match_inside(self, folder: bytes) -> bool:
         """Whether a pattern spells out a way into this folder."""
@@ -69,8 +91,12 @@ class Patterns:
         return len(parts) > len(names)
 
     @cached_property
+    def _patterns(self) -> list[_Pattern]:
+        return list(filter(None, map(_parse, self._lines)))
+
+    @cached_property
     def _any(self) -> re.Pattern[bytes]:
-        return re.compile(b"|".join(b"%b()" % _expression(each) for each in self._patterns), self._flags)
+        return re.compile(b"|".join(b"%b()" % _expression(each) for _, each in self._wildcards), self._flags)
 
 
 @lru_cache(maxsize=256)

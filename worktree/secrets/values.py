@@ -263,10 +263,10 @@ def _yaml_scalars(text: str) -> Iterator[tuple[str, str]]:
 
 def _inside_urls(text: str) -> Iterator[tuple[str, str]]:
     """Passwords and tokens in URLs, as written and percent-decoded."""
-    for found in re.finditer(r"://(?=([^\s\"'`]{1,1000}))", text):
+    for found in re.finditer(r"://((?>(?:(?!://)\S){1,1000}))", text):
         login, at, host = found[1].rpartition("@")
         user, colon, password = login.partition(":")
-        parts = re.findall(r"[?&;]([\w.-]++)=([^&;#]++)", host)
+        parts = re.findall(r"[?&;]([\w.-]++)=([^&;#\"'`]++)", host)
         parts = [(name, value) for name, value in parts if is_secret_setting(name) or name == "sig"]
         if colon and "/" not in user and not re.match(r"\d{1,5}/", password):
             # An @ may also belong to the path, the query or a second URL.
