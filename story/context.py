@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -34,17 +34,17 @@ class StoryContext:
         self.transcripts = TranscriptFolders(environ)
         # Where an agent may have seen the repository.
         self.places: Sequence[Path] = [worktree.root]
-        # Lists the secret-named files that only a trace has.
-        self.private_files: Callable[[], Iterable[bytes]] = list
+        # A caller that knows of a trace's own secret files replaces this.
+        self.new_scrubber: Callable[[], Scrubber] = lambda: Scrubber.for_worktree(
+            worktree, environ, store.folder
+        )
         # The stories that were written here. A model may have a go at them afterwards.
         self.written: list[str] = []
         self._holds_lock = False
 
     @cached_property
     def scrubber(self) -> Scrubber:
-        scrubber = Scrubber.for_worktree(self.worktree, self.environ, self.store.folder)
-        scrubber.learn_files(self.private_files())
-        return scrubber
+        return self.new_scrubber()
 
     @cached_property
     def main_branches(self) -> list[str]:

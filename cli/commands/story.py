@@ -201,12 +201,12 @@ def link_reject(cli: Invocation, arguments: Arguments) -> object:
 
 @command(
     "story trust",
-    option("endpoint", metavar="ENDPOINT", help="the URL in .overtrace.toml"),
+    option("endpoint", metavar="ENDPOINT", help="claude, codex, or the URL in .overtrace.toml"),
     option("--key-env", default="", metavar="NAME", help="the variable that holds the endpoint's key"),
     flag("--revoke", help="take the trust back"),
 )
 def trust(cli: Invocation, arguments: Arguments) -> object:
-    """Allow this machine to send evidence to a model's endpoint."""
+    """Allow this machine to send evidence to a model's endpoint, or to the installed claude or codex."""
     data = cli.call(
         api.story_trust, endpoint=arguments.endpoint, key_env=arguments.key_env, revoke=arguments.revoke
     )

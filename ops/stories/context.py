@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @contextmanager
 def open_context(repo: Repo, trace: Trace | None = None, asks_model: bool = True) -> Iterator[StoryContext]:
     """Afterwards the sidecar takes what was written to the model, if there is one."""
-    from overtrace.ops.core.scrubbing import private_files
+    from overtrace.ops.core.scrubbing import scrubber_for
     from overtrace.story.context import StoryContext
 
     from . import queue
@@ -32,7 +32,7 @@ def open_context(repo: Repo, trace: Trace | None = None, asks_model: bool = True
         name = repo.store.folder.name
         mounts = [each.path for each in table.mounts() if each.store == name]
         context.places = [context.worktree.root, *mounts, *repo.home.glob(f"mounts/*-{name[:6]}")]
-        context.private_files = lambda: private_files(repo, trace)
+        context.new_scrubber = lambda: scrubber_for(repo, trace)
         yield context
     if asks_model and context.written:
         queue.ask_model(repo, context.written)

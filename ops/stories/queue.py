@@ -41,8 +41,10 @@ def story_committed(repo: Repo) -> dict[str, Any]:
 
 
 def ask_model(repo: Repo, ids: Iterable[str]) -> None:
+    from overtrace.story.llm.policy import chosen_program
+
     with suppress(OvertraceError):  # other commands report a broken settings file
-        for id in ids if repo.settings.table("story").names else ():
+        for id in ids if chosen_program(repo.store.folder) or repo.settings.table("story").names else ():
             _queue(repo, f"model.{id}", job="model", id=id)
 
 

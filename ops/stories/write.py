@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Container, Iterator, Sequence
 from typing import TypedDict
 
@@ -204,12 +205,22 @@ def story_markdown(repo: Repo) -> Markdown:
 
 
 def story_trust(repo: Repo, endpoint: str, key_env: str = "", revoke: bool = False) -> Trust:
-    """Let this machine send evidence to an endpoint, with the key in the variable `key_env`."""
+    """Let this machine send evidence to an endpoint, with the key in the variable `key_env`.
+
+    `claude` or `codex` names that installed program. It then writes this repository's stories, unless the
+    settings name an endpoint.
+    """
     if not re.fullmatch(r"(?:[A-Za-z_][A-Z0-9_]{0,99}|[a-z_]{1,40})?", key_env):
         raise Usage(
             "--key-env takes the name of a variable, not the key", "for example: --key-env OPENAI_API_KEY"
         )
     normal = policy.normal_endpoint(endpoint)
+    if normal in policy.PROGRAMS:
+        if key_env:
+            raise Usage(f"{normal} uses its own login", "leave out --key-env")
+        if not revoke and not shutil.which(normal, path=repo.environ.get("PATH")):
+            raise NotFound(f"{normal} is not on PATH", "install it, or trust an endpoint")
+        policy.choose_program(repo.store.folder, normal, not revoke)
     policy.set_trust(repo.home, normal, None if revoke else key_env)
     return {"endpoint": normal, "trusted": not revoke}
 

@@ -203,7 +203,11 @@ class _Stretch:
 
     def _prose(self, turn: Turn) -> str:
         text = turn.request.text if turn.request else ""
-        return text if len(text) < 300 else " ".join(filter(is_prose_text, text.split("\n\n")))
+        return (
+            text
+            if len(text) < 300 and text.count("\n") < 2
+            else " ".join(filter(is_prose_text, text.split("\n\n")))
+        )
 
     def _is_go_ahead(self, turn: Turn) -> bool:
         return turn.request is None or is_go_ahead(turn.request.text, self._topic)

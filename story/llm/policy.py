@@ -20,6 +20,10 @@ from overtrace.worktree.policy.gitignore import Patterns
 from overtrace.worktree.secrets.patterns import is_secret_name
 
 TRUST_FILE = "trusted-endpoints.json"
+# In the store's folder: the program that `story trust` chose for this repository.
+PROGRAM_FILE = "story-program"
+# These can stand where an endpoint does.
+PROGRAMS = ("claude", "codex")
 
 # The word in `send` that allows each kind of event.
 _CATEGORIES = {
@@ -31,7 +35,8 @@ _CATEGORIES = {
     "change": "code",
     "attempt": "code",
 }
-_KEYS = ("inference", "endpoint", "api", "model", "send", "exclude", "timeout", "max_bytes")
+_INFERENCES = ("local", "remote", "off")
+_KEYS = ("inference", "endpoint", "api", "model", "send", "exclude", "timeout", "max_bytes", "max_tokens")
 
 
 class Policy(NamedTuple):
@@ -44,34 +49,42 @@ class Policy(NamedTuple):
     exclude: Patterns
     timeout: int
     max_bytes: int
+    max_tokens: int
 
     @classmethod
-    def read(cls, settings: Settings) -> Policy | None:
-        """None where no model is wanted."""
+    def read(cls, settings: Settings, program: str = "") -> Policy | None:
+        """None where no model is wanted. `program` is used where the settings name no endpoint."""
         table = settings.table("story")
         # A misspelt `exclude` must not send what it was meant to keep back.
         table.allow_only(_KEYS)
-        inference = _choice(table, "inference", ("local", "remote", "off"))
-        if inference == "off" or not table.get("endpoint", ""):
+        named = table.get("endpoint", "") or program
+        if not named or _choice(table, "inference", _INFERENCES) == "off":
             return None
+        endpoint = normal_endpoint(named)
+        # A program is never local, so whoever names one means it to be used.
+        is_implied = endpoint in PROGRAMS and "inference" not in table.names
         known = set(_CATEGORIES.values())
         send = {word.lower() for word in table.strings("send")} if "send" in table.names else known - {"code"}
         if not send <= known:
             raise table.wrong("send", f"a list of some of: {', '.join(sorted(known))}")
-        timeout, max_bytes = table.get("timeout", 120), table.get("max_bytes", 16_000)
+        timeout, max_tokens = table.get("timeout", 120), table.get("max_tokens", 16_000)
+        max_bytes = table.get("max_bytes", 16_000 if is_local(endpoint) else 64_000)
+        if max_tokens < 1:
+            raise table.wrong("max_tokens", "at least 1")
         if not 1 <= timeout <= 3600:
             raise table.wrong("timeout", "from 1 to 3600 seconds")
         if max_bytes < 1000:
             raise table.wrong("max_bytes", "at least 1000")
         return cls(
-            normal_endpoint(table.get("endpoint", "")),
+            endpoint,
             _choice(table, "api", ("openai", "anthropic")),
             table.get("model", "default"),
-            inference == "remote",
+            is_implied or _choice(table, "inference", _INFERENCES) == "remote",
             frozenset(send),
             Patterns(os.fsencode(line.strip().removeprefix("./")) for line in table.strings("exclude")),
             timeout,
             max_bytes,
+            max_tokens,
         )
 
     def allows(self, event: Event) -> bool:
@@ -85,7 +98,9 @@ class Policy(NamedTuple):
 
 def normal_endpoint(given: str) -> str:
     """One spelling for each endpoint, since trust goes by it."""
-    hint = "give the API's base URL, such as http://127.0.0.1:8080/v1, with no password or query"
+    if given.strip().lower() in PROGRAMS:
+        return given.strip().lower()
+    hint = "give claude, codex, or a base URL with no password or query, such as http://127.0.0.1:8080/v1"
     try:
         parts = urlsplit(given.strip())
         host, port = parts.hostname, parts.port
@@ -136,6 +151,18 @@ def set_trust(home: Path, endpoint: str, key_variable: str | None) -> None:
         if key_variable is not None:
             endpoints[endpoint] = key_variable
         replace_file(home / TRUST_FILE, json.dumps(endpoints, indent=2).encode())
+
+
+def chosen_program(store_folder: Path) -> str:
+    file = store_folder / PROGRAM_FILE
+    return file.read_text() if file.exists() else ""
+
+
+def choose_program(store_folder: Path, program: str, is_wanted: bool) -> None:
+    if is_wanted:
+        replace_file(store_folder / PROGRAM_FILE, program.encode())
+    elif chosen_program(store_folder) == program:
+        (store_folder / PROGRAM_FILE).unlink()
 
 
 def _choice(table: Settings, key: str, allowed: tuple[str, ...]) -> str:

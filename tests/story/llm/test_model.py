@@ -1,6 +1,7 @@
 """The egress gate and the model writer, against endpoints on loopback."""
 
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,10 +9,12 @@ import pytest
 
 from overtrace import api
 from overtrace.store.errors import Usage
-from overtrace.story.llm.egress import Gate, ModelFailed
+from overtrace.story.llm.egress import Gate
+from overtrace.story.llm.errors import ModelFailed
 from overtrace.story.llm.policy import Policy, is_local, normal_endpoint
 from overtrace.worktree.secrets.scrubber import Scrubber
-from support.project import wait_for, wait_for_sidecar
+from support.model_endpoint import AGENT_PROGRAMS, ModelEndpoint
+from support.project import wait_for, wait_for_sidecar, write
 from support.stories import KEY_NOTE, stored_bytes, texts, work_on_payments
 
 # It has none of the cues that the default writer goes by.
@@ -176,6 +179,81 @@ def test_a_failing_model_leaves_the_default_story_and_says_so(shop, model, cause
     assert cause in story["fallback"]
     assert (story["writer"], texts(story, "decisions")) == ("default", [KEY_NOTE])
     assert len(story["egress"]) == len(model.heard) == (3 if "529" in cause else 1)
+
+
+def test_a_providers_own_words_are_shown_without_secrets(shop, model, monkeypatch):
+    monkeypatch.setenv("MODEL_LOGIN", "open-sesame")
+    api.story_trust(shop.repo, model.url, "MODEL_LOGIN")
+    error = {"message": "The key open-sesame is out of credit.", "type": "insufficient_quota"}
+    model.replies = [lambda _: (429, {}, json.dumps({"error": error}))]
+    assert draft(shop)["fallback"] == "the endpoint answered HTTP 429: The key [redacted] is out of credit"
+    assert len(model.heard) == 1
+
+
+def test_parameters_that_a_host_refuses_are_changed(shop, model):
+    configure(shop, model.url, "max_tokens = 30000")
+    refusals = [
+        lambda _, name=name: (400, {}, json.dumps({"error": {"message": f"Unsupported parameter: {name}"}}))
+        for name in ("max_tokens", "response_format")
+    ]
+    model.replies = [*refusals, honest, upholding]
+    assert draft(shop)["writer"] == "model tiny"
+    first, *_, last = (json.loads(body) for _, _, body in model.heard)
+    assert first["max_tokens"] == last["max_completion_tokens"] == 30000
+    assert not {"max_tokens", "response_format"} & last.keys()
+    assert model.heard[0][1]["User-Agent"].startswith("overtrace/")
+
+
+class Answering(ModelEndpoint):
+    """Stands behind the real programs, and answers as an honest model would."""
+
+    def next_step(self, request):
+        self.requests.append(request)
+        messages = request.get("messages") or request["input"]
+        blocks = [block for each in messages for block in each.get("content") or ()]
+        texts = [each.get("content") for each in messages] + [
+            b.get("text") for b in blocks if type(b) is dict
+        ]
+        (text,) = [each for each in texts if type(each) is str and '{"evidence": [{' in each]
+        question = json.loads(text[text.index('{"evidence": [{') :])
+        return json.dumps(upholding(question) if "claims" in question else honest(question))
+
+
+@pytest.mark.parametrize("program", ["claude", "codex"])
+def test_the_installed_program_is_the_model_and_has_no_tools(shop, home, monkeypatch, program):
+    work_on_payments(shop)
+    api.checkpoint(shop.repo, "work", FOREIGN)
+    with Answering() as model:
+        provider = f'name = "s"\nbase_url = "{model.url}/v1"\nwire_api = "responses"\n'
+        quiet = "check_for_update_on_startup = false\nanalytics.enabled = false\nfeatures.plugins = false\n"
+        write(home, {".codex/config.toml": f'{quiet}model_provider = "s"\n[model_providers.s]\n{provider}'})
+        shop.cli("install", program)
+        path = f"{AGENT_PROGRAMS}{os.pathsep}{os.environ['PATH']}"
+        for name, value in {**model.claude_environment(), "PATH": path}.items():
+            monkeypatch.setenv(name, value)
+        assert draft(shop)["egress"] == []
+        shop.cli("story", "trust", program)
+        story = draft(shop)
+    assert (story["writer"], story["fallback"]) == (f"model {program}", None)
+    assert texts(story, "decisions") == [KEY_NOTE, FOREIGN]
+    assert [(call["endpoint"], call["outcome"]) for call in story["egress"]] == [(program, "answered")] * 2
+    for request in model.requests:
+        assert [tool for each in (request, *request.get("input", ())) for tool in each.get("tools", ())] == []
+        assert "threading" not in json.dumps(request)
+    assert not [*home.glob(".claude/projects/*/*.jsonl"), *home.glob(".codex/sessions/*/*/*/*")]
+
+
+def test_a_program_that_fails_or_may_not_be_used_says_why(shop, tmp_path, monkeypatch):
+    work_on_payments(shop)
+    write(tmp_path, {"bin/claude": "#!/bin/sh\necho 'Not logged in.'; exit 1\n"})
+    (tmp_path / "bin/claude").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    configure(shop, "claude")
+    assert "overtrace story trust claude" in draft(shop)["fallback"]
+    api.story_trust(shop.repo, "claude")
+    assert draft(shop)["fallback"] == "claude exited with status 1: Not logged in"
+    configure(shop, "claude", 'inference = "local"')
+    assert "another machine" in draft(shop)["fallback"]
 
 
 def test_a_claim_that_the_second_call_doubts_is_dropped(shop, model):
