@@ -164,7 +164,7 @@ def _outcome(agent: str, fields: dict[str, Any]) -> tuple[str, int | None]:
     parts = [_text(details, key) for key in ("stdout", "stderr", "output")]
     parts += [re.sub(r"(?m)^Output: ", "", _text(details, "llmContent"), count=1)]
     parts += [_text(fields, "output", "error", "error_message")]
-    parts += [result] if isinstance(result, str) and not details else []
+    parts += [_clean(result)] if isinstance(result, str) and not details else []
     whole = "\n".join(filter(None, parts))
     output = whole[-5 * LONGEST_TEXT :]
     stated = details.get("exitCode", details.get("exit_code"))

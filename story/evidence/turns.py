@@ -194,7 +194,7 @@ class TurnReader:
         results = results_of(command, entry.status, entry.output, is_ours, writes)
         steps = re.split(r"&&|\|\||[;\n]", command)
         shown = "; ".join(step.strip() for step in steps if is_test_command(step)) or command
-        if run := test_finding({**results, "tests.command": shown[:500]}, entry.time, self._source):
+        if run := test_finding({**results, "tests.command": shown}, entry.time, self._source):
             self.turns[-1].runs.append(run)
         # Given a result that can be read, this tells whether the command ran on this code at all.
         elif entry.status == 0 and results_of(command, 0, "1 passed in 0.1s", is_ours, writes):

@@ -61,7 +61,7 @@ def commit_finding(commit: Commit, paths: Sequence[str]) -> Finding:
 
 
 def unread_test_finding(command: str, time: float, source: str) -> Finding:
-    return Finding("test", time, source, f"The tests were run, and their result is unknown\n{command[:500]}")
+    return Finding("test", time, source, f"The tests were run, and their result is unknown\n{command}")
 
 
 def test_finding(annotations: Mapping[str, str], time: float, source: str) -> Finding | None:

@@ -26,7 +26,7 @@ _CLAUDE_OPTIONS = (
 _CODEX_FEATURES = """shell_tool unified_exec code_mode code_mode_only multi_agent multi_agent_v2 apps plugins
 hooks memories view_image image_generation browser_use computer_use goals sleep_tool tool_suggest"""
 # Codex gives a model whichever tools its catalog lists, whatever the features say.
-_NO_TOOLS = {
+_NO_TOOLS: dict[str, object] = {
     "shell_type": "disabled",
     "apply_patch_tool_type": None,
     "tool_mode": None,
