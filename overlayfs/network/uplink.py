@@ -1,0 +1,115 @@
+"""The way out of a namespace: a tap interface whose packets pasta turns into the host's sockets.
+
+We make and filter the interface, and pasta only gets its open file. So a run need not wait for pasta, whose
+first packets queue, and a pasta that has died leaves an interface that leads nowhere.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+import socket
+import struct
+import subprocess
+import threading
+from collections.abc import Callable
+from ipaddress import ip_address, ip_network
+
+from . import netlink, packet_filter
+from .host import LINK_LOCAL, Host
+from .namespace import Namespace
+from .netlink import Route
+from .policy import NoNetwork, find_program
+
+_log = logging.getLogger(__name__)
+
+_INTERFACE = b"eth0"
+# RFC 7335 sets the first range aside for links like this one, so it hides no real host. The second is random.
+_ADDRESSES = {"192.0.0.2": "192.0.0.1", "fd6f:7472:6163::2": "fd6f:7472:6163::1"}
+# The most that pasta takes. Larger packets mean fewer system calls.
+_MTU = 65520
+_TUNSETIFF, _TAP_WITHOUT_HEADER, _SIOCGIFINDEX = 0x400454CA, 0x1002, 0x8933
+_IPV4_DEFAULT, _IPV6_DEFAULT = ip_network("0.0.0.0/0"), ip_network("::/0")
+
+
+class Uplink:
+    def __init__(self, namespace: Namespace, link: socket.socket, on_end: Callable[[str], None]) -> None:
+        """`on_end` is told why, if pasta ends by itself."""
+        self._namespace, self._link, self._on_end = namespace, link, on_end
+        self._pasta: subprocess.Popen[bytes] | None = None
+        self._routes: set[Route] = set()
+        try:
+            self._tap = namespace.open_tun()
+        except OSError as error:
+            raise NoNetwork(
+                f"a private network needs /dev/net/tun: {error.strerror}",
+                "run `sudo modprobe tun; sudo chmod 666 /dev/net/tun`, or give a container"
+                " --device /dev/net/tun",
+            ) from None
+        request = struct.pack("16sH22x", _INTERFACE, _TAP_WITHOUT_HEADER)
+        fcntl.ioctl(self._tap, _TUNSETIFF, request)
+        self._index: int = struct.unpack_from("16xi", fcntl.ioctl(link, _SIOCGIFINDEX, request))[0]
+        netlink.bring_up(link, self._index, _MTU)
+        self._has_ipv6 = True
+        try:
+            for address in map(ip_address, _ADDRESSES):
+                netlink.add_address(link, self._index, address)
+        except OSError as error:
+            _log.info("the network has no IPv6: %s", error)
+            self._has_ipv6 = False
+
+    def follow(self, host: Host) -> None:
+        """Close the host's addresses as they are now."""
+        gateways = map(ip_network, _ADDRESSES.values())
+        packet_filter.close_destinations(self._tap, [*host.closed, *gateways])
+        # The filter drops in silence. With these routes a connection is refused at once, and we see that.
+        wanted = {Route(netlink.LOCAL, subnet, netlink.LOOPBACK_INDEX) for subnet in (*LINK_LOCAL, *host.own)}
+        wanted.add(Route(netlink.UNICAST, _IPV4_DEFAULT, self._index))
+        if host.has_ipv6:
+            wanted.add(Route(netlink.UNICAST, _IPV6_DEFAULT, self._index))
+        wanted = {route for route in wanted if self._has_ipv6 or route.subnet.version == 4}
+        for route in self._routes - wanted:
+            netlink.delete_route(self._link, route)
+            self._routes.remove(route)
+        for route in wanted - self._routes:
+            netlink.add_route(self._link, route)
+            self._routes.add(route)
+
+    def start(self) -> None:
+        """Start pasta, unless it is running."""
+        if self._pasta:
+            return
+        words = [find_program("pasta"), "--foreground", "--quiet", "--fd", str(self._tap)]
+        # As root it would become `nobody`, who may not enter the namespace.
+        words += ["--runas", f"{os.geteuid()}:{os.getegid()}"]
+        # With all of these given it needs no default route, so a machine that is offline can start.
+        words += ["--interface", "lo", "--mac-addr", "02:00:00:00:00:01"]
+        for address, gateway in _ADDRESSES.items():
+            words += ["--address", address, "--gateway", gateway]
+        words += ["--no-map-gw", "--no-dhcp", "--no-dhcpv6", "--no-ndp", "--no-ra"]
+        words += ["-t", "none", "-u", "none", "-T", "none", "-U", "none", str(self._namespace.pid)]
+        self._pasta = subprocess.Popen(
+            words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pass_fds=[self._tap]
+        )
+        threading.Thread(target=self._watch, args=(self._pasta,), daemon=True).start()
+
+    def close(self) -> None:
+        pasta, self._pasta = self._pasta, None
+        if pasta:
+            pasta.kill()
+            pasta.wait()
+        os.close(self._tap)
+
+    def _watch(self, pasta: subprocess.Popen[bytes]) -> None:
+        assert pasta.stdout
+        said = ""
+        with pasta.stdout:
+            for line in pasta.stdout:
+                if b"syslog" not in line:
+                    said = line.decode(errors="replace").strip()
+                    _log.debug("pasta: %s", said)
+        status = pasta.wait()
+        if self._pasta is pasta:
+            self._pasta = None
+            self._on_end(f"pasta was killed by signal {-status}" if status < 0 else f"pasta failed ({said})")
