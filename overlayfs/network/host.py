@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from . import netlink
 from .netlink import Address, Subnet
+from .policy import is_address, is_loopback
 
 # Link-local addresses, where clouds hand out the machine's credentials, and the clouds' other such places.
 LINK_LOCAL = tuple(
@@ -56,6 +57,13 @@ class Host(NamedTuple):
 
     def owns(self, address: Address) -> bool:
         return address.is_loopback or address.is_unspecified or _is_in(address, tuple(self.own))
+
+    def option_for(self, host: str, port: int) -> str | None:
+        """The option that opens a destination, if it is among the closed ones."""
+        address = plain_address(host) if is_address(host) else None
+        if is_loopback(host) or (address and self.owns(address)):
+            return f"--host-port {port}"
+        return "--host-net" if address and self.closes(address) else None
 
 
 def listening_ports() -> set[int]:

@@ -10,6 +10,8 @@ import subprocess
 import sys
 import threading
 
+from overtrace.system import linux
+
 from .policy import NoNetwork
 
 
@@ -29,12 +31,23 @@ class Namespace:
                 f"a private network cannot start, because namespaces are denied ({error.strerror})",
                 "see `overtrace doctor`",
             ) from None
+        # What tells it from another namespace, should the helper's process id be used again.
+        self.inode = os.stat(f"/proc/{self.pid}/ns/net").st_ino
 
     def open_socket(self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0) -> socket.socket:
         return socket.socket(fileno=self._open(family, kind, protocol))
 
     def open_tun(self) -> int:
         return self._open(0, 0, 0)
+
+    def end_with_us(self, pid: int) -> None:
+        """Have a child killed when this process ends, however it ends."""
+        pidfd = linux.pidfd_open(pid)
+        try:
+            with self._lock:
+                socket.send_fds(self._channel, [b"\0"], [pidfd])
+        finally:
+            os.close(pidfd)
 
     def close(self) -> None:
         with self._lock:

@@ -2,7 +2,8 @@
 
 A process without privileges cannot return from such a namespace, but a socket stays in the one where it was
 made. This file runs as a script on a bare interpreter. Its standard input is a socket, on which each request
-is three integers for `socket()`. Family 0 asks for the tun device.
+is three integers for `socket()`. Family 0 asks for the tun device. A request that brings a pidfd names a
+process to kill when the socket closes, so that pasta never outlives the process outside.
 """
 
 import _socket
@@ -13,11 +14,13 @@ import sys
 from contextlib import suppress
 
 _NEW_USER_AND_NETWORK_NAMESPACES = 0x10000000 | 0x40000000
+_PIDFD_SEND_SIGNAL, _SIGKILL = 424, 9
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _enter() -> None:
     user, group = os.geteuid(), os.getegid()
-    if ctypes.CDLL(None, use_errno=True).unshare(_NEW_USER_AND_NETWORK_NAMESPACES):
+    if _libc.unshare(_NEW_USER_AND_NETWORK_NAMESPACES):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
         _write(f"/proc/self/{name}", text)
@@ -40,7 +43,22 @@ def main() -> None:
         channel.send(struct.pack("i", error.errno))
         sys.exit(1)
     channel.send(struct.pack("i", 0))
-    while request := channel.recv(12):
+    dependents: list[int] = []
+    try:
+        _serve(channel, dependents)
+    finally:
+        for pidfd in dependents:
+            _libc.syscall(_PIDFD_SEND_SIGNAL, pidfd, _SIGKILL, None, 0)
+
+
+def _serve(channel: _socket.socket, dependents: list[int]) -> None:
+    while True:
+        request, attached, _, _ = channel.recvmsg(12, _socket.CMSG_SPACE(4))
+        if not request:
+            return
+        if attached:
+            dependents += struct.unpack("i", attached[0][2])
+            continue
         family, kind, protocol = struct.unpack("iii", request)
         try:
             made = (

@@ -6,12 +6,15 @@ import re
 import shutil
 from collections.abc import Iterable
 from ipaddress import ip_address
-from typing import Literal, NamedTuple, TypedDict, TypeVar
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar
 
 from overtrace.store.errors import OvertraceError, Usage
 
 from .ports import Port
 
+# On the loopback of a run that may reach only listed hosts.
+PROXY_PORT = 10128
 # Far above real use. Each costs a listening socket or a comparison for every connection.
 _MOST_RULES = 1000
 _NAME = re.compile(r"(?:\*\.)?(?:[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9])?\.)*[a-z](?:[a-z0-9-]{0,61}[a-z0-9])?")
@@ -40,6 +43,12 @@ class Policy(NamedTuple):
     # Whether the command may wait for a browser to call back on a port that the kernel chose.
     logs_in: bool = False
 
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> Policy:
+        egress, hosts, ports, named, proxies, logs_in = fields
+        pairs = (tuple(map(tuple, named)), tuple(map(tuple, proxies)))
+        return cls(egress, tuple(hosts), tuple(ports), *pairs, logs_in)
+
     def allows(self, host: str, port: int | None = None) -> bool:
         """Without a port: whether it allows any port of the host."""
         for rule in self.hosts:
@@ -65,6 +74,10 @@ class Report(TypedDict):
     reached: list[str]
     refused: list[Refusal]
     problems: list[str]
+
+
+def socket_path(trace_folder: Path) -> Path:
+    return trace_folder / "network" / "socket"
 
 
 def find_program(name: str) -> str:

@@ -7,7 +7,6 @@ first packets queue, and a pasta that has died leaves an interface that leads no
 from __future__ import annotations
 
 import fcntl
-import logging
 import os
 import socket
 import struct
@@ -16,13 +15,13 @@ import threading
 from collections.abc import Callable
 from ipaddress import ip_address, ip_network
 
+from overtrace.system import log
+
 from . import netlink, packet_filter
 from .host import LINK_LOCAL, Host
 from .namespace import Namespace
 from .netlink import Route
-from .policy import NoNetwork, find_program
-
-_log = logging.getLogger(__name__)
+from .policy import find_program
 
 _INTERFACE = b"eth0"
 # RFC 7335 sets the first range aside for links like this one, so it hides no real host. The second is random.
@@ -39,14 +38,7 @@ class Uplink:
         self._namespace, self._link, self._on_end = namespace, link, on_end
         self._pasta: subprocess.Popen[bytes] | None = None
         self._routes: set[Route] = set()
-        try:
-            self._tap = namespace.open_tun()
-        except OSError as error:
-            raise NoNetwork(
-                f"a private network needs /dev/net/tun: {error.strerror}",
-                "run `sudo modprobe tun; sudo chmod 666 /dev/net/tun`, or give a container"
-                " --device /dev/net/tun",
-            ) from None
+        self._tap = namespace.open_tun()
         request = struct.pack("16sH22x", _INTERFACE, _TAP_WITHOUT_HEADER)
         fcntl.ioctl(self._tap, _TUNSETIFF, request)
         self._index: int = struct.unpack_from("16xi", fcntl.ioctl(link, _SIOCGIFINDEX, request))[0]
@@ -56,7 +48,7 @@ class Uplink:
             for address in map(ip_address, _ADDRESSES):
                 netlink.add_address(link, self._index, address)
         except OSError as error:
-            _log.info("the network has no IPv6: %s", error)
+            log.debug("the network has no IPv6: %s", error)
             self._has_ipv6 = False
 
     def follow(self, host: Host) -> None:
@@ -92,6 +84,7 @@ class Uplink:
         self._pasta = subprocess.Popen(
             words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pass_fds=[self._tap]
         )
+        self._namespace.end_with_us(self._pasta.pid)
         threading.Thread(target=self._watch, args=(self._pasta,), daemon=True).start()
 
     def close(self) -> None:
@@ -108,7 +101,7 @@ class Uplink:
             for line in pasta.stdout:
                 if b"syslog" not in line:
                     said = line.decode(errors="replace").strip()
-                    _log.debug("pasta: %s", said)
+                    log.debug("pasta: %s", said)
         status = pasta.wait()
         if self._pasta is pasta:
             self._pasta = None
