@@ -35,6 +35,10 @@ class Agent:
     # Paths from the state folder. A trailing slash marks a folder. Transcripts only ever leave a sandbox.
     transcripts: tuple[str, ...]
     logins: tuple[str, ...]
+    # Where its model and its login are, which --allow-host always allows.
+    api_hosts: tuple[str, ...] = ()
+    # JSON or TOML files in the state folder that may name other servers.
+    settings_files: tuple[str, ...] = ()
     # Code that it keeps among its transcripts.
     kept_private: tuple[str, ...] = ()
     # What lies below the folder that `moved_by` names.
@@ -56,6 +60,8 @@ AGENTS = {
         variables=("ANTHROPIC_", "CLAUDE_", "AWS_BEARER_TOKEN_BEDROCK"),
         transcripts=("projects/", "plans/", "tasks/", "todos/", "history.jsonl"),
         logins=(".credentials.json",),
+        api_hosts=("api.anthropic.com", "claude.ai", "console.anthropic.com", "platform.claude.com"),
+        settings_files=("settings.json", "settings.local.json"),
         mixed_file=".claude.json",
         harmless_keys=(
             *("customApiKeyResponses", "firstStartTime", "hasCompletedOnboarding", "lastOnboardingVersion"),
@@ -69,6 +75,8 @@ AGENTS = {
         variables=("OPENAI_", "CODEX_", "AZURE_OPENAI_"),
         transcripts=("sessions/", "archived_sessions/", "history.jsonl", "session_index.jsonl"),
         logins=("auth.json",),
+        api_hosts=("api.openai.com", "auth.openai.com", "chatgpt.com"),
+        settings_files=("config.toml",),
     ),
     "cursor": Agent(
         programs=("cursor-agent", "agent"),
@@ -77,6 +85,8 @@ AGENTS = {
         variables=("CURSOR_",),
         transcripts=("chats/",),
         logins=("~/.config/cursor/auth.json",),
+        api_hosts=("*.cursor.sh",),
+        settings_files=("cli-config.json", "mcp.json"),
     ),
     "gemini": Agent(
         programs=("gemini", "gemini-cli"),
@@ -87,6 +97,12 @@ AGENTS = {
         transcripts=("tmp/",),
         kept_private=("tmp/bin",),
         logins=("oauth_creds.json", "google_accounts.json", "projects.json"),
+        api_hosts=(
+            "cloudcode-pa.googleapis.com",
+            "generativelanguage.googleapis.com",
+            "oauth2.googleapis.com",
+        ),
+        settings_files=("settings.json",),
     ),
 }
 

@@ -8,12 +8,14 @@ from overtrace.cli.command import Arguments, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import styled
 
+from . import network
+
 if TYPE_CHECKING:
     from overtrace.ops.run.options import Confinement
 
 CONFINEMENT = (
     option("--agent", metavar="NAME", help="give CMD the state of claude, codex, cursor or gemini"),
-    flag("--no-net", help="turn the network off"),
+    *network.OPTIONS,
     option("--readable", action="append", default=[], metavar="PATH", help="show one more path"),
     option("--writable", action="append", default=[], metavar="PATH", help="let CMD write there, for real"),
     option("--env", action="append", default=[], metavar="NAME", help="pass a variable that looks secret"),
@@ -29,6 +31,9 @@ def confinement(arguments: Arguments) -> Confinement:
         "readable": arguments.readable,
         "writable": arguments.writable,
         "env": arguments.env,
+        "host_ports": arguments.host_port,
+        "allow_hosts": arguments.allow_host,
+        "host_net": arguments.host_net,
     }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -13,11 +13,15 @@ from typing import NamedTuple, Protocol
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs import gitdir, sandbox
 from overtrace.overlayfs.mount import client, table
+from overtrace.overlayfs.network import client as network
+from overtrace.overlayfs.network.policy import Policy, Report
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.traces import Trace
 
+from .confined import Confined
+from .confinement import Confinement, network_limits
 from .mount import MountData, mounted
-from .options import Confinement
+from .network_policy import network_policy
 from .sandbox_rpc import Caller, serving
 
 
@@ -51,17 +55,28 @@ class Jobs:
         self.repo = repo
         self.command = command
         self.options: sandbox.Options | None = None
+        # None for the host's network.
+        self.policy: Policy | None = None
+        # Called from another thread, with all so far, when a job's network has a new preview or problem.
+        self.on_network: Callable[[Report], None] = lambda _: None
         if choices.get("sandbox", True):
             self.options = _options(repo, choices)
             self.options.check(repo.worktree.root, self._masked())
+            settings, root = repo.user_settings.table("sandbox"), repo.worktree.root
+            self.policy = network_policy(choices, settings, command, root, _home(repo), repo.environ)
             sandbox.check()
-        elif not choices.get("network", True):
-            raise Usage("--no-net needs the sandbox", "leave out --no-sandbox")
+            if self.policy:
+                network.check(self.policy)
+        elif limits := network_limits(choices):
+            raise Usage(f"{limits[0]} needs the sandbox", "leave out --no-sandbox")
 
     @contextmanager
     def ready(self, name: str | None) -> Iterator[Job]:
         """Mount the trace, or a new one, for as long as the job is in use."""
-        with mounted(self.repo, name) as mount:
+        with ExitStack() as stack:
+            # First, so that the network gets ready beside the mount.
+            spare = self._spare_network(name, stack)
+            mount = stack.enter_context(mounted(self.repo, name))
             trace, top = self.repo.trace(mount["trace"]), Path(mount["path"])
             root = self.repo.worktree_of(trace).root
             here = os.fsdecode(self.repo.path("."))
@@ -81,7 +96,16 @@ class Jobs:
                 site = self._site(trace, top, socket)
                 environ = dict(self.repo.environ)
                 plan = sandbox.plan(site, self.command, root / here, self.options, _home(self.repo), environ)
-                yield Job(trace, mount, partial(sandbox.launch, plan), top / here, plan.outside, plan.dropped)
+                if self.policy:
+                    plan.environ = network.environment(self.policy, plan.environ)
+                confined = Confined(plan, self.policy, spare, environ, mount["hidden"], self.on_network)
+                yield Job(trace, mount, confined, top / here, plan.outside, plan.dropped)
+
+    def _spare_network(self, name: str | None, stack: ExitStack) -> network.Spare | None:
+        trace = self.repo.find_trace(name) if name else None
+        if not self.policy or (trace and network.is_running(self.repo.store.trace_folder(trace))):
+            return None
+        return stack.enter_context(closing(network.Spare(self.policy, self.repo.environ)))
 
     def _site(self, trace: Trace, mount: Path, socket: Path) -> sandbox.Site:
         worktree, folder = self.repo.worktree_of(trace), self.repo.store.trace_folder(trace)
@@ -94,6 +118,7 @@ class Jobs:
             git_files=files,
             git_config=config,
             sessions=self.repo.store.folder / "sessions",
+            system_files=network.files(self.policy) if self.policy else {},
         )
 
     def _masked(self) -> list[Path]:
@@ -122,7 +147,6 @@ def _options(repo: Repo, choices: Confinement) -> sandbox.Options:
 
     return sandbox.Options(
         agent=choices.get("agent"),
-        network=choices.get("network", True),
         readable=paths("readable", choices.get("readable", ())),
         writable=paths("writable", choices.get("writable", ())),
         env=[*settings.strings("env"), *choices.get("env", ())],

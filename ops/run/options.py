@@ -1,28 +1,18 @@
-"""The choices that `run`, `test` and `bisect` take about their command."""
+"""Check a command and its choices, before any of the sandbox's code is loaded."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING
 
 from overtrace.store.errors import Usage
+
+from .confinement import Confinement as Confinement
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
 
     from .job import Jobs
-
-
-class Confinement(TypedDict, total=False):
-    # Whose state the command gets, when its name does not say: claude, codex, cursor or gemini.
-    agent: str | None
-    # Both are on unless they are turned off.
-    network: bool
-    sandbox: bool
-    # More paths to show, and variables to pass although they look secret.
-    readable: Sequence[str]
-    writable: Sequence[str]
-    env: Sequence[str]
 
 
 def check_command(operation: str, command: Sequence[str]) -> None:

@@ -6,30 +6,37 @@ import os
 import select
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 # Takes a piece of output and the file that it is bound for. An empty piece ends that stream.
 Reader = Callable[[bytes, int], None]
 
 
 @contextmanager
-def relayed(streams: tuple[int, int], reader: Reader) -> Iterator[tuple[int, int]]:
-    """Yield what to give the command as its standard output and error, in place of `streams`."""
+def relayed(
+    streams: tuple[int, int], reader: Reader, outlives_reader: bool = True
+) -> Iterator[tuple[int, int]]:
+    """Yield what to give the command as its standard output and error, in place of `streams`.
+
+    Without `outlives_reader`, the command gets SIGPIPE as it would have when nobody reads a stream any more.
+    """
     out, errors = streams
     with ExitStack() as stack:
-        first = stack.enter_context(_relay(out, reader))
+        first = stack.enter_context(_relay(out, reader, outlives_reader))
         # One channel keeps the two in order where they meet again.
         yield (
             first,
-            first if os.path.sameopenfile(out, errors) else stack.enter_context(_relay(errors, reader)),
+            first
+            if os.path.sameopenfile(out, errors)
+            else stack.enter_context(_relay(errors, reader, outlives_reader)),
         )
 
 
 @contextmanager
-def _relay(target: int, reader: Reader) -> Iterator[int]:
+def _relay(target: int, reader: Reader, outlives_reader: bool) -> Iterator[int]:
     source, sink = _terminal_like(target) if os.name == "posix" and os.isatty(target) else os.pipe()
     ended = threading.Event()
-    thread = threading.Thread(target=_copy, args=(source, target, reader, ended))
+    thread = threading.Thread(target=_copy, args=(source, target, reader, ended, outlives_reader))
     thread.start()
     try:
         yield sink
@@ -37,7 +44,6 @@ def _relay(target: int, reader: Reader) -> Iterator[int]:
         os.close(sink)
         ended.set()
         thread.join()
-        os.close(source)
 
 
 def _terminal_like(target: int) -> tuple[int, int]:
@@ -52,12 +58,18 @@ def _terminal_like(target: int) -> tuple[int, int]:
     return source, sink
 
 
-def _copy(source: int, target: int, reader: Reader, ended: threading.Event) -> None:
+def _copy(source: int, target: int, reader: Reader, ended: threading.Event, outlives_reader: bool) -> None:
     while data := _read(source, ended):
         reader(data, target)
-        with suppress(OSError):  # nobody reads any more, as after `| head`, but the result still counts
+        try:
             while data:
+                if os.name == "posix":  # Node makes the files that it shares non-blocking
+                    select.select([], [target], [])
                 data = data[os.write(target, data) :]
+        except OSError:  # nobody reads any more, as after `| head`, but the result still counts
+            if not outlives_reader:
+                break
+    os.close(source)
     reader(b"", target)
 
 

@@ -34,6 +34,7 @@ class Activity:
         served = {f"--host-port {port}" for port in self.previews}
         refused = [Refusal(target=t, option=o) for t, o in list(self._refused.items()) if o not in served]
         return {
+            "network": self.policy.egress,
             "ports": [Port(port=port, url=url) for port, url in self.previews.items()],
             "reached": sorted(self._reached),
             "refused": refused,

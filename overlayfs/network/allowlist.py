@@ -51,7 +51,9 @@ class Denied(OSError):
 
 
 class Allowlist:
-    def __init__(self, namespace: Namespace, policy: Policy, host: Callable[[], Host], observer: Observer) -> None:
+    def __init__(
+        self, namespace: Namespace, policy: Policy, host: Callable[[], Host], observer: Observer
+    ) -> None:
         self._namespace, self._policy, self._host, self._observer = namespace, policy, host, observer
         self._lock = threading.Lock()
         self._addresses: dict[str, str] = {}
@@ -88,7 +90,9 @@ class Allowlist:
                 serve = partial(self._direct, name, port)
                 self.listening.add((address, port))
                 try:
-                    self._listeners.append(relay.Listener(self._namespace.open_socket, [address], port, serve))
+                    self._listeners.append(
+                        relay.Listener(self._namespace.open_socket, [address], port, serve)
+                    )
                 except OSError as error:
                     log.warning("%s is reachable only through the proxy: %s", joined(name, port), error)
 
@@ -148,11 +152,15 @@ class Allowlist:
             return server
         try:
             target = joined(name, port).encode()
-            request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *_login(upstream)])
+            request = h11.Request(
+                method="CONNECT", target=target, headers=[(b"Host", target), *_login(upstream)]
+            )
             server.sendall(h11.Connection(h11.CLIENT).send(request))
             head = b""
             # A byte at a time, since what follows belongs to the client.
-            while not head.endswith(b"\r\n\r\n") and len(head) < _LARGEST_GREETING and (byte := server.recv(1)):
+            while (
+                not head.endswith(b"\r\n\r\n") and len(head) < _LARGEST_GREETING and (byte := server.recv(1))
+            ):
                 head += byte
             if not re.match(rb"HTTP/1\.. 2", head):
                 raise OSError(f"your proxy answered {head.partition(bytes([13]))[0]!r}")
@@ -254,5 +262,7 @@ def _login(proxy: SplitResult | None) -> list[tuple[bytes, bytes]]:
 
 def _respond(client: socket.socket, status: str, text: str) -> None:
     body = f"overtrace: {text}\n".encode()
-    head = f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
+    head = (
+        f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
+    )
     client.sendall(head.encode() + b"\r\n\r\n" + body)

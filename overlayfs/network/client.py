@@ -13,11 +13,13 @@ from typing import Any
 from overtrace.system import ipc, log, process
 
 from . import resolver_files
-from .policy import PROXY_PORT, NoNetwork, Policy, Report, find_program, socket_path
+from .policy import PROXY_PORT, NoNetwork, Policy, Report, empty_report, find_program, socket_path
 
 # Each try loses only if the network ends just as we join it.
 _MOST_TRIES = 5
-_GONE = "The network's process was killed, which cut this run off from the network. A new run starts it again."
+_GONE = (
+    "The network's process was killed, which cut this run off from the network. A new run starts it again."
+)
 
 
 def check(policy: Policy) -> None:
@@ -73,11 +75,11 @@ class Spare:
 class Member:
     """One run's place in the network."""
 
-    def __init__(self, entry: list[str]) -> None:
+    def __init__(self, entry: list[str], policy: Policy) -> None:
         # The words that start a program inside.
         self.entry = entry
         # Complete once the run has left.
-        self.report: Report = {"ports": [], "reached": [], "refused": [], "problems": []}
+        self.report = empty_report(policy.egress)
 
 
 @contextmanager
@@ -96,15 +98,19 @@ def joined(
     path = socket_path(trace_folder)
     with ExitStack() as stack:
         ticket = _join(trace_folder, policy, environ, spare, linger)
-        member = Member([find_program("nsenter"), "--preserve-credentials"])
-        listener = threading.Thread(target=_listen, args=(path, ticket["member"], member, on_news), daemon=True)
+        member = Member([find_program("nsenter"), "--preserve-credentials"], policy)
+        listener = threading.Thread(
+            target=_listen, args=(path, ticket["member"], member, on_news), daemon=True
+        )
         listener.start()
         stack.callback(_leave, path, ticket["member"], member, listener)
         for kind in ("user", "net"):
             try:
                 file = os.open(f"/proc/{ticket['pid']}/ns/{kind}", os.O_RDONLY)
             except OSError as error:
-                raise NoNetwork(f"the private network cannot be entered: {error.strerror}", "try again") from None
+                raise NoNetwork(
+                    f"the private network cannot be entered: {error.strerror}", "try again"
+                ) from None
             stack.callback(os.close, file)
             # Through our own open file, which cannot come to mean another namespace and is not inherited.
             member.entry.append(f"--{kind}=/proc/{os.getpid()}/fd/{file}")
@@ -113,7 +119,9 @@ def joined(
         yield member
 
 
-def _join(folder: Path, policy: Policy, environ: Mapping[str, str], spare: Spare | None, linger: float) -> Any:
+def _join(
+    folder: Path, policy: Policy, environ: Mapping[str, str], spare: Spare | None, linger: float
+) -> Any:
     for _ in range(_MOST_TRIES):
         try:
             return ipc.call(socket_path(folder), "join", {"policy": policy, "pid": os.getpid()})

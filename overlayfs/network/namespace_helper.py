@@ -22,7 +22,11 @@ def _enter() -> None:
     user, group = os.geteuid(), os.getegid()
     if _libc.unshare(_NEW_USER_AND_NETWORK_NAMESPACES):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+    for name, text in (
+        ("setgroups", "deny"),
+        ("uid_map", f"{user} {user} 1"),
+        ("gid_map", f"{group} {group} 1"),
+    ):
         _write(f"/proc/self/{name}", text)
     # Port 80 and `ping` are conveniences, and a container's /proc/sys is read-only.
     for name, text in (("ip_unprivileged_port_start", "0"), ("ping_group_range", f"{group} {group}")):

@@ -50,7 +50,9 @@ def bring_up(link: socket.socket, interface: int, mtu: int) -> None:
 
 
 def add_address(link: socket.socket, interface: int, address: Address) -> None:
-    header = struct.pack("BBBBI", family_of(address), address.max_prefixlen, _NO_DUPLICATE_CHECK, 0, interface)
+    header = struct.pack(
+        "BBBBI", family_of(address), address.max_prefixlen, _NO_DUPLICATE_CHECK, 0, interface
+    )
     _ask(link, _NEW_ADDRESS, _ACK | _CREATE_OR_REPLACE, header + _attribute(_ADDRESS_LOCAL, address.packed))
 
 

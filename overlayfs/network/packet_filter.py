@@ -59,7 +59,11 @@ def _drop(subnet: Subnet, offset: int) -> list[Step]:
     for at in reversed(range(0, len(subnet.netmask.packed), 4)):
         mask, word = (int.from_bytes(a.packed[at : at + 4]) for a in (subnet.netmask, subnet.network_address))
         if mask:
-            steps[:0] = [(_LOAD_WORD, 0, 0, offset + at), (_AND, 0, 0, mask), (_IF_EQUAL, 0, len(steps), word)]
+            steps[:0] = [
+                (_LOAD_WORD, 0, 0, offset + at),
+                (_AND, 0, 0, mask),
+                (_IF_EQUAL, 0, len(steps), word),
+            ]
     return steps
 
 

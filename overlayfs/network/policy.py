@@ -69,11 +69,17 @@ class Refusal(TypedDict):
 class Report(TypedDict):
     """What happened on the network during one run."""
 
+    # "host", or the policy's `egress`.
+    network: str
     ports: list[Port]
     # Only with --allow-host: each host:port.
     reached: list[str]
     refused: list[Refusal]
     problems: list[str]
+
+
+def empty_report(network: str = "host") -> Report:
+    return {"network": network, "ports": [], "reached": [], "refused": [], "problems": []}
 
 
 def socket_path(trace_folder: Path) -> Path:

@@ -154,7 +154,9 @@ class Network:
             try:
                 self._zones[key] = Zone(policy, self._host)
             except OSError as error:
-                raise NoNetwork(f"a private network cannot start: {error}", "see `overtrace doctor`") from None
+                raise NoNetwork(
+                    f"a private network cannot start: {error}", "see `overtrace doctor`"
+                ) from None
         return self._zones[key]
 
     def _problem(self, text: str) -> None:
@@ -166,7 +168,11 @@ class Network:
             threading.Thread(target=self._answer, args=(listener.accept()[0],), daemon=True).start()
 
     def _answer(self, connection: socket.socket) -> None:
-        operations: dict[str, Callable[..., object]] = {"join": self.join, "news": self.news, "leave": self.leave}
+        operations: dict[str, Callable[..., object]] = {
+            "join": self.join,
+            "news": self.news,
+            "leave": self.leave,
+        }
         with connection:
             try:
                 message = ipc.receive(connection, _LARGEST_REQUEST)

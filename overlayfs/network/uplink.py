@@ -82,7 +82,11 @@ class Uplink:
         words += ["--no-map-gw", "--no-dhcp", "--no-dhcpv6", "--no-ndp", "--no-ra"]
         words += ["-t", "none", "-u", "none", "-T", "none", "-U", "none", str(self._namespace.pid)]
         self._pasta = subprocess.Popen(
-            words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pass_fds=[self._tap]
+            words,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[self._tap],
         )
         self._namespace.end_with_us(self._pasta.pid)
         threading.Thread(target=self._watch, args=(self._pasta,), daemon=True).start()

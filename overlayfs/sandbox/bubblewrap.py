@@ -115,8 +115,6 @@ def arguments(plan: Plan, slot: Path, caches: Caches) -> list[str]:
     if os.geteuid() == 0:
         # Root needs this to start a sandbox within ours, as Codex does.
         words += ["--cap-add", "CAP_SETFCAP"]
-    if not plan.network:
-        words.append("--unshare-net")
     is_root_private = plan.view.holder(ROOT) is not None
     for path in () if is_root_private else ROOT.iterdir():
         if path.is_symlink():

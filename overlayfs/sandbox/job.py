@@ -14,10 +14,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from overtrace.overlayfs.network.policy import Report, empty_report
 from overtrace.system import linux
 
 # Its source comes with the order, since the trace may have removed the environment that we are installed in.
@@ -36,6 +37,7 @@ class Outcome:
     output: bytes = b""
     # The machine refused to mount overlays, so the package caches did not start with the user's contents.
     caches_were_empty: bool = False
+    report: Report = field(default_factory=empty_report)
 
 
 @dataclass(frozen=True)

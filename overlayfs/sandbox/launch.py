@@ -24,12 +24,16 @@ from .transcripts import carry_out
 
 def launch(
     plan: Plan,
+    entry: Sequence[str] = (),
     *,
     capture: bool = False,
     streams: tuple[int, int] = (1, 2),
     on_spawn: Callable[[int], None] | None = None,
 ) -> Outcome:
-    """Run the plan's command to its end. Whatever it left running ends with it."""
+    """Run the plan's command to its end. Whatever it left running ends with it.
+
+    `entry` is the program that puts the sandbox in a private network. Without one it has the host's.
+    """
     order = Order(plan.command, plan.environ, plan.cwd, capture, streams, on_spawn)
     with furnished(plan) as slot:
         for place in plan.caches:
@@ -39,8 +43,10 @@ def launch(
             # Old bubblewrap, AppArmor and some filesystems each refuse one of these, and only trying tells.
             for caches in (Caches.BY_BUBBLEWRAP, Caches.BEFOREHAND) if plan.caches else ():
                 with suppress(NotStarted):
-                    return _attempt(plan, order, slot, caches)
-            return replace(_attempt(plan, order, slot, Caches.EMPTY), caches_were_empty=bool(plan.caches))
+                    return _attempt(plan, entry, order, slot, caches)
+            return replace(
+                _attempt(plan, entry, order, slot, Caches.EMPTY), caches_were_empty=bool(plan.caches)
+            )
         except NotStarted as error:
             raise bubblewrap.failure(str(error)) from None
         finally:
@@ -63,7 +69,7 @@ def launch_unconfined(
         raise OvertraceError(f"the command cannot start: {error}", "see `overtrace doctor`") from None
 
 
-def _attempt(plan: Plan, order: Order, slot: Path, caches: Caches) -> Outcome:
+def _attempt(plan: Plan, entry: Sequence[str], order: Order, slot: Path, caches: Caches) -> Outcome:
     def tick() -> None:
         # A full disk must not end the command. What is pending is tried again, and at the end.
         with suppress(OSError):
@@ -77,5 +83,12 @@ def _attempt(plan: Plan, order: Order, slot: Path, caches: Caches) -> Outcome:
     with memory_file(rules or b"") as seccomp, memory_file(os.fsencode("\0".join([*arguments, ""]))) as words:
         # With no filter, the only safe terminal is one that the command does not control.
         guard = ["--seccomp", str(seccomp.fileno())] if rules else ["--new-session"]
-        wrapper = [*bubblewrap.program(plan, slot, caches), "--args", str(words.fileno()), *guard, "--"]
+        wrapper = [
+            *entry,
+            *bubblewrap.program(plan, slot, caches),
+            "--args",
+            str(words.fileno()),
+            *guard,
+            "--",
+        ]
         return run_job(order, wrapper, [words.fileno(), *([seccomp.fileno()] if rules else [])], tick)

@@ -32,7 +32,6 @@ class Options:
     """The user's choices."""
 
     agent: str | None = None
-    network: bool = True
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     env: Sequence[str] = ()
@@ -71,6 +70,8 @@ class Site:
     git_config: bytes = b""
     # Where the repository's sandboxes keep their agents' sessions. By default they stay with the trace.
     sessions: Path | None = None
+    # The text that stands in for some of the system's files, such as /etc/resolv.conf.
+    system_files: Mapping[Path, str] = field(default_factory=dict)
 
 
 class Shared(NamedTuple):
@@ -85,7 +86,6 @@ class Plan:
     site: Site
     command: Sequence[str]
     cwd: Path
-    network: bool
     agent: str | None
     environ: dict[str, str]
     # The names of the secrets that `environ` lacks.
@@ -111,6 +111,10 @@ class Plan:
     def caches(self) -> list[Place]:
         return [place for place in self.places if place.kind is Kind.CACHE]
 
+    def stand_in(self, text: str) -> Path:
+        """Named by its content, so that it never changes under another run."""
+        return self.folder / "system" / short_name(text.encode())
+
     def outside(self, path: Path) -> Path:
         """Where we find a file that the command has written at this path."""
         holder = self.view.holder(path)
@@ -125,7 +129,7 @@ def plan(
     name = choose_agent(options.agent, command)
     kept, dropped = filter_environment(environ, AGENTS[name].variables if name else (), options.env)
     view = View([*site.masked, site.root, site.folder])
-    result = Plan(site, command, cwd, options.network, name, kept, dropped, view)
+    result = Plan(site, command, cwd, name, kept, dropped, view)
 
     _add_system(result, home, environ)
     _add_tools(result, home, environ)
@@ -260,6 +264,9 @@ def _add_trace(plan: Plan, home: Path) -> None:
     for inside, outside, pool in site.git:
         view.add(outside, Kind.TRACE, inside)
         view.add(pool, Kind.TRACE_READ, pool)
+    for path, text in site.system_files.items():
+        if path.exists():
+            view.add(view.find(path), Kind.TRACE_READ, plan.stand_in(text))
     view.add(PROGRAM_FOLDER, Kind.TRACE_READ, plan.folder / "bin")
     search = plan.environ.get("PATH", os.defpath)
     plan.environ.update(

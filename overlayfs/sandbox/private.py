@@ -107,6 +107,11 @@ def _make_sources(plan: Plan) -> None:
         if place.kind is Kind.PRIVATE:
             place.source.mkdir(0o700, parents=True, exist_ok=True)
             place.source.chmod(0o700)
+    for text in plan.site.system_files.values():
+        if not (file := plan.stand_in(text)).exists():
+            file.parent.mkdir(exist_ok=True)
+            file.with_suffix(".new").write_text(text)
+            file.with_suffix(".new").replace(file)
     (plan.folder / "bin").mkdir(exist_ok=True)
     if plan.site.program:
         script = plan.folder / "program.new"

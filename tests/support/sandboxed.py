@@ -34,7 +34,7 @@ def inside(project, command, trace="work", **options):
 def as_ordinary_user(script, folder):
     """Run a script without root's rights, in `folder`, which becomes its home.
 
-    For root, that takes a private mount namespace in which the user has a /dev/fuse of its own, and in which
+    For root, that takes a private mount namespace in which the user has devices of its own, and in which
     this Python and this project can be reached even if they are under a private folder.
     """
     environ = {
@@ -51,6 +51,8 @@ def as_ordinary_user(script, folder):
             "mount -t tmpfs tmpfs /mnt",
             "mknod -m 666 /mnt/fuse c 10 229",
             "mount --bind /mnt/fuse /dev/fuse",
+            "mknod -m 666 /mnt/tun c 10 200",
+            "mount --bind /mnt/tun /dev/net/tun",
             *(f"mount --mkdir --bind {_quoted(path)} /mnt/{n}" for n, path in enumerate(needed)),
             *(f"mount -t tmpfs -o mode=755 tmpfs {_quoted(path)}" for path in closed),
             *(

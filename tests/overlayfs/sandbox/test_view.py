@@ -159,12 +159,6 @@ def connects(box, family, address, **options):
     return box([PYTHON, "-c", code], **options) == "0"
 
 
-def test_the_network_is_on_unless_turned_off(box):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        assert connects(box, socket.AF_INET, server.getsockname())
-        assert not connects(box, socket.AF_INET, server.getsockname(), network=False)
-
-
 def test_a_services_socket_is_out_of_reach_wherever_it_is(box, system_folder):
     with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
         for address in (f"{system_folder}/s", f"{temporary}/s"):

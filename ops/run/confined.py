@@ -1,0 +1,70 @@
+"""Launch a planned sandbox in its trace's network, and say what it reached and was refused."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+
+from overtrace.overlayfs import sandbox
+from overtrace.overlayfs.network import client
+from overtrace.overlayfs.network.policy import Policy, Report
+from overtrace.overlayfs.sandbox.refused_paths import refused_paths
+
+from .tee import relayed
+
+_KEPT_ERRORS = 64 << 10
+
+
+@dataclass
+class Confined:
+    plan: sandbox.Plan
+    # None for the host's network.
+    policy: Policy | None
+    spare: client.Spare | None
+    environ: Mapping[str, str]
+    # What the mount leaves out of the worktree.
+    hidden: Sequence[str]
+    on_network: Callable[[Report], None]
+
+    def __call__(
+        self,
+        *,
+        capture: bool = False,
+        streams: tuple[int, int] = (1, 2),
+        on_spawn: Callable[[int], None] | None = None,
+    ) -> sandbox.Outcome:
+        errors, member = bytearray(), None
+        with ExitStack() as stack:
+            if self.policy:
+                spare, self.spare = self.spare, None
+                joined = client.joined(
+                    self.plan.site.folder, self.policy, self.environ, spare, self.on_network
+                )
+                member = stack.enter_context(joined)
+            streams = stack.enter_context(
+                nullcontext(streams) if capture else _keeping_errors(streams, errors)
+            )
+            entry = member.entry if member else ()
+            outcome = sandbox.launch(self.plan, entry, capture=capture, streams=streams, on_spawn=on_spawn)
+        report = member.report if member else outcome.report
+        if outcome.status:
+            report["refused"] += refused_paths(self.plan, self.hidden, outcome.output or bytes(errors))
+        return replace(outcome, report=report)
+
+
+@contextmanager
+def _keeping_errors(streams: tuple[int, int], kept: bytearray) -> Iterator[tuple[int, int]]:
+    """Keep the end of standard error. A terminal stays the command's own, since shells control it by that file."""
+    out, errors = streams
+    if os.isatty(errors):
+        yield streams
+        return
+
+    def keep(data: bytes, _: int) -> None:
+        kept.extend(data)
+        del kept[:-_KEPT_ERRORS]
+
+    with relayed((errors, errors), keep, outlives_reader=False) as (relay, _):
+        yield relay if os.path.sameopenfile(out, errors) else out, relay
