@@ -56,7 +56,7 @@ class Confined:
 
 @contextmanager
 def _keeping_errors(streams: tuple[int, int], kept: bytearray) -> Iterator[tuple[int, int]]:
-    """Keep the end of standard error. A terminal stays the command's own, since shells control it by that file."""
+    """Keep the end of standard error. A terminal is not relayed: shells control it by that file."""
     out, errors = streams
     if os.isatty(errors):
         yield streams

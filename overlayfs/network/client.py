@@ -57,7 +57,7 @@ def is_running(trace_folder: Path) -> bool:
 
 
 class Spare:
-    """A network that is starting and belongs to no trace yet. It ends on `close`, unless it was given away."""
+    """A network that is starting and belongs to no trace yet. It ends on `close`, unless given away."""
 
     def __init__(self, policy: Policy, environ: Mapping[str, str]) -> None:
         self._process = process.start("overtrace.daemons.network", [policy.egress], environ)

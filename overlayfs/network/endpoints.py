@@ -9,6 +9,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -91,7 +92,7 @@ def of_agent(
     for name, value in environ.items():
         if name.startswith((*agent.variables, "OTEL_EXPORTER_")):
             yield from _endpoint(name, value)
-    for before, word in zip(command, command[1:], strict=False):
+    for before, word in pairwise(command):
         setting = f"{before}={word}" if before.startswith("--") else word
         if re.match(r"[\w.-]+=", setting):
             for key, url in _ARGUMENT.findall(setting if " " not in word or setting is word else ""):

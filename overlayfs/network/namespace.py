@@ -21,7 +21,12 @@ class Namespace:
         self._lock = threading.Lock()
         script = os.path.join(os.path.dirname(__file__), "namespace_helper.py")
         with theirs:
-            self._helper = subprocess.Popen([sys.executable, "-I", "-S", script], stdin=theirs)
+            self._helper = subprocess.Popen(
+                [sys.executable, "-I", "-S", script],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.STDOUT,
+            )
         self.pid = self._helper.pid
         try:
             self._receive()

@@ -91,7 +91,7 @@ def connect(opener: Opener, addresses: Iterable[str], port: int) -> socket.socke
 
 
 def join(client: socket.socket, server: socket.socket, greeting: Callable[[], bytes] = bytes) -> None:
-    """Copy both ways until both have ended. `greeting` gives the client's first bytes, or raises `OSError`."""
+    """Copy both ways until both have ended. `greeting` reads and checks the client's first bytes."""
     with server:
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
