@@ -12,10 +12,12 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.review.accept import AcceptData
 from overtrace.ops.review.accept import accept as accept_trace
 from overtrace.ops.review.status import StatusData, status
+from overtrace.overlayfs.network.policy import Report
 from overtrace.store.errors import OvertraceError, Usage
 from overtrace.store.traces import OPEN, OVERLAY
 
-from .options import Confinement, check_command, jobs_for
+from .confinement import Confinement
+from .options import check_command, jobs_for
 from .tests import Streams, label_job, label_shell_line, shell_line
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ class StartData(TypedDict):
     dropped: list[str]
 
 
-class RunData(StartData, StatusData):
+class RunData(StartData, StatusData, Report):
     exit_status: int
     # "pass" or "fail", if the command was a test runner or there was a `test`.
     tests: str | None
@@ -66,14 +68,18 @@ def run(
     *,
     streams: Streams = (1, 2),
     on_start: Callable[[StartData], None] = lambda _: None,
+    on_network: Callable[[Report], None] = lambda _: None,
     **options: Unpack[RunOptions],
 ) -> RunData:
-    """Run a command to its end in this trace, or in a new one. `streams` are open files for its output."""
+    """Run a command to its end in this trace, or in a new one. `streams` are open files for its output.
+
+    `on_network` is called from another thread, with all so far, at each new preview or network problem.
+    """
     check_run(command, options)
     from overtrace.ops.supervise.recording import Recording
 
     with Recording(repo, command) as recording:
-        return run_recorded(recording, trace, options, streams, on_start)
+        return run_recorded(recording, trace, options, streams, on_start, on_network)
 
 
 def check_run(command: Sequence[str], options: RunOptions) -> None:
@@ -91,9 +97,11 @@ def run_recorded(
     options: RunOptions,
     streams: Streams,
     on_start: Callable[[StartData], None],
+    on_network: Callable[[Report], None] = lambda _: None,
 ) -> RunData:
     repo, traces = recording.repo, recording.repo.store.traces
     jobs = jobs_for(repo, recording.command, options)
+    jobs.on_network = on_network
     is_new = trace is None or repo.find_trace(trace) is None
     similar = _similar_name(repo, trace) if trace and is_new else None
     with jobs.ready(trace) as job:
@@ -122,6 +130,7 @@ def run_recorded(
     data: RunData = {
         **start,
         **result,
+        **outcome.report,
         "exit_status": outcome.status,
         "tests": recording.tests,
         "checkpoints": (traces.head(traces.get(job.trace.n)).step or 0) - before,

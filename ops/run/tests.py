@@ -8,14 +8,16 @@ import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from overtrace.agents.runner_output import Tally, junit_counts, reports, result_annotations
+from overtrace.overlayfs.network.policy import Report, empty_report
 from overtrace.store.errors import Usage
 from overtrace.store.runs import TEST
 from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
 
-from .options import Confinement, check_command, jobs_for
+from .confinement import Confinement, network_limits
+from .options import check_command, jobs_for
 from .tee import relayed
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ Streams = tuple[int, int]
 _KEPT_OUTPUT = 100_000
 
 
-class TestData(TypedDict):
+class TestData(Report):
     trace: str
     # The checkpoint that the command started from.
     id: str
@@ -46,7 +48,7 @@ class Result(NamedTuple):
 
     def to_data(self, trace: str, id: str) -> TestData:
         kept = {key: value for key, value in self.annotations.items() if value}
-        return {"trace": trace, "id": id, "exit_status": self.status, "annotations": kept}
+        return {"trace": trace, "id": id, "exit_status": self.status, "annotations": kept, **empty_report()}
 
 
 class Tested(NamedTuple):
@@ -87,9 +89,9 @@ def test(
             jobs_for(recording.repo, command, choices).ready(found.name) as job,
         ):
             recording.begin(job.trace)
-            data = label_job(recording, job, command, junit, streams).data
+            outcome, data = label_job(recording, job, command, junit, streams)
             recording.exit_status = data["exit_status"]
-            return data
+            return {**data, **outcome.report}
     check_unconfined(choices)
     start = repo.store.traces.head(live.settle(repo, found))
     if found.kind != WORKTREE and start.tree != resolve(repo, WORKTREE).tree:
@@ -175,8 +177,8 @@ def _annotate(repo: Repo, trace: Trace, id: str, annotations: dict[str, str]) ->
 
 
 def check_unconfined(choices: Confinement) -> None:
-    if not choices.get("network", True):
-        raise Usage("--no-net needs a sandbox of its own, and this test starts none", "leave it out")
+    if limits := network_limits(choices):
+        raise Usage(f"{limits[0]} needs a sandbox of its own, and this test starts none", "leave it out")
 
 
 def run_here(command: Sequence[str], folder: Path, junit: Sequence[str], streams: Streams) -> Result:
