@@ -11,7 +11,7 @@ from overtrace.cli.terminal import styled
 from . import network
 
 if TYPE_CHECKING:
-    from overtrace.ops.run.options import Confinement
+    from overtrace.ops.run.confinement import Confinement
 
 CONFINEMENT = (
     option("--agent", metavar="NAME", help="give CMD the state of claude, codex, cursor or gemini"),

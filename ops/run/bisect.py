@@ -14,7 +14,8 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
 from overtrace.store.traces import Trace
 
-from .options import Confinement, check_command, jobs_for
+from .confinement import Confinement
+from .options import check_command, jobs_for
 from .throwaway import remove_abandoned, throwaway
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from overtrace.store.errors import Usage
 
-from .confinement import Confinement as Confinement
+from .confinement import Confinement
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo

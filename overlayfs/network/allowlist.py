@@ -17,7 +17,7 @@ from functools import partial
 from ipaddress import IPv4Address
 from typing import Protocol
 from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import proxy_bypass_environment
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import h11
 
@@ -172,7 +172,7 @@ class Allowlist:
     def _upstream(self, scheme: str, name: str) -> SplitResult | None:
         proxies = dict(self._policy.proxies)
         url = proxies.get(scheme) or proxies.get("all")
-        return None if not url or proxy_bypass_environment(name, proxies) else urlsplit(url)  # type: ignore[no-untyped-call,unused-ignore]
+        return None if not url or proxy_bypass_environment(name, proxies) else urlsplit(url)
 
     def _connect(self, name: str, port: int, upstream: SplitResult | None) -> socket.socket:
         """To the host, or to the user's proxy on the way to it."""

@@ -147,4 +147,7 @@ def _leave(path: Path, number: int, member: Member, listener: threading.Thread) 
     except (ipc.NotListening, ipc.NoReply):
         report = None
     listener.join()
-    member.report = report or {**member.report, "problems": [*member.report["problems"], _GONE]}
+    if report:
+        member.report = report
+    else:
+        member.report["problems"].append(_GONE)

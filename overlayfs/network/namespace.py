@@ -23,7 +23,7 @@ class Namespace:
         with theirs:
             self._helper = subprocess.Popen(
                 [sys.executable, "-I", "-S", script],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.STDOUT,
             )
