@@ -19,7 +19,7 @@ USER_KEYS: _Keys = {
     "hooks": ("background", "ask"),
     "retention": ("days",),
     "runs": ("notify",),
-    "sandbox": ("readable", "writable", "env"),
+    "sandbox": ("readable", "writable", "env", "host_ports", "allow_hosts", "host_net", "no_net"),
 }
 
 _T = TypeVar("_T")

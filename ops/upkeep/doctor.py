@@ -59,6 +59,7 @@ def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
             checks.append(_try("sandbox", _sandbox))
             if checks[-1]["status"] == "ok":
                 checks += [_try("caches", lambda: _caches(scratch)), _try("sockets", _sockets)]
+                checks.append(_try("network", lambda: _network(scratch, environ)))
         else:
             message, hint = "`mount` and `run` need Linux", "`overtrace watch` records the worktree anywhere"
             checks.append({"name": "fuse", "status": "warning", "message": message, "hint": hint})
@@ -208,12 +209,20 @@ def _caches(scratch: Path) -> str:
     return "the sandbox starts with your package caches"
 
 
+def _network(scratch: Path, environ: Mapping[str, str]) -> str:
+    from overtrace.overlayfs.network.trial import try_network
+
+    (scratch / "network").mkdir()
+    try_network(scratch / "network", environ)
+    return "a private network works, and the host's ports are closed to it"
+
+
 def _sockets() -> str:
     from overtrace.overlayfs import sandbox
 
     if not sandbox.closes_abstract_sockets():
         raise _Weakness(
-            "a sandbox with a network can reach abstract sockets, such as X11's",
-            "use Linux 6.12 or newer with Landlock on, or --no-net",
+            "a sandbox with --host-net can reach abstract sockets, such as X11's",
+            "use Linux 6.12 or newer with Landlock on",
         )
     return "abstract sockets are closed to the sandbox"

@@ -72,7 +72,8 @@ for word in sys.argv[1:]:
             if "bound" in how:
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
             probe.connect(address)
-            probe.send(f"GET / HTTP/1.0\r\nHost: {how.partition('=')[2] or f'[{host}]'}\r\n\r\n".encode())
+            site = how.partition("=")[2] or f"[{host}]"
+            probe.send(f"GET / HTTP/1.0\r\nHost: {site}\r\n\r\n".encode())
             print(probe.recv(9999).decode().rpartition("\n")[2] or "-")
     except OSError:
         print("-")
@@ -107,12 +108,13 @@ class World:
         (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         wait = ["sh", "-c", "echo ready; exec cat"]
         host = stack.enter_context(started(["unshare", "-Urnm", *wait]))
-        self.enter = ["nsenter", "--preserve-credentials", "-Unm", f"--target={host.pid}"]
+        self.enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-m", f"--target={host.pid}"]
         remote = stack.enter_context(started([*self.enter, "unshare", "-n", *wait]))
-        there = [*self.enter[:3], f"--target={remote.pid}"]
+        there = [*self.enter[:-1], f"--target={remote.pid}"]
         self.shell(
             f"""mount --bind {folder}/resolv.conf /etc/resolv.conf
-            ip link set lo up; ip link add wire type veth peer name far netns {remote.pid}; ip link set wire up
+            ip link add wire type veth peer name far netns {remote.pid}
+            ip link set lo up; ip link set wire up
             ip addr add {HOST}/24 dev wire; ip addr add {HOST_6}/64 dev wire nodad
             ip addr add {HOST_OTHER}/32 dev lo; ip route add default via {REMOTE}
             {" ".join(there)} sh -ec 'ip link set lo up; ip link set far up; ip addr add {REMOTE}/24 dev far
