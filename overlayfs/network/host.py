@@ -17,6 +17,7 @@ LINK_LOCAL = tuple(
 )
 # Loopback and unspecified addresses, IPv4 in IPv6's clothes, multicast and broadcast all lead to the host.
 _INWARD = tuple(map(ip_network, ("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/80", "ff00::/8")))
+_IPV6_LINK = ip_network("fe80::/64")
 # A database in a container is one of the host's services, and answers at the container's address too.
 _CONTAINER_BRIDGE = re.compile(r"docker\d+|br-[0-9a-f]{12}|(?:cni-)?podman\d+")
 
@@ -27,13 +28,15 @@ class Host(NamedTuple):
     # Its addresses and its containers', apart from those that every machine has.
     own: frozenset[Subnet]
     broadcast: frozenset[Subnet]
-    has_ipv6: bool
+    # An interface with an IPv6 link-local address, if the host has IPv6 beyond such addresses.
+    ipv6_interface: str | None
 
     @classmethod
     def read(cls) -> Host:
         with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as link:
             routes = list(netlink.routes(link))
-        bridges = {index for index, name in socket.if_nameindex() if _CONTAINER_BRIDGE.fullmatch(name)}
+        names = dict(socket.if_nameindex())
+        bridges = {index for index, name in names.items() if _CONTAINER_BRIDGE.fullmatch(name)}
         special = [
             route
             for route in routes
@@ -46,7 +49,9 @@ class Host(NamedTuple):
             if route.kind in (netlink.LOCAL, netlink.ANYCAST) or route.interface in bridges
         )
         broadcast = frozenset(route.subnet for route in special if route.kind == netlink.BROADCAST)
-        return cls(own, broadcast, any(subnet.version == 6 for subnet in own))
+        linked = [names.get(route.interface) for route in routes if route.subnet == _IPV6_LINK]
+        has_ipv6 = any(subnet.version == 6 for subnet in own)
+        return cls(own, broadcast, linked[0] if linked and has_ipv6 else None)
 
     @property
     def closed(self) -> list[Subnet]:

@@ -37,6 +37,8 @@ class Uplink:
         """`on_end` is told why, if pasta ends by itself."""
         self._namespace, self._link, self._on_end = namespace, link, on_end
         self._pasta: subprocess.Popen[bytes] | None = None
+        # pasta carries IPv6 only if the interface that it is shown at its start has a link-local address.
+        self._template: str | None = None
         self._routes: set[Route] = set()
         self._tap = namespace.open_tun()
         request = struct.pack("16sH22x", _INTERFACE, _TAP_WITHOUT_HEADER)
@@ -58,7 +60,7 @@ class Uplink:
         # The filter drops in silence. With these routes a connection is refused at once, and we see that.
         wanted = {Route(netlink.LOCAL, subnet, netlink.LOOPBACK_INDEX) for subnet in (*LINK_LOCAL, *host.own)}
         wanted.add(Route(netlink.UNICAST, _IPV4_DEFAULT, self._index))
-        if host.has_ipv6:
+        if host.ipv6_interface and self._template:
             wanted.add(Route(netlink.UNICAST, _IPV6_DEFAULT, self._index))
         wanted = {route for route in wanted if self._has_ipv6 or route.subnet.version == 4}
         for route in self._routes - wanted:
@@ -68,15 +70,17 @@ class Uplink:
             netlink.add_route(self._link, route)
             self._routes.add(route)
 
-    def start(self) -> None:
+    def start(self, host: Host) -> None:
         """Start pasta, unless it is running."""
         if self._pasta:
             return
+        self._template = host.ipv6_interface
+        self.follow(host)
         words = [find_program("pasta"), "--foreground", "--quiet", "--fd", str(self._tap)]
         # As root it would become `nobody`, who may not enter the namespace.
         words += ["--runas", f"{os.geteuid()}:{os.getegid()}"]
         # With all of these given it needs no default route, so a machine that is offline can start.
-        words += ["--interface", "lo", "--mac-addr", "02:00:00:00:00:01"]
+        words += ["--interface", self._template or "lo", "--mac-addr", "02:00:00:00:00:01"]
         for address, gateway in _ADDRESSES.items():
             words += ["--address", address, "--gateway", gateway]
         words += ["--no-map-gw", "--no-dhcp", "--no-dhcpv6", "--no-ndp", "--no-ra"]

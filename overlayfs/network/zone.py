@@ -64,16 +64,15 @@ class Zone:
             if self.is_open:
                 self._uplink = Uplink(self.namespace, link, self._uplink_ended)
                 parts.callback(self._uplink.close)
-                self._uplink.follow(host)
                 parts.callback(NameServer(self.namespace).close)
-                self._uplink.start()
+                self._uplink.start(host)
             elif policy.egress == "listed":
                 self._start_allowlist(policy, link, parts)
             self._parts = parts.pop_all()
 
     def admit(self, run: Activity) -> None:
         if self._uplink:
-            self._uplink.start()
+            self._uplink.start(self._host)
         self.note_refusals()  # earlier ones are not this run's
         self.runs.append(run)
         try:
