@@ -117,7 +117,8 @@ class World:
             ip link set lo up; ip link set wire up
             ip addr add {HOST}/24 dev wire; ip addr add {HOST_6}/64 dev wire nodad
             ip addr add {HOST_OTHER}/32 dev lo; ip route add default via {REMOTE}
-            nsenter -n --target={remote.pid} sh -ec 'ip link set lo up; ip link set far up; ip addr add {REMOTE}/24 dev far
+            nsenter -n --target={remote.pid} sh -ec 'ip link set lo up; ip link set far up
+                ip addr add {REMOTE}/24 dev far
                 ip addr add {REMOTE_6}/64 dev far nodad; ip addr add {LINK_LOCAL}/32 dev far'"""
         )
         server = [*PYTHON.split(), "-c", SERVER]
