@@ -5,10 +5,9 @@ from __future__ import annotations
 import stat
 from collections.abc import Callable, Iterator
 
+from .layers import ROOT
 from .store import Store
 from .trees import join
-
-_ROOT = 1
 
 
 def written_files(
@@ -17,9 +16,9 @@ def written_files(
     """The path and first chunk of each file. `wants` chooses files by path, and `enters` folders by name."""
     links = """SELECT name, inode, mode FROM layer_links JOIN layer_nodes USING (trace, inode)
         WHERE trace = ? AND folder = ?"""
-    first_block = """SELECT data FROM layer_blocks JOIN blocks ON n = block
+    first_block = """SELECT data, n FROM layer_blocks JOIN blocks ON n = block
         WHERE trace = ? AND inode = ? AND position = 0"""
-    waiting, seen = [(b"", _ROOT)], {_ROOT}
+    waiting, seen = [(b"", ROOT)], {ROOT}
     while waiting:
         folder, parent = waiting.pop()
         for name, inode, mode in store.db.rows(links, trace, parent):
@@ -28,8 +27,8 @@ def written_files(
             if stat.S_ISDIR(mode) and inode not in seen and enters(name):
                 seen.add(inode)
                 waiting.append((path, inode))
-            elif stat.S_ISREG(mode) and wants(path) and (data := store.db.value(first_block, trace, inode)):
-                yield path, data
+            elif stat.S_ISREG(mode) and wants(path) and (row := store.db.row(first_block, trace, inode)):
+                yield path, row[0] or store.segments.read("block", row[1])
 
 
 def traces_with_layers(store: Store) -> list[int]:

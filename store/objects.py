@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from .database import Database
 from .errors import Damaged
+from .segments import Extent, Segments
 
 ID_SIZE = 32
 BY_ID = "substr(id, 1, 5) = substr(?1, 1, 5) AND id = ?1"
@@ -34,6 +35,8 @@ class _Pending(NamedTuple):
     packed: bytes
     base: bytes | None
     depth: int
+    # Where `packed` has gone, in place of the row.
+    extent: Extent | None = None
 
 
 class Objects:
@@ -41,6 +44,7 @@ class Objects:
 
     def __init__(self, db: Database) -> None:
         self.db = db
+        self.segments = Segments(db)
         # Called with an id that the database lacks. It may store the object, for example from a remote.
         self.fetch: Callable[[bytes], None] = lambda _: None
         self._pending: dict[bytes, _Pending] = {}
@@ -60,8 +64,9 @@ class Objects:
         id = object_id(data)
         if id not in self:
             delta = self._delta(data, like) if like else None
-            self._pending[id] = delta or self._whole(data)
-            self._pending_bytes += len(data) + 200
+            self._pending[id] = new = delta or self._spilled(self._whole(data))
+            # What is in a segment costs the commit little, and each commit costs the segment a sync.
+            self._pending_bytes += (len(data) // 8 if new.extent else len(data)) + 200
             if like:
                 self._remember(id, data)  # what has changed once tends to change again
             if self._pending_bytes > PENDING_BYTES:
@@ -86,11 +91,18 @@ class Objects:
 
     def load(self, id: bytes) -> bytes | None:
         """Read from the database itself, or return None if it has no such row."""
-        row = self.db.row(f"SELECT base, size, data FROM objects WHERE {BY_ID}", id)
+        try:
+            return self._load(id)
+        except Damaged:  # pruning may have erased an extent between the row's read and its own
+            return self._load(id)
+
+    def _load(self, id: bytes) -> bytes | None:
+        row = self.db.row(f"SELECT n, base, size, data FROM objects WHERE {BY_ID}", id)
         if row is None:
             return None
+        n, base, size, packed = row
         try:
-            data = self._unpack(row[2], row[1], None) if row[0] is None else self._unpack_chain(id)
+            data = self._unpack_chain(id) if base else self._unpack(self._frame(n, packed), size, None)
         except (zstandard.ZstdError, TypeError, OverflowError, MemoryError) as error:
             raise _damaged(id, "cannot be unpacked") from error
         if object_id(data) != id:
@@ -111,6 +123,7 @@ class Objects:
             n = self.db.value(f"SELECT n FROM objects WHERE {BY_ID}", id)
             row = (n, id, base, new.depth, len(data), new.packed)
             self.db.run("INSERT OR REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?)", *row)
+            self.db.run("UPDATE extents SET object = NULL WHERE object = ?", n)  # REPLACE fires no trigger
 
     def remove(self, ids: Iterable[bytes]) -> None:
         with self.db.transaction():
@@ -119,11 +132,13 @@ class Objects:
     def packed(self, id: bytes) -> tuple[bytes, int, bytes | None] | None:
         """The object as it is stored: its zstd frame, its size, and the object that it is a delta against."""
         base = "(SELECT b.id FROM objects b WHERE b.n = objects.base)"
-        return self.db.row(f"SELECT data, size, {base} FROM objects WHERE {BY_ID}", id)
+        row = self.db.row(f"SELECT n, data, size, {base} FROM objects WHERE {BY_ID}", id)
+        return (self._frame(*row[:2]), row[2], row[3]) if row else None
 
     def flush(self) -> None:
         """Commit the waiting objects, unless a transaction is open, whose commit will take them."""
         if self._pending:
+            self.segments.sync()
             with self.db.transaction():
                 pass
 
@@ -143,6 +158,13 @@ class Objects:
 
     def _whole(self, data: bytes) -> _Pending:
         return _Pending(data, self._compressor.compress(data), None, 0)
+
+    def _spilled(self, new: _Pending) -> _Pending:
+        extent = self.segments.append(new.packed)
+        return _Pending(new.data, b"", None, 0, extent) if extent else new
+
+    def _frame(self, n: int, packed: bytes) -> bytes:
+        return packed or self.segments.read("object", n)
 
     def _delta(self, data: bytes, like: bytes) -> _Pending | None:
         depth = self._depth(like)
@@ -174,16 +196,16 @@ class Objects:
         # One statement, so that pruning in another process cannot change the chain halfway.
         links = self.db.each(
             f"""WITH RECURSIVE chain AS (
-                    SELECT id, base, size, data FROM objects WHERE {BY_ID}
-                    UNION ALL SELECT o.id, o.base, o.size, o.data FROM objects o, chain WHERE o.n = chain.base
+                    SELECT n, id, base, size, data FROM objects WHERE {BY_ID} UNION ALL
+                    SELECT o.n, o.id, o.base, o.size, o.data FROM objects o, chain WHERE o.n = chain.base
                     LIMIT {MAX_DEPTH + 1}
-                ) SELECT id, size, data FROM chain""",
+                ) SELECT n, id, size, data FROM chain""",
             id,
         )
-        for link, size, packed in links:
+        for n, link, size, packed in links:
             if chain and (data := self._cache.get(link)) is not None:
                 break
-            chain.append((packed, size))
+            chain.append((self._frame(n, packed), size))
         del links
         for packed, size in reversed(chain):
             data = self._unpack(packed, size, data)
@@ -203,14 +225,18 @@ class Objects:
 
     def _insert_pending(self) -> None:
         whole: list[tuple[bytes, _Pending]] = []
-        deltas: list[tuple[bytes, _Pending]] = []
+        others: list[tuple[bytes, _Pending]] = []
         for id, new in self._pending.items():
-            (deltas if new.base else whole).append((id, new))
+            (others if new.base or new.extent else whole).append((id, new))
         # Another process may have stored the same object meanwhile.
         insert = f"""INSERT INTO objects SELECT NULL, ?1, ?2, ?3, ?4, ?5
             WHERE NOT EXISTS (SELECT 1 FROM objects WHERE {BY_ID})"""
         self.db.run_many(insert, ((id, None, 0, len(new.data), new.packed) for id, new in whole))
-        for id, new in deltas:
+        for id, new in others:
+            if new.extent:
+                n = self.db.value(f"{insert} RETURNING n", id, None, 0, len(new.data), b"")
+                self.segments.add(new.extent, "object", n)
+                continue
             base = self.db.row(f"SELECT n, depth FROM objects WHERE {BY_ID}", new.base)
             if base and base[1] < MAX_DEPTH:
                 self.db.run(insert, id, base[0], base[1] + 1, len(new.data), new.packed)

@@ -293,3 +293,24 @@ CREATE TABLE git_folders (
     marks TEXT NOT NULL,        -- JSON: for each checkout, a hash of its files' times and the size of its reflog
     is_in_use INTEGER NOT NULL  -- 1 while it is mounted, and after its daemon was killed
 );
+
+-- Where the bytes are of an object or block whose `data` is empty. With neither, they wait to be erased.
+CREATE TABLE extents (
+    segment INTEGER NOT NULL, -- the file segments/HEX, in 16 digits
+    start INTEGER NOT NULL,
+    length INTEGER NOT NULL,
+    object INTEGER,
+    block INTEGER,
+    PRIMARY KEY (segment, start)
+) WITHOUT ROWID;
+CREATE UNIQUE INDEX extents_by_object ON extents (object) WHERE object IS NOT NULL;
+CREATE UNIQUE INDEX extents_by_block ON extents (block) WHERE block IS NOT NULL;
+CREATE INDEX unused_extents ON extents (length) WHERE object IS NULL AND block IS NULL;
+CREATE TRIGGER free_object_extent AFTER DELETE ON objects
+BEGIN
+    UPDATE extents SET object = NULL WHERE object = OLD.n;
+END;
+CREATE TRIGGER free_block_extent AFTER DELETE ON blocks
+BEGIN
+    UPDATE extents SET block = NULL WHERE block = OLD.n;
+END;

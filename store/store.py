@@ -10,6 +10,7 @@ from typing import Self
 from .checkpoints import Checkpoints
 from .database import BUSY_SECONDS, Database, lock
 from .files import Files
+from .layers import Layers
 from .objects import Objects
 from .operations import Operations
 from .traces import Trace, Traces
@@ -26,11 +27,13 @@ class Store:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.db = Database(folder / "store.db", Path(__file__).with_name("schema.sql"), FORMAT, vfs, _migrate)
         self.objects = Objects(self.db)
+        self.segments = self.objects.segments
         self.files = Files(self.objects)
         self.trees = Trees(self.objects)
         self.checkpoints = Checkpoints(self.db, self.trees)
         self.traces = Traces(self.db, self.checkpoints)
         self.operations = Operations(self.db, self.checkpoints)
+        self.layers = Layers(self.db, self.segments)
         self._is_pinned = False
 
     def __enter__(self) -> Self:
@@ -46,6 +49,10 @@ class Store:
         """Make every commit so far outlive a power cut."""
         with self.db.transaction(durable=True):
             pass
+
+    def size(self) -> int:
+        """The bytes that its database and segments take on disk."""
+        return self.db.size() + self.segments.size()
 
     def trace_folder(self, trace: Trace) -> Path:
         return self.folder / "traces" / str(trace.n)

@@ -9,7 +9,6 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
-from overtrace.overlayfs.layer.tables import copy_layer
 from overtrace.overlayfs.mount import client
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
@@ -52,7 +51,7 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
         point = store.checkpoints.get(point.n)
         new = _create(store, source, point, name, kind)
         if client.has_layer(store, source):
-            copy_layer(store, source, new)
+            store.layers.copy(source, new)
     try:
         _copy_folder(store.trace_folder(source), store.trace_folder(new))
     except BaseException:

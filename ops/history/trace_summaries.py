@@ -65,10 +65,9 @@ class Summaries:
         known = self._sizes.get(trace.n)
         if known and known[0] == version and 0 <= now - known[1] < _TRUSTED_SECONDS and not is_mounted:
             return known[2]
-        from overtrace.overlayfs.layer.tables import layer_size
         from overtrace.system.disk import folder_size
 
-        size = layer_size(self._store, trace) + folder_size(self._store.trace_folder(trace))
+        size = self._store.layers.size(trace) + folder_size(self._store.trace_folder(trace))
         if not is_mounted:
             self._sizes[trace.n], self._is_changed = (version, now, size), True
         return size

@@ -107,7 +107,7 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
             touching.append((data, change.paths))
     _find_overlaps(touching)
     summaries.save(everything)
-    return {"traces": listed, "database_size": store.db.size()}
+    return {"traces": listed, "database_size": store.size()}
 
 
 def _is_visible(repo: Repo, overview: Overview) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from overtrace.ops.core.repo import Repo
-from overtrace.overlayfs.layer.verify import check_layers, layer_roots
+from overtrace.overlayfs.layer.verify import layer_roots
 from overtrace.store.errors import Damaged
 from overtrace.store.gc.references import checkpoint_roots, table_roots
 from overtrace.store.gc.verify import Verifier, row_problems, sqlite_problems
@@ -82,7 +82,7 @@ def _inspect(store: Store) -> _Findings:
             losses.update(verifier.losses(root.id, seen))
     unsound = [root for root in table_roots(store) if not verifier.is_sound(root)]
     layers = {trace for trace, root in layer_roots(store) if not verifier.is_sound(root)}
-    faults = {*check_layers(store), *((trace, "lies on damaged objects") for trace in layers)}
+    faults = {*store.layers.faults(), *((trace, "lies on damaged objects") for trace in layers)}
     names = {trace.n: trace.name for trace in store.traces.where()}
     problems = [f"the layer of {names.get(trace, trace)} {fault}" for trace, fault in sorted(faults)]
     problems += [*row_problems(store), *verifier.damaged.values()]

@@ -13,7 +13,7 @@ import trio
 
 from overtrace.overlayfs.layer.nodes import failure
 from overtrace.overlayfs.mount.requests import Operations
-from overtrace.overlayfs.record.flush import write
+from overtrace.overlayfs.record.flush import write_mounted
 from overtrace.overlayfs.record.recorder import QUIET, RENAME_SECONDS
 from overtrace.store.errors import DiskFull, OvertraceError
 from overtrace.store.store import Store
@@ -222,7 +222,7 @@ class Pacer:
         self._uncollected = math.inf
         while True:
             try:
-                written = await self.with_store(lambda store: write(store, trace, batch, durable=bool(syncs)))
+                written = await self.with_store(lambda store: write_mounted(store, trace, batch, bool(syncs)))
                 break
             except Exception as error:
                 # The batch stays in memory, and everyone who waits hears why.

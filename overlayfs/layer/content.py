@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import errno
-import zlib
 from collections.abc import Mapping
-from functools import lru_cache
 
 from overtrace.store.errors import Damaged
 from overtrace.store.files import CHUNK, MAX_FILE_SIZE
@@ -19,10 +17,10 @@ Bytes = bytes | bytearray | memoryview
 
 # With more than this in memory, changes wait for a save.
 MAX_UNSAVED_BYTES = 24 << 20
-# Chunks of a dependency to copy before other requests get a turn.
+# Chunks of a dependency to copy before other requests are served.
 _COPY_STEP = 16
 # Blocks that one save may have to turn into objects. Writers wait while it does.
-_RIPEN_STEP = 32
+_PROMOTE_STEP = 32
 
 
 def block_bytes(store: Store, block: Block) -> bytes | bytearray:
@@ -31,17 +29,7 @@ def block_bytes(store: Store, block: Block) -> bytes | bytearray:
         return data
     if block.object:
         return store.objects.get(block.object)
-    return _stored_block(store, block.row)
-
-
-# The kernel reads half a block at a time. A row never changes, and its number is not used again.
-@lru_cache(maxsize=8)
-def _stored_block(store: Store, n: int) -> bytes:
-    row = store.db.row("SELECT checksum, data FROM blocks WHERE n = ?", n)
-    if row is None or zlib.crc32(row[1]) != row[0]:
-        raise Damaged(f"block {n} of a layer is damaged", "run `overtrace check`")
-    stored: bytes = row[1]
-    return stored
+    return store.layers.block(block.row)
 
 
 def chunk_bytes(
@@ -64,9 +52,9 @@ class Content:
         self.epoch = 1
         self.unsaved_bytes = 0
         # Large files that have just become captured, with the positions that are still plain blocks.
-        self.ripening: dict[File, list[int]] = {}
+        self.promoting: dict[File, list[int]] = {}
         # Once is enough: steady writes could otherwise put a file's cut off for ever.
-        self._ripened: set[int] = set()
+        self._promoted: set[int] = set()
 
     def read(self, node: File, offset: int, size: int) -> list[Bytes]:
         """The bytes, in pieces."""
@@ -168,17 +156,17 @@ class Content:
 
     def is_ripe(self, node: File) -> bool:
         """Whether a cut of the file would be quick to save. If not, the next saves work towards that."""
-        if node.beneath or len(node.blocks or ()) <= _RIPEN_STEP or node.inode in self._ripened:
+        if node.beneath or len(node.blocks or ()) <= _PROMOTE_STEP or node.inode in self._promoted:
             return True
         plain = [at for at, block in (node.blocks or {}).items() if block.row and not block.object]
-        if len(plain) > _RIPEN_STEP:
-            self.ripening.setdefault(node, plain)
-        return len(plain) <= _RIPEN_STEP
+        if len(plain) > _PROMOTE_STEP:
+            self.promoting.setdefault(node, plain)
+        return len(plain) <= _PROMOTE_STEP
 
-    def ripen(self) -> None:
-        """Have some blocks saved again, as if they had just been streamed into a captured file."""
-        node, positions = next(iter(self.ripening.items()))
-        for position in positions[-_RIPEN_STEP:]:
+    def promote(self) -> None:
+        """Have some blocks saved again as objects, as if they had just been streamed into a captured file."""
+        node, positions = next(iter(self.promoting.items()))
+        for position in positions[-_PROMOTE_STEP:]:
             if node.blocks and position in node.blocks and (position + 1) * CHUNK <= node.size:
                 try:
                     data = self._writable(node, position, False)
@@ -187,10 +175,10 @@ class Content:
                 data.extend(bytes(CHUNK - len(data)))
                 node.blocks[position].is_streamed = True
                 self.layer.changed(node)
-        del positions[-_RIPEN_STEP:]
+        del positions[-_PROMOTE_STEP:]
         if not positions:
-            del self.ripening[node]
-            self._ripened.add(node.inode)
+            del self.promoting[node]
+            self._promoted.add(node.inode)
 
     def _read_borrowed(self, node: File, offset: int, size: int) -> bytes:
         assert node.borrowed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from overtrace.store.layers import ROOT as ROOT
 from overtrace.store.trees import Entry
 
 if TYPE_CHECKING:
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from .dependencies import Borrowed
     from .listing import Listing
 
-ROOT = 1
 # As a user or group: whoever mounts the trace.
 OWNER = -1
 

@@ -22,7 +22,9 @@ class LayerRedaction:
         self.store = store
         self.trace = trace
         self._paths = paths
-        self._tree: bytes = store.db.value("SELECT tree FROM layers WHERE trace = ?", trace.n)
+        state = store.layers.state(trace)
+        assert state
+        self._tree = state[0]
         self._folders: list[tuple[bytes | None, bytes | None, bytes | None, int]] = []
         self._unlinked: list[tuple[int, bytes]] = []
         # Those of the paths that the trace itself wrote.
@@ -31,11 +33,7 @@ class LayerRedaction:
         while stack:
             path, inode = stack.pop()
             self._rewrite_folder(path, inode)
-            for name, inner, mode in store.db.rows(
-                """SELECT name, inode, mode FROM layer_links JOIN layer_nodes USING (trace, inode)
-                WHERE trace = ? AND folder = ?""",
-                *(trace.n, inode),
-            ):
+            for name, inner, mode in store.layers.children(trace, inode):
                 if join(path, name) in paths:
                     self._unlinked.append((inode, name))
                     self.written.add(join(path, name))
@@ -47,20 +45,14 @@ class LayerRedaction:
         return bool(self._folders or self._unlinked)
 
     def commit(self) -> None:
-        db, n = self.store.db, self.trace.n
-        with db.transaction():
+        with self.store.db.transaction():
             tree = Rewriter(self.store, self._paths).tree(self._tree)
-            db.run("UPDATE layers SET tree = ? WHERE trace = ?", tree, n)
-            rewrite = f"UPDATE layer_nodes SET object = ?, times = ?, cut = ? WHERE trace = {n} AND inode = ?"
-            db.run_many(rewrite, self._folders)
-            db.run_many(
-                f"DELETE FROM layer_links WHERE trace = {n} AND folder = ? AND name = ?", self._unlinked
-            )
+            self.store.layers.rewrite_folders(self.trace, tree, self._folders)
+            self.store.layers.drop_links(self.trace, self._unlinked)
             load_layer(self.store, self.trace)  # deletes the nodes and blocks that have lost their name
 
     def _rewrite_folder(self, path: bytes, inode: int) -> None:
-        query = "SELECT object, times, cut, source FROM layer_nodes WHERE trace = ? AND inode = ?"
-        tree, times, cut, source = self.store.db.row(query, self.trace.n, inode) or (None,) * 4
+        tree, times, cut, source = self.store.layers.folder(self.trace, inode) or (None,) * 4
         inside = self._inside(path)
         # A renamed folder still lies on the tree of its old name, even where a file has since been removed.
         if source not in (None, path):

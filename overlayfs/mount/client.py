@@ -43,11 +43,12 @@ def users_lock(store: Store, trace: Trace, shared: bool) -> AbstractContextManag
 
 
 def has_layer(store: Store, trace: Trace) -> bool:
-    return store.db.row("SELECT 1 FROM layers WHERE trace = ?", trace.n) is not None
+    return store.layers.state(trace) is not None
 
 
 def has_uncut_writes(store: Store, trace: Trace) -> bool:
-    return bool(store.db.value("SELECT uncut FROM layers WHERE trace = ?", trace.n))
+    state = store.layers.state(trace)
+    return bool(state and state[2])
 
 
 def is_served(store: Store, trace: Trace) -> bool:

@@ -6,18 +6,21 @@ compression and SQL between them, on any thread, and can be tried again after a 
 
 from __future__ import annotations
 
+import logging
 import stat
-import zlib
+from contextlib import nullcontext
 from itertools import islice
 from typing import NamedTuple
 
 from overtrace.overlayfs.layer.content import Content
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import Block, File, FileVersion, Folder, Node, Version
-from overtrace.overlayfs.layer.tables import REPLACED
 from overtrace.store.checkpoints import KEPT_PATHS
 from overtrace.store.diff.trees import changed_paths
+from overtrace.store.errors import OvertraceError
 from overtrace.store.files import CHUNK
+from overtrace.store.layers import LAST_POSITION
+from overtrace.store.segments import Extent
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import EMPTY, Entry
@@ -25,6 +28,11 @@ from overtrace.store.trees import EMPTY, Entry
 from .capture import Capture
 from .recorder import Cut, Recorder
 from .versions import Resolver
+
+_log = logging.getLogger(__name__)
+
+# With this much content, a segment pays for its syncs. So does erasing this much of those that are deleted.
+_WORTH_A_SEGMENT = 2 << 20
 
 
 class _NodeState(NamedTuple):
@@ -38,6 +46,8 @@ class _NodeState(NamedTuple):
     # The positions whose rows change.
     blocks: dict[int, Block | None]
     is_captured: bool
+    # Whether an earlier save has given it rows.
+    is_stored: bool
 
 
 class Batch(NamedTuple):
@@ -51,6 +61,8 @@ class Batch(NamedTuple):
     root: Version | None
     next_inode: int
     has_uncut: bool
+    # About how many bytes of content it holds.
+    size: int
 
 
 class Written(NamedTuple):
@@ -77,14 +89,14 @@ class Saver:
             or layer.forgotten
             or self.recorder.cuts
             or self.graveyard
-            or self.content.ripening
+            or self.content.promoting
             or self._saved_as_uncut != layer.root.is_queued
         )
 
     def collect(self) -> Batch:
         layer = self.layer
-        if self.content.ripening:
-            self.content.ripen()
+        if self.content.promoting:
+            self.content.promote()
         nodes = list(map(self._state, layer.unsaved_nodes))
         for node in layer.unsaved_nodes:
             node.is_stored = True
@@ -102,7 +114,7 @@ class Saver:
         dead = [self.graveyard.pop() for _ in range(len(self.graveyard))]
         batch = Batch(
             *(self.recorder.cuts, nodes, links, unlinks, layer.forgotten, dead),
-            *(layer.root.version, layer.next_inode, layer.root.is_queued),
+            *(layer.root.version, layer.next_inode, layer.root.is_queued, self.content.unsaved_bytes),
         )
         self.recorder.cuts, layer.forgotten = [], []
         layer.unsaved_nodes, layer.unsaved_links = set(), set()
@@ -129,12 +141,16 @@ class Saver:
         times = (node.atime, node.mtime, node.ctime)
         attributes = (node.inode, node.mode, node.uid, node.gid, rdev, node.size, *times)
         if isinstance(node, Folder):
-            return _NodeState(attributes, node.beneath, 0, node.times, node.source, node.version, {}, False)
+            return _NodeState(
+                attributes, node.beneath, 0, node.times, node.source, node.version, {}, False, True
+            )
         assert isinstance(node, File)
         present = node.blocks or {}
         blocks = {position: present.get(position) for position in node.unsaved or ()}
         is_captured = node.size >= CHUNK and stat.S_ISREG(node.mode) and self.capture.holds(node)
-        return _NodeState(attributes, node.beneath, node.kept, None, None, node.version, blocks, is_captured)
+        return _NodeState(
+            attributes, node.beneath, node.kept, None, None, node.version, blocks, is_captured, node.is_stored
+        )
 
     def _rest_on(self, node: File, version: FileVersion, entry: Entry, saved_whole: bool) -> None:
         """Put a stored version beneath its file, in place of the blocks that it took in."""
@@ -153,6 +169,17 @@ class Saver:
             self.layer.unsaved_nodes.add(node)
 
 
+def write_mounted(store: Store, trace: Trace, batch: Batch, durable: bool) -> Written:
+    """`write`, for a daemon, which is where large content comes from."""
+    with store.segments.writing() if batch.size >= _WORTH_A_SEGMENT else nullcontext():
+        written = write(store, trace, batch, durable)
+    try:
+        store.segments.reclaim(at_least=_WORTH_A_SEGMENT)
+    except (OSError, OvertraceError) as error:  # the batch is stored, so it must not be tried again
+        _log.warning("deleted content could not be erased yet: %s", error)
+    return written
+
+
 def write(store: Store, trace: Trace, batch: Batch, durable: bool = False, record: bool = True) -> Written:
     """Without `record`, the cuts change the layer's tree but make no checkpoints."""
     with store.pinned():
@@ -169,19 +196,15 @@ def write(store: Store, trace: Trace, batch: Batch, durable: bool = False, recor
         for state in batch.nodes:
             if state.is_captured and not state.version:
                 _store_streamed(resolver, state)
-        rows: dict[Block, int] = {}
+        extents = _append_blocks(store, batch, resolver)
+        store.segments.sync()
         with store.db.transaction(durable):
             for cut, tree, paths, process in checkpoints:
                 store.traces.append(trace, tree, cut.cause, process=process, when=cut.time, paths=paths)
-            _write_names(store, trace.n, batch, resolver)
-            _write_blocks(store, trace.n, batch, resolver, rows)
-            store.db.run(
-                "UPDATE layers SET tree = ?, next_inode = ?, uncut = ? WHERE trace = ?",
-                resolver.entry(batch.root).id if batch.root else EMPTY,
-                batch.next_inode,
-                batch.has_uncut if record else -1,
-                trace.n,
-            )
+            _write_names(store, trace, batch, resolver)
+            rows = _write_blocks(store, trace, batch, resolver, extents)
+            root = resolver.entry(batch.root).id if batch.root else EMPTY
+            store.layers.set_state(trace, root, batch.next_inode, batch.has_uncut if record else -1)
         return Written(resolver, rows)
 
 
@@ -192,15 +215,12 @@ def _store_streamed(resolver: Resolver, state: _NodeState) -> None:
             resolver.store_block(block, resolver.chunk_like(state.beneath, position))
 
 
-def _write_names(store: Store, trace: int, batch: Batch, resolver: Resolver) -> None:
-    db = store.db
-    gone = [(trace, inode) for inode in batch.forgotten]
-    db.run_many("DELETE FROM layer_nodes WHERE trace = ? AND inode = ?", gone)
-    db.run_many("DELETE FROM layer_links WHERE trace = ? AND folder = ?", gone)
-    db.run_many(f"DELETE FROM layer_links WHERE trace = {trace} AND folder = ? AND name = ?", batch.unlinks)
-    db.run_many(f"INSERT OR REPLACE INTO layer_links VALUES ({trace}, ?, ?, ?)", batch.links)
+def _write_names(store: Store, trace: Trace, batch: Batch, resolver: Resolver) -> None:
+    store.layers.drop_nodes(trace, batch.forgotten)
+    store.layers.drop_links(trace, batch.unlinks)
+    store.layers.put_links(trace, batch.links)
     rows = []
-    for attributes, beneath, kept, times, source, version, _, _ in batch.nodes:
+    for attributes, beneath, kept, times, source, version, _, _, _ in batch.nodes:
         cut = None
         if version and stat.S_ISDIR(attributes[1]):
             cut = resolver.entry(version).id
@@ -208,37 +228,42 @@ def _write_names(store: Store, trace: int, batch: Batch, resolver: Resolver) -> 
             beneath = resolver.entry(version)
             kept = beneath.size
         below = (beneath.id, beneath.size) if beneath else (None, 0)
-        rows.append((trace, *attributes, *below, kept, times, source, cut))
-    db.run_many(f"INSERT OR REPLACE INTO layer_nodes VALUES (?{', ?' * 15})", rows)
+        rows.append((*attributes, *below, kept, times, source, cut))
+    store.layers.put_nodes(trace, rows)
 
 
-def _write_blocks(store: Store, trace: int, batch: Batch, resolver: Resolver, rows: dict[Block, int]) -> None:
-    db = store.db
+def _append_blocks(store: Store, batch: Batch, resolver: Resolver) -> dict[Block, Extent | None]:
+    """The blocks that need a row, and where the large ones have gone."""
+    return {
+        block: store.segments.append(block.data)
+        for state in batch.nodes
+        if not state.version
+        for block in state.blocks.values()
+        if block and block.data is not None and block not in resolver.block_ids
+    }
+
+
+def _write_blocks(
+    store: Store, trace: Trace, batch: Batch, resolver: Resolver, extents: dict[Block, Extent | None]
+) -> dict[Block, int]:
+    """Returns the rows of the new blocks."""
+    rows = {block: store.layers.add_block(block.data or b"", extent) for block, extent in extents.items()}
     # Each is an inode and a range of its positions.
-    replaced = [(inode, 0, 1 << 62) for inode in batch.forgotten]
-    new = []
+    replaced = [(inode, 0, LAST_POSITION) for inode in batch.forgotten]
+    chunks = []
     for state in batch.nodes:
         inode = state.attributes[0]
-        if stat.S_ISDIR(state.attributes[1]):
-            continue
         if state.version:
-            replaced.append((inode, 0, 1 << 62))
+            if state.is_stored and not stat.S_ISDIR(state.attributes[1]):
+                replaced.append((inode, 0, LAST_POSITION))
             continue
         for position, block in state.blocks.items():
-            replaced.append((inode, position, position))
+            if state.is_stored:
+                replaced.append((inode, position, position))
             if block:
-                new.append((inode, position, block))
-    where = f"trace = {trace} AND inode = ? AND position BETWEEN ? AND ?"
-    keep = (
-        f"INSERT OR IGNORE INTO layer_blocks SELECT trace, {REPLACED}, block, block, NULL FROM layer_blocks"
-    )
-    db.run_many(f"{keep} WHERE {where} AND block IS NOT NULL", replaced)
-    db.run_many(f"DELETE FROM layer_blocks WHERE {where}", replaced)
-    uses = []
-    for inode, position, block in new:
-        id = block.object or resolver.block_ids.get(block)
-        if block.row is None and id is None and block.data is not None:
-            rows[block] = db.run("INSERT INTO blocks VALUES (NULL, ?, ?)", zlib.crc32(block.data), block.data)
-        uses.append((trace, inode, position, None if id else rows.get(block, block.row), id))
-    db.run_many("INSERT INTO layer_blocks VALUES (?, ?, ?, ?, ?)", uses)
-    db.run_many(f"DELETE FROM layer_blocks WHERE {where}", ((REPLACED, n, n) for n in batch.dead_blocks))
+                id = block.object or resolver.block_ids.get(block)
+                chunks.append((inode, position, None if id else rows.get(block, block.row), id))
+    store.layers.drop_chunks(trace, replaced)
+    store.layers.put_chunks(trace, chunks)
+    store.layers.drop_replaced(trace, batch.dead_blocks)
+    return rows

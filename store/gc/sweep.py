@@ -58,12 +58,14 @@ def sweep(store: Store, other_roots: Roots) -> int:
         if dead:
             time.sleep(_TURN)
     _forget_promises(store, marks)
+    store.segments.reclaim_all()
     store.objects.drop_cache()
     return removed
 
 
 def shrink(store: Store) -> None:
     """Give free pages back to the filesystem, a few at a time."""
+    store.segments.reclaim()
     for _ in range(0, store.db.value("PRAGMA freelist_count"), _VACUUM_PAGES):
         with store.db.transaction():
             store.db.run(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")

@@ -81,7 +81,7 @@ def _growth(bench: Bench, job: str, files: int) -> None:
 def _settled_size(repo: api.Repo) -> int:
     """Without the write-ahead log, whose size is capped and does not follow the history."""
     repo.store.db.empty_log()
-    return repo.store.db.size()
+    return repo.store.size()
 
 
 def _long_history(bench: Bench) -> None:
