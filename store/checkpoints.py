@@ -101,6 +101,13 @@ class Checkpoints:
             yield from page
             before, size = page[-1].step or 0, _PAGE
 
+    def touching(self, last: Checkpoint, path: bytes) -> list[Checkpoint]:
+        """Those of its trace up to `last` that changed this path, newest first."""
+        condition = "trace = ? AND step <= ? AND (paths IS NULL OR instr(paths, ?)) ORDER BY step DESC"
+        return [
+            each for each in self.where(condition, last.trace, last.step, path) if path in self.paths(each)
+        ]
+
     def paths(self, checkpoint: Checkpoint) -> list[bytes]:
         """What changed since its parent."""
         if checkpoint.kept_paths is not None:

@@ -1,4 +1,4 @@
-"""What a revision names: an id or its prefix, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE."""
+"""What a revision names: an id or its prefix, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or TRACE@{TIME}."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from .checkpoints import Checkpoint
 from .errors import NotFound, Usage
 from .store import Store
+from .times import timestamp
 from .traces import Trace
 
 
@@ -18,7 +19,8 @@ def find_revision(
     parts = re.fullmatch(r"(?s)([^~@]*)(?:@(.+?))?(?:~(\d{0,18}))?", revision)
     if parts is None:
         raise Usage(
-            f"{revision!r} is not a revision", "use an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"
+            f"{revision!r} is not a revision",
+            "use an id, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or TRACE@{TIME}",
         )
     name, mark, back = parts.groups()
     found = _by_id(store, name, within) if name and mark is None else None
@@ -43,15 +45,42 @@ def _by_id(store: Store, prefix: str, within: int | None) -> Checkpoint | None:
 def _marked(store: Store, trace: Trace, mark: str) -> Checkpoint:
     if mark == "base":
         return store.traces.base(trace)
+    if mark.startswith("{") and mark.endswith("}"):
+        return _at_time(store, trace, mark[1:-1])
     key, equals, value = mark.partition("=")
     if not equals:
-        raise Usage(f"@{mark} is neither @base nor @KEY=VALUE", f"for example: {trace.name}@tests=pass")
+        raise Usage(
+            f"@{mark} is none of @base, @KEY=VALUE and @{{TIME}}", f"for example: {trace.name}@tests=pass"
+        )
     found = next(store.checkpoints.line(trace.n, {key: value}), None)
     if found is None:
         raise NotFound(
             f"no checkpoint of {trace.name} has {mark}", f"`overtrace log {trace.name}` shows the annotations"
         )
     return found
+
+
+def _at_time(store: Store, trace: Trace, text: str) -> Checkpoint:
+    """The state that the trace was in then."""
+    from .dates import parse_time
+
+    found = store.checkpoints.where(
+        "trace = ? AND step >= 0 AND time <= ? ORDER BY step DESC LIMIT 1", trace.n, parse_time(text)
+    )
+    if not found:
+        first = store.traces.first(trace)
+        raise NotFound(
+            f"{trace.name} has no checkpoint as old as {text}; its history begins at {timestamp(first.time)}",
+            f"its oldest checkpoint is {first.short_id}",
+        )
+    return found[0]
+
+
+def split_file(text: str) -> tuple[str, str | None]:
+    """The two parts of `REV:PATH`. A time in the revision may have colons of its own."""
+    found = re.fullmatch(r"(?s)((?:[^:@]*@\{[^}]*\})?[^:]*):(.*)", text)
+    is_in_time = found and "@{" in found[1] and "}" not in found[1]
+    return (found[1], found[2]) if found and not is_in_time else (text, None)
 
 
 def _earlier(store: Store, start: Checkpoint, steps: int) -> Checkpoint:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from overtrace.ops.core.transitions import base_here, decoded, is_in_worktree
 from overtrace.ops.core.worktree_edit import WorktreeEdit
+from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import Change, changed_paths, changes
 from overtrace.store.errors import Refused
 from overtrace.store.merge.accepted import accepts
 from overtrace.store.merge.conflicts import is_among, marker_count, pending
 from overtrace.store.store import Store
-from overtrace.store.traces import Trace
+from overtrace.store.traces import OVERLAY, Trace
 from overtrace.system.settings import REPOSITORY_FILE
-from overtrace.worktree.git.uncommitted import dropped_work
+from overtrace.worktree.git.uncommitted import Version, dropped_work
 from overtrace.worktree.policy.rules import ALLOW_FILES
 
 
@@ -76,12 +78,26 @@ def protect_uncommitted(edit: WorktreeEdit, trace: Trace, taken: bytes, merged: 
         if not (users and users.is_folder):
             found.append(Change(change.old_path, users, change.new))
     commit = store.checkpoints.origin(base).commit
-    if lost := dropped_work(store, edit.rules, commit, found):
+    if lost := dropped_work(store, edit.rules, commit, found, partial(_versions, store, trace)):
         raise Refused(
             f"{trace.name} would drop work of yours that is not committed, so nothing was written",
             f"keep it with `overtrace discard {trace.name} -- PATH`, or go ahead with --drop-uncommitted",
             paths=decoded(lost),
         )
+
+
+def _versions(store: Store, trace: Trace, path: bytes) -> Iterator[Version]:
+    """What the trace, and those that it was forked from, have had at a path. Oldest first."""
+    steps = []
+    last: Checkpoint | None = store.traces.head(trace)
+    while last and (owner := store.traces.get(last.trace)).kind == OVERLAY:
+        steps += store.checkpoints.touching(last, path)
+        last = store.traces.source(owner)
+    for step in reversed(steps):
+        entry = store.trees.find(step.tree, path)
+        # An editor empties a file before it writes it.
+        if entry and entry.size and not entry.is_folder and step.cause not in ("base", "fork"):
+            yield Version(entry, bool(step.process and step.process.name == "git"))
 
 
 def _accepted_before(store: Store, trace: Trace) -> dict[bytes, list[Change]]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from overtrace.store.diff.hunks import MAX_TEXT_SIZE, text_lines
 from overtrace.store.diff.lines import split_lines
@@ -22,8 +23,22 @@ from .repository import Worktree
 _NAMED_PATHS = 100
 
 
-def dropped_work(store: Store, rules: Rules, commit: str | None, found: Sequence[Change]) -> list[bytes]:
-    """The files whose change drops something that no commit holds. `commit` was HEAD before the changes."""
+class Version(NamedTuple):
+    entry: Entry
+    is_by_git: bool
+
+
+# A file's versions on the way from the old one to the new, oldest first.
+History = Callable[[bytes], Iterable[Version]]
+
+
+def dropped_work(
+    store: Store, rules: Rules, commit: str, found: Sequence[Change], history: History = lambda _: ()
+) -> list[bytes]:
+    """The files whose change drops something that no commit holds. `commit` was HEAD before the changes.
+
+    Raises `GitFailed` if git cannot say what is committed.
+    """
     groups: defaultdict[tuple[Worktree, bytes], list[Change]] = defaultdict(list)
     for change in found:
         repository = rules.scope(change.path.rpartition(b"/")[0]).repository
@@ -33,16 +48,19 @@ def dropped_work(store: Store, rules: Rules, commit: str | None, found: Sequence
         prefix + path
         for (checkout, prefix), group in groups.items()
         if checkout.git_dir
-        for path in _Judge(store, checkout).dropped("HEAD" if prefix else commit or "HEAD", group)
+        for path in _Judge(store, checkout, prefix, history).dropped(
+            "HEAD" if prefix else commit or "HEAD", group
+        )
     )
 
 
 class _Judge:
     """It reads git's objects as they are. A filter might write under `.git`, so none runs."""
 
-    def __init__(self, store: Store, checkout: Worktree) -> None:
+    def __init__(self, store: Store, checkout: Worktree, prefix: bytes, history: History) -> None:
         self.store = store
         self.checkout = checkout
+        self._history = lambda path: history(prefix + path)
         self._read = lru_cache(maxsize=1)(self._read_blob)
 
     def dropped(self, commit: str, found: list[Change]) -> list[bytes]:
@@ -60,8 +78,44 @@ class _Judge:
         if blob is None or old.id == new.id or self._is_version(old, blob):
             return False
         return (
-            self._is_version(new, blob) or self._is_in_git(new, blob) or self._reverts_lines(blob, old, new)
+            self._is_version(new, blob)
+            or self._is_in_git(new, blob)
+            or self._reverts_lines(blob, old, new)
+            or self._was_reset(change.path, blob, old, new)
         )
+
+    def _was_reset(self, path: bytes, blob: str, old: Entry, new: Entry) -> bool:
+        """Whether the user's edits were taken out on the way, and never came back.
+
+        The result alone cannot tell that from a rewrite of those lines, which is ordinary work.
+        """
+        # The version that the reset replaced. `git stash pop` brings it back.
+        stashed: Entry | None = None
+        last = old
+        for entry, is_by_git in (*self._history(path), Version(new, False)):
+            if stashed:
+                is_back = entry.id == stashed.id or self._holds_edits(blob, old, entry)
+                stashed = None if is_back else stashed
+            elif self._is_version(entry, blob) or (
+                is_by_git and self._holds_edits(blob, old, last) and not self._holds_edits(blob, old, entry)
+            ):
+                stashed = last
+            last = entry
+        return stashed is not None
+
+    def _holds_edits(self, blob: str, old: Entry, entry: Entry) -> bool:
+        """Whether it has each line that the user added, and none that they only removed."""
+        committed = self._read(blob)
+        before, after = text_lines(self.store.files, old), text_lines(self.store.files, entry)
+        if committed is None or before is None or after is None:
+            return entry.id == old.id
+        was, users, now = (
+            Counter(filter(None, map(bytes.strip, lines)))
+            for lines in (split_lines(committed), before, after)
+        )
+        if users - was:
+            return all(now[line] > was[line] for line in users - was)
+        return all(now[line] < was[line] for line in was - users)
 
     def _blobs(self, commit: str, found: list[Change]) -> dict[bytes, str]:
         if commit == "HEAD" and not self.checkout.commit():  # nothing has been committed yet
