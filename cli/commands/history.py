@@ -10,11 +10,12 @@ from overtrace.cli.command import TRACE, Arguments, command, flag, option, pairs
 from overtrace.cli.graph import draw
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, local_time, some, styled
+from overtrace.store.revisions import split_file
 
 if TYPE_CHECKING:
-    from overtrace.ops.core.describe import CheckpointData
+    from overtrace.ops.history.log import EntryData
 
-_REV = "an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"
+_REV = "an id, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or TRACE@{TIME}"
 _FIRST_PAGE = 50
 _NAMED_PATHS = 3
 _LABEL_WIDTH = 40
@@ -29,6 +30,7 @@ _DETAIL_FAMILIES = ("git.", "state.", "tests.", "uncaptured.")
     option("--annotation", action="append", metavar="K=V", help="only checkpoints with this label"),
     option("-n", type=int, metavar="N", help=f"at most N (default: {_FIRST_PAGE}, or all with --json)"),
     flag("--all", help="every trace, as one graph"),
+    flag("--stat", help="with --json, add deleted files and line counts, as the listing has"),
     rest="PATH...",
 )
 def log(cli: Invocation, arguments: Arguments) -> object:
@@ -44,6 +46,7 @@ def log(cli: Invocation, arguments: Arguments) -> object:
         limit=_FIRST_PAGE if arguments.n is None and not cli.wants_json else arguments.n,
         paths=arguments.rest,
         all=arguments.all,
+        stat=arguments.stat or not cli.wants_json,
     )
     if cli.wants_json:
         return data
@@ -57,19 +60,29 @@ def log(cli: Invocation, arguments: Arguments) -> object:
         cli.say(f"These are the newest {_FIRST_PAGE}; -n N shows more.")
     elif not data["checkpoints"] and not data["more"]:
         cli.say("No checkpoint matches.")
+    if data["recovery"]:
+        cli.say(styled("yellow", "note: "), data["recovery"])
     return data
 
 
-def _summary(checkpoint: CheckpointData, names_trace: bool) -> list[str]:
+def _summary(checkpoint: EntryData, names_trace: bool) -> list[str]:
     process = checkpoint["process"]
     labels = (f"{key}={value}" for key, value in checkpoint["annotations"].items() if not _is_detail(key))
+    deleted, added, removed = (
+        checkpoint.get("deleted", []),
+        checkpoint.get("added") or 0,
+        checkpoint.get("removed") or 0,
+    )
+    gone = set(deleted)
     parts = [
         styled("yellow", checkpoint["id"][:10]),
         styled("dim", local_time(checkpoint["time"])),
         styled("cyan", checkpoint["trace"] if names_trace else ""),
         checkpoint["cause"],
         styled("magenta", process["name"] if process else ""),
-        some(checkpoint["paths"], _NAMED_PATHS),
+        some([path for path in checkpoint["paths"] if path not in gone], _NAMED_PATHS),
+        styled("red", f"deleted {some(deleted, _NAMED_PATHS)}" if deleted else ""),
+        styled("dim", f"+{added:,} -{removed:,}" if added or removed else ""),
         styled("green", (checkpoint["commit"] or "")[:7]),
         styled("bold", checkpoint["message"].partition("\n")[0]),
         styled("green", " ".join(_clipped(label) for label in labels)),
@@ -88,8 +101,8 @@ def _clipped(text: str) -> str:
 @command("show", option("revision", nargs="?", default="", metavar="REV[:PATH]", help=_REV))
 def show(cli: Invocation, arguments: Arguments) -> object:
     """Describe a checkpoint, or write the exact bytes of one of its files."""
-    revision, colon, path = arguments.revision.partition(":")
-    if colon:
+    revision, path = split_file(arguments.revision)
+    if path is not None:
         return _show_file(cli, revision, path)
     data = cli.call(api.show, revision=revision)
     cli.print(styled("yellow", f"checkpoint {data['id']}"))

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from overtrace.ops.core.transitions import Outcome
 
 _FIRST_PAGE = 50
-REVISION = option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE")
+REVISION = option(
+    "revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or TRACE@{TIME}"
+)
 
 
 @command(
@@ -67,6 +69,8 @@ def undo(cli: Invocation, arguments: Arguments) -> object:
     """
     data = cli.call(api.undo, trace=arguments.trace, markers=arguments.markers, operation=arguments.operation)
     _report(cli, f"Undid the {data['undone']} in", data)
+    if data["recovery"]:
+        cli.say(styled("yellow", "note: "), data["recovery"])
     if data["others"]:
         cli.print("And in ", some(data["others"], 20))
     print_conflicts(cli, data["conflicts"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import TypedDict
@@ -14,8 +15,10 @@ from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
-from overtrace.store.traces import OVERLAY
+from overtrace.store.traces import OPEN, OVERLAY, WORKTREE
 from overtrace.store.trees import is_within
+
+from .losses import Loss, recent_loss
 
 
 class ForkData(TypedDict):
@@ -26,17 +29,27 @@ class ForkData(TypedDict):
     first: str
 
 
+class EntryData(CheckpointData, total=False):
+    """These come with `stat`. The counts are None for a change that is too large, or not fetched yet."""
+
+    deleted: list[str]
+    added: int | None
+    removed: int | None
+
+
 class LogData(TypedDict):
     # None when the log covers every trace.
     trace: str | None
-    checkpoints: list[CheckpointData]
+    checkpoints: list[EntryData]
     # The forks that leave or begin at one of those checkpoints.
     forks: list[ForkData]
     # Whether the limit left some out.
     more: bool
+    # How to bring back files that were just destroyed in a watched worktree.
+    recovery: str | None
 
 
-@sandboxed("trace annotations limit paths all skip")
+@sandboxed("trace annotations limit paths all skip stat")
 def log(
     repo: Repo,
     trace: str | None = None,
@@ -45,11 +58,13 @@ def log(
     paths: Sequence[str] = (),
     all: bool = False,
     skip: int = 0,
+    stat: bool = False,
 ) -> LogData:
     """Checkpoints, newest first. `all` covers every trace.
 
     `paths` keeps those that changed these files or folders, under their earlier names too. That search goes
     on into the traces that this one was forked from. With no trace named or current, it covers every trace.
+    `stat` adds each one's deleted files and line counts.
     """
     if skip < 0 or (limit or 0) < 0:
         raise Usage("the number of checkpoints is negative", "give 0 or more")
@@ -59,6 +74,9 @@ def log(
     # A file must be followed through every rename, annotated or not.
     early_filter = {} if wanted else annotations
     chosen = None
+    loss = None if skip else recent_loss(repo)
+    if not (all or wanted or trace or repo.current_name()) and _means_worktree(repo, loss):
+        trace = WORKTREE
     if all or (wanted and not (trace or repo.current_name())):
         found = _every_trace(repo, early_filter)
     else:
@@ -76,10 +94,28 @@ def log(
     names = {each.n: each.name for each in store.traces.where()}
     return {
         "trace": chosen.name if chosen else None,
-        "checkpoints": [describe(store, checkpoint, names.get(checkpoint.trace)) for checkpoint in shown],
+        "checkpoints": [_entry(store, each, names.get(each.trace), stat) for each in shown],
         "forks": [] if repo.confined_to else _forks(store, {checkpoint.id for checkpoint in shown}),
         "more": len(page) > len(shown),
+        "recovery": loss.advice if loss else None,
     }
+
+
+def _means_worktree(repo: Repo, loss: Loss | None) -> bool:
+    """For a `log` that names nothing, and has no single open trace to show."""
+    candidates = len(repo.store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY))
+    return bool(loss and candidates > 1) or (not candidates and repo.find_trace(WORKTREE) is not None)
+
+
+def _entry(store: Store, checkpoint: Checkpoint, trace_name: str | None, stat: bool) -> EntryData:
+    entry: EntryData = {**describe(store, checkpoint, trace_name)}
+    if stat:
+        from overtrace.store.diff.stat import change_stat
+
+        parents = store.checkpoints.where("c.n = ?", checkpoint.parent) if entry["paths"] else []
+        deleted, added, removed = change_stat(store, (*parents, checkpoint)[0].tree, checkpoint.tree)
+        entry.update({"deleted": list(map(os.fsdecode, deleted)), "added": added, "removed": removed})
+    return entry
 
 
 def _every_trace(repo: Repo, annotations: Mapping[str, str]) -> Iterator[Checkpoint]:

@@ -11,7 +11,15 @@ from collections.abc import Mapping
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.core.transitions import Outcome, Target, mark, move_trace, outcome, ready_to_discard
+from overtrace.ops.core.transitions import (
+    Outcome,
+    Target,
+    is_in_worktree,
+    mark,
+    move_trace,
+    outcome,
+    ready_to_discard,
+)
 from overtrace.ops.core.worktree_edit import WorktreeEdit, editing
 from overtrace.ops.review.accept import stored_uncaptured
 from overtrace.store.checkpoints import Checkpoint, Origin
@@ -25,6 +33,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.store.trees import Entry
 
+from .losses import Loss, recent_loss
 from .merge import MergeData, Merging
 
 
@@ -35,6 +44,8 @@ class UndoData(MergeData):
     undone_operation: str
     # Other traces that the operation had discarded or brought back.
     others: list[str]
+    # How to bring back files that were destroyed in a watched worktree since the operation.
+    recovery: str | None
 
 
 def undo(
@@ -46,10 +57,13 @@ def undo(
     """
     store = repo.store
     named = repo.trace(trace) if trace or (operation is None and repo.current_name()) else None
+    loss = recent_loss(repo) if operation is None and (not named or is_in_worktree(store, named)) else None
     if operation is not None:
         parts = _named_parts(store, store.operations.full_id(operation), named)
     else:
         parts = _last_parts(repo, named)
+        loss = loss if loss and (not parts or loss.last.n > parts[-1].checkpoint.n) else None
+        _check_is_meant(store, parts, loss)
     merging = Merging(markers)
     reversal = _Reversal(repo, merging, parts)
     result = merging.data(reversal.run())
@@ -60,6 +74,7 @@ def undo(
         "undone_id": shown.checkpoint.id,
         "undone_operation": shown.operation.id,
         "others": [store.traces.get(each.checkpoint.trace).name for each in reversal.others],
+        "recovery": loss.advice if loss else None,
     }
 
 
@@ -78,12 +93,34 @@ def _last_parts(repo: Repo, named: Trace | None) -> list[Logged]:
         traces += store.traces.where("kind = ? AND worktree = ?", WORKTREE, named.worktree)
     found = store.operations.of_traces([each.n for each in traces], local=not named, limit=1)
     if not found:
-        raise NotFound("there is nothing to undo", "`overtrace restore REV --in-place` takes back edits")
+        return []
     if store.checkpoints.was_received(found[0].checkpoint):
         return found
     parts = store.operations.parts(found[0].operation.id)
     # Naming one of the traces that were discarded or brought back together concerns only that one.
     return found if named and _only_sets_state(store, found[0]) else _not_undone(store, parts)
+
+
+def _check_is_meant(store: Store, parts: list[Logged], loss: Loss | None) -> None:
+    """Whoever has just destroyed files wants those back, not an older operation reversed."""
+    if not parts:
+        hint = (
+            loss.advice
+            if loss
+            else "`overtrace restore REV --in-place` and `overtrace revert REV` take back edits"
+        )
+        raise NotFound("there is no operation to undo", hint)
+    if loss is None:
+        return
+    (checkpoint, operation), origin = parts[-1], store.checkpoints.origin
+    # A write to the worktree that is not committed yet may well be what the user is trying to take back.
+    if checkpoint.trace != loss.last.trace or origin(checkpoint).commit != origin(loss.last).commit:
+        name = store.traces.get(parts[0].checkpoint.trace).name
+        raise Refused(
+            f"the last operation, the {parts[0].kind} in {name}, came before files were destroyed, "
+            f"so it was not undone; `overtrace undo --operation {operation.id}` undoes it",
+            loss.advice,
+        )
 
 
 def _named_parts(store: Store, id: str, named: Trace | None) -> list[Logged]:

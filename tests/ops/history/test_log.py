@@ -19,8 +19,8 @@ def ids(data):
 
 
 def drawing(project, *arguments):
-    """The log without its ids and times."""
-    return re.sub(r" \w{10}  \S+ \S+ | at \w{10}", "", project.cli("log", *arguments).stdout)
+    """The log without its ids, times and line counts."""
+    return re.sub(r" \w{10}  \S+ \S+ | at \w{10}|  \+\d+ -\d+", "", project.cli("log", *arguments).stdout)
 
 
 def test_list_shows_open_traces_and_where_they_collide(project):
