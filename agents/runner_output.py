@@ -7,10 +7,13 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.worktree.secrets.patterns import scrub
+
+from .runner_summaries import BROKEN, FAILURE, STACK_TRACE, outcomes, read_summary
 
 _LONGEST_COMMAND = 500
 # No summary is longer. The bound keeps the patterns quick on any output.
@@ -22,7 +25,7 @@ _LEAD = re.compile(
     r"|pixi|bundle|npx|bunx|pnpx|coverage|(?:python|pypy)[\d.]*|py|bash|sh|then|do|!"
 )
 _RUNNER = re.compile(
-    r"(?:py\.?test|unittest|nose2|tox|nox|jest|vitest|mocha|ava|rspec|phpunit|ctest|bats|gotestsum"
+    r"(?:py\.?test|unittest|nose2|tox|nox|jest|vitest|mocha|ava|jasmine|tape|prove|rspec|phpunit|ctest|bats|gotestsum"
     r"|(?:run[_-]?)?tests?(?:\.py|\.sh)|run[_-]?tests?|(?:manage\.py|django-admin|django|playwright) test"
     r"|(?:npm|pnpm|yarn|bun|deno)(?: (?!(?:add|i|install|remove|uninstall|view|why) )\S+)*?"
     r" (?:t|test|test:\S+|jest|vitest|mocha)|node(?: -\S+)* --test"
@@ -36,11 +39,6 @@ _RUNS_NOTHING = {"--help", "-h", "--version", "--collect-only", "--co", "--no-ru
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PYTEST = re.compile(r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in [\d.]+s(?: \(\S+\))?(?: =+)?")
-# Jest, vitest, cargo and nextest. Each prints one for every package that it tests.
-_SUMMARY = re.compile(
-    r"Tests: +(.*\d+ total)|Tests +(\d+ [a-z].*) \(\d+\)|test result: \w+\. (.*)|Summary \[.*\] .* run: (.*)"
-)
-_BUN = re.compile(r" +(\d+) (pass|fail|skip|todo)")
 # Task runners put the task's name before each line.
 _TASK_PREFIX = re.compile(r"\A(?:\[[\w:-]*test[\w:-]*\]|[\w@/.-]+:test[\w:-]*:) ")
 _UNITTEST_RAN = re.compile(r"Ran (\d+) tests? in [\d.]+s")
@@ -48,16 +46,14 @@ _UNITTEST_END = re.compile(r"(?:OK|FAILED|NO TESTS RAN)(?: \((.*)\))?")
 # Subtests are indented or have a slash, and are counted with their parent.
 _GO_TEST = re.compile(r'--- (PASS|FAIL|SKIP): |\{.*"Action":"(pass|fail|skip)".*"Test":"[^"/]*"')
 _GO_PACKAGE = re.compile(r"ok +\t\S+\t")
-# A file or package failed as a whole, perhaps before any test in it could.
-_BROKEN = re.compile(
-    r"FAIL\t\S+[\t ]|(?:Test Suites:|Test Files) +\d+ failed|error: could not compile "
-    r"|ERROR task failed$|error: script \"test\S*\" exited with code"
-)
-_MEANINGS = {
-    **dict.fromkeys(("passed", "pass", "xpassed"), "passed"),
-    **dict.fromkeys(("failed", "fail", "error", "errors", "failures", "unexpected successes"), "failed"),
-    **dict.fromkeys(("skipped", "skip", "xfailed", "todo", "ignored", "expected failures"), "skipped"),
-}
+# TAP, as bats prints it into a pipe.
+_TAP_PLAN = re.compile(r"1\.\.(\d+)")
+_TAP_RESULT = re.compile(r"(not )?ok \d+\b(.*)")
+
+# Programs whose status says nothing about what was piped into them.
+_FILTERS = r"(?:\S*/)?(?:tail|head|tee|cat|less|more|sed|awk|sort|uniq|wc|cut|tr|ts|nl|fold|column)\b"
+# These can drop the line that tells of a failure, and keep one that tells of passes.
+_DROPS_LINES = re.compile(r"\|&? *(?:\S*/)?(?:head|[ef]?grep|rg|sed|awk)\b")
 
 # Where runners write JUnit XML unless they are told otherwise.
 _USUAL_REPORTS = (
@@ -93,6 +89,41 @@ def is_test_command(command: str | Sequence[str]) -> bool:
     return False
 
 
+def shell_line(command: Sequence[str]) -> str | None:
+    """The LINE of `sh -c LINE`."""
+    shell = next(
+        (n for n, word in enumerate(command) if re.fullmatch(r"(?:.*/)?(?:ba|da|z|k|a)?sh", word)),
+        len(command),
+    )
+    return next((line for flags, line in pairwise(command[shell:]) if re.fullmatch(r"-[a-z]*c", flags)), None)
+
+
+def _hides_failure(line: str) -> bool:
+    """Whether a shell line can exit 0 although the tests in it failed."""
+    line = re.sub(r"""(?s)\\.|'[^']*'|"[^"]*"|\d*>&\d|&>""", " ", line[:20_000]).strip().rstrip(";")
+    if re.search(r"\$\?|PIPESTATUS", line):  # it handles the status itself
+        return False
+    stops_early = re.search(r"\bset -\w*e", line)
+    *earlier, last = re.split(r"[;\n]|(?<![&|])&(?!&)", line)
+    if not stops_early and any(map(is_test_command, earlier)):
+        return True
+    for statement in (*earlier, last):
+        *tried, fallback = statement.split("||")
+        if (
+            tried
+            and not re.search(r"\b(?:exit|false)\b", fallback)
+            and (statement is last or is_test_command(statement))
+        ):
+            return True
+        for pipeline in () if "pipefail" in line else re.split(r"&&|\|\|", statement):
+            *feeding, end = pipeline.split("|")
+            if any(map(is_test_command, feeding)) or (
+                feeding and statement is last and re.match(rf"&? *{_FILTERS}", end)
+            ):
+                return True
+    return False
+
+
 def _is_lead(word: str) -> bool:
     return bool(_LEAD.fullmatch(word) or _LEAD.fullmatch(word.rpartition("/")[2]))
 
@@ -115,9 +146,11 @@ class Tally:
     """Reads a runner's output as it comes, and keeps only the counts."""
 
     def __init__(self, output: str = "") -> None:
-        self.is_broken = self.was_interrupted = False
+        self.is_broken = self.reports_failure = self.has_stack_trace = self.was_interrupted = False
         self._totals: dict[str, Counter[str]] = {}
         self._ran: int | None = None
+        self._planned: int | None = None
+        self._tap: Counter[str] = Counter()
         self._unfinished: dict[int, bytes] = {}
         for line in output.splitlines():
             self._read(line)
@@ -132,11 +165,18 @@ class Tally:
     @property
     def counts(self) -> Counts | None:
         if not self._totals:
-            return None
+            # Single results count only where no summary does, and a pass only if none is missing.
+            tap, is_whole = self._tap, self._tap and self._tap.total() == self._planned
+            return Counts(tap["passed"], tap["failed"], tap["skipped"]) if is_whole or tap["failed"] else None
         total = sum(self._totals.values(), Counter[str]())
         if "go" in self._totals and not self._totals["go"]["passed"] + self._totals["go"]["skipped"]:
             return Counts(None, total["failed"], None)
         return Counts(total["passed"], total["failed"], total["skipped"])
+
+    @property
+    def is_one_line(self) -> bool:
+        """Whether the counts come from a runner that sums up its whole run in one line."""
+        return bool(self._totals) and self._totals.keys() <= {"pytest", "unittest"}
 
     def _read(self, line: str) -> None:
         line = _COLOUR.sub("", line[: 4 * _LONGEST_LINE])[:_LONGEST_LINE].rstrip()
@@ -144,36 +184,35 @@ class Tally:
         bare = line.lstrip()
         if found := _PYTEST.fullmatch(bare):
             # Only the last counts: tests of pytest plugins print summaries of their own.
-            self._totals["pytest"] = _numbers(re.findall(r"(\d+) (\w+)", found[1]))
-        elif found := _SUMMARY.fullmatch(bare):
-            self._add("summary", _numbers(re.findall(r"(\d+) (\w+)", found[found.lastindex or 0])))
-        elif found := _BUN.fullmatch(line):
-            self._add("bun", _numbers([found.groups()]))
+            self._totals["pytest"] = outcomes(re.findall(r"(\d+) (\w+)", found[1]))
+        elif (numbers := read_summary(bare)) is not None:
+            self._add("summary", numbers)
+        elif found := _TAP_PLAN.fullmatch(line):
+            self._planned = int(found[1])
+        elif found := _TAP_RESULT.fullmatch(line):
+            is_skipped = re.search(r"(?i)# (?:skip|todo)\b", found[2])
+            self._tap["skipped" if is_skipped else "failed" if found[1] else "passed"] += 1
         elif found := _UNITTEST_RAN.fullmatch(line):
             self._ran = int(found[1])
         elif self._ran is not None and (found := _UNITTEST_END.fullmatch(line)):
-            others = _numbers(pair[::-1] for pair in re.findall(r"(\w[\w ]*)=(\d+)", found[1] or ""))
+            others = outcomes(pair[::-1] for pair in re.findall(r"(\w[\w ]*)=(\d+)", found[1] or ""))
             self._add("unittest", others + Counter(passed=self._ran - others.total()))
             self._ran = None
         elif found := _GO_TEST.match(line):
-            self._add("go", _numbers([("1", (found[1] or found[2]).lower())]))
+            self._add("go", outcomes([("1", (found[1] or found[2]).lower())]))
         elif _GO_PACKAGE.match(line):
             self._add("go", Counter())
-        elif _BROKEN.match(bare):
+        elif BROKEN.match(bare):
             self.is_broken = True
+        elif FAILURE.match(bare):
+            self.reports_failure = True
+        elif STACK_TRACE.match(bare):
+            self.has_stack_trace = True
         elif line.startswith("!!!") and " KeyboardInterrupt !!!" in line:
             self.was_interrupted = True
 
     def _add(self, runner: str, numbers: Counter[str]) -> None:
         self._totals.setdefault(runner, Counter()).update(numbers)
-
-
-def _numbers(pairs: Iterable[Sequence[str]]) -> Counter[str]:
-    found: Counter[str] = Counter()
-    for number, word in pairs:
-        if word in _MEANINGS:
-            found[_MEANINGS[word]] += int(number)
-    return found
 
 
 def reports(folder: Path, named: Iterable[Path]) -> dict[Path, int]:
@@ -208,7 +247,7 @@ def junit_counts(files: Iterable[Path]) -> Counts | None:
         try:
             with open(file, "rb") as stream:
                 parser.ParseFile(stream)
-        except (OSError, expat.ExpatError):  # the run was cut short, and part of a count would mislead
+        except (OSError, LookupError, ValueError, expat.ExpatError):  # part of a count would mislead
             return None
     return Counts(cases["passed"], cases["failed"], cases["skipped"]) if cases else None
 
@@ -223,14 +262,16 @@ def result_annotations(
     tally = Tally(output) if isinstance(output, str) else output
     counts = report or tally.counts
     # Not started, or interrupted: neither says anything about the code.
-    if (
-        status in (126, 127, 130)
-        or tally.was_interrupted
-        or (status is None and counts is None and not tally.is_broken)
-    ):
+    if status in (126, 127, 130) or tally.was_interrupted:
         return {}
-    # The status alone will not do: that of `pytest | tail` is tail's.
+    script = _script(command)
     failed = status or tally.is_broken or (counts and counts.failed)
+    # The status of `pytest | tail` is tail's, so then only the runner's own words can tell of a pass.
+    if not failed and (status is None or _hides_failure(script)):
+        failed = tally.reports_failure or (tally.has_stack_trace and not counts)
+        is_whole = report or tally.is_one_line or not _DROPS_LINES.search(script)
+        if not failed and not (counts and counts.passed != 0 and is_whole):
+            return {}
     numbers = zip(Counts._fields, counts or (None, None, None), strict=True)
     line = command if isinstance(command, str) else shlex.join(command)
     return {
@@ -238,3 +279,13 @@ def result_annotations(
         **{f"tests.{name}": "" if number is None else str(number) for name, number in numbers},
         "tests.command": scrub(line[: 20 * _LONGEST_COMMAND])[:_LONGEST_COMMAND],
     }
+
+
+def _script(command: str | Sequence[str]) -> str:
+    """The shell line that a command is or runs, with the shell's own options. Empty for a plain program."""
+    if isinstance(command, str):
+        return command
+    line = shell_line(command) or ""
+    options = command[: command.index(line)] if line else ()
+    stops_early = any(re.fullmatch(r"-[a-z]*e[a-z]*", word) for word in options)
+    return "set -e; " * stops_early + "set -o pipefail; " * ("pipefail" in options) + line

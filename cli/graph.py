@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from overtrace.ops.core.describe import CheckpointData
-    from overtrace.ops.history.log import ForkData
+    from overtrace.ops.history.log import EntryData, ForkData
 
 
 def draw(
-    checkpoints: Sequence[CheckpointData], forks: Sequence[ForkData]
-) -> Iterator[tuple[str, CheckpointData | str]]:
+    checkpoints: Sequence[EntryData], forks: Sequence[ForkData]
+) -> Iterator[tuple[str, EntryData | str]]:
     """Rows, newest first: the drawing, and the checkpoint or the remark that goes beside it."""
     shown = {checkpoint["id"] for checkpoint in checkpoints}
     last = {checkpoint["trace"]: checkpoint["id"] for checkpoint in checkpoints}

@@ -6,7 +6,7 @@ import heapq
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
@@ -108,7 +108,7 @@ def _means_worktree(repo: Repo, loss: Loss | None) -> bool:
 
 
 def _entry(store: Store, checkpoint: Checkpoint, trace_name: str | None, stat: bool) -> EntryData:
-    entry: EntryData = {**describe(store, checkpoint, trace_name)}
+    entry = cast(EntryData, describe(store, checkpoint, trace_name))
     if stat:
         from overtrace.store.diff.stat import change_stat
 

@@ -35,6 +35,25 @@ OUTPUTS = {
     ),
     "--- FAIL: TestC (0.00s)\nFAIL\nFAIL\texample/g\t0.002s": (None, 1, None),
     "ok  \texample/g\t0.002s": (None, 0, None),
+    "  2 passing (17ms)\n  1 pending\n  1 failing": (2, 1, 1),
+    "ok 1 - a\nnot ok 2 - c\n1..2\n# tests 4\n# pass 2\n# fail 1\n# cancelled 0\n# skipped 1": (2, 1, 1),
+    "\u2139 tests 4\n\u2139 pass 2\n\u2139 fail 0\n\u2139 cancelled 1\n\u2139 todo 1": (2, 1, 1),
+    "# tests 3\n# pass  2\n# fail  1": (2, 1, 0),
+    "1..3\nok 1 a\nnot ok 2 b\nok 3 c # skip": (1, 1, 1),
+    "1..3\nok 1 a": None,
+    "4 examples, 1 failure, 1 pending": (2, 1, 1),
+    "0 examples, 0 failures, 1 error occurred outside of examples": (0, 1, 0),
+    "4 specs, 1 failure, 1 pending spec": (2, 1, 1),
+    "4 runs, 1 assertions, 1 failures, 0 errors, 1 skips": (2, 1, 1),
+    "1 doctest, 3 tests, 1 failure, 1 excluded": (2, 1, 1),
+    "Tests: 4, Assertions: 3, Failures: 1, Skipped: 1.": (2, 1, 1),
+    "OK (2 tests, 2 assertions)": (2, 0, 0),
+    "[INFO] Tests run: 4, Failures: 1, Errors: 0, Skipped: 1, Time elapsed: 0.1 s\n"
+    "[ERROR] Tests run: 4, Failures: 1, Errors: 0, Skipped: 1": (2, 1, 1),
+    "4 tests completed, 1 failed, 1 skipped": (2, 1, 1),
+    "Failed!  - Failed:     1, Passed:     2, Skipped:     1, Total:     4, Duration: 5 ms": (2, 1, 1),
+    "67% tests passed, 1 tests failed out of 3": (2, 1, 0),
+    "FAILED | 2 passed | 1 failed | 1 ignored (5ms)": (2, 1, 1),
     "OK\n3 passed the review\nbuilt in 3s": None,
 }
 
@@ -110,7 +129,11 @@ def test_any_line_gets_an_answer(line):
 @pytest.mark.parametrize(
     ("status", "output", "verdict"),
     [
-        (0, "", "pass"),
+        (0, "", None),
+        (0, "no tests ran in 0.1s", None),
+        (0, "# skipped 1\n# todo 0", None),
+        (0, "ok  \texample/g\t0.002s\nFAIL", "fail"),
+        (0, "  1 test failed", "fail"),
         (1, "2 passed in 0.1s", "fail"),
         (0, "1 failed, 2 passed in 0.1s", "fail"),
         (0, "FAIL\texample/g [build failed]", "fail"),
@@ -122,6 +145,40 @@ def test_any_line_gets_an_answer(line):
 )
 def test_the_verdict(status, output, verdict):
     assert result_annotations("pytest | tail", status, output).get("tests") == verdict
+
+
+@pytest.mark.parametrize(
+    ("line", "is_trusted"),
+    [
+        ("./check 2>&1 | tail -3", False),
+        ("npm test | grep -v noise", False),
+        ("pytest; echo done", False),
+        ("make test || true", False),
+        ("pytest & wait", False),
+        ("cd app; pytest -k 'a|b' 2>&1", True),
+        ("pytest && echo done;", True),
+        ("cat out | grep -q expected", True),
+        ("set -o pipefail; pytest | tail", True),
+        ("set -e; pytest; echo done", True),
+        ("pytest; status=$?; rm out; exit $status", True),
+        ("pytest || exit 1", True),
+    ],
+)
+def test_a_status_of_0_is_a_pass_only_if_it_is_that_of_the_tests(line, is_trusted):
+    for command in (line, ["env", "CI=1", "/bin/sh", "-c", line]):
+        assert result_annotations(command, 0, "").get("tests") == ("pass" if is_trusted else None)
+        assert result_annotations(command, 1, "")["tests"] == "fail"
+
+
+def test_the_options_of_the_shell_count():
+    assert (
+        result_annotations(["bash", "-eo", "pipefail", "-c", "pytest | tail; ls"], 0, "")["tests"] == "pass"
+    )
+
+
+def test_a_filter_may_have_dropped_the_failure():
+    assert not result_annotations("cargo test | head", 0, "test result: ok. 3 passed; 0 failed")
+    assert result_annotations("pytest | grep passed", 0, "3 passed in 0.1s")["tests"] == "pass"
 
 
 def test_the_command_is_kept_without_secrets():

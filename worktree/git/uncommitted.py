@@ -60,7 +60,7 @@ class _Judge:
     def __init__(self, store: Store, checkout: Worktree, prefix: bytes, history: History) -> None:
         self.store = store
         self.checkout = checkout
-        self._history = lambda path: history(prefix + path)
+        self._history: History = lambda path: history(prefix + path)
         self._read = lru_cache(maxsize=1)(self._read_blob)
 
     def dropped(self, commit: str, found: list[Change]) -> list[bytes]:
