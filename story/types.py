@@ -23,8 +23,11 @@ EventKind = Literal["note", "request", "statement", "commit", "test", "change", 
 ClaimType = Literal["observed", "stated", "inferred"]
 Section = Literal["summary", "goal", "decisions", "rejected", "discarded", "said", "tests", "hypotheses"]
 # Where in a conversation something was said. An `edit` came just before an edit, a `proposal` just before
-# the request to make it, and an `afterword` in a later turn without edits.
-Role = Literal["", "goal", "plan", "answer", "proposal", "edit", "summary", "correction", "afterword"]
+# the request to make it, a `finding` elsewhere in a turn that did the work, and an
+# `afterword` in a later turn without edits.
+Role = Literal[
+    "", "goal", "plan", "answer", "proposal", "edit", "finding", "summary", "correction", "afterword"
+]
 LinkState = Literal["proposed", "accepted", "rejected"]
 
 # Somebody's words. The other kinds are what overtrace saw happen.

@@ -7,6 +7,7 @@ work's only if the lines that it wrote are lines of this work, or if it made thi
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
@@ -71,6 +72,7 @@ class _Stretch:
         self.reader, self._work, self._turns = reader, work, reader.turns
         self._final = marks_of(work.diff)
         self._topic = work.topic()
+        self._named = words(" ".join([*work.subjects, *islice(work.diff, 100)]))
         self.covered: set[int] = set()
         self.ours = self._find_ours(is_named)
 
@@ -157,7 +159,8 @@ class _Stretch:
         if said is goal:
             return said._replace(kind="request", role="goal")
         if said.role != "summary":
-            return said
+            is_finding = turn is ours and not said.role and said.time <= ours.last_edit
+            return said._replace(role="finding") if is_finding else said
         if turn is ours or (turn.continues and turn.request is ours.request):
             siblings = (
                 each for each in self._turns if each.request is ours.request and each not in self.ours
@@ -182,14 +185,20 @@ class _Stretch:
     def _goal(self) -> Finding | None:
         """The request behind the first real part of the work, or the one that a go-ahead agrees to."""
         most = max(len(turn.marks) for turn in self.ours)
-        for first in (turn for turn in self.ours if 5 * len(turn.marks) >= most):
+        for first in (turn for turn in self.ours if 10 * len(turn.marks) >= most):
             discussion = self._discussion(first)
             for turn in (first, *reversed(discussion if self._is_go_ahead(first) else [])):
                 if plans := [each for each in turn.said if each.role == "plan" and plan_title(each.text)]:
                     return plans[-1]
-            asking = [turn for turn in (first, *reversed(discussion)) if not self._is_go_ahead(turn)]
+            # A go-ahead can still name what is wanted: "yes, and fall back to a plain pack".
+            asking = [
+                turn
+                for turn in (first, *reversed(discussion))
+                if (not self._is_go_ahead(turn) or len(words(self._prose(turn)) & self._named) > 1)
+                and (turn is first or not re.fullmatch(r"/\S+", self._prose(turn)))
+            ]
             fits = {turn: self._fit(turn) * 0.8**place for place, turn in enumerate(asking)}
-            if first in fits:  # its own request gives way only to a far better one
+            if not self._is_go_ahead(first):  # its own request gives way only to a far better one
                 fits[first] = 3 * fits[first] + 0.3 * bool(first.files and self._prose(first))
             if fits and max(fits.values()) > 0:
                 return max(fits, key=fits.__getitem__).request
@@ -198,8 +207,7 @@ class _Stretch:
     def _fit(self, turn: Turn) -> float:
         """How much a request is about the change. The words of its subjects and paths count most."""
         said = words(self._prose(turn))
-        named = words(" ".join([*self._work.subjects, *islice(self._work.diff, 100)]))
-        return float((len(said & self._topic) + 2 * len(said & named)) / (len(said) + 5) ** 0.5)
+        return float((len(said & self._topic) + 2 * len(said & self._named)) / (len(said) + 5) ** 0.5)
 
     def _prose(self, turn: Turn) -> str:
         text = turn.request.text if turn.request else ""
@@ -210,7 +218,15 @@ class _Stretch:
         )
 
     def _is_go_ahead(self, turn: Turn) -> bool:
-        return turn.request is None or is_go_ahead(turn.request.text, self._topic)
+        if turn.request is None or is_go_ahead(turn.request.text, self._topic):
+            return True
+        # A short reply to the agent that names nothing of the change only picks from what the agent offered.
+        said = words(re.sub(r"https?://\S+", "", turn.request.text[:1000]))
+        opening = next(each for each in self._turns if each.request is turn.request)
+        at = self._turns.index(opening)
+        is_reply = at > 0 and any(each.role == "summary" for each in self._turns[at - 1].said)
+        is_vague = said.isdisjoint(self._named) and 2 * len(said & self._topic) <= len(said)
+        return is_reply and is_vague and len(said) <= 6 and not turn.request.text.startswith("/")
 
     def _discussion(self, turn: Turn) -> list[Turn]:
         """The turns without edits that led up to this one, oldest first."""

@@ -14,21 +14,25 @@ from .work import Finding
 
 MOST_EVENTS = {"request": 10, "statement": 40, "commit": 20, "test": 12}
 # Where there is not room for all, the later roles are left out.
-_ROLES = ("goal", "answer", "correction", "plan", "proposal", "summary", "edit", "afterword", "")
+_ROLES = ("goal", "answer", "correction", "plan", "proposal", "summary", "edit", "finding", "afterword", "")
 _MOST_PIECES = 3
 
 
 def as_events(scrubber: Scrubber, findings: Iterable[Finding], topic: Set[str] = frozenset()) -> list[Event]:
     """`topic` holds the words of the change. Talk that has no role is kept only if it shares some."""
     given = [each for each in findings if each.text.strip()]
-    earlier = words(" ".join(each.text for each in given if each.role not in ("", "afterword")))
+    earlier = words(" ".join(each.text for each in given if each.role not in ("", "finding", "afterword")))
     pieces = []
     for finding in given:
         if finding.kind in ("commit", "test"):
             pieces.append(finding)
         elif finding.role == "afterword":
             pieces += [each for each in _pieces(scrubber, finding) if len(words(each.text) & earlier) > 1]
-        elif finding.role or finding.kind == "request" or len(words(finding.text) & topic) > 1:
+        elif (
+            finding.role not in ("", "finding")
+            or finding.kind == "request"
+            or len(words(finding.text) & topic) > 1
+        ):
             pieces += _pieces(scrubber, finding)
     pieces.sort(key=lambda each: (_ROLES.index(each.role), -each.time))
     kept = [

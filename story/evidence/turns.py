@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from overtrace.agents.hook_events import is_commit
-from overtrace.agents.runner_output import is_test_command
+from overtrace.agents.runner_output import is_test_command, result_annotations
 from overtrace.agents.test_commands import results_of
 from overtrace.story.land.fingerprints import essence, mark, telling_lines
 from overtrace.story.transcripts.entries import Entry
@@ -38,6 +38,7 @@ SLACK_SECONDS = 2
 
 _REWRITES = re.compile(r"\b(?:sed|perl)\b[^|;&]* -\w*i|\.write")
 _REDIRECTS = re.compile(r"(?<![\d&])>>? *(?!/dev/|&)|\btee |\bgit apply")
+_ONLY_COMPILES = re.compile(r"""\bgo test\b[^|;&\n]* (?:-c\b|-run[ =]['"]?\^\$)""")
 _ENV_NAME = re.compile(r"(?<!process)(?<!meta)\.env\b")
 
 
@@ -178,8 +179,14 @@ class TurnReader:
             if written or is_alike:
                 turn.is_alike |= is_alike
                 self._wrote(entry, path, written)
-        if is_test_command(command):
+        if is_test_command(_ONLY_COMPILES.sub("", command)):
             self._test(entry, command)
+        elif (
+            commits
+            and (results := result_annotations("git commit", None, entry.output)).get("tests") == "pass"
+        ):
+            # A hook ran them. Had they failed, there would be no commit.
+            turn.runs += filter(None, [test_finding(results, entry.time, self._source)])
         if commits and not entry.status:
             turn.commits = True
             turn.commits_work = any(subject in command for subject in self._work.subjects)
@@ -213,7 +220,11 @@ class TurnReader:
         # What an agent says just before an edit is about that edit.
         is_undone = bool(marks) and 2 * len(marks & self._final) <= len(marks)
         for back in range(1, min(self._just_said, len(turn.said), 2) + 1):
-            turn.said[-back] = turn.said[-back]._replace(paths=[path], undone=is_undone, role="edit")
+            if (
+                not turn.said[-back].paths
+                and len(words(turn.said[-back].text) & words(f"{path} {entry.text[:5000]}")) > 1
+            ):
+                turn.said[-back] = turn.said[-back]._replace(paths=[path], undone=is_undone, role="edit")
 
     def _changed_file(self, absolute: str) -> str | None:
         """By its ending, since the agent may have seen the repository at a mount's path."""

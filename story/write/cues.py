@@ -20,7 +20,7 @@ NARRATION = r"""\b(?:let_me|let's)\b|^(?:now|next|first|then),?_(?:i\b|add|updat
     |\bi(?:'m|'ll|_will|_am|_need_to|_should|'m_going_to)_(?:\w+_)?(?:re-?)?
         (?:read|look|check|run|see|search|grep|inspect|examin|explor|verif|confirm|review|wait|commit|stag|push)
     |\bi(?:'m_(?:on|moving_(?:on|to))|_(?:have|could|did)(?:n't|_not))\b|\bnot_installed|\byou(?:'ll|_can|_should)\b
-    |\bif_you(?:'d)?_(?:want|like)|^(?:done|perfect|great|good|excellent|you're_right)\W*$"""
+    |\bi(?:'ll|'m)\b.*\bcommit|\bnext_step|^if_you\b|^(?:done|perfect|great|good|excellent|you're_right)\W*$"""
 
 GUESS = r"""\b(?:maybe|perhaps|probably|possibly|presumably|i_(?:suspect|guess|wonder|assume)|not_sure)\b"""
 

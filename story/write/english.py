@@ -106,10 +106,11 @@ def is_prose_text(text: str) -> bool:
     tokens = re.sub(r"`[^`]*`|https?://\S+|\d+[.)] ", "", text).split()
     tokens = [each for each in tokens if any(map(str.isalnum, each))]
     plain = [each for each in tokens if re.fullmatch(r"[(*\"'“]*[^\W\d_]+(?:[-'\u2019][^\W\d_]+)*\W*", each)]
+    is_output = has(r"^(?:[$\u276f]_|\S+:\d+:)|(?:\w=\S+_.*){3}", text[:1000])
     # Some scripts have no spaces.
     return (
         bool(tokens)
-        and not text.startswith(("$ ", "\u276f "))
+        and not is_output
         and (len(plain) >= 0.7 * len(tokens) or has(r"[\u3040-\u9fff]{4}", text))
     )
 

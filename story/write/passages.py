@@ -1,7 +1,7 @@
 """Choose the passages of a conversation that are most likely to tell why. They are shown as "Said".
 
 Where a passage stands decides whether it can be chosen: in a plan, an answered question, a proposal that was
-taken up, a correction, the words before an edit that stayed, or the closing summary.
+taken up, a correction, the closing summary, or what was said on the way to an edit that stayed.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ _WEIGHTS: dict[Role, float] = {
     "summary": 2,
     "plan": 1,
     "edit": 1,
+    "finding": 0.5,
 }
 # A plan's opening says why it exists.
 _PLAN_OPENING = 8
@@ -55,8 +56,10 @@ def best_passages(story: Story, told: Sequence[str]) -> list[Passage]:
     for each in sorted(found, key=lambda each: (-each.weight, -each.event.time)):
         is_told = any(_is_repeat(each.text, text) for text in told)
         rivals = (other for other in chosen if other.event is not each.event or other.text == each.text)
-        is_faint = each.weight < _CLEAR or each.event.role == "edit"
+        is_faint = each.weight < _CLEAR or each.event.role in ("edit", "finding")
         has_room = len(chosen) < (_MOST_WITH_FAINT if is_faint else MOST_SAID)
+        # A proposal comes before the work, which often proves parts of it wrong.
+        has_room &= each.event.role != "proposal" or [c.event.role for c in chosen].count("proposal") < 2
         if has_room and not is_told and not any(_is_same_subject(each.text, other.text) for other in rivals):
             chosen.append(each)
     return sorted(chosen, key=lambda each: (each.event.time, each.place))
@@ -107,6 +110,10 @@ def _offered(story: Story, event: Event, focus: Set[str], topic: Set[str]) -> It
                 weight += _PLAN_OPENING
             elif role == "correction":
                 weight *= place == 0 and bool(said & topic) and (reason > 0 or has(NEGATION, text))
+            elif role == "finding" and len(said & focus) < max(4, len(said) / 3):
+                weight = (
+                    0  # an agent has many ideas on the way, so one counts only if the outcome bears it out
+                )
             elif (
                 role == "afterword"
                 or reason < 1 + (role == "plan")
@@ -132,6 +139,7 @@ def _trimmed(story: Story, event: Event, block: str) -> Iterator[str]:
             is_noise |= (
                 has(NARRATION, sentence) or sentence.endswith("?") or names_absent_code(story, sentence)
             )
+        is_noise |= event.role == "finding" and has(r"^(?:now|i'(?:m|ll))\b", sentence)
         if is_noise or len(" ".join([*run, sentence])) > LONGEST_PASSAGE:
             # What a colon led up to is not here.
             yield from filter(

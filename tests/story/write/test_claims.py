@@ -80,6 +80,22 @@ def test_talk_of_tools_is_no_claim(shop):
     assert (story["decisions"], texts(story, "said")) == ([], [WHY])
 
 
+def test_a_pick_from_the_agents_list_is_no_goal(shop):
+    agent = Claude(shop.root)
+    agent.ask("What is open?")
+    agent.say("1. Dark mode\n2. Double payments")
+    agent.ask("2 seems like a great one to tackle")
+    agent.edit("pay.py", BEFORE, KEYED)
+    assert landed(shop)["goal"] is None
+
+
+def test_a_commit_hooks_tests_count_and_a_mere_compile_does_not(shop):
+    agent = fixing(shop)
+    agent.run("go test -c ./... -o /dev/null")
+    agent.run("git commit -am Fix", "12 passed in 0.1s\n[main 1234567] Fix")
+    assert texts(landed(shop), "tests") == ["The tests passed: 12 passed (`git commit`)"]
+
+
 def test_a_line_that_is_there_before_and_after_was_never_taken_out(shop):
     agent = Claude(shop.root)
     agent.ask(REQUEST)
