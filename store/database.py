@@ -109,6 +109,10 @@ class Database:
         files = (self.path, self.path.with_name(f"{self.path.name}-wal"))
         return sum(file.stat().st_size for file in files if file.exists())
 
+    def reusable_size(self) -> int:
+        """The bytes of its free pages."""
+        return int(self.value("PRAGMA freelist_count") * self.value("PRAGMA page_size"))
+
     def empty_log(self, wait: float = BUSY_SECONDS) -> bool:
         """Fold the log into the database and cut it to nothing. False if a reader was in the way."""
         self.connection.set_busy_timeout(int(wait * 1000))  # writers wait for as long as this does

@@ -54,6 +54,14 @@ class Store:
         """The bytes that its database and segments take on disk."""
         return self.db.size() + self.segments.size()
 
+    def scanned_folders(self) -> int:
+        """How many folders the worktrees had when they were last scanned."""
+        return int(self.db.value("SELECT count(*) FROM stat_cache"))
+
+    def has_promises(self) -> bool:
+        """Whether some content is still on a remote."""
+        return self.db.row("SELECT 1 FROM promised LIMIT 1") is not None
+
     def trace_folder(self, trace: Trace) -> Path:
         return self.folder / "traces" / str(trace.n)
 

@@ -25,6 +25,9 @@ from .protocol import BODY, IN_HEADER, INTERRUPT, NUMBER, OUT_HEADER
 MAX_WRITE = 1 << 20
 # The next request of a busy program comes within this time, which is less than going to sleep costs.
 _SPIN = 100e-6
+# Unless the program is waiting for the very core that spins. So a spin that finds a request earns a credit,
+# up to this many, and one that does not costs some. Without any, a rare spin sees if it pays again.
+_MAX_CREDIT, _MISS_COSTS, _TRIAL_AFTER = 16, 2, 32
 # Then wait for this many milliseconds without the scheduler, a trip through which costs several requests.
 _LINGER = 1
 # Timers and the control socket get to run this often.
@@ -60,6 +63,7 @@ class Device:
         self._has_interrupted = trio.Event()
         self._sleep = trio.CancelScope()
         self._slice_ends = 0.0
+        self._credit = _MAX_CREDIT
         os.set_blocking(descriptor, False)
 
     async def serve(self, answer: Answer, on_idle: Callable[[], None]) -> None:
@@ -162,13 +166,19 @@ class Device:
     def _receive(self, now: float) -> int:
         """The size of the next request, or 0 if none comes soon."""
         read, buffer = self._read, self._buffer
-        until = now + _SPIN if self.may_spin else now
         try:
-            while not (size := read(buffer)):
-                if time.monotonic() > until:
-                    is_short = self._waiting or self._slice_ends - now <= _SHORT_SLICE
-                    if is_short or not self._poll.poll(_LINGER):
-                        return 0
+            size = read(buffer)
+            if not size and self.may_spin and (self._credit > 0 or not self.served % _TRIAL_AFTER):
+                until = now + _SPIN
+                while not (size := read(buffer)) and time.monotonic() < until:
+                    pass
+                credit = self._credit + 1 if size else self._credit - _MISS_COSTS
+                self._credit = max(0, min(credit, _MAX_CREDIT))
+            while not size:
+                is_short = self._waiting or self._slice_ends - now <= _SHORT_SLICE
+                if is_short or not self._poll.poll(_LINGER):
+                    return 0
+                size = read(buffer)
         except OSError as error:
             if error.errno in (errno.ENODEV, errno.ECONNABORTED):
                 self.is_connected = False

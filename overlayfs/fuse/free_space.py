@@ -20,8 +20,6 @@ _GROWTH = 8
 def write_budget(store: Store) -> int:
     """The bytes that may wait to be saved. 0 when the disk counts as full."""
     free = shutil.disk_usage(store.folder).free
-    if free < RESERVE:
-        reusable = store.db.value("PRAGMA freelist_count") * store.db.value("PRAGMA page_size")
-        if free + reusable < RESERVE or free < RESERVE // 8:
-            return 0
+    if free < RESERVE and (free + store.db.reusable_size() < RESERVE or free < RESERVE // 8):
+        return 0
     return min(MAX_UNSAVED_BYTES, free // _GROWTH)

@@ -23,8 +23,10 @@ from . import fsmonitor, protocol
 from .device import MAX_WRITE
 from .file_events import Replay
 from .filesystem import NAME_MAX, NOW, Attributes, Filesystem
+from .prefetch import LIST, LOOK_UP
 from .protocol import ATTR_IN_ENTRY, BODY, DIRENT, NUMBER, OWNER, TRANSFER_IN, WRITE_OUT
 from .replies import ABSENT, describe, entry
+from .working_set import WorkingSet
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +73,7 @@ class Handlers:
         self.device = device
         self.pacer = pacer
         self.replay = replay
+        self.working_set = WorkingSet(self.layer.store)
         self._feed = fsmonitor.ChangeFeed(self.layer)
         self._kernel_flags = 0
         # Anything else gets ENOSYS, after which the kernel does without it. That includes CREATE, which would
@@ -101,6 +104,7 @@ class Handlers:
             protocol.STATFS: self._statfs,
             protocol.FSYNC: self._fsync,
             protocol.FSYNCDIR: self._fsync,
+            protocol.IOCTL: lambda *_: errno.ENOTTY,
             **dict.fromkeys((protocol.RELEASE, protocol.RELEASEDIR, protocol.DESTROY), lambda *_: 0),
         }
 
@@ -151,11 +155,13 @@ class Handlers:
             protocol.MAJOR, protocol.MINOR, readahead, flags, 0, 0, MAX_WRITE, 1, pages
         )
 
-    def _lookup(self, parent: int, _thread: int, request: memoryview) -> Reply:
+    def _lookup(self, parent: int, thread: int, request: memoryview) -> Reply:
         name = bytes(request[BODY:-1])
         if parent == ROOT and name.startswith(fsmonitor.PREFIX):
             return entry(self._feed.answer(name), is_cached=False)
         node = self.filesystem.lookup(parent, name)
+        if (folder := self.layer.nodes[parent]).source is not None:  # type: ignore[attr-defined]
+            self.working_set.note(thread, folder, name, 0, LOOK_UP)
         return entry(node) if node else ABSENT
 
     def _forget(self, inode: int, _thread: int, request: memoryview) -> None:
@@ -233,9 +239,12 @@ class Handlers:
     def _opendir(self, _inode: int, _thread: int, _request: memoryview) -> Reply:
         return errno.ENOSYS if self._kernel_flags & protocol.NO_OPENDIR_SUPPORT else protocol.OPEN_OUT.pack(0)
 
-    def _read(self, inode: int, _thread: int, request: memoryview) -> Reply:
+    def _read(self, inode: int, thread: int, request: memoryview) -> Reply:
         offset, size, _, _ = TRANSFER_IN.unpack_from(request, BODY)
-        return self.filesystem.content.read(self.filesystem.file(inode), offset, size)
+        file = self.filesystem.file(inode)
+        if not file.is_own:
+            self.working_set.note(thread, file, b"", offset, min(size, max(1, file.size - offset)))
+        return self.filesystem.content.read(file, offset, size)
 
     def _write(self, inode: int, thread: int, request: memoryview) -> Reply:
         offset, size, flags, open_flags = TRANSFER_IN.unpack_from(request, BODY)
@@ -257,18 +266,20 @@ class Handlers:
         self.filesystem.allocate(thread, inode, 0 if mode else offset + length)
         return 0
 
-    def _readdirplus(self, inode: int, _thread: int, request: memoryview) -> Reply:
+    def _readdirplus(self, inode: int, thread: int, request: memoryview) -> Reply:
         position, space, _, _ = TRANSFER_IN.unpack_from(request, BODY)
         folder = self.layer.folder(inode)
         children = self.layer.children_in_steps(folder)
         listing = folder.listing = folder.listing or Listing()
         if listing.is_stale and position <= DOTS:
             listing.refresh(children)
-        # The kernel takes no reference to these two.
-        dots = (b".", folder), (b"..", folder.links[0][0] if folder.links else folder)
-        pieces = [describe(node) + _dirent(name, node, at) for at, (name, node) in enumerate(dots, 1)]
-        del pieces[:position]
-        space -= sum(map(len, pieces))
+        pieces = []
+        if position < DOTS:
+            self.working_set.note(thread, folder, b"", 0, LIST)
+            above = folder.links[0][0] if folder.links else folder
+            # With no inode, the kernel takes no reference.
+            pieces = [ABSENT + _dirent(b".", folder, 1), ABSENT + _dirent(b"..", above, DOTS)][position:]
+            space -= sum(map(len, pieces))
         for name, after in listing.after(position):
             if child := children.get(name):
                 piece = describe(child) + _dirent(name, child, after)

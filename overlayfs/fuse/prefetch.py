@@ -1,79 +1,126 @@
-"""Walk a new mount once, in the background, so that the first search finds the kernel's caches full.
+"""Fill the kernel's caches for a new mount, in the background.
 
-    python -m overtrace.overlayfs.fuse.prefetch STORE TREE MOUNT
+    python -m overtrace.overlayfs.fuse.prefetch STORE MOUNT TREE READ
 
-It is a process of its own because a daemon that waits on its own mount cannot even be killed.
+First comes what programs asked earlier mounts for (see `working_set`), then all of TREE, so that the first
+search is warm too. TREE can be empty. With READ empty, no content is read.
+
+It is a process of its own because a daemon that waits on its own mount cannot even be killed. The daemon
+could push content with FUSE_NOTIFY_STORE instead, but that overwrites pages without regard to a write that is
+under way, or to one made through a mapping.
 """
 
 from __future__ import annotations
 
+import marshal
 import os
 import stat
 import sys
+import time
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
+from itertools import groupby, islice
 
-from overtrace.store.store import Store
-from overtrace.store.trees import Tree, join
+# A folder's path, a name in it, and the offset and size to read. In place of a size, there can be these.
+Hint = tuple[bytes, bytes, int, int]
+LOOK_UP, LIST = -1, -2
+# Their folder in the store.
+HINTS = "working-set"
 
 # Each mount has its own copy in memory. These keep that, and the daemon's inodes, modest.
+MAX_HINTS = 40_000
 MAX_ENTRIES = 150_000
 MAX_BYTES = 128 << 20
+_HINTS_LAST_SECONDS = 3 * 24 * 3600
 # One read of the kernel's. A larger file costs little more to read when it is wanted.
 _AHEAD = 128 << 10
+# Reads under way at once. A program's own reads queue behind them.
+_IN_FLIGHT = 8
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
-def warm(store: Store, tree: bytes, mount: bytes) -> None:
-    """Captured files only: a dependency is best listed late, since the worktree may still change it."""
-    device = os.stat(mount).st_dev
-    listed: list[tuple[bytes, Tree]] = []
-    waiting = deque([(mount, tree)])
+def saved_hints(store: str) -> Iterator[Hint]:
+    """The newest first. Files that are too old, or that the limit leaves no use for, are deleted."""
+    seen: set[Hint] = set()
+    folder = os.path.join(store, HINTS)
+    for name in sorted(os.listdir(folder), reverse=True) if os.path.isdir(folder) else ():
+        path = os.path.join(folder, name)
+        # Another mount is deleting or still writing it, or a power cut has torn it.
+        with suppress(OSError, EOFError, ValueError, TypeError):
+            if len(seen) >= MAX_HINTS or time.time() - os.stat(path).st_mtime > _HINTS_LAST_SECONDS:
+                os.unlink(path)
+                continue
+            with open(path, "rb") as file:
+                new = [hint for hint in marshal.loads(file.read()) if hint not in seen]
+            seen.update(new)
+            yield from new
+
+
+def tree_hints(store: str, tree: bytes) -> Iterator[Hint]:
+    from pathlib import Path
+
+    from overtrace.store.store import Store
+    from overtrace.store.trees import join
+
+    reads: list[Hint] = []
+    waiting = deque([(b"", tree)])
     entries = 0
-    while waiting and entries < MAX_ENTRIES:
-        path, id = waiting.popleft()
-        with suppress(OSError):  # the trace's files may be changing already
-            os.close(_open_folder(path, device, listing=True))
-            listed.append((path, folder := store.trees.get(id)))
+    with Store(Path(store)) as opened:
+        while waiting and entries < MAX_ENTRIES:
+            path, id = waiting.popleft()
+            yield path, b"", 0, LIST
+            folder = opened.trees.get(id)
             entries += len(folder)
-            waiting += [(join(path, name), entry.id) for name, entry in folder.items() if entry.is_folder]
-    # Content that a remote still holds should come only when someone wants it.
-    budget = 0 if store.db.row("SELECT 1 FROM promised LIMIT 1") else MAX_BYTES
-    for path, folder in listed:
-        files = {name: e.size for name, e in folder.items() if stat.S_ISREG(e.mode) and e.size}
-        budget -= sum(min(size, _AHEAD) + 4096 for size in files.values())
-        if files and budget > 0:
-            with suppress(OSError):
-                _read_ahead(_open_folder(path, device), list(files))
+            for name, entry in folder.items():
+                if entry.is_folder:
+                    waiting.append((join(path, name), entry.id))
+                elif stat.S_ISREG(entry.mode) and entry.size:
+                    reads.append((path, name, 0, min(entry.size, _AHEAD)))
+    yield from reads
 
 
-def _open_folder(path: bytes, device: int, listing: bool = False) -> int:
-    folder = os.open(path, _OPEN | os.O_DIRECTORY)
-    try:
-        if listing:
-            os.listdir(folder)
-        if os.fstat(folder).st_dev != device:
-            raise NotADirectoryError  # a symlink on the way has led out of the mount
-    except OSError:
-        os.close(folder)
-        raise
-    return folder
-
-
-def _read_ahead(folder: int, names: list[bytes]) -> None:
-    try:
-        for name in names:
-            file = os.open(name, _OPEN, dir_fd=folder)
+def fetch(mount: bytes, hints: Iterable[Hint], budget: int) -> None:
+    """Ask for each hint, and read up to `budget` bytes."""
+    device = os.stat(mount).st_dev
+    for path, group in groupby(hints, key=lambda hint: hint[0]):
+        with suppress(OSError):  # this trace lacks the folder
+            folder = os.open(os.path.join(mount, path), _OPEN | os.O_DIRECTORY)
             try:
-                os.read(file, _AHEAD)
+                # A symlink on the way can lead out of the mount.
+                while os.fstat(folder).st_dev == device and (some := list(islice(group, _IN_FLIGHT))):
+                    budget -= _fetch_in(folder, some, reads=budget > 0)
             finally:
-                os.close(file)
-    finally:
-        os.close(folder)
+                os.close(folder)
+
+
+def _fetch_in(folder: int, hints: list[Hint], reads: bool) -> int:
+    """Returns about how many bytes that has cached."""
+    started = []
+    for _, name, offset, size in hints:
+        with suppress(OSError):
+            if size == LIST:
+                os.listdir(folder)
+            elif size == LOOK_UP or not reads:
+                os.stat(name, dir_fd=folder, follow_symlinks=False)
+            elif stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                started.append((file := os.open(name, _OPEN, dir_fd=folder), offset, size))
+                os.posix_fadvise(file, offset, size, os.POSIX_FADV_WILLNEED)
+    for file, offset, size in started:
+        with suppress(OSError):
+            os.pread(file, 1, offset + size - 1)
+            os.fstat(file)  # a read makes the kernel forget the access time, and the next `stat` asks for it
+        os.close(file)
+    return sum(size + 4096 for _, _, size in started)
+
+
+def main(store: str, mount: str, tree: str, reads: str) -> None:
+    os.nice(19)
+    with suppress(OSError):  # the mount has gone
+        fetch(os.fsencode(mount), saved_hints(store), MAX_BYTES if reads else 0)
+        if tree:
+            fetch(os.fsencode(mount), tree_hints(store, bytes.fromhex(tree)), MAX_BYTES if reads else 0)
 
 
 if __name__ == "__main__":
-    os.nice(19)
-    with Store(Path(sys.argv[1])) as opened, suppress(OSError):
-        warm(opened, bytes.fromhex(sys.argv[2]), os.fsencode(sys.argv[3]))
+    main(*sys.argv[1:])

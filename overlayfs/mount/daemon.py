@@ -6,8 +6,6 @@ import os
 import signal
 import socket
 import struct
-import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +19,7 @@ from overtrace.overlayfs.fuse.fetching import Completion, Fetching
 from overtrace.overlayfs.fuse.file_events import FileEvents, Replay
 from overtrace.overlayfs.fuse.filesystem import Filesystem
 from overtrace.overlayfs.fuse.handlers import Handlers
+from overtrace.overlayfs.fuse.working_set import WorkingSet
 from overtrace.overlayfs.gitdir import pointers
 from overtrace.overlayfs.gitdir.monitor import Monitor
 from overtrace.overlayfs.gitdir.reconcile import try_reconcile
@@ -41,8 +40,6 @@ from .requests import Operations, check_head, record_move
 MAX_REQUEST = 64 << 20
 # Long enough for a command that is reading the unmounted layer to finish.
 _LOCK_SECONDS = 60
-# With fewer folders than this, a first walk costs less than starting a process to make it.
-_WORTH_WARMING = 100
 _ABANDONED_SECONDS = 1
 
 
@@ -109,10 +106,12 @@ class _Daemon:
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
                 on_ready()
-                nursery.start_soon(self._warm)
+                nursery.start_soon(self._warm, handlers.working_set)
+                nursery.start_soon(handlers.working_set.keep_saving)
                 nursery.start_soon(self._end_when_abandoned)
                 await self.stopping.wait()
                 await self.do_stop_warming()
+                handlers.working_set.save()
                 await self._save_for_good()
                 nursery.cancel_scope.cancel()
         finally:
@@ -126,13 +125,10 @@ class _Daemon:
         await device.serve(handlers.answer, self.pacer.idle)
         self.stopping.set()
 
-    async def _warm(self) -> None:
+    async def _warm(self, working_set: WorkingSet) -> None:
         with self.warming, suppress(OSError):
-            if self.store.db.value("SELECT count(*) FROM stat_cache") >= _WORTH_WARMING:
-                tree = self.store.traces.head(self.store.traces.get(self.trace.n)).tree
-                module = [sys.executable, "-P", "-m", "overtrace.overlayfs.fuse.prefetch"]
-                command = [*module, str(self.store.folder), tree.hex(), str(self.order.path)]
-                await trio.run_process(command, check=False, stderr=subprocess.DEVNULL)
+            tree = self.store.traces.head(self.store.traces.get(self.trace.n)).tree
+            await working_set.prefetch(tree, self.order.path)
         self.has_warmed.set()
 
     async def _end_when_abandoned(self) -> None:
