@@ -15,7 +15,8 @@ from overtrace.worktree.secrets.patterns import scrub
 
 from .runner_summaries import BROKEN, FAILURE, STACK_TRACE, outcomes, read_summary
 
-_LONGEST_COMMAND = 500
+# `annotate` cuts a command much shorter, once it is scrubbed of the secrets that are known there.
+_LONGEST_COMMAND = 10_000
 # No summary is longer. The bound keeps the patterns quick on any output.
 _LONGEST_LINE = 1000
 
@@ -277,7 +278,7 @@ def result_annotations(
     return {
         "tests": "fail" if failed else "pass",
         **{f"tests.{name}": "" if number is None else str(number) for name, number in numbers},
-        "tests.command": scrub(line[: 20 * _LONGEST_COMMAND])[:_LONGEST_COMMAND],
+        "tests.command": scrub(line[:_LONGEST_COMMAND]),
     }
 
 

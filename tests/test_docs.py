@@ -77,6 +77,10 @@ def prepare(project, model, line):
     if named and not repo.find_trace(named[1]):
         api.fork(repo, "worktree", named[1])
         api.write_file(repo, path="pay.py", content=FILES["pay.py"].replace("1", "key"), trace=named[1])
+    if "-C ~/shop export" in line:
+        shell(
+            "git clone -q . ~/shop; overtrace -C ~/shop fork worktree fix-login; rm -rf ~/shop", project.root
+        )
     if "overtrace bisect" in line:
         api.write_file(repo, path="auth/login.py", content="broken\n", trace="fix")
     if "in another clone" in line:

@@ -16,6 +16,8 @@ from .repo import Repo
 if TYPE_CHECKING:
     from overtrace.worktree.secrets.scrubber import Scrubber
 
+_LONGEST_COMMAND = 500
+
 
 def scrubber_for(repo: Repo, trace: Trace | None = None) -> Scrubber:
     """It also knows the secret files that `trace` has made, or the trace that the caller stands in."""
@@ -40,7 +42,13 @@ def clean_labels(
     scrubber = scrubber_for(repo, trace)
     for key in filter(annotations.get, annotations):
         _check_name(scrubber, key, "an annotation's key")
-    return scrubber.clean_label(message), {k: scrubber.clean_label(v) for k, v in annotations.items()}
+    cleaned = {
+        key: scrubber.shorten(value, _LONGEST_COMMAND)
+        if key == "tests.command"
+        else scrubber.clean_label(value)
+        for key, value in annotations.items()
+    }
+    return scrubber.clean_label(message), cleaned
 
 
 def check_name(repo: Repo, name: str, what: str) -> None:

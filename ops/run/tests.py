@@ -100,8 +100,10 @@ def test(
             f"test a copy of it: overtrace fork {found.name} NAME",
         )
     folder = repo.worktree_of(found).root / os.fsdecode(repo.path("."))
+    from overtrace.ops.history.checkpoints import annotate
+
     result = run_here(command, folder, junit, streams)
-    _annotate(repo, found, start.id, result.annotations)
+    annotate(repo, start.id, result.annotations)
     return result.to_data(found.name, start.id)
 
 
@@ -154,9 +156,11 @@ def label_shell_line(recording: Recording, job: Job, line: str, streams: Streams
 
 
 def _record(recording: Recording, job: Job, id: str, result: Result) -> None:
+    from overtrace.ops.history.checkpoints import annotate
+
     if recording.is_cut_short:
         result.annotations.clear()
-    _annotate(recording.repo, job.trace, id, result.annotations)
+    annotate(recording.repo, id, result.annotations)
     recording.tests = result.annotations.get("tests")
     recording.tested_tree = _head(recording.repo, job.trace).tree
 
@@ -165,15 +169,6 @@ def _head(repo: Repo, trace: Trace) -> Checkpoint:
     from overtrace.ops.core import live
 
     return repo.store.traces.head(live.settle(repo, trace))
-
-
-def _annotate(repo: Repo, trace: Trace, id: str, annotations: dict[str, str]) -> None:
-    from overtrace.ops.core.scrubbing import scrubber_for
-    from overtrace.ops.history.checkpoints import annotate
-
-    if annotations:
-        annotations["tests.command"] = scrubber_for(repo, trace).clean(annotations["tests.command"])
-    annotate(repo, id, annotations)
 
 
 def check_unconfined(choices: Confinement) -> None:

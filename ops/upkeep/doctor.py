@@ -52,6 +52,8 @@ def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
         scratch = Path(name).resolve()
         home = Path(data_folder(environ))
         checks = [_try("git", _git), _try("store", lambda: _store(home))]
+        # A folder that cannot be made is one fault, so the trial mount then goes elsewhere.
+        home = scratch if checks[-1]["status"] == "failed" else home
         checks.append(_try("stores", lambda: _stores(environ)))
         if sys.platform == "linux":
             checks += [_try("fuse", lambda: _fuse(scratch, home, environ)), _try("mounts", _mounts)]

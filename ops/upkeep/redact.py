@@ -5,23 +5,27 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TypedDict
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.layer.redaction import LayerRedaction
 from overtrace.overlayfs.mount import client
-from overtrace.store.errors import NotFound, OvertraceError, Usage
-from overtrace.store.gc.redaction import History, find
+from overtrace.store.errors import Damaged, NotFound, OvertraceError, Usage
+from overtrace.store.gc.redaction import Found, History, find, rewrite_text
 from overtrace.store.gc.sweep import sweep, without_writers
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import join
 from overtrace.story.db.redaction import forget_paths
 from overtrace.worktree.git.index_state import STAGE_FOLDERS
+from overtrace.worktree.secrets.patterns import is_secret_name
+from overtrace.worktree.secrets.scrubber import Scrubber
 
 from .gc_roots import other_roots
+
+_LARGEST_SETTINGS = 64 << 10
 
 
 class RedactData(TypedDict):
@@ -76,7 +80,8 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
         else:
             if is_known:
                 _unmount(repo, [layer.trace for layer in layers], remount)
-                _commit(store, doomed, history)
+                _commit(store, doomed, history, _secrets_of(store, found))
+                _forget_output(store, result["traces"])
             # Also when nothing refers to the file: a deleted one can linger in free pages.
             _wipe(store, doomed)
     if not is_known:
@@ -106,21 +111,44 @@ def _unmount(repo: Repo, traces: Iterable[Trace], remount: ExitStack) -> None:
             remount.callback(mount, repo, trace.name, daemon["path"], daemon["allow_other"])
 
 
-def _commit(store: Store, paths: Collection[bytes], history: History) -> None:
+def _commit(store: Store, paths: Collection[bytes], history: History, secrets: Scrubber) -> None:
     with ExitStack() as held, without_writers(store):
         history.prepare()
         for layer in (layers := _affected_layers(store, paths, history)):
             held.enter_context(client.layer_lock(store, layer.trace, wait=1))
         with store.db.transaction(durable=True):
             history.commit()
+            rewrite_text(store, secrets.without_secrets)
             for layer in layers:
                 layer.commit()
             now = time.time_ns()
             store.db.run_many("INSERT OR REPLACE INTO redactions VALUES (?, ?)", ((p, now) for p in paths))
 
 
+def _secrets_of(store: Store, found: Found) -> Scrubber:
+    """The values in the leaked files, which prompts and messages may repeat."""
+    scrubber = Scrubber()
+    for path, id in found.versions:
+        if 0 < (store.objects.size(id) or 0) <= _LARGEST_SETTINGS:
+            ending = os.path.splitext(path)[1]
+            # Under this name every value counts. In code, only those that are named like secrets do.
+            name = b"secrets" + ending if is_secret_name(b"secrets" + ending) else path
+            with suppress(Damaged):  # redacting a file is also how one gets rid of its damage
+                scrubber.learn_content(name, store.objects.get(id))
+    return scrubber
+
+
+def _forget_output(store: Store, traces: Collection[str]) -> None:
+    """What their runs printed may show the file."""
+    for trace in filter(None, map(store.traces.find, traces)):
+        for file in store.trace_folder(trace).glob("output/*.txt"):
+            file.unlink(missing_ok=True)
+
+
 def _wipe(store: Store, paths: Collection[bytes]) -> None:
     forget_paths(store.folder, paths)
+    for cache in store.folder.glob("summaries-*.cache"):  # they name changed files
+        cache.unlink(missing_ok=True)
     sweep(store, other_roots)
     if not store.db.rebuild():
         raise OvertraceError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from overtrace.store.diff.trees import changes
@@ -22,6 +22,8 @@ class Found(NamedTuple):
     followed: set[bytes]
     # Paths that once held the same bytes but have a life of their own, such as a template.
     related: set[bytes]
+    # The path and id of each version of `files`.
+    versions: list[tuple[bytes, bytes]]
 
 
 def find(store: Store, paths: Sequence[bytes], spared: Collection[bytes]) -> Found:
@@ -38,7 +40,7 @@ def find(store: Store, paths: Sequence[bytes], spared: Collection[bytes]) -> Fou
         is_older = next(iter(versions[path].values())) < versions[other][id]
         return path in spared or (is_older and any(store.trees.find(tree, path) for tree in ends))
 
-    found = Found(files, set(), set())
+    found = Found(files, set(), set(), [(path, id) for path in files for id in versions[path] if id])
     waiting = list(files)
     while waiting:
         doomed = waiting.pop()
@@ -69,6 +71,21 @@ def _versions(store: Store) -> dict[bytes, dict[bytes, int]]:
                 found[path].setdefault(new.id if new.size >= _TELLING_SIZE else b"", n)
         before[trace] = last = tree
     return found
+
+
+def rewrite_text(store: Store, clean: Callable[[str], str]) -> None:
+    """Pass every message, annotation, prompt and command line through `clean`. Call it in a transaction."""
+    db = store.db
+    for table, column in (("checkpoints", "message"), ("annotations", "value"), ("sessions", "prompt")):
+        for (old,) in db.rows(f"SELECT DISTINCT {column} FROM {table}"):
+            if (new := clean(old)) != old:
+                # Sync hears of an annotation when it is inserted, and not when it is updated.
+                rows = db.rows("SELECT checkpoint, key FROM annotations WHERE value = ?", old)
+                db.run_many("REPLACE INTO annotations VALUES (?, ?, ?)", ((*row, new) for row in rows))
+                db.run(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", new, old)
+    for command, line in db.rows("SELECT n, line FROM commands"):
+        if clean(line) != line:
+            store.checkpoints.forget_command_line(command)
 
 
 class Folder(NamedTuple):

@@ -42,7 +42,7 @@ class Claude(Parser):
 
     def _block(self, record: Record, block: Record) -> list[Entry]:
         if block["type"] == "tool_use":
-            remember(self.calls, block["id"], self._call(block["name"], block["input"]))
+            remember(self.calls, block["id"], self._call(string(block["name"]), block["input"]))
         elif block["type"] == "tool_result":
             return self._result(block, record.get("toolUseResult"))
         elif block["type"] == "text" and record["type"] == "assistant":

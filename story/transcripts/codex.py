@@ -53,7 +53,7 @@ class Codex(Parser):
         if kind == "custom_tool_call" and item["name"] == "apply_patch":
             remember(self.calls, item["call_id"], self._patch(item["input"]))
         elif kind == "function_call":
-            self._call(item["call_id"], item["name"], item["arguments"])
+            self._call(item["call_id"], string(item["name"]), item["arguments"])
         elif kind in ("function_call_output", "custom_tool_call_output"):
             return self._output(item["call_id"], joined(item["output"]))
         return []

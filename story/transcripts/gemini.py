@@ -36,7 +36,7 @@ class Gemini(Parser):
         return is_new
 
     def _call(self, call: Record) -> list[Entry]:
-        tool, given = call["name"], call["args"]
+        tool, given = string(call["name"]), call["args"]
         responses = (
             part.get("functionResponse", {}).get("response", {}) for part in call.get("result") or ()
         )

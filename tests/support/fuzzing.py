@@ -27,7 +27,8 @@ from overtrace.remote.sync import validate_trees
 from overtrace.store import trees
 from overtrace.store.errors import Usage
 from overtrace.store.objects import object_id
-from overtrace.story.evidence.transcripts import Transcript
+from overtrace.story.transcripts import claude, codex, gemini
+from overtrace.story.transcripts.files import Transcript
 from overtrace.system import settings
 from overtrace.worktree.policy import gitignore
 from overtrace.worktree.secrets import archives, passwords, patterns
@@ -138,6 +139,15 @@ def _codex_record(kind, **payload):
 
 
 _EDIT = {"file_path": "/p/a", "old_string": "a", "new_string": "b"}
+_RAN = {"id": "1", "cwd": "file:///p", "command": ["sh", "-c", "ls"], "aggregated_output": "", "exit_code": 0}
+_CHANGED = {"id": "2", "status": "completed", "changes": {"/p/a": {"type": "add", "content": "b"}}}
+_CALL = {
+    "id": "3",
+    "status": "success",
+    "name": "replace",
+    "args": _EDIT,
+    "result": [{"functionResponse": {}}],
+}
 _CONVERSATIONS = [
     [
         _claude_record("user", {"type": "text", "text": "Fix it, because it fails."}),
@@ -158,13 +168,25 @@ _CONVERSATIONS = [
             "response_item", type="custom_tool_call", name="apply_patch", input="*** Update File: a\n-a\n+b"
         ),
     ],
+    [
+        _codex_record("event_msg", type="item_completed", item={"type": "CommandExecution", **_RAN}),
+        _codex_record("event_msg", type="item_completed", item={"type": "FileChange", **_CHANGED}),
+    ],
+    [
+        {"type": "user", "id": "1", "content": [{"text": "Fix it"}]},
+        {"type": "gemini", "id": "2", "content": "Done", "toolCalls": [_CALL]},
+    ],
 ]
 
 
 @target(*("\n".join(map(json.dumps, each)) for each in _CONVERSATIONS))
 def transcript(data):
-    for entry in _in_file(data, lambda file: list(Transcript(file))):
-        assert isinstance(entry.text, str) and isinstance(entry.path, str)
+    def read(file):
+        return [e for kind in (claude.Claude, codex.Codex, gemini.Gemini) for e in Transcript(file, kind())]
+
+    for entry in _in_file(data, read):
+        assert {type(entry.text), type(entry.path), type(entry.output)} == {str}
+        assert type(entry.status) in (int, type(None)) and type(entry.time) in (int, float)
 
 
 @target(

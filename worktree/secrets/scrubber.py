@@ -92,6 +92,10 @@ class Scrubber:
         data = self._blank(to_bytes(text.replace("\0", "")), only_secrets=False)
         return printable(data.decode(errors="surrogateescape"))
 
+    def without_secrets(self, text: str) -> str:
+        """Narrower still: the values that read like ordinary settings stay."""
+        return self._blank(to_bytes(text), only_secrets=True).decode(errors="surrogateescape")
+
     def shorten(self, text: str, length: int) -> str:
         """`clean`, and then cut to at most about this many characters."""
         return cut(scrub(cut(self.without_known(text), length + LONGEST_RAW)), length)
@@ -122,7 +126,7 @@ class Scrubber:
             parsed = json.loads(data)
             kept = self._without_secret_keys(parsed)
         except (ValueError, RecursionError):  # it is text of another kind
-            return to_bytes(self._without_secrets(data))
+            return to_bytes(self._clean_setting(data))
         return data if kept == parsed else json.dumps(kept, indent=2).encode() + b"\n"
 
     def secrets_in(self, data: bytes) -> set[str]:
@@ -150,14 +154,14 @@ class Scrubber:
             done = max(done, end)
         return b"".join([*pieces, data[max(done, 0) :]])
 
-    def _without_secrets(self, data: bytes) -> str:
+    def _clean_setting(self, data: bytes) -> str:
         return scrub(self._blank(data, only_secrets=True).decode(errors="surrogateescape"), guess=False)
 
     def _without_secret_keys(self, value: Any) -> Any:
         if isinstance(value, list):
             return list(map(self._without_secret_keys, value))
         if not isinstance(value, dict):
-            return self._without_secrets(to_bytes(value)) if isinstance(value, str) else value
+            return self._clean_setting(to_bytes(value)) if isinstance(value, str) else value
         cleaned = ((key, self._without_secret_keys(item)) for key, item in value.items())
         return {
             key: item

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from overtrace import api
+from overtrace.store.checkpoints import Process
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.gc.redaction import Rewriter
 from overtrace.store.objects import object_id
@@ -172,6 +173,17 @@ def test_the_command_that_wrote_it_loses_its_arguments(project):
     data = api.redact(project.repo, ["leak"])
     assert holders(project, b"plain-looking-words") == []
     assert data["in_git_of"] == ["work"]
+
+
+def test_its_values_go_from_messages_annotations_and_command_lines(project):
+    said = "log in to us-east-1 with Tr0ub4dor"
+    record(project, "work", {"keys.json": '{"region": "us-east-1", "main": "Tr0ub4dor"}'})
+    record(project, "other", {"b.txt": "x"}, message=said, process=Process(1, "login", said))
+    api.annotate(project.repo, "other", {"prompt": said})
+    api.redact(project.repo, ["keys.json"])
+    shown = api.show(project.repo, "other")
+    assert shown["message"] == shown["annotations"]["prompt"] == "log in to us-east-1 with [redacted]"
+    assert holders(project, b"Tr0ub4dor") == []
 
 
 def test_a_deleted_uncaptured_file_is_wiped_from_free_pages(project):
