@@ -22,7 +22,8 @@ from overtrace.ops.stories import queue
 from overtrace.store.database import Busy
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.system import linux, log, process
-from overtrace.worktree.watch.events import Notices, open_notices
+from overtrace.worktree.watch.events import FileEvents
+from overtrace.worktree.watch.source import open_file_events
 
 # Lets git finish a burst of ref updates, and an agent its transcript, which lags behind its hooks.
 _PAUSE_SECONDS = 0.3
@@ -34,9 +35,9 @@ Job = dict[str, Any]
 
 
 class Sidecar:
-    def __init__(self, repo: Repo, notices: Notices, selector: selectors.BaseSelector) -> None:
+    def __init__(self, repo: Repo, events: FileEvents, selector: selectors.BaseSelector) -> None:
         self.repo = repo
-        self.notices = notices
+        self.events = events
         self.selector = selector
         self.folder = queue.jobs_folder(repo.store)
         # The `attend` job of each process that is still running, by its file.
@@ -44,7 +45,7 @@ class Sidecar:
         self.has_git_moved = False
 
     def run(self) -> None:
-        self.selector.register(self.notices, selectors.EVENT_READ, self._listen)
+        self.selector.register(self.events, selectors.EVENT_READ, self._listen)
         while self.folder.is_dir():
             self._watch_folders()
             while jobs := self._jobs():
@@ -109,16 +110,16 @@ class Sidecar:
                 self._leave(file)
         if self.has_git_moved and self.attended:
             time.sleep(_PAUSE_SECONDS)
-            self.notices.read()
+            self.events.read()
 
     def _listen(self) -> None:
         names = (b"/refs/", b"/reftable/", b"/packed-refs")
         self.has_git_moved |= any(
-            not path or any(name in path for name in names) for path, _ in self.notices.read()
+            not path or any(name in path for name in names) for path, _ in self.events.read()
         )
 
     def _watch_folders(self) -> None:
-        self.notices.add(bytes(self.folder))
+        self.events.add(bytes(self.folder))
         if git := self.repo.worktree.common_dir:
             for folder in (
                 git,
@@ -128,7 +129,7 @@ class Sidecar:
                 git / "refs/remotes",
                 *git.glob("refs/remotes/*/"),
             ):
-                self.notices.add(bytes(folder))
+                self.events.add(bytes(folder))
 
 
 def _work(job: Job) -> None:
@@ -164,8 +165,8 @@ def main() -> None:
         while any(folder.glob("[!.]*")):
             with ExitStack() as stack:
                 stack.enter_context(sidecar.claim())
-                notices = stack.enter_context(closing(open_notices(roots)))
-                Sidecar(repo, notices, stack.enter_context(selectors.DefaultSelector())).run()
+                events = stack.enter_context(closing(open_file_events(roots)))
+                Sidecar(repo, events, stack.enter_context(selectors.DefaultSelector())).run()
 
 
 if __name__ == "__main__":

@@ -30,3 +30,10 @@ def sync_file(file: Path | bytes) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def start_writeback(descriptor: int) -> None:
+    """Have Linux start to write a file's dirty pages, without waiting for the disk."""
+    if hasattr(os, "posix_fadvise"):
+        # It also drops the clean pages that nobody has mapped, so call it for few files.
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -7,7 +7,7 @@ import os
 import stat
 import struct
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,7 +17,11 @@ from overtrace.store.files import split
 from overtrace.store.store import Store
 from overtrace.store.times import encode_times
 from overtrace.store.trees import SYMLINK, Entry, Tree, join, parents
-from overtrace.worktree.policy.rules import Kind, Rules, is_git_name, is_scratch_name
+from overtrace.system.durable import start_writeback
+from overtrace.worktree.policy.classifier import Reason
+from overtrace.worktree.policy.names import Role
+from overtrace.worktree.policy.retained import Retainer
+from overtrace.worktree.policy.rules import Kind, Rules, Verdict
 
 # Called with the number of files and bytes read so far.
 Progress = Callable[[int, int], None]
@@ -31,6 +35,13 @@ _READ_FLAGS = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", 
 _ATTEMPTS = 3
 _KIND = 0o170000
 _STORABLE = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+# Tools make and remove these all the time, so they are not worth listing.
+_UNLISTED = (Reason.GIT, Reason.SCRATCH, Reason.PLACEHOLDER)
+# A write through `mmap` changes a file's times only if the page was clean, and Linux leaves a page dirty for
+# about half a minute. So a scan starts the writeback of the newer files that it reads, but only of so many:
+# a crowd of new files is a checkout, which nobody has mapped.
+_DIRTY_NANOSECONDS = 120 * 10**9
+_MOST_WRITEBACKS = 64
 
 
 class Scan(NamedTuple):
@@ -42,6 +53,9 @@ class Scan(NamedTuple):
     unreadable: list[bytes]
     # Submodules and repositories inside the worktree.
     nested: list[bytes]
+    # The visible paths that are not build output, and the time before which nothing was read.
+    to_keep: Sequence[bytes] = ()
+    started: int = 0
 
 
 class _Folder(NamedTuple):
@@ -56,13 +70,15 @@ def scan(
     changed: Iterable[bytes] | None = None,
     progress: Progress | None = None,
     entering: Callable[[bytes], None] = lambda _: None,
+    closed: Container[bytes] = (),
 ) -> Scan:
     """With `changed`, look only at and under those paths, and take the rest from the last scan.
 
-    `entering` is told of each folder just before it is listed.
+    `entering` is told of each folder just before it is listed. The `closed` files were open for writing, and
+    are read even if their times have not changed.
     """
     with store.pinned():
-        return _Scanner(store, rules, changed, progress, entering).run()
+        return _Scanner(store, rules, changed, progress, entering, closed).run()
 
 
 class _Scanner:
@@ -73,8 +89,12 @@ class _Scanner:
         changed: Iterable[bytes] | None,
         progress: Progress | None,
         entering: Callable[[bytes], None],
+        closed: Container[bytes],
     ) -> None:
         self.entering = entering
+        self.closed = closed
+        self.retainer = Retainer(store, rules)
+        self.writebacks = 0
         self.store = store
         self.rules = rules
         self.progress = progress
@@ -84,6 +104,7 @@ class _Scanner:
         self.redacted: dict[bytes, int] = dict(store.db.rows("SELECT path, time FROM redactions"))
         self.started = time.time_ns()
         self.found = Scan(b"", b"", [], [], [], [])
+        self.to_keep: list[bytes] = []
         self.updates: dict[bytes, _Folder] = {}
         self.gone: list[bytes] = []
         self.rows: dict[bytes, Row] = {}
@@ -102,8 +123,11 @@ class _Scanner:
                 result = done.value
         if result is None:
             raise OvertraceError(f"cannot list {self.rules.worktree.root}", "check that you may read it")
+        self.retainer.save()
         self._save()
-        return self.found._replace(tree=result.tree, times=result.times)
+        return self.found._replace(
+            tree=result.tree, times=result.times, to_keep=self.to_keep, started=self.started
+        )
 
     def _visit(
         self, path: bytes, whole: bool
@@ -112,7 +136,7 @@ class _Scanner:
         if cached and not whole and path not in self.above_changed:
             return cached
         self.entering(path)
-        listing = self._list(path)
+        listing = self._list(path, whole or cached is None)
         if listing is None:
             return None
         folders = {}
@@ -122,9 +146,10 @@ class _Scanner:
                 folders[name] = folder
             else:
                 del listing[name]
-        if cached and cached.stats == self._stats(listing, folders, trusting=True):
+        closed = [name for name in listing if join(path, name) in self.closed] if self.closed else []
+        if cached and not closed and cached.stats == self._stats(listing, folders, trusting=True):
             return cached
-        tree = self._read_entries(path, listing, folders, cached)
+        tree = self._read_entries(path, listing, folders, cached, closed)
         times = encode_times([s.st_mtime_ns for s in listing.values()], [f.times for f in folders.values()])
         self.updates[path] = _Folder(
             self._stats(listing, folders, trusting=False),
@@ -143,7 +168,7 @@ class _Scanner:
             row = self.rows.pop(path, None)
         return _Folder._make(row[1:]) if row else None
 
-    def _list(self, path: bytes) -> dict[bytes, os.stat_result] | None:
+    def _list(self, path: bytes, whole: bool) -> dict[bytes, os.stat_result] | None:
         """The captured entries of a folder, by name."""
         absolute = self.rules.absolute(path) + b"/"
         try:
@@ -154,6 +179,7 @@ class _Scanner:
         scope = self.rules.scope(path, b".git" in names)
         if path and scope.is_repository:
             self.found.nested.append(path)
+        self.retainer.visit(scope, names, whole)
         tracked = scope.repository.tracked
         prefix = path + b"/" if path else b""
         listing = {}
@@ -170,15 +196,27 @@ class _Scanner:
             if is_tracked and not self.redacted:
                 listing[name] = status
                 continue
-            verdict = scope.classify(name, kind == stat.S_IFDIR)
+            is_folder = kind == stat.S_IFDIR
+            verdict = scope.judge(name, is_folder)
+            if (
+                verdict.kind is Kind.CAPTURED
+                and not is_tracked
+                and self.retainer.retains(scope, name, is_folder)
+            ):
+                verdict = scope.judge(name, is_folder)
             if self.redacted and self._is_redacted(prefix + name, status, is_tracked):
-                verdict = Kind.HIDDEN
-            if verdict is Kind.CAPTURED:
+                verdict = Verdict(Kind.HIDDEN)
+            if verdict.kind is Kind.CAPTURED:
                 listing[name] = status
-            elif verdict is Kind.VISIBLE:
+            elif verdict.kind is Kind.VISIBLE:
                 self.found.visible.append(prefix + name)
-            elif not is_git_name(name) and not is_scratch_name(name):
-                self.found.hidden.append(prefix + name + b"/" * (kind == stat.S_IFDIR))
+                self.to_keep += [] if verdict.role is Role.OUTPUT else [prefix + name]
+            elif verdict.reason not in _UNLISTED:
+                self.found.hidden.append(prefix + name + b"/" * is_folder)
+            elif verdict.reason is Reason.PLACEHOLDER and is_folder:
+                # A real file may come into it.
+                for inner, _, _ in os.walk(absolute + name):
+                    self.entering(prefix + inner[len(absolute) :])
         return listing
 
     def _is_redacted(self, path: bytes, status: os.stat_result, is_tracked: bool) -> bool:
@@ -210,13 +248,14 @@ class _Scanner:
         listing: dict[bytes, os.stat_result],
         folders: dict[bytes, _Folder],
         cached: _Folder | None,
+        closed: Container[bytes],
     ) -> Tree:
         """Read the files that have changed, and drop from `listing` those that cannot be read."""
         earlier: Tree = {}
         with suppress(Damaged):  # it only spares reading, and must not stand in the way of new work
             earlier = self.store.trees.get(cached.tree) if cached else {}
         records = _STAT.iter_unpack(cached.stats[: len(earlier) * _STAT.size] if cached else b"")
-        known = dict(zip(earlier, records, strict=True))
+        known = {name: record for name, record in zip(earlier, records, strict=True) if name not in closed}
         tree = {}
         for name, s in list(listing.items()):
             if name in folders:
@@ -242,6 +281,12 @@ class _Scanner:
         # A file that is being written is read again. One that never rests is stored as it was read.
         for _ in range(_ATTEMPTS):
             with open(os.open(absolute, _READ_FLAGS), "rb") as file:
+                if (
+                    status.st_ctime_ns > self.started - _DIRTY_NANOSECONDS
+                    and self.writebacks < _MOST_WRITEBACKS
+                ):
+                    self.writebacks += 1
+                    start_writeback(file.fileno())
                 entry = self.store.files.put_chunks(split(file.read), mode, like)
                 before, status = status, os.fstat(file.fileno())
             if (before.st_ctime_ns, before.st_size) == (status.st_ctime_ns, status.st_size):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, styled
+from overtrace.cli.terminal import count, some, styled
 from overtrace.store.errors import Usage
 
 if TYPE_CHECKING:
@@ -31,6 +31,9 @@ def status(cli: Invocation, arguments: Arguments) -> object:
     print_changes(cli, data["changes"])
     print_conflicts(cli, data["conflicts"])
     print_uncaptured(cli, data["uncaptured_reasons"])
+    if lost := data["lost_packages"]:
+        cli.print(styled("yellow", "Changed in the worktree, and could not be kept: "), some(lost))
+        cli.print(f"  Install them in the trace, or take the worktree's: overtrace pull {data['trace']}")
     if data["accepted_changes"]:
         landed = count(len(data["accepted_changes"]), "change")
         cli.say(f"Accepted so far: {landed}. To see that: overtrace diff {data['trace']} --accepted")

@@ -136,7 +136,11 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
         with redirect_stdout(sys.stderr):  # stdout is the command's
             print_accepted(cli, data["accepted"])
         return
-    missed = [path for path, reason in data["uncaptured_reasons"].items() if reason != "dependency"]
+    missed = [
+        path
+        for path, reason in data["uncaptured_reasons"].items()
+        if reason not in ("dependency", "placeholder")
+    ]
     if missed := cli.news(f"uncaptured in {name}", missed):
         cli.say(f"  in the trace, but in no checkpoint: {some(missed)}")
     if wanted_accept:

@@ -10,13 +10,15 @@ from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.scrubbing import clean_labels
+from overtrace.overlayfs.gitdir.tracked import TrackedPaths
 from overtrace.store.errors import Conflict, Moved, NotFound, Refused, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OVERLAY, Trace
-from overtrace.store.trees import FILE, Entry, join, parents
-from overtrace.worktree.policy.gitignore import MAX_IGNORE_FILE
-from overtrace.worktree.policy.rules import Kind, Rules, is_git_name, is_scratch_name
-from overtrace.worktree.secrets.patterns import is_secret_path
+from overtrace.store.trees import FILE, Entry, parents
+from overtrace.worktree.policy.classifier import Reason
+from overtrace.worktree.policy.names import is_git_name
+from overtrace.worktree.policy.rules import Rules
+from overtrace.worktree.policy.traces import TraceRules
 
 # A file that is written or edited this way is held in memory.
 MAX_TEXT = 16 << 20
@@ -24,6 +26,11 @@ MAX_TEXT = 16 << 20
 _LONGEST_NAME, _LONGEST_PATH = 255, 4000
 # Others may be writing to the same trace.
 _ATTEMPTS = 50
+_REFUSALS = {
+    Reason.SECRET: "named like a secret",
+    Reason.SCRATCH: "named like an editor's swap file",
+    Reason.PLACEHOLDER: "named like a sandbox's empty placeholder",
+}
 
 
 @sandboxed("trace path content annotations")
@@ -104,9 +111,10 @@ def _change(
             new = make(old)
             if new == old:
                 break
-            if old is None:
-                _check_new(repo, trace, head.tree, path)
+            _check_folders(store, head.tree, path)
             tree = store.trees.edit(head.tree, {path: new})
+            if old is None:
+                _check_captured(repo, trace, head.tree, tree, path)
             try:
                 head = live.move(repo, head, tree, "edit", annotations=annotations)
                 break
@@ -141,35 +149,23 @@ def _checked_path(repo: Repo, given: str) -> bytes:
     return path
 
 
-def _check_new(repo: Repo, trace: Trace, tree: bytes, path: bytes) -> None:
-    """Refuse a path that a mount would not capture, since there is only the checkpoint to write it to."""
-    store = repo.store
+def _check_folders(store: Store, tree: bytes, path: bytes) -> None:
     for folder in parents(path):
         if (entry := store.trees.find(tree, folder)) and not entry.is_folder:
             raise Refused(f"{os.fsdecode(folder)} is not a folder", "delete it first, or name another path")
-    if store.trees.find(store.traces.base(trace).tree, path):
-        return
-    rules = Rules(repo.worktree_of(trace))
-    name = path.rpartition(b"/")[2]
-    is_kept_out = os.path.lexists(rules.absolute(path)) and rules.classify(path, False) is not Kind.CAPTURED
-    if is_secret_path(path) or is_scratch_name(name) or is_kept_out or _is_ignored(store, rules, tree, path):
+
+
+def _check_captured(repo: Repo, trace: Trace, old: bytes, new: bytes, path: bytes) -> None:
+    """Refuse a path that a mount would not capture, since there is only the checkpoint to write it to."""
+    store = repo.store
+    rules = Rules(repo.worktree_of(trace), store.folder)
+    tracked = TrackedPaths(store.trace_folder(trace), rules)
+    trace_rules = TraceRules(store, trace, rules, tracked)
+    if reason := trace_rules.reason_in_tree(old, new, path):
         raise Refused(
-            f"{os.fsdecode(path)} is ignored or named like a secret, and no checkpoint may hold such a file",
+            f"{os.fsdecode(path)} is {_REFUSALS.get(reason, 'ignored')}, so no checkpoint may hold it",
             "name another path, or write it through a mount",
         )
-
-
-def _is_ignored(store: Store, rules: Rules, tree: bytes, path: bytes) -> bool:
-    """By the trace's own ignore files."""
-    ignores, folder = rules.root.repository.ignores, b""
-    for name in path.split(b"/"):
-        file = store.trees.find(tree, join(folder, b".gitignore"))
-        if file and not file.is_folder and not file.is_symlink and file.size <= MAX_IGNORE_FILE:
-            ignores = ignores.with_file(folder, store.files.read(file))
-        folder = join(folder, name)
-        if ignores.match(folder, folder != path):
-            return True
-    return False
 
 
 def _existing(path: str, entry: Entry | None) -> Entry:

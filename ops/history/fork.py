@@ -17,6 +17,8 @@ from overtrace.store.promises import fetch_trees
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, THROWAWAY, WORKTREE, Trace, check_new_name
 from overtrace.system.durable import replace_file
+from overtrace.worktree.dependencies.baseline import BASELINE_FILE, LOST_FILE
+from overtrace.worktree.policy.traces import RETAINED_FILE
 
 
 class ForkData(TypedDict):
@@ -136,9 +138,10 @@ def _labels(store: Store, checkpoint: Checkpoint, family: str) -> dict[str, str]
 
 
 def _copy_folder(source: Path, new: Path) -> None:
-    if (source / client.PLACES).exists():
-        new.mkdir(mode=0o700, exist_ok=True)
-        replace_file(new / client.PLACES, (source / client.PLACES).read_bytes())
+    for name in (client.PLACES, BASELINE_FILE, LOST_FILE, RETAINED_FILE):
+        if (source / name).exists():
+            new.mkdir(mode=0o700, exist_ok=True)
+            replace_file(new / name, (source / name).read_bytes())
     if (source / "git").exists():
         from overtrace.overlayfs import gitdir
 

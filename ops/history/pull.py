@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from overtrace.ops.core import live
+from overtrace.ops.core import live, packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import record, scan_lock, snapshot
 from overtrace.ops.core.transitions import (
@@ -66,7 +66,9 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool
 
     result = move_trace(repo, found, "pull", aim)
     git = _refresh_git(repo, found, taken.scan.nested, result)
+    packages.renew(repo, found, taken.scan)
     live.refresh_dependencies(repo, found)
+    packages.free_soon(repo, found)
     return _data(merging.data(result), git)
 
 
@@ -90,17 +92,17 @@ def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
     """Keep pulling the files that the trace has not touched, until it is discarded. Yields each change."""
     import select
 
-    from overtrace.worktree.watch.events import open_notices
     from overtrace.worktree.watch.incremental_scan import Follower
+    from overtrace.worktree.watch.source import open_file_events
 
     store = repo.store
     found = _pullable(repo, trace)
     worktree = repo.worktree_of(found)
-    with closing(open_notices([worktree.root])) as notices:
-        follower = Follower(store, worktree, notices)
+    with closing(open_file_events([worktree.root])) as events:
+        follower = Follower(store, worktree, events)
         while store.traces.where("n = ? AND state != ?", found.n, DISCARDED):
             if (delay := follower.delay()) != 0:
-                select.select([notices], [], [], delay or _IDLE_SECONDS)
+                select.select([events], [], [], delay or _IDLE_SECONDS)
                 follower.listen()
                 continue
             with scan_lock(store, worktree), store.pinned():

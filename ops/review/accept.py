@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from overtrace.ops.core import live
+from overtrace.ops.core import live, packages
 from overtrace.ops.core.expect import expected, require_same_change, require_same_files
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.transitions import (
@@ -117,6 +117,7 @@ def accept(
         written = file_changes(store, edit.tree, prepared.plan.tree)
     for each in () if dry_run else (found, *losers):
         queue.draft(repo, each)
+        packages.release_soon(repo, each)
     reasons = describe_uncaptured([each for each in uncaptured if each.path not in named])
     return {
         **merging.data(result),
@@ -153,6 +154,7 @@ def discard(
     )
     for each in traces:
         queue.draft(repo, each)
+        packages.release_soon(repo, each)
     return {**result, "state": repo.store.traces.get(found.n).state, "traces": [each.name for each in traces]}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypedDict
 
-from overtrace.ops.core import live
+from overtrace.ops.core import live, packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.checkpoints import Checkpoint
@@ -45,6 +45,8 @@ class StatusData(TypedDict):
     conflicts: list[dict[str, str]]
     # What its accepts have landed so far.
     accepted_changes: list[ChangeData]
+    # Packages that changed in the worktree and could not be kept. The trace lacks them until a pull.
+    lost_packages: list[str]
 
 
 class HunkData(TypedDict):
@@ -90,6 +92,7 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
             if not wanted or any(is_within(path, each) for each in wanted)
         ],
         "accepted_changes": list(map(describe_change, landed)),
+        "lost_packages": packages.lost(repo, found),
     }
 
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypedDict
 
+from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories import queue
 from overtrace.overlayfs.mount import client, fusermount, table
@@ -30,6 +31,8 @@ class MountData(TypedDict):
     # What the worktree has and the mount does not show. A folder ends with a slash.
     hidden: list[str]
     unreadable: list[str]
+    # What the mount shows from the worktree, and no checkpoint holds.
+    dependencies: list[str]
     # Those that differ between `from_ref` and the worktree, whose packages the trace has.
     lock_files: list[str]
 
@@ -131,6 +134,7 @@ def _describe(repo: Repo, trace: Trace, scan: Scan, lock_files: list[str]) -> Mo
         "pid": daemon["pid"],
         "hidden": sorted(map(os.fsdecode, scan.hidden)),
         "unreadable": sorted(map(os.fsdecode, scan.unreadable)),
+        "dependencies": sorted(map(os.fsdecode, scan.visible)),
         "lock_files": lock_files,
     }
 
@@ -196,6 +200,7 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
         with suppress(ipc.OtherVersion):
             client.tell_daemon(repo.store, trace, "stop")
     _clear_stale(repo, trace)
+    packages.release_soon(repo, trace)
     if found and found[0].path.is_relative_to(repo.home / "mounts"):
         with suppress(OSError):  # someone has put something there since
             found[0].path.rmdir()

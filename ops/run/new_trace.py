@@ -5,10 +5,12 @@ from __future__ import annotations
 import random
 from contextlib import suppress
 
+from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import origin_of, read_worktree
 from overtrace.ops.git.folders import prepare_git
 from overtrace.overlayfs.layer.tables import start_layer
+from overtrace.overlayfs.mount import client
 from overtrace.store.errors import OvertraceError, Refused, Usage
 from overtrace.store.promises import make_whole
 from overtrace.store.traces import DISCARDED, OVERLAY, THROWAWAY, WORKTREE, Trace
@@ -52,6 +54,7 @@ def prepare(repo: Repo, name: str, from_ref: str | None = None) -> tuple[Trace, 
     trace = find_mountable(repo, name)
     worktree = repo.worktree_of(trace) if trace else repo.worktree
     lock_files: list[str] = []
+    had_layer = trace is not None and client.has_layer(store, trace)
     with store.pinned():
         rules = Rules(worktree)
         # A scan reads the settings only if it meets an untracked file. Say now what is wrong with them.
@@ -66,6 +69,7 @@ def prepare(repo: Repo, name: str, from_ref: str | None = None) -> tuple[Trace, 
             trace = trace or store.traces.create(name, scan.tree, worktree.key, origin=origin)
             # A fork starts from the worktree's files too, so that those it shares keep their real times.
             start_layer(store, trace, scan.tree, scan.times)
+    packages.hold_still(repo, trace, scan, had_layer)
     prepare_git(repo, trace, scan.nested)
     with suppress(OvertraceError):  # the first write tries again
         make_whole(store, trace, most=_FETCHED_UNASKED)

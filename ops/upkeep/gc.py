@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TypedDict
 
-from overtrace.ops.core import live
+from overtrace.ops.core import live, packages
 from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.scrubbing import check_name
@@ -45,7 +45,7 @@ MAX_DAYS = 36_500
 MAX_HOLDER = 200
 _DAY = 86_400 * 10**9
 # What a trace wrote outside its checkpoints, yet holds nobody's work.
-_REPLACEABLE = ("dependency", "special")
+_REPLACEABLE = ("dependency", "special", "placeholder")
 # How many ever older places to try for the cut in a worktree's history.
 _ATTEMPTS = 12
 # SQLite does not queue writers, so those that wait need a gap between two batches.
@@ -120,6 +120,7 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
             remove_abandoned(repo)
             _remove_throwaways(repo)
             _remove_folders(repo)
+            packages.free_unused(repo)
             prune.drop_unused_commands(store)
             result["objects"] = sweep(store, other_roots)
             shrink(store)

@@ -21,8 +21,8 @@ from overtrace.system import hook_socket, ipc
 from overtrace.worktree import registry
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.scan import Progress
-from overtrace.worktree.watch.events import open_notices
 from overtrace.worktree.watch.incremental_scan import Follower
+from overtrace.worktree.watch.source import open_file_events
 
 from .hook_server import HookServer
 from .service import claim
@@ -65,9 +65,9 @@ class Watcher:
         with ExitStack() as stack:
             selector = stack.enter_context(selectors.DefaultSelector())
             stack.enter_context(claim(self.repo, self.records))
-            notices = stack.enter_context(closing(open_notices(_roots(worktree))))
-            self.follower = Follower(self.repo.store, worktree, notices)
-            selector.register(notices, selectors.EVENT_READ, self.follower.listen)
+            events = stack.enter_context(closing(open_file_events(_roots(worktree))))
+            self.follower = Follower(self.repo.store, worktree, events)
+            selector.register(events, selectors.EVENT_READ, self.follower.listen)
             if self.records:
                 with self.repo.progress("Reading the worktree") as progress:
                     self.settle(progress)
@@ -90,7 +90,7 @@ class Watcher:
                     time.sleep(_RETRY_SECONDS)  # the rest of an `rm -rf` or a `git init` may be on its way
 
     def _settle_for_hook(self) -> Trace:
-        if not self.follower.notices.is_prompt:
+        if not self.follower.events.is_prompt:
             self.follower.distrust()
         return self.settle()
 

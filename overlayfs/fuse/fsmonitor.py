@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 
 from overtrace.overlayfs.gitdir.settings import CHANGES_FILE
-from overtrace.overlayfs.layer.dependencies import Borrowed
+from overtrace.overlayfs.layer.borrowed import Borrowed
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import ROOT, File, Folder, path_of
 from overtrace.store.trees import FILE
@@ -35,7 +35,7 @@ class ChangeFeed:
             [b"%b.%d" % (era, layer.changes), *(paths if paths is not None else [b"/"]), b""]
         )
         node = File(layer.new_inode(), FILE, len(content), 0)
-        node.borrowed = Borrowed(b"", (0, 0, 0), content)
+        node.borrowed = Borrowed(b"", content=content)
         layer.nodes[node.inode] = node
         if self._last_name not in (b"", name):
             layer.outdated.append((ROOT, self._last_name))

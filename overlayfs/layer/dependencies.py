@@ -5,34 +5,25 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Container, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.errors import Usage
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
 from overtrace.store.trees import FILE, join
+from overtrace.system import log
+from overtrace.worktree.dependencies.listing import BUILT
+from overtrace.worktree.dependencies.manifest import Dependency
+from overtrace.worktree.dependencies.view import View
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.policy.gitignore import Patterns
-from overtrace.worktree.policy.rules import Kind, Rules, is_git_name
+from overtrace.worktree.policy.names import Role
+from overtrace.worktree.policy.rules import Rules
+from overtrace.worktree.secrets.scrubber import CurrentScrubber
 
+from .borrowed import Borrowed
 from .nodes import failure
 from .venv_paths import Relocation
-
-_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
-
-
-class Borrowed(NamedTuple):
-    """A worktree file as it was when it was listed, or content made up for the mount."""
-
-    path: bytes
-    # Inode number, size and modification time.
-    identity: tuple[int, int, int]
-    content: bytes | None = None
-
-    @property
-    def is_pointer(self) -> bool:
-        return self.path.rpartition(b"/")[2] == b".git"
 
 
 class Found(NamedTuple):
@@ -45,82 +36,69 @@ class Found(NamedTuple):
 
 
 class Dependencies:
-    def __init__(self, worktree: Worktree) -> None:
-        self.rules = Rules(worktree)
+    """Call `reset` before anything else."""
+
+    def __init__(self, store: Store, trace: Trace, worktree: Worktree) -> None:
+        self.worktree = worktree
         self.pointers: Mapping[bytes, bytes] = {}
+        # For each folder that is captured, the names of the dependencies that have shown in it.
+        self.topmost: dict[bytes, set[bytes]] = {}
+        # For each folder, the build output that shows in it. `on_output` is told of each new folder.
+        self.output: dict[bytes, set[bytes]] = {}
+        self.on_output: Callable[[bytes], None] = lambda _: None
+        self._folders = store.folder, store.trace_folder(trace)
+        self.scrubber = CurrentScrubber(lambda: self.worktree, os.environ, store.folder)
         self._relocation: Relocation | None = None
 
     def reset(self, pointers: Mapping[bytes, bytes], shown_at: Path | None) -> None:
-        """Read the policy afresh. With `shown_at`, files that name the worktree name that path instead."""
-        self.rules = Rules(self.rules.worktree)
-        try:
-            _ = self.rules.allowed
-        except Usage:  # commands report a half-edited settings file; the mount must go on working
-            self.rules.allowed = Patterns(())
-        self.pointers = pointers
-        self._relocation = Relocation([self.rules.worktree.root], shown_at) if shown_at else None
+        """Read the policy and the baseline afresh.
 
-    def list(self, source: bytes, taken: Container[bytes]) -> Iterator[Found]:
+        With `shown_at`, files that name the worktree name that path instead.
+        """
+        self.rules = Rules(self.worktree, self._folders[0]).ignore_broken_settings()
+        self.view = View(self.rules, *self._folders, self.scrubber.get)
+        self.pointers = pointers
+        self._relocation = Relocation([self.worktree.root], shown_at) if shown_at else None
+
+    def list(self, source: bytes, taken: Collection[bytes]) -> Iterator[Found]:
         """What shows in the folder that stands for this worktree path, besides the names already taken."""
         git = join(source, b".git")
         if pointer := self.pointers.get(git):
-            yield Found(b".git", FILE, len(pointer), 0, Borrowed(git, (0, len(pointer), 0), pointer))
-        absolute = self.rules.absolute(source).rstrip(b"/")
-        try:
-            # A symlink could lead anywhere, even into the mount that this process serves.
-            names = os.listdir(absolute) if stat.S_ISDIR(os.lstat(absolute).st_mode) else []
-        except OSError:
-            return
-        for name in names:
-            if name not in taken and not is_git_name(name) and (found := self.find(source, name)):
-                yield found
-
-    def find(self, source: bytes, name: bytes) -> Found | None:
-        path = join(source, name)
-        with suppress(OSError):  # it has gone, or is not ours to read
-            status = os.lstat(self.rules.absolute(path))
-            mode, mtime = status.st_mode, status.st_mtime_ns
-            if self.rules.scope(source).classify(name, stat.S_ISDIR(mode)) is not Kind.VISIBLE:
-                return None
-            if stat.S_ISDIR(mode):
-                return Found(name, mode, 0, mtime, None)
-            borrowed = Borrowed(path, (status.st_ino, status.st_size, mtime))
-            if stat.S_ISLNK(mode):
-                target = os.readlink(self.rules.absolute(path))
-                target = self._relocation.apply(target) if self._relocation else target
-                return Found(name, mode, len(target), mtime, borrowed._replace(content=target))
-            if stat.S_ISREG(mode):
-                return self._relocated(Found(name, mode, status.st_size, mtime, borrowed), borrowed)
-        return None
+            yield Found(b".git", FILE, len(pointer), 0, Borrowed(git, content=pointer))
+        for entry in self.view.list(source, taken):
+            if taken or not source:
+                self.topmost.setdefault(source, set()).add(entry.name)
+            if entry.role is Role.OUTPUT:
+                if source not in self.output:
+                    self.on_output(source)
+                self.output.setdefault(source, set()).add(entry.name)
+            try:
+                yield self._found(join(source, entry.name), entry)
+            except OSError as error:
+                log.debug("%r has changed, or is not ours to read: %s", join(source, entry.name), error)
 
     def read(self, borrowed: Borrowed, offset: int, size: int) -> bytes:
-        """Raises ESTALE if the file is no longer the one that was listed."""
+        """Raises ESTALE if the file has changed since it was listed, and was not kept."""
         if borrowed.content is not None:
             return borrowed.content[offset : offset + size]
-        try:
-            descriptor = os.open(self.rules.absolute(borrowed.path), _OPEN)
-        except OSError as error:
-            is_replaced = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-            raise failure(errno.ESTALE) if is_replaced else error from None
-        try:
-            data = b""
-            with suppress(IsADirectoryError):
-                data = os.pread(descriptor, size, offset)
-            # After the read, so that a write during it is noticed too.
-            status = os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-        if (status.st_ino, status.st_size, status.st_mtime_ns) != borrowed.identity:
+        data = self.view.read(borrowed.path, borrowed.file, offset, size) if borrowed.file else None
+        if data is None:
             raise failure(errno.ESTALE)
         return data
 
-    def _relocated(self, found: Found, borrowed: Borrowed) -> Found:
-        if not self._relocation or not self._relocation.applies(borrowed.path, found.size):
-            return found
-        original = self.read(borrowed, 0, found.size)
-        content = self._relocation.apply(original)
-        if content == original:
-            return found
-        # Another time, so that Python does not take bytecode that was compiled from the original.
-        mtime = found.mtime + 10**9
-        return found._replace(size=len(content), mtime=mtime, borrowed=borrowed._replace(content=content))
+    def _found(self, path: bytes, entry: Dependency) -> Found:
+        name, mode, size, mtime = entry.name, entry.mode, entry.size, entry.mtime
+        if entry.role in BUILT:
+            mtime = min(mtime, self.view.baseline.began)
+        if entry.is_folder:
+            return Found(name, mode, 0, mtime, None)
+        if (content := entry.content) is not None:
+            content = self._relocation.apply(content) if self._relocation and stat.S_ISLNK(mode) else content
+            return Found(name, mode, len(content), mtime, Borrowed(path, content=content))
+        borrowed = Borrowed(path, entry)
+        if self._relocation and self._relocation.applies(path, size):
+            original = self.read(borrowed, 0, size)
+            if (content := self._relocation.apply(original)) != original:
+                # Another time, so that Python does not take bytecode that was compiled from the original.
+                return Found(name, mode, len(content), mtime + 10**9, Borrowed(path, content=content))
+        return Found(name, mode, size, mtime, borrowed)

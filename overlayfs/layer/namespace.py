@@ -12,7 +12,7 @@ from overtrace.store.objects import ID_SIZE
 from overtrace.store.store import Store
 from overtrace.store.times import decode_times
 from overtrace.store.trees import EMPTY, Entry, join
-from overtrace.worktree.policy.rules import ENVIRONMENT_FILE
+from overtrace.worktree.policy.names import ENVIRONMENT_FILE
 
 from . import clock
 from .dependencies import Dependencies, Found
@@ -195,6 +195,9 @@ class Layer:
         for name in (folder.under | found.keys()) - tree.keys() - folder.own.keys():
             old, new = children.get(name), found.get(name)
             if old and new and old.mode == new.mode and getattr(old, "borrowed", None) == new.borrowed:
+                if old.mtime != new.mtime:
+                    old.mtime = new.mtime
+                    self.outdated.append((old.inode, b""))
                 continue
             if old:
                 self.announce_removal(folder, name, old)

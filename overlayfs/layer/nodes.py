@@ -10,7 +10,7 @@ from overtrace.store.trees import Entry
 if TYPE_CHECKING:
     from overtrace.overlayfs.record.processes import Writer
 
-    from .dependencies import Borrowed
+    from .borrowed import Borrowed
     from .listing import Listing
 
 # As a user or group: whoever mounts the trace.

@@ -32,7 +32,7 @@ class Launchers:
 
     def point_at(self, place: Path) -> None:
         known = self._places()
-        places = known | {self.layer.dependencies.rules.worktree.root, place}
+        places = known | {self.layer.dependencies.worktree.root, place}
         if places != known:  # first, so that a kill leaves no launcher that names an unknown place
             replace_file(self.record, b"\0".join(map(bytes, places)))
         if places == {place}:
@@ -46,7 +46,7 @@ class Launchers:
                         self._rewrite(node, new)
 
     def to_worktree(self) -> Relocation:
-        return Relocation(self._places(), self.layer.dependencies.rules.worktree.root)
+        return Relocation(self._places(), self.layer.dependencies.worktree.root)
 
     def moved(self, path: bytes, node: File, relocation: Relocation) -> bytes | None:
         """The file's new content, if it is a launcher or a symlink that names another place."""

@@ -32,9 +32,9 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.system import ipc, log
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.policy.rules import Rules
 
 from . import client, fusermount, table
+from .output_watch import OutputWatch
 from .requests import Operations, check_head, record_move
 
 MAX_REQUEST = 64 << 20
@@ -68,7 +68,7 @@ class _Daemon:
         self.order = order
         self.trace = order.trace
         self.folder = store.trace_folder(order.trace)
-        self.dependencies = Dependencies(order.worktree)
+        self.dependencies = Dependencies(store, order.trace, order.worktree)
         # Whether programs use the mount at its own path, and not only a sandbox at the worktree's.
         self.is_used_here = order.is_kept
         self._reset_dependencies()
@@ -95,6 +95,7 @@ class _Daemon:
             self.pacer = Pacer(operations, device, FileEvents(replay, path), saving_store)
             self.pacer.must_wait = self.git.holds_writers
             handlers = Handlers(filesystem, replay, device, self.pacer)
+            self.output = OutputWatch(operations.layer, self.pacer.inform_kernel)
             listener = self._listen()
             async with trio.open_nursery() as nursery:
                 self.store.objects.fetch = Fetching(open_store, device, nursery)
@@ -102,6 +103,7 @@ class _Daemon:
                     self.pacer.completion = Completion(open_store, self.trace, device, nursery)
                 nursery.start_soon(self._serve_kernel, device, handlers)
                 nursery.start_soon(self.pacer.run)
+                nursery.start_soon(self.output.run)
                 nursery.start_soon(self.git.run, self._record_git_in_turn)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
@@ -222,6 +224,7 @@ class _Daemon:
         self.operations.launchers.point_at(self.order.path if self.is_used_here else self.order.worktree.root)
 
     async def do_describe(self, keep: bool = False) -> dict[str, object]:
+        await self.output.catch_up()  # a run starts with this request
         if keep:
             self.order = self.order._replace(is_kept=True)
             await self.do_use_here()
@@ -240,7 +243,7 @@ class _Daemon:
         """The repository has been moved."""
         worktree = Worktree.at(Path(root))._replace(key=self.order.worktree.key)
         self.order = self.order._replace(worktree=worktree)
-        self.dependencies.rules = Rules(worktree)
+        self.dependencies.worktree = worktree
         await self.do_refresh()
 
     async def do_cut(self) -> None:

@@ -28,7 +28,6 @@ from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OPEN, Trace
 from overtrace.store.trees import Entry, join
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.secrets.scrubber import CurrentScrubber
 
 from .client import PLACES, has_layer
 
@@ -64,8 +63,8 @@ class Operations:
         loaded = load_layer(store, trace)
         self.layer = layer = Layer(store, dependencies, loaded.nodes, loaded.next_inode)
         self.content = Content(layer)
-        self.capture = Capture(layer, self.content, store.traces.base(trace).tree)
-        secrets = CurrentScrubber(lambda: dependencies.rules.worktree, os.environ, store.folder)
+        self.capture = Capture(layer, self.content, trace)
+        secrets = dependencies.scrubber
         cutter = Cutter(layer, self.content, self.capture)
         self.recorder = Recorder(layer, self.capture, cutter, Writers(secrets.get))
         self.adopter = Adopter(layer, self.content, self.capture)
@@ -106,26 +105,25 @@ class Operations:
 
     def adopt(self, tree: str, base: str | None) -> None:
         self.adopter.adopt(self.tree, bytes.fromhex(tree))
-        self.capture.base = bytes.fromhex(base) if base else self.capture.base
+        if base:
+            self.capture.rules.base = bytes.fromhex(base)
 
     def uncaptured(self) -> list[tuple[str, bool, str]]:
-        found = []
-        for folder, name, node in self._uncaptured():
-            reason = self.capture.reason_to_skip(folder, name, node) or "ignored"
-            found.append((os.fsdecode(path_of(folder, name)), isinstance(node, Folder), reason))
-        return sorted(found)
+        return sorted(self._uncaptured())
 
     def freeze_uncaptured(self, paths: list[str]) -> Frozen:
         """What the trace wrote at and under these paths, without repositories and special files."""
         frozen = Frozen([], {})
         relocation = self.launchers.to_worktree()
-        stack = [(os.fsencode(path), node) for path, node in self._named(paths)]
+        named = ((os.fsencode(path), node) for path, node in self._named(paths))
+        stack = [(path, node) for path, node in named if not self.capture.is_placeholder(path, node)]
         frozen.tops.extend(path for path, _ in stack)
         while stack:
             path, node = stack.pop()
             if isinstance(node, Folder):
                 frozen.entries[path] = node.mode, None
-                stack += [(join(path, name), n) for name, n in node.own.items() if n and name != b".git"]
+                inner = ((join(path, name), n) for name, n in node.own.items() if n and name != b".git")
+                stack += [each for each in inner if not self.capture.is_placeholder(*each)]
             elif isinstance(node, File) and (stat.S_ISREG(node.mode) or stat.S_ISLNK(node.mode)):
                 frozen.entries[path] = (
                     node.mode,
@@ -144,26 +142,22 @@ class Operations:
                 self.adopter.put(folder, name, None, time.time_ns())
                 self.layer.outdated.append((folder.inode, b""))
 
-    def _uncaptured(self) -> Iterator[tuple[Folder, bytes, Node]]:
-        stack = [(self.layer.root, True)]
+    def _uncaptured(self) -> Iterator[tuple[str, bool, str]]:
+        stack = [self.layer.root]
         while stack:
-            folder, is_recorded = stack.pop()
+            folder = stack.pop()
             for name, node in folder.own.items():
-                if node is None:
-                    continue
-                if is_recorded and name in self.capture.recorded(folder):
-                    stack += [(node, True)] if isinstance(node, Folder) else []
-                elif not self.capture.would_hold(folder, name, node):
-                    yield folder, name, node
-                elif isinstance(node, Folder):  # a restore left it, for the uncaptured files in it
-                    stack.append((node, False))
+                if node and (reason := self.capture.reason_left_out(folder, name, node)):
+                    yield os.fsdecode(path_of(folder, name)), isinstance(node, Folder), reason
+                elif isinstance(node, Folder):
+                    stack.append(node)
 
     def _named(self, paths: list[str]) -> Iterator[tuple[str, Node]]:
         for path in paths:
             above, _, name = os.fsencode(path).rpartition(b"/")
             folder = self.layer.find(above)
             node = folder.own.get(name) if isinstance(folder, Folder) else None
-            if isinstance(folder, Folder) and node and not self.capture.would_hold(folder, name, node):
+            if isinstance(folder, Folder) and node and self.capture.reason_left_out(folder, name, node):
                 yield path, node
 
 
@@ -198,7 +192,7 @@ def run_unmounted(
         return record_move(store, trace, arguments) if operation == "move" else []
     from overtrace.overlayfs.gitdir import pointers
 
-    dependencies = Dependencies(worktree)
+    dependencies = Dependencies(store, trace, worktree)
     dependencies.reset(pointers(store.trace_folder(trace)), None)
     operations = Operations(store, trace, dependencies)
     result = None

@@ -2,46 +2,40 @@
 
 from __future__ import annotations
 
-import os
 import stat
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from overtrace.overlayfs.gitdir.tracked import TrackedPaths
 from overtrace.overlayfs.layer.content import Content
-from overtrace.overlayfs.layer.namespace import IGNORE_FILE, Layer
-from overtrace.overlayfs.layer.nodes import File, Folder, Node
+from overtrace.overlayfs.layer.namespace import Layer
+from overtrace.overlayfs.layer.nodes import File, Folder, Node, path_of
+from overtrace.store.traces import Trace
 from overtrace.store.trees import EMPTY, Entry, join
-from overtrace.worktree.policy.gitignore import MAX_IGNORE_FILE, Ignores
-from overtrace.worktree.policy.rules import (
-    ENVIRONMENT_FILE,
-    MARKERS,
-    Kind,
-    ignores_everything,
-    is_dependency_name,
-    is_environment_name,
-    is_git_name,
-    is_scratch_name,
-)
-from overtrace.worktree.secrets.patterns import is_secret_path
+from overtrace.system import log
+from overtrace.worktree.policy.classifier import Reason, is_placeholder
+from overtrace.worktree.policy.gitignore import MAX_IGNORE_FILE
+from overtrace.worktree.policy.names import IGNORE_FILE, STAGING_FOLDER
+from overtrace.worktree.policy.traces import Place, TraceRules
 
 _STORABLE = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 class _Scope(NamedTuple):
     epoch: int
-    path: bytes
-    is_captured: bool
-    # None where the folder is ignored, and is captured only because git tracks something in it.
-    ignores: Ignores | None
-    # Whether the worktree has a folder at this path.
-    is_in_worktree: bool
+    # None for a folder that is not captured.
+    place: Place | None
 
 
 class Capture:
-    def __init__(self, layer: Layer, content: Content, base: bytes) -> None:
+    def __init__(self, layer: Layer, content: Content, trace: Trace) -> None:
         self.layer = layer
         self.content = content
-        # The trace's base tree. What it holds is captured again after being removed, whatever its name.
-        self.base = base
+        self.trace = trace
+        self.tracked = TrackedPaths(layer.store.trace_folder(trace), layer.dependencies.rules)
+        self.rules = TraceRules(layer.store, trace, layer.dependencies.rules, self.tracked)
+        # Git may have changed its index while no daemon was looking.
+        self._has_seen_index = False
 
     def recorded(self, folder: Folder) -> set[bytes]:
         """The names that the folder had in the last cut."""
@@ -55,97 +49,150 @@ class Capture:
         return any(self.would_hold(folder, name, node) for folder, name in node.links)
 
     def would_hold(self, folder: Folder, name: bytes, node: Node) -> bool:
-        return self._scope(folder).is_captured and not self.reason_to_skip(folder, name, node)
+        """An empty file that may be a placeholder counts, since a write would make it a real one."""
+        if self._place(folder) is None:
+            return False
+        reason = self.reason_to_skip(folder, name, node)
+        return reason is None or (reason is Reason.PLACEHOLDER and name != STAGING_FOLDER)
 
-    def reason_to_skip(self, folder: Folder, name: bytes, node: Node) -> str | None:
-        """Why a name in a captured folder stays out, in the words of `live.Uncaptured`."""
+    def reason_to_skip(self, folder: Folder, name: bytes, node: Node) -> Reason | None:
+        """Why a name stays out of the next cut."""
         if stat.S_IFMT(node.mode) not in _STORABLE:
-            return "special"
+            return Reason.SPECIAL
         if name in self.recorded(folder):
             return None
-        if is_git_name(name):
-            return "git"
-        scope = self._scope(folder)
-        path = join(scope.path, name)
-        is_folder = type(node) is Folder
-        if not is_folder and is_secret_path(path):
-            reason = "secret"
-        elif not is_folder and is_scratch_name(name):
-            reason = "scratch"
-        elif self._is_ignored(scope, path, node) or self._is_kept_out_by_worktree(scope, path, is_folder):
-            is_marked = isinstance(node, Folder) and any(m in self.layer.children(node) for m in MARKERS)
-            in_dependency = any(is_dependency_name(part, True) for part in scope.path.split(b"/"))
-            is_dependency = is_marked or in_dependency or is_dependency_name(name, is_folder)
-            reason = "dependency" if is_dependency else "ignored"
+        if (place := self._place(folder)) is None:
+            return Reason.IGNORED
+        return self.rules.reason(place, name, _InLayer(self, join(place.context.path, name), node))
+
+    def reason_left_out(self, folder: Folder, name: bytes, node: Node) -> Reason | None:
+        """Why no checkpoint holds a name, or None if the last one does or the next one will."""
+        reason = self.reason_to_skip(folder, name, node)
+        if reason is Reason.DEPENDENCY and node.beneath and node.beneath.id != EMPTY:
+            return Reason.IGNORED  # it was moved here from a captured path, so no tool can make it again
+        if reason or name in self.recorded(folder) or self._is_awaiting_cut(folder, name):
+            return reason
+        # It was ignored when it was written. A restore or a move has changed the rules since.
+        return None if isinstance(node, Folder) else Reason.IGNORED
+
+    def is_placeholder(self, path: bytes, node: Node) -> bool:
+        folder, _, name = path.rpartition(b"/")
+        return is_placeholder(folder, name, _InLayer(self, path, node))
+
+    def follow_index(self) -> None:
+        """Have the next cut take what git has begun to track, which changes no file of the mount."""
+        if not self.tracked.refresh() and self._has_seen_index:
+            return
+        self._has_seen_index = True
+        layer, borrowed = self.layer, self.layer.dependencies.topmost
+        folders = {
+            layer.root,
+            *(found for path in list(borrowed) if isinstance(found := layer.find(path), Folder)),
+        }
+        stack = list(folders)
+        while stack:
+            folder = stack.pop()
+            names = {name for name, node in folder.own.items() if node}
+            names.update(borrowed.get(folder.source, ()) if folder.source is not None else ())
+            for name in names:
+                is_new = name not in self.recorded(folder)
+                if is_new and path_of(folder, name) not in self.tracked:
+                    continue
+                node = folder.own.get(name) or layer.children(folder).get(name)
+                if is_new:
+                    layer.rules_epoch += isinstance(node, Folder)
+                    self._touch_whole_path(folder, name)
+                if isinstance(node, Folder) and node not in folders:
+                    folders.add(node)
+                    stack.append(node)
+
+    def retain_if_freed_by_git(self, top: Folder, freed: list[tuple[Folder, bytes, Node]]) -> None:
+        """The ignore file in `top` has changed. If git did that, what it ignored before stays out."""
+        file = self.layer.children(top).get(IGNORE_FILE)
+        if isinstance(file, File):
+            is_by_git = file.writer is not None and file.writer.name == b"git"
         else:
-            return None
-        return None if self.layer.store.trees.find(self.base, path) else reason
+            is_by_git = self.tracked.is_locked or path_of(top, IGNORE_FILE) not in self.tracked
+        if is_by_git:
+            before = self.layer.store.traces.head(self.layer.store.traces.get(self.trace.n)).tree
+            paths = [(path_of(folder, name), isinstance(node, Folder)) for folder, name, node in freed]
+            if self.rules.retain(before, paths):
+                self.layer.rules_epoch += 1
 
-    def _is_ignored(self, scope: _Scope, path: bytes, node: Node) -> bool:
-        if scope.ignores is None or scope.ignores.match(path, type(node) is Folder):
-            return True
-        return isinstance(node, Folder) and (
-            ignores_everything(self._ignore_file(node)) or self._is_new_environment(path, node)
-        )
-
-    def _is_new_environment(self, path: bytes, folder: Folder) -> bool:
-        return (
-            is_environment_name(path.rpartition(b"/")[2])
-            and ENVIRONMENT_FILE in self.layer.children(folder)
-            and not self.layer.store.trees.find(self.base, join(path, ENVIRONMENT_FILE))
-        )
-
-    def _is_kept_out_by_worktree(self, scope: _Scope, path: bytes, is_folder: bool) -> bool:
-        """A trace cannot bring the user's ignored files into its history by editing `.gitignore`."""
-        rules = self.layer.dependencies.rules
-        exists = scope.is_in_worktree and os.path.lexists(rules.absolute(path))
-        return exists and rules.classify(path, is_folder) is not Kind.CAPTURED
-
-    def _ignore_file(self, folder: Folder) -> bytes:
+    def ignore_file(self, folder: Folder) -> bytes:
         node = self.layer.children(folder).get(IGNORE_FILE)
         if isinstance(node, File) and stat.S_ISREG(node.mode) and node.size <= MAX_IGNORE_FILE:
             try:
                 return self.content.read_all(node)
-            except OSError:  # a dependency that has just changed
-                pass
+            except OSError as error:
+                log.debug("%r changed in the worktree: %s", path_of(folder, IGNORE_FILE), error)
         return b""
 
-    def _scope(self, folder: Folder) -> _Scope:
+    def _touch_whole_path(self, folder: Folder, name: bytes) -> None:
+        """An ignored folder stays marked as queued, so a plain touch would stop there."""
+        self.layer.touch(folder, name)
+        while folder.links:
+            folder, name = folder.links[0]
+            self.layer.touch(folder, name)
+
+    def _is_awaiting_cut(self, folder: Folder, name: bytes) -> bool:
+        return self.layer.root.is_queued and folder.is_queued and name in folder.touched
+
+    def _place(self, folder: Folder) -> Place | None:
         epoch = self.layer.rules_epoch
         scope = folder.scope
         if type(scope) is _Scope and scope.epoch == epoch:
-            return scope
+            return scope.place
+        self.rules.worktree = self.layer.dependencies.rules
         # From the root down, since folders can nest deeper than Python can recurse.
         waiting = [folder]
         while waiting[-1].links and getattr(waiting[-1].links[0][0].scope, "epoch", None) != epoch:
             waiting.append(waiting[-1].links[0][0])
         for each in reversed(waiting):
-            found = each.scope = self._new_scope(each, epoch)
-        return found
+            found = each.scope = _Scope(epoch, self._new_place(each))
+        return found.place
 
-    def _new_scope(self, folder: Folder, epoch: int) -> _Scope:
-        rules = self.layer.dependencies.rules
+    def _new_place(self, folder: Folder) -> Place | None:
         if folder is self.layer.root:
-            at_root = rules.root.repository.ignores.with_file(b"", self._ignore_file(folder))
-            return _Scope(epoch, b"", True, at_root, True)
+            return self.rules.top(_InLayer(self, b"", folder))
         if not folder.links or not self.would_hold(*folder.links[0], folder):
-            return _Scope(epoch, b"", False, None, False)
+            return None
         parent, name = folder.links[0]
-        above = self._scope(parent)
-        path = join(above.path, name)
-        ignores = above.ignores if above.ignores and not above.ignores.match(path, True) else None
-        if folder.source and join(folder.source, b".git") in self.layer.dependencies.pointers:
-            # A repository inside the worktree follows its own ignore files only.
-            ignores = rules.scope(path).repository.ignores if path == folder.source else Ignores()
-        if self._is_new_environment(path, folder):  # a cut came before the file that marks it
-            ignores = None
-        if ignores is not None:
-            ignores = ignores.with_file(path, self._ignore_file(folder))
-        return _Scope(epoch, path, True, ignores, above.is_in_worktree and _is_folder(rules.absolute(path)))
+        above = self._place(parent)
+        assert above
+        item = _InLayer(self, join(above.context.path, name), folder)
+        is_repository = folder.source and join(folder.source, b".git") in self.layer.dependencies.pointers
+        if is_repository and folder.source != item.path:
+            return self.rules.enter_moved_repository(above, name, item)
+        return self.rules.enter(above, name, item)
 
 
-def _is_folder(path: bytes) -> bool:
-    try:
-        return stat.S_ISDIR(os.lstat(path).st_mode)
-    except OSError:
-        return False
+class _InLayer:
+    """The classifier's view of a node."""
+
+    __slots__ = ("capture", "is_folder", "node", "path")
+
+    def __init__(self, capture: Capture, path: bytes, node: Node) -> None:
+        self.capture = capture
+        self.path = path
+        self.node = node
+        self.is_folder = type(node) is Folder
+
+    def mode_and_size(self) -> tuple[int, int]:
+        return self.node.mode, self.node.size
+
+    def is_tracked(self) -> bool:
+        return self.path in self.capture.tracked
+
+    def ignore_file(self) -> bytes:
+        return self.capture.ignore_file(self.node) if isinstance(self.node, Folder) else b""
+
+    def has(self, name: bytes) -> bool:
+        return name in self._children()
+
+    def children(self) -> Iterator[tuple[bytes, _InLayer]]:
+        for name, node in self._children().items():
+            yield name, _InLayer(self.capture, join(self.path, name), node)
+
+    def _children(self) -> dict[bytes, Node]:
+        return self.capture.layer.children(self.node) if isinstance(self.node, Folder) else {}

@@ -8,6 +8,7 @@ from contextlib import suppress
 from overtrace.overlayfs.layer.content import MAX_UNSAVED_BYTES, Content
 from overtrace.overlayfs.layer.namespace import IGNORE_FILE, Layer
 from overtrace.overlayfs.layer.nodes import File, FileVersion, Folder, FolderVersion, Later, Node, Version
+from overtrace.worktree.policy.classifier import Reason
 
 from .capture import Capture
 
@@ -29,6 +30,7 @@ class Cutter:
 
         Raises `Later` when much has been moved to captured paths, so that a save must come first.
         """
+        self.capture.follow_index()
         if not self.layer.root.is_queued:
             return []
         # Everything that can fail comes first, so that a failed cut changes nothing.
@@ -60,7 +62,10 @@ class Cutter:
         plan: dict[bytes, Node | None] = {}
         for name in list(children if folder.version is None else folder.touched):
             node = children.get(name)
-            if node is None or self.capture.reason_to_skip(folder, name, node) or not self._is_ours(node):
+            reason = node and self.capture.reason_to_skip(folder, name, node)
+            if reason is Reason.PLACEHOLDER and isinstance(node, Folder):
+                _unqueue(node)
+            if node is None or reason or not self._is_ours(node):
                 if name in recorded:
                     plan[name] = None
             elif type(node) is File and node.version is None and hold_back(folder, name, node):
@@ -73,15 +78,18 @@ class Cutter:
 
     def _reconsider(self, top: Folder) -> None:
         """An ignore file has changed, so names that were left out may now belong."""
-        stack = [top]
+        stack, freed = [top], []
         while stack:
             folder = stack.pop()
             recorded = self.capture.recorded(folder)
             for name, node in folder.own.items():
                 if node and name not in recorded:
                     self.layer.touch(folder, name)
+                    freed += [] if self.capture.reason_to_skip(folder, name, node) else [(folder, name, node)]
                 elif isinstance(node, Folder):
                     stack.append(node)
+        if freed:
+            self.capture.retain_if_freed_by_git(top, freed)
 
     def _is_ours(self, node: Node) -> bool:
         """Copy a dependency that has been moved to a captured path. False if the worktree has lost it."""
@@ -116,3 +124,12 @@ class Cutter:
             folder.version = frozen = FolderVersion(folder.version, edits)
             versions.append(frozen)
             self.layer.changed(folder)
+
+
+def _unqueue(placeholder: Folder) -> None:
+    """Let the next change in the folder queue a cut, since a real file makes it a real folder."""
+    stack = [placeholder]
+    while stack:
+        folder = stack.pop()
+        folder.is_queued = False
+        stack += [node for node in folder.own.values() if isinstance(node, Folder)]

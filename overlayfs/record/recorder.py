@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import File, Folder, Later, Node
-from overtrace.worktree.policy.rules import is_scratch_name
+from overtrace.worktree.policy.names import is_scratch_name
 
 from .capture import Capture
 from .freeze import Cutter, NewVersions

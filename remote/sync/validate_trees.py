@@ -15,7 +15,7 @@ from overtrace.store.files import CHUNK, MAX_FILE_SIZE
 from overtrace.store.objects import ID_SIZE, object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, Entry, Tree
-from overtrace.worktree.policy.rules import is_git_name
+from overtrace.worktree.policy.names import is_git_name
 
 from .mirror import Mirror
 

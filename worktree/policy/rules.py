@@ -4,45 +4,28 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Collection, Set
-from functools import cache, cached_property
+from collections.abc import Collection, Iterator, Set
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.errors import Usage
 from overtrace.store.trees import join, parents
+from overtrace.system import log
 from overtrace.system.settings import REPOSITORY_FILE, REPOSITORY_KEYS, Settings
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.secrets.patterns import is_secret_in_dependency, is_secret_path
+from overtrace.worktree.secrets.patterns import is_secret_in_dependency
 
+from . import names
+from .classifier import Context, Reason
 from .gitignore import MAX_IGNORE_FILE, Ignores, Patterns
+from .ignore_memory import IgnoreMemory
+from .names import IGNORE_FILE, Role, is_git_name
 
 ALLOW_FILES = (".gitfsallow", ".worktreeinclude")
-# A folder with one of these is a virtual environment or a cache, whatever its name.
-ENVIRONMENT_FILE = b"pyvenv.cfg"
-MARKERS = (ENVIRONMENT_FILE, b"CACHEDIR.TAG")
-
-_DEPENDENCY_FOLDERS = frozenset(
-    b"""node_modules bower_components jspm_packages .pnpm-store .yarn .next .nuxt .svelte-kit .turbo .vite
-    .parcel-cache .angular __pycache__ __pypackages__ .eggs .tox .nox .mypy_cache .ruff_cache .pytest_cache
-    .hypothesis site-packages target build dist out obj vendor _build deps .build .gradle .dart_tool Pods
-    .stack-work dist-newstyle zig-out .zig-cache CMakeFiles elm-stuff""".split()
-)
-_DEPENDENCY_ENDINGS = (
-    *(b".egg-info", b".dist-info", b".egg-link", b".pyc", b".pyd", b".so", b".dylib", b".dll"),
-    *(b".o", b".a", b".lo", b".la", b".class", b".node", b".tsbuildinfo", b".pnp.cjs", b".pnp.loader.mjs"),
-)
-# What editors keep beside a file while it is open.
-_SCRATCH_FILES = (
-    b".*.sw[a-px]",
-    b".sw[a-px]",
-    b"4913",
-    b".#*",
-    rb"\#*#",
-    b"*~",
-    b"*___jb_???___",
-    b".*.kate-swp",
-)
+# Generators say who they are in their first lines, though sometimes after a licence.
+_HEADER = 1500
 
 
 class Kind(enum.Enum):
@@ -52,37 +35,20 @@ class Kind(enum.Enum):
     HIDDEN = "hidden"
 
 
-def is_git_name(name: bytes) -> bool:
-    """Whether git, or a filesystem that ignores case, takes this name for `.git`."""
-    return name.lower().rstrip(b". ") in (b".git", b"git~1")
+class Verdict(NamedTuple):
+    kind: Kind
+    # Why it is not captured, and why it shows all the same.
+    reason: Reason | None = None
+    role: Role | None = None
+
+
+_CAPTURED = Verdict(Kind.CAPTURED)
 
 
 def lies_in_git(worktree: Worktree, path: Path) -> bool:
     """Whether an absolute path without symlinks is in a git folder, which overtrace only ever reads."""
     git_folders = filter(None, (worktree.git_dir, worktree.common_dir))
     return any(map(is_git_name, bytes(path).split(b"/"))) or any(map(path.is_relative_to, git_folders))
-
-
-def is_dependency_name(name: bytes, is_folder: bool) -> bool:
-    return (is_folder and name in _DEPENDENCY_FOLDERS) or name.endswith(_DEPENDENCY_ENDINGS)
-
-
-def is_environment_name(name: bytes) -> bool:
-    """With `ENVIRONMENT_FILE`, such a folder counts as ignored, as it would say itself since Python 3.13.
-
-    Captured, its launchers could not follow the trace. The name tells it from a project that is its own
-    environment.
-    """
-    return b"venv" in name or name in (b"env", b".env")
-
-
-def is_scratch_name(name: bytes) -> bool:
-    return bool(_scratch().match(name, False))
-
-
-@cache
-def _scratch() -> Patterns:
-    return Patterns(_SCRATCH_FILES)
 
 
 class _Repository:
@@ -124,11 +90,42 @@ class _Repository:
         return ignores
 
 
-class _Inherited(NamedTuple):
-    is_ignored: bool = False
-    # Inside a folder that is named like a dependency, or is allowed.
-    is_dependency: bool = False
-    is_allowed: bool = False
+class _OnDisk:
+    """The classifier's view of a path in the worktree."""
+
+    def __init__(self, rules: Rules, repository: _Repository, path: bytes, is_folder: bool) -> None:
+        self.rules = rules
+        self.repository = repository
+        self.path = path
+        self.is_folder = is_folder
+        self._ignore_file: bytes | None = None
+
+    def mode_and_size(self) -> tuple[int, int]:
+        try:
+            status = os.lstat(self.rules.absolute(self.path))
+        except OSError:  # it is asked about before it exists
+            return 0, 0
+        return status.st_mode, status.st_size
+
+    def is_tracked(self) -> bool:
+        return self.path in self.repository.tracked
+
+    def ignore_file(self) -> bytes:
+        """Git does not follow an ignore file that is a symlink."""
+        if self._ignore_file is None:
+            file = self.rules.absolute(join(self.path, IGNORE_FILE))
+            self._ignore_file = b"" if os.path.islink(file) else read_start(file, MAX_IGNORE_FILE)
+        return self._ignore_file
+
+    def has(self, name: bytes) -> bool:
+        return os.path.exists(self.rules.absolute(join(self.path, name)))
+
+    def children(self) -> Iterator[tuple[bytes, _OnDisk]]:
+        # What cannot be listed holds nothing to capture.
+        with suppress(OSError), os.scandir(self.rules.absolute(self.path)) as entries:
+            for entry in entries:
+                path, is_folder = join(self.path, entry.name), entry.is_dir(follow_symlinks=False)
+                yield entry.name, _OnDisk(self.rules, self.repository, path, is_folder)
 
 
 class Scope:
@@ -139,6 +136,10 @@ class Scope:
         self.path = path
         self.parent = parent
         self.repository: _Repository = parent.repository if parent else _Repository(rules.worktree, b"")
+        self.item = _OnDisk(rules, self.repository, path, True)
+        self._context: Context | None = None
+        # Set in and under a folder that the user allows, or that holds an agent's settings.
+        self._granted: Role | None = None
 
     def enter_repository(self) -> bool:
         """Call this for a captured folder that holds a `.git`. Returns whether that is a real one."""
@@ -151,84 +152,113 @@ class Scope:
     def is_repository(self) -> bool:
         return self.repository.path == self.path
 
-    @cached_property
-    def ignores(self) -> Ignores:
-        self._settle_parents()
-        if self.inherited.is_ignored:
-            return Ignores()
-        above = self.parent.ignores if self.parent and not self.is_repository else self.repository.ignores
-        file = self.rules.absolute(join(self.path, b".gitignore"))
-        return above.with_file(self.path, b"" if os.path.islink(file) else read_start(file, MAX_IGNORE_FILE))
-
-    @cached_property
-    def inherited(self) -> _Inherited:
-        self._settle_parents()
-        if self.parent is None or self.is_repository:
-            return _Inherited()
-        return self.parent._describe(self.path, self.path.rpartition(b"/")[2], True)
-
-    def classify(self, name: bytes, is_folder: bool) -> Kind:
-        path = join(self.path, name)
-        if path in self.repository.tracked:
-            return Kind.CAPTURED
-        if is_git_name(name):
-            return Kind.HIDDEN
-        is_ignored, is_dependency, is_allowed = self._describe(path, name, is_folder)
-        if is_ignored and is_dependency and not is_folder and not self._is_ignored_whole:
-            # A project's own `build` folder holds its scripts, and beside them its private settings.
-            is_dependency = is_dependency_name(name, False)
-        is_secret = not is_folder and is_secret_path(path)
-        if not is_ignored and not is_secret:
-            return Kind.CAPTURED if is_folder or not is_scratch_name(name) else Kind.HIDDEN
-        if is_secret and not self.rules.allowed.match(path, False):
-            in_dependency = is_ignored and (is_dependency or is_allowed)
-            if not in_dependency or is_secret_in_dependency(
-                name, lambda: read_start(self.rules.absolute(path))
-            ):
-                return Kind.HIDDEN
-        if is_allowed or is_dependency or (is_folder and self.rules.allowed.may_match_inside(path)):
-            return Kind.VISIBLE
-        return Kind.HIDDEN
-
-    @cached_property
-    def _is_ignored_whole(self) -> bool:
-        """Whether any new file here would be ignored, as with `build/` or `build/*`."""
-        return self.inherited.is_ignored or bool(self.ignores.match(join(self.path, b"any-name"), False))
-
-    def _describe(self, path: bytes, name: bytes, is_folder: bool) -> _Inherited:
-        is_ignored, is_dependency, is_allowed = self.inherited
-        is_ignored = is_ignored or self.ignores.match(path, is_folder)
-        is_dependency = is_dependency or is_dependency_name(name, is_folder)
-        if is_folder and not (is_ignored and is_dependency) and path not in self.repository.tracked:
-            inside = self.rules.absolute(path) + b"/"
-            is_dependency = is_dependency or any(os.path.exists(inside + marker) for marker in MARKERS)
-            # Tools mark their own folders this way, so that projects need not list them.
-            is_ignored = is_ignored or ignores_everything(read_start(inside + b".gitignore"))
-            is_ignored = is_ignored or (
-                is_environment_name(name) and os.path.exists(inside + ENVIRONMENT_FILE)
-            )
-        allowed = self.rules.allowed.match(path, is_folder)
-        return _Inherited(is_ignored, is_dependency, is_allowed if allowed is None else allowed)
-
-    def _settle_parents(self) -> None:
-        """Work from the root down, since folders can nest deeper than Python can recurse."""
+    @property
+    def context(self) -> Context:
+        # From the root down, since folders can nest deeper than Python can recurse.
         waiting = []
-        scope = self.parent
-        while scope and "ignores" not in vars(scope):
+        scope: Scope | None = self
+        while scope and scope._context is None:
             waiting.append(scope)
             scope = scope.parent
         for scope in reversed(waiting):
-            _ = scope.ignores
+            scope._inherit()
+        assert self._context
+        return self._context
+
+    def reset(self) -> None:
+        self._context = None
+
+    def classify(self, name: bytes, is_folder: bool) -> Kind:
+        return self.judge(name, is_folder).kind
+
+    def judge(self, name: bytes, is_folder: bool) -> Verdict:
+        path = join(self.path, name)
+        if path in self.repository.tracked:
+            return _CAPTURED
+        item, context = _OnDisk(self.rules, self.repository, path, is_folder), self.context
+        if path in self.rules.retained:
+            context = context._replace(is_ignored=True)
+        reason = context.reason(name, item)
+        if reason is None:
+            return _CAPTURED
+        role = self._role(context, name, item, reason)
+        return Verdict(Kind.VISIBLE if role else Kind.HIDDEN, reason, role)
+
+    def _role(self, context: Context, name: bytes, item: _OnDisk, reason: Reason) -> Role | None:
+        """Why an uncaptured path shows in a mount, if it does."""
+        path, allowed = item.path, self.rules.allowed
+        if reason in (Reason.GIT, Reason.PLACEHOLDER):
+            return None
+        if reason is Reason.SECRET and allowed.match(path, False):
+            return Role.ALLOWED
+        if reason in (Reason.SECRET, Reason.SCRATCH) and not context.ignores_item(name, item):
+            return None
+        role = context.role_of(name, item)
+        # Packages and output come first: allowing `build/` must not let it outlast its sources.
+        if role not in (Role.PACKAGE, Role.OUTPUT):
+            granted = self._grant(path, item.is_folder)
+            role = granted if granted is Role.ALLOWED else role or granted
+        if reason is Reason.SECRET and (
+            role in (Role.GENERATED, Role.SETTINGS)
+            or is_secret_in_dependency(name, lambda: read_start(self.rules.absolute(path)))
+        ):
+            return None
+        if role:
+            return role
+        if item.is_folder and allowed.may_match_inside(path):
+            return Role.ALLOWED
+        if item.is_folder:
+            return Role.SETTINGS if names.agent_settings().may_match_inside(path) else None
+        is_candidate = names.is_source_name(name) and not names.sounds_private(name)
+        if is_candidate and names.has_generated_header(read_start(self.rules.absolute(path), _HEADER)):
+            return Role.GENERATED
+        return None
+
+    def _grant(self, path: bytes, is_folder: bool) -> Role | None:
+        allowed = self.rules.allowed.match(path, is_folder)
+        if allowed is not None:
+            return Role.ALLOWED if allowed else None
+        return self._granted or (Role.SETTINGS if names.agent_settings().match(path, is_folder) else None)
+
+    def _inherit(self) -> None:
+        if self.parent is None or self.is_repository:
+            self._context = Context.of_repository(self.path, self.repository.ignores, self.item)
+        else:
+            name = self.path.rpartition(b"/")[2]
+            self._context = self.parent.context.enter(name, self.item, self.path in self.rules.retained)
+            self._granted = self.parent._grant(self.path, True)
 
 
 class Rules:
     """Reads each policy and ignore file once. Make a new one after they, or git's index, change."""
 
-    def __init__(self, worktree: Worktree) -> None:
+    def __init__(self, worktree: Worktree, store_folder: Path | None = None) -> None:
+        """Without `store_folder`, only a scan can tell it what `retained` holds."""
         self.worktree = worktree
+        self.store_folder = store_folder
         self.root = Scope(self, b"", None)
         self._root = bytes(worktree.root)
         self._scopes = {b"": self.root}
+
+    @cached_property
+    def retained(self) -> set[bytes]:
+        """Paths that count as ignored, although git has taken their rule away."""
+        return set(IgnoreMemory.read(self.store_folder, self.worktree).retained if self.store_folder else ())
+
+    def retain_only(self, paths: Set[bytes]) -> None:
+        if paths != self.retained:
+            self.retained = set(paths)
+            for scope in self._scopes.values():
+                scope.reset()
+
+    def ignore_broken_settings(self) -> Rules:
+        """Allow nothing while the settings file is half edited. Commands report that; a mount must go on."""
+        try:
+            _ = self.allowed
+        except Usage as error:
+            log.warning("nothing is allowed: %s", error.message)
+            self.allowed = Patterns(())
+        return self
 
     @cached_property
     def allowed(self) -> Patterns:
@@ -265,14 +295,18 @@ class Rules:
 
     def classify(self, path: bytes, is_folder: bool) -> Kind:
         """What this path is, or would be if it existed."""
+        return self.judge(path, is_folder).kind
+
+    def judge(self, path: bytes, is_folder: bool) -> Verdict:
         if any(map(is_git_name, path.split(b"/"))):
-            return Kind.HIDDEN
+            return Verdict(Kind.HIDDEN, Reason.GIT)
         folder, _, name = path.rpartition(b"/")
-        return self.scope(folder).classify(name, is_folder)
+        return self.scope(folder).judge(name, is_folder)
 
-
-def ignores_everything(content: bytes) -> bool:
-    return [line for line in content.splitlines() if line and not line.startswith(b"#")] == [b"*"]
+    def is_private(self, file: bytes) -> bool:
+        """Whether a mount withholds the file, or a part of it."""
+        verdict = self.judge(file, False)
+        return verdict.kind is Kind.HIDDEN or verdict.role is Role.SETTINGS
 
 
 def read_start(file: bytes, limit: int = 1 << 16) -> bytes:

@@ -75,7 +75,8 @@ class _Lister:
         return Rules(self.worktree)
 
     def read(self, folder: bytes, changed: int) -> _Listing:
-        from overtrace.worktree.policy.rules import Kind, is_dependency_name
+        from overtrace.worktree.policy.names import is_dependency_name
+        from overtrace.worktree.policy.rules import Kind
 
         folders, files, has_ignores = [], [], False
         with os.scandir(self.rules.absolute(folder)) as entries:

@@ -70,7 +70,7 @@ class Scrubber:
     def learn_trace(self, store: Store, trace: int) -> None:
         """From the secret-named files that a trace has made for itself. No checkpoint holds them."""
         from overtrace.store.layer_files import written_files
-        from overtrace.worktree.policy.rules import is_dependency_name
+        from overtrace.worktree.policy.names import is_dependency_name
 
         def enters(name: bytes) -> bool:
             return name != b".git" and not is_dependency_name(name, True)

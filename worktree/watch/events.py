@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import sys
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 
@@ -12,16 +10,18 @@ class Happened(enum.Enum):
     # The file is still open, so more is likely to come.
     WRITING = enum.auto()
     CHANGED = enum.auto()
-    # Notices were dropped, and anything may have changed.
+    # It was open for writing, and may have been written through a mapping, which leaves no other sign.
+    CLOSED = enum.auto()
+    # Events were dropped, and anything may have changed.
     OVERFLOW = enum.auto()
 
 
-class Notice(NamedTuple):
+class FileEvent(NamedTuple):
     path: bytes
     happened: Happened
 
 
-class Notices(Protocol):
+class FileEvents(Protocol):
     # Whether `read` tells of every change that was made before it was called.
     is_prompt: bool
 
@@ -31,17 +31,7 @@ class Notices(Protocol):
     def fileno(self) -> int:
         """Readable when `read` has something."""
 
-    def read(self) -> list[Notice]:
+    def read(self) -> list[FileEvent]:
         """What has come so far. It never waits."""
 
     def close(self) -> None: ...
-
-
-def open_notices(roots: list[Path]) -> Notices:
-    if sys.platform == "linux":
-        from .inotify import Inotify
-
-        return Inotify()
-    from .portable import RecursiveNotices
-
-    return RecursiveNotices(roots)

@@ -12,16 +12,18 @@ from overtrace.store.trees import EMPTY, is_within, parents
 from overtrace.system.settings import REPOSITORY_FILE
 from overtrace.worktree.git import index_state
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.policy.rules import ALLOW_FILES, MARKERS, Kind, Rules
+from overtrace.worktree.policy.classifier import Reason
+from overtrace.worktree.policy.names import MARKERS
+from overtrace.worktree.policy.rules import ALLOW_FILES, Rules
 from overtrace.worktree.scan import Progress, scan
 
-from .events import Happened, Notices
+from .events import FileEvents, Happened
 
-# Seconds without a notice before a scan, and the longest that steady notices can put it off. A save is
+# Seconds without an event before a scan, and the longest that steady events can put it off. A save is
 # several steps that follow each other closely. A file that is still open gets longer, and so does git,
 # which writes the files, the index and HEAD in turn.
-_PATIENCE = {Happened.CHANGED: (0.02, 0.5), Happened.WRITING: (0.25, 1.0)}
-_GIT_PATIENCE = 5.0
+_DEBOUNCE = {Happened.CHANGED: (0.02, 0.5), Happened.WRITING: (0.25, 1.0)}
+_GIT_TIMEOUT = 5.0
 # Beyond this, a whole scan is as quick as keeping count.
 _MOST_PATHS = 20_000
 # These change which paths of their folder are captured.
@@ -31,16 +33,17 @@ _GIT = b".git"
 
 
 class Follower:
-    def __init__(self, store: Store, worktree: Worktree, notices: Notices) -> None:
+    def __init__(self, store: Store, worktree: Worktree, events: FileEvents) -> None:
         self.store = store
         self.worktree = worktree
-        self.notices = notices
+        self.events = events
         self.tree = EMPTY
         self.nested: set[bytes] = set()
         self._root = os.fsencode(worktree.root.as_posix())
-        self._rules = Rules(worktree)
+        self._rules = Rules(worktree, store.folder)
         self._waiting = {b"": Happened.CHANGED}
-        # When the first and the last notice of each kind came, since the last scan.
+        self._closed: set[bytes] = set()
+        # When the first and the last event of each kind came, since the last scan.
         self._times = {Happened.CHANGED: (0.0, 0.0)}
         self._git_folders: set[bytes] = set()
         self._indexes: dict[bytes, object] = {}
@@ -48,12 +51,16 @@ class Follower:
         self._enter(b"")
 
     def listen(self) -> None:
-        """Take in the notices that have come."""
+        """Take in the events that have come."""
         now = time.monotonic()
-        for absolute, happened in dict(self.notices.read()).items():
+        events = self.events.read()
+        closed = {event.path for event in events if event.happened is Happened.CLOSED}
+        for absolute, happened in dict(events).items():
             path = b"" if happened is Happened.OVERFLOW else self._to_scan(absolute)
             if path is not None:
-                happened = Happened.CHANGED if happened is Happened.OVERFLOW else happened
+                if absolute in closed:
+                    self._closed.add(path)
+                happened = happened if happened is Happened.WRITING else Happened.CHANGED
                 self._waiting[path] = happened
                 self._times[happened] = self._times.get(happened, (now,))[0], now
         if len(self._waiting) > _MOST_PATHS:
@@ -66,23 +73,23 @@ class Follower:
             return None
         now = time.monotonic()
         due = min(
-            min(self._times[kind][1] + _PATIENCE[kind][0], self._times[kind][0] + _PATIENCE[kind][1])
+            min(self._times[kind][1] + _DEBOUNCE[kind][0], self._times[kind][0] + _DEBOUNCE[kind][1])
             for kind in set(self._waiting.values())
         )
         if now >= due and self._is_git_busy():
-            return _PATIENCE[Happened.CHANGED][0]
+            return _DEBOUNCE[Happened.CHANGED][0]
         return max(0.0, due - now)
 
     def catch_up(self, progress: Progress | None = None) -> None:
         """Bring `tree` and `nested` up to date. After a failure, the same paths are still waiting."""
         self.listen()
-        self._notice_git()
+        self._check_git()
         changed = self._waiting.keys() - {_GIT}
         if b"" in changed:
-            self._rules = Rules(self.worktree)
+            self._rules = Rules(self.worktree, self.store.folder)
         else:
             self._rules.forget(changed)
-        found = scan(self.store, self._rules, changed, progress, self._enter)
+        found = scan(self.store, self._rules, changed, progress, self._enter, self._closed)
         for path in (*found.hidden, *found.visible):
             # A folder that is ignored by its own file is captured again when that file changes.
             if os.path.lexists(self._rules.absolute(path) + b"/.gitignore"):
@@ -93,15 +100,16 @@ class Follower:
         )
         self.tree = found.tree
         self._waiting.clear()
+        self._closed.clear()
         self._times.clear()
-        self._notice_git()
+        self._check_git()
 
     def distrust(self) -> None:
         """Have the next scan look at everything."""
         self._wait_for(b"")
 
     def _enter(self, folder: bytes) -> None:
-        self.notices.add(self._root + b"/" + folder if folder else self._root)
+        self.events.add(self._root + b"/" + folder if folder else self._root)
 
     def _wait_for(self, path: bytes) -> None:
         now = time.monotonic()
@@ -109,7 +117,7 @@ class Follower:
         self._times.setdefault(Happened.CHANGED, (now, now))
 
     def _to_scan(self, absolute: bytes) -> bytes | None:
-        """The path to scan for a notice, or None if it is about nothing that is captured."""
+        """The path to scan for an event, or None if it is about nothing that is captured."""
         if absolute.rpartition(b"/")[0] in self._git_folders:
             return _GIT
         if not is_within(absolute, self._root):
@@ -117,7 +125,7 @@ class Follower:
         path = absolute[len(self._root) + 1 :]
         folder, _, name = path.rpartition(b"/")
         if name == b".git":
-            self.notices.add(absolute)  # a repository in the making, which counts once it has a HEAD
+            self.events.add(absolute)  # a repository in the making, which counts once it has a HEAD
         if path.endswith(b"/.git/HEAD"):
             folder, name = folder.removesuffix(b"/.git"), b".git"
         if name in _POLICY_NAMES or not path:
@@ -128,13 +136,14 @@ class Follower:
         try:
             absolute = self._rules.absolute(path)
             is_folder = os.path.isdir(absolute) and not os.path.islink(absolute)
-            return self._rules.classify(path, is_folder) is Kind.CAPTURED or bool(
-                self.store.trees.find(self.tree, path)
-            )
+            reason = self._rules.judge(path, is_folder).reason
+            # The scan has a placeholder folder watched.
+            is_wanted = reason is None or (is_folder and reason is Reason.PLACEHOLDER)
+            return is_wanted or bool(self.store.trees.find(self.tree, path))
         except OvertraceError:  # the scan will meet it too, and report it
             return True
 
-    def _notice_git(self) -> None:
+    def _check_git(self) -> None:
         """Find what a change to an index or to the files of excludes has let in or shut out."""
         folders: set[Path] = set()
         for path, checkout in index_state.checkouts(self.worktree, self.nested).items():
@@ -149,7 +158,7 @@ class Follower:
             if self._excludes.setdefault(path, excludes) != excludes or (path and is_reindexed):
                 self._wait_for(path)
             elif is_reindexed:
-                old, new = self._rules, Rules(self.worktree)
+                old, new = self._rules, Rules(self.worktree, self.store.folder)
                 for differing in old.root.repository.tracked ^ new.root.repository.tracked:
                     self._wait_for(differing)
                 self._wait_for(_GIT)
@@ -157,7 +166,7 @@ class Follower:
             self._indexes[path], self._excludes[path] = index, excludes
         self._git_folders = {os.fsencode(folder.as_posix()) for folder in folders}
         for folder in self._git_folders:
-            self.notices.add(folder)
+            self.events.add(folder)
 
     def _is_git_busy(self) -> bool:
         """Whether a checkout may be under way. A lock that a crash has left behind stops counting."""
@@ -165,4 +174,4 @@ class Follower:
             age = time.time() - os.stat(f"{self.worktree.git_dir}/index.lock").st_mtime
         except OSError:
             return False
-        return abs(age) < _GIT_PATIENCE
+        return abs(age) < _GIT_TIMEOUT

@@ -1,6 +1,6 @@
-"""Notices from Linux's inotify.
+"""File events from Linux's inotify.
 
-Used directly, because the kernel queues a notice before the write returns. Emptying the queue then stands in
+Used directly, because the kernel queues an event before the write returns. Emptying the queue then stands in
 for a whole scan. It also lets ignored folders, which hold most files, go unwatched.
 """
 
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from overtrace.store.errors import OvertraceError
 
-from .events import Happened, Notice
+from .events import FileEvent, Happened
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO = 0x2, 0x4, 0x8, 0x40, 0x80
 _CREATE, _DELETE, _DELETE_SELF, _MOVE_SELF = 0x100, 0x200, 0x400, 0x800
@@ -52,26 +52,26 @@ class Inotify:
     def fileno(self) -> int:
         return self._descriptor
 
-    def read(self) -> list[Notice]:
-        found: list[Notice] = []
+    def read(self) -> list[FileEvent]:
+        found: list[FileEvent] = []
         while len(found) < _MOST_AT_ONCE:
             try:
                 found += self._parse(os.read(self._descriptor, 1 << 16))
             except BlockingIOError:
                 return found
-        return [Notice(b"", Happened.OVERFLOW)]
+        return [FileEvent(b"", Happened.OVERFLOW)]
 
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def _parse(self, data: bytes) -> Iterator[Notice]:
+    def _parse(self, data: bytes) -> Iterator[FileEvent]:
         at = 0
         while at < len(data):
             number, mask, _, length = _EVENT.unpack_from(data, at)
             at += _EVENT.size + length
             name = data[at - length : at].rstrip(b"\0")
             if mask & _OVERFLOW:
-                yield Notice(b"", Happened.OVERFLOW)
+                yield FileEvent(b"", Happened.OVERFLOW)
             elif mask & _IGNORED:
                 self._folders.pop(number, None)
             elif folder := self._folders.get(number):
@@ -80,7 +80,10 @@ class Inotify:
                     self._open.discard(path)
                 elif not mask & _ATTRIB:
                     self._open.add(path)
-                yield Notice(path, Happened.WRITING if path in self._open else Happened.CHANGED)
+                if mask & _CLOSE_WRITE:
+                    yield FileEvent(path, Happened.CLOSED)
+                else:
+                    yield FileEvent(path, Happened.WRITING if path in self._open else Happened.CHANGED)
 
 
 def _exhausted(limit: str) -> OvertraceError:

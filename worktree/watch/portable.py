@@ -1,4 +1,4 @@
-"""Notices on macOS and Windows, where the system watches whole trees and reports with some delay."""
+"""File events on macOS and Windows, where the system watches whole trees and reports with some delay."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ import watchfiles
 
 from overtrace.store.errors import OvertraceError
 
-from .events import Happened, Notice
+from .events import FileEvent, Happened
 
 
-class RecursiveNotices:
+class RecursiveEvents:
     is_prompt = False
 
     def __init__(self, roots: list[Path]) -> None:
-        self._waiting: SimpleQueue[Notice] = SimpleQueue()
+        self._waiting: SimpleQueue[FileEvent] = SimpleQueue()
         self._failure: Exception | None = None
         self._bell, self._ringer = socket.socketpair()
         self._bell.setblocking(False)
@@ -35,7 +35,7 @@ class RecursiveNotices:
     def fileno(self) -> int:
         return self._bell.fileno()
 
-    def read(self) -> list[Notice]:
+    def read(self) -> list[FileEvent]:
         if self._failure:
             raise OvertraceError(f"the system stopped reporting changes: {self._failure}", "start it again")
         with suppress(BlockingIOError):
@@ -64,7 +64,7 @@ class RecursiveNotices:
             for batch in batches:
                 self._started.set()
                 for _, path in batch:
-                    self._waiting.put(Notice(os.fsencode(path.replace(os.sep, "/")), Happened.CHANGED))
+                    self._waiting.put(FileEvent(os.fsencode(path.replace(os.sep, "/")), Happened.CHANGED))
                 if batch:
                     self._ringer.send(b"!")
         except Exception as error:

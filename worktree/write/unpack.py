@@ -13,7 +13,7 @@ from overtrace.store.files import CHUNK, identify, split
 from overtrace.store.store import Store
 from overtrace.store.trees import SYMLINK, Entry, join
 from overtrace.system.disk import remove_folder
-from overtrace.worktree.policy.rules import is_git_name
+from overtrace.worktree.policy.names import is_git_name
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY

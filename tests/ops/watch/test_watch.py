@@ -14,7 +14,7 @@ from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import scan
 from overtrace.worktree.watch.incremental_scan import Follower
 from overtrace.worktree.watch.inotify import Inotify
-from overtrace.worktree.watch.portable import RecursiveNotices
+from overtrace.worktree.watch.portable import RecursiveEvents
 from support.project import OVERTRACE, contents, shell, wait_for
 
 
@@ -214,7 +214,7 @@ def test_following_changes_gives_what_a_whole_scan_gives(project, store, seed):
 
 
 def test_the_notices_of_other_systems_drive_the_same_follower(project, store):
-    with closing(RecursiveNotices([project.root])) as notices:
+    with closing(RecursiveEvents([project.root])) as notices:
         follower = Follower(store, project.repo.worktree, notices)
         follower.catch_up()
         project.write({"dir/sub/new.txt": "new", "b.txt": None})

@@ -35,7 +35,9 @@ class Kernel:
 
     def load(self):
         repo = self.project.repo
-        self.operations = loaded = Operations(repo.store, repo.trace("work"), Dependencies(repo.worktree))
+        dependencies = Dependencies(repo.store, repo.trace("work"), repo.worktree)
+        dependencies.reset({}, None)
+        self.operations = loaded = Operations(repo.store, repo.trace("work"), dependencies)
         filesystem = Filesystem(loaded.layer, loaded.content, loaded.recorder)
         self.handlers = Handlers(filesystem, Replay(filesystem), self, self)
 

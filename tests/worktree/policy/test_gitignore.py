@@ -52,7 +52,7 @@ def test_random_patterns_mean_what_they_mean_to_git(new_project):
         if path.is_file():
             relative = bytes(path.relative_to(project.root))
             scope = rules.scope(os.path.dirname(relative))
-            is_ignored = scope.inherited.is_ignored or scope.ignores.match(relative, False)
+            is_ignored = scope.context.is_ignored or scope.context.ignores.match(relative, False)
             assert is_ignored == (relative not in kept), relative
 
 

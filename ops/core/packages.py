@@ -1,0 +1,153 @@
+"""Hold a trace's dependencies still from its start to its close, and free them then."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from overtrace.overlayfs.mount import client
+from overtrace.store.database import Busy
+from overtrace.store.traces import OPEN, Trace
+from overtrace.system import process
+from overtrace.worktree.dependencies.baseline import Baseline
+from overtrace.worktree.dependencies.manifest import Manifest
+from overtrace.worktree.dependencies.pool import Pool
+
+from .repo import Repo
+
+if TYPE_CHECKING:
+    from overtrace.worktree.dependencies.listing import Lister
+    from overtrace.worktree.scan import Scan
+    from overtrace.worktree.secrets.scrubber import Scrubber
+
+# With no more entries, or no larger a manifest, the work costs less than starting a process for it.
+_FEW_ENTRIES, _SMALL_MANIFEST = 200, 32 << 10
+_LOCK = "packages"
+# A background process can wait for another that is working through a large environment.
+_LOCK_SECONDS = 600
+
+
+def hold_still(repo: Repo, trace: Trace, scan: Scan, had_layer: bool) -> None:
+    """Call it before each mount, with a new scan. A trace that has a baseline keeps it."""
+    folder = repo.store.trace_folder(trace)
+    baseline = Baseline.read(folder)
+    if baseline is None:
+        # Output belongs to the worktree's sources. An older layer may hold edits that it would hide.
+        is_own_output = not had_layer and repo.store.traces.base(trace).tree == scan.tree
+        baseline = _begin(folder, scan, scan.started if is_own_output else 0, scan.started)
+    elif baseline.is_released:
+        baseline = _begin(folder, scan, baseline.output_time, baseline.began)
+    _keep_soon(repo, trace, baseline)
+
+
+def renew(repo: Repo, trace: Trace, scan: Scan) -> None:
+    """The trace has pulled this scan, and now gets the dependencies that go with it."""
+    folder = repo.store.trace_folder(trace)
+    if old := Baseline.read(folder):
+        _keep_soon(repo, trace, _begin(folder, scan, scan.started, old.began))
+
+
+def lost(repo: Repo, trace: Trace) -> list[str]:
+    """What the trace had at its start, and has no more because the worktree changed it."""
+    store = repo.store
+    baseline = Baseline.read(store.trace_folder(trace))
+    if not baseline or not baseline.manifest or baseline.is_released:
+        return []
+    from overtrace.worktree.dependencies.view import View
+
+    lister = _lister(repo, trace, baseline)
+    view = View(lister.rules, store.folder, store.trace_folder(trace), lister.scrubber)
+    return sorted(map(os.fsdecode, view.lost()))
+
+
+def release_soon(repo: Repo, trace: Trace) -> None:
+    """Free the packages of a trace that may just have been closed or unmounted."""
+    baseline = Baseline.read(repo.store.trace_folder(trace))
+    if baseline and baseline.manifest and not baseline.is_released and not _is_in_use(repo, trace):
+        free_soon(repo, trace)
+
+
+def free_soon(repo: Repo, trace: Trace) -> None:
+    manifests = Pool(repo.store.folder).folder / "manifests"
+    if not manifests.exists():
+        return None
+    with suppress(Busy, FileNotFoundError):  # another process is at work there
+        if sum(file.stat().st_size for file in manifests.iterdir()) <= _SMALL_MANIFEST:
+            return free_unused(repo, wait=0)
+    _start(repo, trace, "free")
+
+
+def keep_all(repo: Repo, trace: Trace) -> None:
+    from overtrace.worktree.dependencies.keeping import keep
+
+    with repo.store.lock(_LOCK, shared=True, wait=_LOCK_SECONDS):
+        baseline = Baseline.read(repo.store.trace_folder(trace))
+        if baseline and baseline.manifest and not baseline.is_released:
+            keep(_lister(repo, trace, baseline))
+
+
+def free_unused(repo: Repo, wait: float = _LOCK_SECONDS) -> None:
+    """Remove what only closed traces, and baselines from before a pull, have kept."""
+    store, pool = repo.store, Pool(repo.store.folder)
+    if not pool.folder.exists():
+        return
+    with store.lock(_LOCK, wait=wait):
+        found = {
+            t: baseline for t in store.traces.where() if (baseline := Baseline.read(store.trace_folder(t)))
+        }
+        used = {baseline.manifest for trace, baseline in found.items() if _is_in_use(repo, trace)} - {""}
+        for trace, baseline in found.items():
+            if baseline.manifest and baseline.manifest not in used:
+                baseline._replace(tops=(), manifest="", is_released=True).write(store.trace_folder(trace))
+        manifests = filter(None, (Manifest.read(pool.manifest_file(name)) for name in used))
+        files = {name for each in manifests for _, entry in each.files() for name in pool.names(entry)}
+        pool.create()
+        pool.remove_all_but(used, files)
+
+
+def _is_in_use(repo: Repo, trace: Trace) -> bool:
+    is_open = bool(repo.store.traces.where("n = ? AND state = ?", trace.n, OPEN))
+    return is_open or client.is_served(repo.store, trace)
+
+
+def _begin(folder: Path, scan: Scan, output_time: int, began: int) -> Baseline:
+    tops = tuple(map(os.fsdecode, scan.to_keep))
+    baseline = Baseline(scan.started, output_time, began, tops, os.urandom(8).hex() if tops else "")
+    baseline.write(folder)
+    return baseline
+
+
+def _keep_soon(repo: Repo, trace: Trace, baseline: Baseline) -> None:
+    if not baseline.manifest or Pool(repo.store.folder).mark_of_completion(baseline.manifest).exists():
+        return
+    from overtrace.worktree.dependencies.keeping import keep
+
+    with suppress(Busy), repo.store.lock(_LOCK, shared=True, wait=0):
+        if keep(_lister(repo, trace, baseline), _FEW_ENTRIES):
+            return
+    _start(repo, trace, "keep")
+
+
+def _start(repo: Repo, trace: Trace, job: str) -> None:
+    arguments = [job, str(repo.worktree_of(trace).root), str(trace.n)]
+    environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home)}
+    output = repo.store.folder / "packages.log"
+    process.start("overtrace.daemons.packages", arguments, environ, output, is_urgent=job == "keep")
+
+
+def _lister(repo: Repo, trace: Trace, baseline: Baseline) -> Lister:
+    from overtrace.worktree.dependencies.listing import Lister
+    from overtrace.worktree.policy.rules import Rules
+
+    worktree, folder = repo.worktree_of(trace), repo.store.folder
+
+    @cache
+    def scrubber() -> Scrubber:
+        from overtrace.worktree.secrets.scrubber import Scrubber
+
+        return Scrubber.for_worktree(worktree, repo.environ, folder)
+
+    return Lister(Rules(worktree, folder).ignore_broken_settings(), baseline, Pool(folder), scrubber)

@@ -1,0 +1,92 @@
+"""List what a baseline keeps, and put its files into the pool. It can be repeated after a kill."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+
+from overtrace.store.trees import join, parents
+from overtrace.worktree.policy.names import Role
+
+from .listing import Listed, Lister
+from .manifest import Listing, Manifest
+
+# Installers rewrite a few files in place: launchers, `.pth` files, their own records. Those lie near the top
+# of a package folder, so its first files are copied, and only the rest are linked.
+_COPIED_FILES, _COPIED_BYTES, _LARGEST_COPIED = 1000, 8 << 20, 2 << 20
+# Tools rewrite these inside packages as they run, and make them again when they are missing.
+CACHES = frozenset(b"__pycache__ .cache .vite .vite-temp .tmp .lock".split())
+
+
+def keep(lister: Lister, most_entries: int | None = None) -> bool:
+    """Returns False, having changed nothing, if there are more entries than that."""
+    pool, name = lister.pool, lister.baseline.manifest
+    manifest = Manifest.read(pool.manifest_file(name))
+    if manifest is None:
+        if (found := _list_all(lister, most_entries)) is None:
+            return False
+        pool.create()
+        Manifest.write(pool.manifest_file(name), *found)
+        manifest = Manifest(pool.manifest_file(name).read_bytes())
+    elif most_entries is not None:  # another process is at it, or was killed
+        return False
+    tops = set(lister.baseline.top_paths)
+    files: Counter[bytes] = Counter()
+    sizes: Counter[bytes] = Counter()
+    for path, entry in manifest.files():
+        top = next((each for each in (path, *parents(path)) if each in tops), b"")
+        is_copied = (
+            entry.size <= _LARGEST_COPIED and files[top] < _COPIED_FILES and sizes[top] < _COPIED_BYTES
+        )
+        files[top] += is_copied
+        sizes[top] += entry.size * is_copied
+        pool.keep(entry, lister.rules.absolute(path), is_copied)
+    pool.mark_of_completion(name).touch()
+    return True
+
+
+class _AllBut:
+    def __init__(self, names: set[bytes]) -> None:
+        self.names = names
+
+    def __contains__(self, name: object) -> bool:
+        return name not in self.names
+
+
+def _list_all(lister: Lister, most_entries: int | None) -> tuple[dict[bytes, Listing], list[bytes]] | None:
+    tops: defaultdict[bytes, set[bytes]] = defaultdict(set)
+    for folder, _, name in (path.rpartition(b"/") for path in lister.baseline.top_paths):
+        tops[folder].add(name)
+    folders: dict[bytes, Listing] = {}
+    lost: list[bytes] = []
+    waiting: list[tuple[bytes, Role | None]] = [(folder, None) for folder in tops]
+    count = 0
+    for folder, role in waiting:
+        listed = lister.list(folder, () if role else _AllBut(tops[folder]), trusts_links=True)
+        entries = [entry for entry in listed.entries if entry.role is not Role.OUTPUT]
+        count += len(entries)
+        if most_entries is not None and count > most_entries:
+            return None
+        folders[folder] = Listing(entries, role is Role.PACKAGE)
+        waiting += [(join(folder, entry.name), entry.role) for entry in entries if entry.is_folder]
+        if role:
+            lost += _lost_in(folder, listed)
+        else:
+            missing = tops[folder] - {entry.name for entry in entries}
+            lost += [
+                join(folder, name) for name in missing if _was_meant_to_show(lister, folder, name, listed)
+            ]
+    return folders, [path for path in lost if CACHES.isdisjoint(path.split(b"/"))]
+
+
+def _lost_in(folder: bytes, listed: Listed) -> list[bytes]:
+    """A new name may have replaced an old one. A folder that changed with no new name has lost one."""
+    if listed.changed:
+        return [join(folder, entry.name) for entry in listed.changed if entry.role is not Role.OUTPUT]
+    return [folder] if listed.has_folder_changed else []
+
+
+def _was_meant_to_show(lister: Lister, folder: bytes, name: bytes, listed: Listed) -> bool:
+    """Generated source is left out on purpose where it holds a secret, or stems from other sources."""
+    is_gone = not os.path.lexists(lister.rules.absolute(join(folder, name)))
+    return is_gone or any(entry.name == name for entry in listed.changed)

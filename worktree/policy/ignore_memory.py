@@ -1,0 +1,53 @@
+"""What the last scan of a worktree knew of its ignore files."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from overtrace.store.objects import object_id
+from overtrace.system import log
+from overtrace.system.durable import replace_file
+from overtrace.worktree.git.repository import Worktree
+
+
+class IgnoreFile(NamedTuple):
+    content: bytes
+    # Identifies the version of git's index that there was when this content was first seen.
+    index_version: str
+
+
+class IgnoreMemory(NamedTuple):
+    # By folder.
+    files: Mapping[bytes, IgnoreFile]
+    # Paths that count as ignored, although git has taken their rule away.
+    retained: frozenset[bytes]
+
+    @classmethod
+    def read(cls, store_folder: Path, worktree: Worktree) -> IgnoreMemory:
+        file = _file(store_folder, worktree)
+        try:
+            files, retained = json.loads(file.read_bytes())
+            return cls(
+                {os.fsencode(folder): IgnoreFile(os.fsencode(text), index) for folder, text, index in files},
+                frozenset(map(os.fsencode, retained)),
+            )
+        except FileNotFoundError:
+            pass
+        except (ValueError, TypeError):
+            log.warning("%s is damaged, and is started afresh", file)
+        return cls({}, frozenset())
+
+    def write(self, store_folder: Path, worktree: Worktree) -> None:
+        files = [
+            [os.fsdecode(folder), os.fsdecode(text), index] for folder, (text, index) in self.files.items()
+        ]
+        content = json.dumps([files, sorted(map(os.fsdecode, self.retained))])
+        replace_file(_file(store_folder, worktree), content.encode())
+
+
+def _file(store_folder: Path, worktree: Worktree) -> Path:
+    return store_folder / f"ignores.{object_id(os.fsencode(worktree.key)).hex()[:12]}.json"

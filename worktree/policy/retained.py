@@ -1,0 +1,108 @@
+"""Keep an ignored path ignored when git, and not the user, takes its rule away.
+
+A checkout, stash or reset can replace a `.gitignore` with one that no longer names the user's private files.
+Each scan therefore remembers the ignore files that it used, and the next one compares.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from functools import cached_property
+
+from overtrace.store.store import Store
+from overtrace.store.trees import join, parents
+from overtrace.worktree.git import objects
+from overtrace.worktree.git.index_state import identity
+
+from .gitignore import MAX_IGNORE_FILE
+from .ignore_memory import IgnoreFile, IgnoreMemory
+from .names import IGNORE_FILE
+from .other_ignores import OtherIgnores
+from .rules import Rules, Scope
+
+
+class Retainer:
+    """The part that one scan plays."""
+
+    def __init__(self, store: Store, rules: Rules) -> None:
+        self.store = store
+        self.rules = rules
+        self.before = IgnoreMemory.read(store.folder, rules.worktree)
+        rules.retain_only(self.before.retained)
+        self._former = OtherIgnores(rules, self._former_file)
+        self._staged = OtherIgnores(rules, self._staged_file)
+        self._files = dict(self.before.files)
+
+    def visit(self, scope: Scope, names: Collection[bytes], is_whole: bool) -> None:
+        """The scan has listed a captured folder. With `is_whole`, it will visit all that is under it."""
+        if scope.path in self.rules.retained:  # git now tracks something in it, so new files may be work
+            self.rules.retain_only(
+                self.rules.retained - {scope.path} | {join(scope.path, name) for name in names}
+            )
+        if not is_whole:
+            return
+        content = scope.item.ignore_file() if IGNORE_FILE in names else b""
+        if not content:
+            self._files.pop(scope.path, None)
+        elif content != self._former_file(scope.path):
+            self._files[scope.path] = IgnoreFile(content, _index_version(scope))
+
+    def retains(self, scope: Scope, name: bytes, is_folder: bool) -> bool:
+        """Ask this of an untracked path that the present rules would capture."""
+        path = join(scope.path, name)
+        if not self.before.files or self._former.inside(scope.path) == scope.context.ignores:
+            return False
+        if not self._former.ignores(path, is_folder) or self._was_freed_by_hand(scope, path, is_folder):
+            return False
+        self.rules.retained.add(path)
+        return True
+
+    def save(self) -> None:
+        retained = {path for path in self.rules.retained if self._is_still_needed(path)}
+        if IgnoreMemory(self._files, frozenset(retained)) == self.before:
+            return
+        with self.store.lock("ignores"):
+            # Another scan may have found more meanwhile.
+            added = IgnoreMemory.read(self.store.folder, self.rules.worktree).retained - self.before.retained
+            files = {folder: file for folder, file in self._files.items() if self._exists(folder)}
+            IgnoreMemory(files, frozenset(retained | added)).write(self.store.folder, self.rules.worktree)
+
+    def _exists(self, path: bytes) -> bool:
+        return os.path.lexists(self.rules.absolute(path))
+
+    def _is_still_needed(self, path: bytes) -> bool:
+        if not self._exists(path):
+            return False
+        is_folder = os.path.isdir(self.rules.absolute(path))
+        if not is_folder and path in self.rules.scope(path.rpartition(b"/")[0]).repository.tracked:
+            return False
+        return not self._remembered.ignores(path, is_folder)
+
+    @cached_property
+    def _remembered(self) -> OtherIgnores:
+        return OtherIgnores(self.rules, lambda f: self._files[f].content if f in self._files else b"")
+
+    def _was_freed_by_hand(self, scope: Scope, path: bytes, is_folder: bool) -> bool:
+        """Git writes its index whenever it changes a tracked file."""
+        if os.path.exists(f"{scope.repository.checkout.git_dir}/index.lock"):
+            return False
+        files = self.before.files
+        versions = {files[folder].index_version for folder in parents(path) if folder in files}
+        return versions == {_index_version(scope)} or self._staged.ignores(path, is_folder)
+
+    def _former_file(self, folder: bytes) -> bytes:
+        return self.before.files[folder].content if folder in self.before.files else b""
+
+    def _staged_file(self, folder: bytes) -> bytes:
+        """The ignore file as git left it."""
+        repository, path = self.rules.scope(folder).repository, join(folder, IGNORE_FILE)
+        if path in repository.tracked:
+            inner = path[len(repository.path) :].lstrip(b"/")
+            # In a conflict there is no such version, and the file is git's work.
+            return objects.read_blob(repository.checkout, f":0:{os.fsdecode(inner)}", MAX_IGNORE_FILE) or b""
+        return self._former_file(folder) if self._exists(path) else b""
+
+
+def _index_version(scope: Scope) -> str:
+    return str(identity(f"{scope.repository.checkout.git_dir}/index"))
