@@ -73,10 +73,11 @@ def release_soon(repo: Repo, trace: Trace) -> None:
 def free_soon(repo: Repo, trace: Trace) -> None:
     manifests = Pool(repo.store.folder).folder / "manifests"
     if not manifests.exists():
-        return None
+        return
     with suppress(Busy, FileNotFoundError):  # another process is at work there
         if sum(file.stat().st_size for file in manifests.iterdir()) <= _SMALL_MANIFEST:
-            return free_unused(repo, wait=0)
+            free_unused(repo, wait=0)
+            return
     _start(repo, trace, "free")
 
 

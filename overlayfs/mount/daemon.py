@@ -187,7 +187,9 @@ class _Daemon:
             is_done = await self.pacer.with_store(
                 lambda store: try_reconcile(store, self.trace, self.order.worktree)
             )
-            self.operations.capture.base = self.store.traces.base(self.store.traces.get(self.trace.n)).tree
+            self.operations.capture.rules.base = self.store.traces.base(
+                self.store.traces.get(self.trace.n)
+            ).tree
         except OvertraceError as error:  # the next change or command tries again
             log.warning("git's state cannot be recorded: %s", error.message)
             return False

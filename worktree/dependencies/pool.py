@@ -1,4 +1,4 @@
-"""The bytes of kept packages, which all traces of a store share. A file's name says which one it stands for."""
+"""The bytes of kept packages, which all traces share. A file's name says which one it stands for."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Pool:
     def names(self, entry: Dependency) -> tuple[bytes, bytes]:
         """Of a copy and of a hard link.
 
-        A link changes the file's ctime, but keeps its inode number from being used again. A copy does neither.
+        A link changes the file's ctime, but keeps its inode number from being reused. A copy does neither.
         """
         link = b"%x-%x-%x" % (entry.inode, entry.size, entry.mtime)
         return b"%b-%x" % (link, entry.ctime), link

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from overtrace import api
-from overtrace.ops.core import live
 from overtrace.store.files import CHUNK
 from support.project import contents, shell, write
 from support.recorded import checkpoints, newest
@@ -91,17 +90,18 @@ def test_a_replaced_dependency_is_never_a_mix(project, replace):
     with open(path, "rb", buffering=0) as file:
         assert file.read(10) == b"o" * 10
         shell(replace, project.root)
-        with pytest.raises(OSError) as raised:
-            file.readall()
-    assert raised.value.errno in (errno.ESTALE, errno.EIO)
-    assert path.read_bytes() == b"n" * size
+        try:
+            assert file.readall() == b"o" * (size - 10)
+        except OSError as error:  # without reflinks, a write in place reaches the hard link
+            assert replace.startswith("cp") and error.errno in (errno.ESTALE, errno.EIO)
+            assert api.status(project.repo, "work")["lost_packages"] == ["node_modules/big"]
 
 
-def test_a_refresh_shows_what_was_absent(project):
+def test_a_pull_shows_what_was_absent(project):
     mount = project.mount()
     assert os.listdir(mount / "node_modules") == ["m"] and not (mount / "node_modules/new").exists()
     project.write({"node_modules/new/x": "x", "node_modules/m/index.js": None})
-    live.refresh_dependencies(project.repo, project.repo.trace("work"))
+    api.pull(project.repo, "work")
     assert shell("find node_modules -type f; cat node_modules/new/x", mount) == "node_modules/new/x\nx"
 
 
