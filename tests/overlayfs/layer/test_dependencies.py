@@ -31,7 +31,7 @@ def test_dependencies_show_and_secrets_do_not(project):
 
 def test_mount_never_suggests_allowing_a_secret(project):
     project.write({".env": "KEY=topsecret", "id_rsa": "topsecret"})
-    assert 'allow = ["PATH"]' in project.cli("mount", "work").stderr
+    assert "allow" not in project.cli("mount", "work").stderr
 
 
 def test_an_allowed_file_is_readable_and_is_no_change(project):
