@@ -15,6 +15,7 @@ from overtrace.ops.supervise.detach import Order
 from overtrace.ops.supervise.output import Keeper
 from overtrace.ops.supervise.recording import Recording
 from overtrace.ops.supervise.tmux import Server
+from overtrace.overlayfs.network.summary import summary
 from overtrace.store.errors import OvertraceError
 from overtrace.store.wording import escape
 from overtrace.system import ipc
@@ -69,12 +70,20 @@ def _run(id: str, order: Order, starter: _Starter) -> None:
         )
         with recording:
             try:
-                run_recorded(
+                data = run_recorded(
                     recording, order["trace"], order["options"], (1, 2), partial(starter.report, "started")
                 )
             except Exception as error:  # said here, so that it is part of the output
                 recording.exit_status = error.exit_status if isinstance(error, OvertraceError) else 1
                 starter.fail(error)
+            else:
+                _say(summary(data, has_failed=bool(data["exit_status"])))
+
+
+def _say(lines: list[str]) -> None:
+    with suppress(OSError):  # the terminal has gone
+        for line in lines:
+            print(escape(line), file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -19,43 +19,28 @@ OPTIONS = (
     flag("--host-net", help="use the host's network, unconfined"),
     flag("--no-net", help="turn the network off"),
 )
-_MOST_LINES = 20
-# The kernel gives ports from here up to whoever takes any, as test suites do by the hundred.
-_FIRST_EPHEMERAL = 32768
-_MOST_EPHEMERAL = 3
 
 
-class NetworkNews:
-    """Says each preview and problem once: at once if the screen allows, or else in the summary."""
+def say_news(cli: Invocation) -> Callable[[Report], None]:
+    """A callback that says each preview and problem once, when the screen allows."""
+    said: set[str] = set()
 
-    def __init__(self, cli: Invocation) -> None:
-        self._cli = cli
-        self._said: set[str] = set()
+    def say(report: Report) -> None:
+        from overtrace.overlayfs.network.summary import news
 
-    def __call__(self, report: Report) -> None:
-        if _is_full_screen():
-            return
-        random = [each for each in report["ports"] if each["port"] >= _FIRST_EPHEMERAL][_MOST_EPHEMERAL:]
-        previews = [f"Port {p['port']} is at {p['url']}" for p in report["ports"] if p not in random]
-        self._say_once([*previews, *report["problems"]], str)
+        for line in () if _is_full_screen() else news(report):
+            if line not in said:
+                said.add(line)
+                cli.say(line)
 
-    def sum_up(self, report: Report, has_failed: bool) -> None:
-        cli, is_listed = self._cli, report["network"] == "listed"
-        self._said.difference_update(report["problems"])  # by now they may have scrolled away
-        self._say_once(report["problems"], lambda text: styled("yellow", text))
-        if is_listed:
-            cli.say(f"Reached: {', '.join(report['reached']) or 'nothing'}")
-        refused = report["refused"] if has_failed or is_listed else []
-        for each in refused[:_MOST_LINES]:
-            cli.say(f"Refused: {each['target']}; allow it with ", styled("cyan", each["option"]))
-        if len(refused) > _MOST_LINES:
-            cli.say(f"Refused: {len(refused) - _MOST_LINES:,} more, which --json lists")
+    return say
 
-    def _say_once(self, lines: list[str], style: Callable[[str], object]) -> None:
-        for text in lines:
-            if text not in self._said:
-                self._said.add(text)
-                self._cli.say(style(text))
+
+def say_summary(cli: Invocation, report: Report, has_failed: bool) -> None:
+    from overtrace.overlayfs.network.summary import summary
+
+    for line in summary(report, has_failed):
+        cli.say(line if line.startswith("Reached") else styled("yellow", line))
 
 
 def _is_full_screen() -> bool:

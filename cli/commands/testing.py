@@ -11,7 +11,7 @@ from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
 
 from .jobs import CONFINEMENT, confinement, output_streams, say_next
-from .network import NetworkNews
+from .network import say_summary
 
 if TYPE_CHECKING:
     from overtrace.ops.run.bisect import ProbeData
@@ -47,7 +47,7 @@ def test(cli: Invocation, arguments: Arguments) -> object:
             **confinement(arguments),
         )
     cli.exit_status, labels = data["exit_status"], data["annotations"]
-    NetworkNews(cli).sum_up(data, has_failed=bool(data["exit_status"]))
+    say_summary(cli, data, has_failed=bool(data["exit_status"]))
     state = f"{data['trace']} at {data['id'][:10]}"
     if not labels:
         cli.say(f"The tests did not run to their end, so {state} keeps its labels.")

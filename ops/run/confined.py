@@ -56,9 +56,9 @@ class Confined:
 
 @contextmanager
 def _keeping_errors(streams: tuple[int, int], kept: bytearray) -> Iterator[tuple[int, int]]:
-    """Keep the end of standard error. A terminal is not relayed: shells control it by that file."""
+    """Keep the end of standard error. Not on the user's terminal, which shells control by that file."""
     out, errors = streams
-    if os.isatty(errors):
+    if _is_users_terminal(errors):
         yield streams
         return
 
@@ -68,3 +68,14 @@ def _keeping_errors(streams: tuple[int, int], kept: bytearray) -> Iterator[tuple
 
     with relayed((errors, errors), keep, outlives_reader=False) as (relay, _):
         yield relay if os.path.sameopenfile(out, errors) else out, relay
+
+
+def _is_users_terminal(file: int) -> bool:
+    """As opposed to the one that `test` relays its command's output through."""
+    if not os.isatty(file):
+        return False
+    try:
+        os.tcgetpgrp(file)
+    except OSError:  # it is not the controlling terminal
+        return os.isatty(0) and os.ttyname(0) == os.ttyname(file)
+    return True

@@ -15,6 +15,7 @@ from overtrace.system.durable import replace_file
 
 from . import relay
 from .ports import Port, Publisher
+from .summary import FIRST_EPHEMERAL
 from .zone import Zone
 
 Servers = dict[int, tuple[Zone, list[str]]]
@@ -25,7 +26,6 @@ _MOST_PREVIEWS, _MOST_REMEMBERED, _MOST_TRIES = 100, 1000, 50
 # Where tools wait for a browser to come back from a login: Codex, Vault, gcloud, Azure, Wrangler, Firebase
 # and rclone. Other tools let the kernel choose.
 _LOGIN_PORTS = (1455, 8250, 8085, 8400, 8976, 9005, 53682)
-_FIRST_EPHEMERAL = 32768
 
 
 class _Preview(NamedTuple):
@@ -84,7 +84,7 @@ class Previews:
     def _take_callback(self, port: int) -> None:
         """A login page sends the browser to `localhost` at the very port that the tool listens on."""
         logs_in = any(run.policy.logs_in for run in self._servers[port][0].runs)
-        if port not in _LOGIN_PORTS and not (logs_in and port >= _FIRST_EPHEMERAL):
+        if port not in _LOGIN_PORTS and not (logs_in and port >= FIRST_EPHEMERAL):
             return
         try:
             self._callbacks[port] = relay.Listener(

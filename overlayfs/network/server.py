@@ -200,7 +200,11 @@ class Network:
                 if error.errno != errno.ENOBUFS:  # events were lost, but we read everything anyway
                     raise
             with self._state:
-                if (host := Host.read()) != self._host:
-                    self._host = host
+                try:
+                    if (host := Host.read()) != self._host:
+                        self._host = host
+                        for zone in self._zones.values():
+                            zone.follow(host)
+                except OSError as error:
                     for zone in self._zones.values():
-                        zone.follow(host)
+                        zone.cut_off(f"the host's new addresses could not be closed ({error.strerror})")

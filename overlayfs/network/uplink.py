@@ -95,11 +95,14 @@ class Uplink:
         self._namespace.end_with_us(self._pasta.pid)
         threading.Thread(target=self._watch, args=(self._pasta,), daemon=True).start()
 
-    def close(self) -> None:
+    def stop(self) -> None:
         pasta, self._pasta = self._pasta, None
         if pasta:
             pasta.kill()
             pasta.wait()
+
+    def close(self) -> None:
+        self.stop()
         os.close(self._tap)
 
     def _watch(self, pasta: subprocess.Popen[bytes]) -> None:

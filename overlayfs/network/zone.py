@@ -94,6 +94,11 @@ class Zone:
         if self._uplink:
             self._uplink.follow(host)
 
+    def cut_off(self, cause: str) -> None:
+        if self._uplink:
+            self._uplink.stop()
+            self._uplink_ended(cause)
+
     def servers(self) -> dict[int, list[str]]:
         """The ports on which the trace's programs listen, with the addresses that reach them."""
         found: dict[int, list[str]] = {}

@@ -16,6 +16,7 @@ from support.sandboxed import PROJECT, as_ordinary_user, inside
 MACHINES = {
     "no FUSE": (["bwrap", "--dev-bind", "/", "/", "--dev", "/dev"], "fuse", "/dev/fuse"),
     "no bubblewrap": (["env", "PATH={programs}"], "sandbox", "apt install bubblewrap"),
+    "no pasta": (["env", "PATH={programs}:{programs}/more"], "network", "--host-net"),
     "no user namespaces": (
         ["unshare", "-Ur", "sh", "-ec", 'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"', "sh"],
         "sandbox",
@@ -31,6 +32,9 @@ def test_run_refuses_with_the_remedy_and_doctor_agrees(machine, project, tmp_pat
     programs.mkdir()
     for name in ("git", "fusermount3"):
         (programs / name).symlink_to(shutil.which(name))
+    (programs / "more").mkdir()
+    for name in ("bwrap", "nsenter"):
+        (programs / "more" / name).symlink_to(shutil.which(name))
 
     def overtrace(*words):
         command = [*(word.format(programs=programs) for word in wrapper), OVERTRACE, *words]
@@ -43,6 +47,9 @@ def test_run_refuses_with_the_remedy_and_doctor_agrees(machine, project, tmp_pat
     assert api.list_traces(project.repo)["traces"] == []
     checks = json.loads(overtrace("doctor", "--json").stdout)["error"]["checks"]
     assert any(each["name"] == check and remedy in each["message"] + each["hint"] for each in checks)
+    if machine == "no pasta":
+        for option in ("--host-net", "--no-net"):
+            assert overtrace("run", option, "--", "/bin/echo", "ran").stdout == "ran\n"
     if machine == "no bubblewrap":
         assert overtrace("run", "--no-sandbox", "--", "/bin/echo", "ran").stdout == "ran\n"
 

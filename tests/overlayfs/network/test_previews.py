@@ -1,5 +1,6 @@
 """Each trace's own ports, and how the host reaches them. Only the loopback is used."""
 
+import os
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -9,7 +10,9 @@ import pytest
 
 from overtrace.overlayfs.network import client
 from overtrace.overlayfs.network.ports import ports
-from support.networks import PYTHON, Runs, eventually
+from support.networks import PROBE, PYTHON, SERVER, Runs, eventually, started
+from support.project import write
+from support.sandboxed import NOBODY, as_ordinary_user
 
 
 @pytest.fixture
@@ -104,3 +107,28 @@ def test_a_command_still_ends_when_nobody_reads_its_errors(runs):
         run.stderr.readline()
         run.stderr.close()
         assert run.wait() == 141
+
+
+def test_a_detached_runs_output_ends_with_what_was_refused(runs):
+    probe = [*PYTHON.split(), "probe.py", "tcp:other.invalid:80"]
+    assert runs("run", "t", "--detach", "--allow-host", "site.invalid", "--", *probe).returncode == 0
+    runs("wait", "t")
+    assert "Refused: other.invalid; allow it with --allow-host other.invalid" in runs("output", "t").stdout
+
+
+def test_host_ports_and_previews_for_an_ordinary_user(tmp_path):
+    write(tmp_path / "repo", {"server.py": SERVER, "probe.py": PROBE})
+    named, other = free_port(), free_port()
+    script = f"""
+        cd repo; mkfifo ../input
+        overtrace run t --host-port {named} -- python probe.py tcp:localhost:{named} tcp:localhost:{other}
+        overtrace run t -- python server.py own 127.0.0.1 80 < ../input >&2 &
+        exec 3> ../input
+        until at=$(overtrace list | grep -o '127.0.0.1:[0-9]*'); do sleep 0.1; done
+        python probe.py tcp:$at; exec 3>&-; wait $!
+    """
+    if os.geteuid() == 0:
+        os.chown(tmp_path / "repo", NOBODY, NOBODY)
+    with started([*PYTHON.split(), "-c", SERVER, "host", "127.0.0.1", str(named), str(other)]):
+        done = as_ordinary_user(script, tmp_path)
+    assert (done.returncode, done.stdout.split()) == (0, ["host", "-", "own"]), done.stderr
