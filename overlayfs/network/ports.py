@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 from pathlib import Path
@@ -21,6 +20,8 @@ class Port(TypedDict):
 def ports(trace_folder: Path) -> list[Port]:
     try:
         with open(trace_folder / _FILE, "rb") as file:
+            import fcntl  # only now, since Windows has neither it nor such a file
+
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -39,6 +40,8 @@ class Publisher:
         self._held: int | None = None
 
     def publish(self, current: list[Port]) -> None:
+        import fcntl
+
         previous, self._held = self._held, None
         try:
             if not current:
