@@ -12,6 +12,7 @@ from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, has_colour, some, styled
 
+from . import network
 from .jobs import CONFINEMENT, confinement, output_streams, say_next
 from .mounts import say_what_is_hidden
 
@@ -52,6 +53,7 @@ def run(cli: Invocation, arguments: Arguments) -> object:
         *(cli.repo, arguments.rest, arguments.trace),
         streams=output_streams(cli),
         on_start=lambda start: _say_start(cli, start, "Running"),
+        on_network=network.say_news(cli),
         **options,
     )
     cli.exit_status = data["exit_status"] or int(bool(arguments.test) and data["tests"] != "pass")
@@ -127,6 +129,7 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
     cli.say(styled("bold", name), f": {', '.join(facts)}")
     if changes:
         cli.say("  ", some([change["path"] for change in changes]))
+    network.say_summary(cli, data, has_failed=bool(status))
     if data["caches_were_empty"] and cli.news("caches", ["empty"]):
         cli.say("Package caches started empty; `overtrace doctor` says why.")
     if data["accepted"]:

@@ -97,6 +97,7 @@ class Network:
         zone.admit(activity)
         number = next(self._numbers)
         self._members[number] = _Member(activity, zone, pid, process.start_time(pid))
+        self._refresh()
         return {"member": number, "pid": zone.namespace.pid, "inode": zone.namespace.inode}
 
     def news(self, member: int, seen: int) -> Report | None:
