@@ -91,6 +91,7 @@ def test(
             recording.begin(job.trace)
             outcome, data = label_job(recording, job, command, junit, streams)
             recording.exit_status = data["exit_status"]
+            recording.before_unmount()
             return {**data, **outcome.report}
     check_unconfined(choices)
     start = repo.store.traces.head(live.settle(repo, found))

@@ -11,12 +11,14 @@ import termios
 import threading
 import time
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import TypedDict
 
 from overtrace.ops.core.repo import Repo
 from overtrace.store.errors import NotFound
 from overtrace.store.runs import Run, Runs
+from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.wording import escape
 from overtrace.system.durable import replace_file
@@ -77,7 +79,7 @@ class Keeper:
     def __init__(self, repo: Repo, server: Server) -> None:
         from overtrace.ops.core.scrubbing import scrubber_for
 
-        self._home, self._folder, self._environ = repo.home, repo.worktree.root, repo.environ
+        self._home, self._repo = repo.home, repo
         self._server = server
         self._scrubber = scrubber_for(repo)
         self._lock = threading.Lock()
@@ -98,7 +100,8 @@ class Keeper:
         """Those in files that the run has made for itself, which can be read only while it is mounted."""
         from overtrace.ops.core.scrubbing import private_files
 
-        with self._lock, Repo(self._folder, self._environ) as repo:
+        repo = copy(self._repo)  # with a connection for this thread
+        with self._lock, Store(repo.store.folder) as repo.store:
             self._scrubber.learn_files(private_files(repo, repo.store.traces.get(run.trace)))
 
     def finish(self, run: Run) -> None:

@@ -71,6 +71,7 @@ class Recording:
         # `nohup` asks to outlive the terminal.
         self._ends_with_terminal = has_terminal() and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
         self._done = threading.Event()
+        self._ending = threading.Lock()
         self._monitor = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
@@ -133,6 +134,8 @@ class Recording:
         self._supervisor = processes.identity(supervisor)
 
     def before_unmount(self) -> None:
+        with self._ending:  # what the command left behind would keep the mount busy
+            pass
         if self._output and self._run:
             self._output.learn_secrets(self._run)
 
@@ -187,4 +190,5 @@ class Recording:
     def _end(self, steps: tuple[tuple[float, signal.Signals], ...]) -> None:
         self._was_stopped = True
         if self._supervisor:
-            processes.terminate(self._supervisor, steps)
+            with self._ending:
+                processes.terminate(self._supervisor, steps)

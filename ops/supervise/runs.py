@@ -132,6 +132,7 @@ def live_runs(runs: Runs) -> list[Run]:
             found.append(run)
         else:
             runs.update(run.id, state=ENDED, ended=time.time_ns())
+            terminal_socket(runs.home, run.id).unlink(missing_ok=True)
     return found
 
 
@@ -155,6 +156,10 @@ def forget_pruned(runs: Runs) -> None:
     }
     if gone:
         runs.remove([run.id for run in ended if (run.store, run.trace) in gone])
+
+
+def terminal_socket(home: Path, run: str) -> Path:
+    return home / "terminals" / run
 
 
 def output_file(home: Path, run: Run) -> Path:

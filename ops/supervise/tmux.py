@@ -13,6 +13,8 @@ from pathlib import Path
 
 from overtrace.store.errors import OvertraceError
 
+from .runs import terminal_socket
+
 _TIMEOUT = 60
 # What tmux and a Python interpreter need. The command's own environment does not pass through tmux.
 _PASSED = ("HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PATH", "PYTHON", "TERMINFO", "OVERTRACE_LOG")
@@ -45,7 +47,7 @@ def pid_of_command(client: subprocess.Popen[bytes]) -> int:
 
 class Server:
     def __init__(self, home: Path, run: str, environ: Mapping[str, str]) -> None:
-        self.socket = home / "terminals" / run
+        self.socket = terminal_socket(home, run)
         self._environ = environ
         # A relative name, since the kernel takes only 108 bytes of one.
         self._program = [find(environ), "-u", "-S", run]
