@@ -116,6 +116,11 @@ def add_history_tools(server: Server) -> None:
         return page(call(api.list_traces)["traces"], "traces", skip, limit)
 
     @server.tool()
+    def compare(traces: list[str] | None = None, skip: Skip = 0, limit: Limit = 50) -> Result:
+        """Set rival traces side by side: tests, size of the change, exit status and conflicts."""
+        return page(call(api.compare, traces=traces or [])["traces"], "traces", skip, limit)
+
+    @server.tool()
     def status(trace: Trace = None, skip: Skip = 0, limit: Limit = 200) -> Result:
         """List what a trace has changed since its base, and what it wrote that no checkpoint holds."""
         data = call(api.status, trace=trace)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from overtrace.ops.supervise.compare import CompareData, RivalData
     from overtrace.ops.supervise.runs import RunInfo
 
+_LARGE_HISTORY = 100_000_000
 _TEST_COLOURS = {"pass": "green", "fail": "red"}
 # overtrace's own hold, which lasts until the trace's story is written.
 _STORY_HOLDER = "story"
@@ -29,6 +30,16 @@ def list_traces(cli: Invocation, arguments: Arguments) -> object:
     elif not cli.wants_json:
         titles = "TRACE,STATE,RUN,TESTS,FILES,LINES,SIZE,UPDATED,PORTS,OVERLAPS,MOUNTED AT"
         print_table(cli, titles.split(","), list(map(_row, data["traces"])))
+        largest = max(data["traces"], key=lambda trace: trace["history_size"])
+        if largest["history_size"] > _LARGE_HISTORY:
+            name = largest["name"]
+            whole = (
+                f", or `overtrace discard {name} && overtrace gc {name}`"
+                if largest["kind"] == "overlay"
+                else ""
+            )
+            cli.say(f"{name} keeps {size(largest['history_size'])} in files that it has replaced or deleted.")
+            cli.say(f"To free that: `overtrace redact -- PATH`{whole}")
     return data
 
 

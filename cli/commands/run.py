@@ -14,7 +14,7 @@ from overtrace.cli.terminal import count, has_colour, some, styled
 
 from . import network
 from .jobs import CONFINEMENT, confinement, output_streams, say_next
-from .mounts import say_what_is_hidden
+from .mounts import FROM_REF, say_what_is_hidden
 
 if TYPE_CHECKING:
     from overtrace.ops.run.run import RunData, RunOptions, StartData
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @command(
     "run",
     option("trace", nargs="?", metavar="TRACE", help="a new or existing trace; default: a new one"),
+    FROM_REF,
     flag("-d", "--detach", help="start CMD on a terminal of its own, and return"),
     option(
         "--attempts", type=int, metavar="N", help="run CMD in TRACE-1 to TRACE-N at once, and compare them"
@@ -38,7 +39,12 @@ def run(cli: Invocation, arguments: Arguments) -> object:
     Every edit becomes a checkpoint, and the real files stay as they are until you accept.
     For example: overtrace run fix-login -- claude
     """
-    options: RunOptions = {**confinement(arguments), "test": arguments.test, "accept": arguments.accept}
+    options: RunOptions = {
+        **confinement(arguments),
+        "test": arguments.test,
+        "accept": arguments.accept,
+        "from_ref": arguments.from_ref,
+    }
     if arguments.attempts is not None:
         return _run_attempts(cli, arguments, options)
     if arguments.detach:

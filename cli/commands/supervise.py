@@ -43,6 +43,7 @@ def attach(cli: Invocation, arguments: Arguments) -> object:
 
     If the run has ended, print its output and its exit status.
     """
+    _go_to_its_repository(cli, arguments.trace)
     data = cli.call(api.attach, arguments.trace)
     cli.write(data["text"].encode())
     if data["run"]["ended"]:
@@ -55,6 +56,7 @@ def attach(cli: Invocation, arguments: Arguments) -> object:
 @command("output", _TRACE)
 def output(cli: Invocation, arguments: Arguments) -> object:
     """Print what a trace's newest detached run has printed so far, as plain text without secrets."""
+    _go_to_its_repository(cli, arguments.trace)
     data = cli.call(api.output, arguments.trace)
     cli.write(data["text"].encode())
     return data
@@ -82,12 +84,29 @@ def stop(cli: Invocation, arguments: Arguments) -> object:
 
     They get SIGTERM, then SIGHUP after 2 seconds and SIGKILL after 5.
     """
+    _go_to_its_repository(cli, arguments.trace)
     data = cli.call(api.stop, arguments.trace)
     for run in data["runs"]:
         _say_state(cli, run)
     if not data["runs"]:
         cli.say("Nothing was running there.")
     return data
+
+
+def _go_to_its_repository(cli: Invocation, name: str | None) -> None:
+    """Outside any project, a name that `ps` shows is enough."""
+    from overtrace.cli.agents.place import project_root
+
+    if name is None or cli.socket or project_root(os.path.realpath(cli.folder)):
+        return
+    named = [run for run in api.ps(all=True)["runs"] if run["trace"].lower() == name.lower()]
+    places = sorted({run["repository"] for run in [run for run in named if not run["ended"]] or named})
+    if places[1:]:
+        raise Usage(
+            f"several repositories have a trace named {name}", f"add -C with one of: {', '.join(places)}"
+        )
+    if places:
+        cli.folder = places[0]
 
 
 def _row(run: RunInfo, home: str) -> list[str]:

@@ -14,6 +14,7 @@ from overtrace.store.overview import Overview, overviews
 from overtrace.store.runs import Run, Runs
 from overtrace.store.times import timestamp
 from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE
+from overtrace.store.usage import history_sizes
 
 from .trace_summaries import Summaries
 
@@ -43,8 +44,10 @@ class TraceData(TypedDict):
     # Those that are live, or else the last one.
     runs: list[RunInfo]
     ports: list[Port]
-    # Bytes: its changed files, its layer, and its private git folder, home folder and caches.
+    # Bytes: its files with their earlier versions, its layer, and its private git, home and cache folders.
     size: int
+    # The part of that in file versions that it has since replaced or deleted.
+    history_size: int
     holds: list[str]
     forked_from: str | None
     # How many other open traces change some of the same files, and for the oldest few of them, those files.
@@ -72,15 +75,19 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
             is_moved |= live.settle(repo, trace) != trace
     if is_moved:
         everything = overviews(store)
+    shown = [
+        each
+        for each in everything
+        if _is_visible(repo, each) and (all or each.trace.n in paths or _is_open(each))
+    ]
+    stored = history_sizes(store, {each.trace.n for each in shown if not each.is_copy})
     summaries, runs = Summaries(store), _runs(repo)
     listed: list[TraceData] = []
     touching = []
-    for each in everything:
+    for each in shown:
         trace, place = each.trace, paths.get(each.trace.n)
-        is_open = trace.state == OPEN and trace.kind not in (WORKTREE, REMOTE_WORKTREE)
-        if not (all or place or is_open) or not _is_visible(repo, each):
-            continue
         change, own = summaries.change(each), runs.get(trace.n, [])
+        history = max(0, stored.get(trace.n, 0) - change.content_size)
         data: TraceData = {
             "name": trace.name,
             "state": trace.state,
@@ -96,14 +103,15 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
             "tests": test_result(each, own),
             "runs": [describe(repo.home, run) for run in own],
             "ports": ports_of(repo.home, store.folder.name, trace.n) if place else [],
-            "size": change.content_size + summaries.private_size(each, trace.n in mounted),
+            "size": change.content_size + history + summaries.private_size(each, trace.n in mounted),
+            "history_size": history,
             "holds": each.holders,
             "forked_from": each.forked_from,
             "overlapping": 0,
             "overlaps": {},
         }
         listed.append(data)
-        if is_open and trace.kind == OVERLAY and change.paths:
+        if trace.state == OPEN and trace.kind == OVERLAY and change.paths:
             touching.append((data, change.paths))
     _find_overlaps(touching)
     summaries.save(everything)
@@ -112,6 +120,10 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
 
 def _is_visible(repo: Repo, overview: Overview) -> bool:
     return repo.confined_to in (None, overview.trace.n) and overview.trace.kind != THROWAWAY
+
+
+def _is_open(overview: Overview) -> bool:
+    return overview.trace.state == OPEN and overview.trace.kind not in (WORKTREE, REMOTE_WORKTREE)
 
 
 def _runs(repo: Repo) -> dict[int, list[Run]]:

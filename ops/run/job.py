@@ -71,12 +71,12 @@ class Jobs:
             raise Usage(f"{limits[0]} needs the sandbox", "leave out --no-sandbox")
 
     @contextmanager
-    def ready(self, name: str | None) -> Iterator[Job]:
+    def ready(self, name: str | None, from_ref: str | None = None) -> Iterator[Job]:
         """Mount the trace, or a new one, for as long as the job is in use."""
         with ExitStack() as stack:
             # First, so that the network gets ready beside the mount.
             spare = self._spare_network(name, stack)
-            mount = stack.enter_context(mounted(self.repo, name))
+            mount = stack.enter_context(mounted(self.repo, name, from_ref))
             trace, top = self.repo.trace(mount["trace"]), Path(mount["path"])
             root = self.repo.worktree_of(trace).root
             here = os.fsdecode(self.repo.path("."))

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class RunOptions(Confinement, total=False):
+    # A git ref to start a new trace from, in place of the worktree.
+    from_ref: str | None
     # A shell line that tests the work once the command has ended.
     test: str | None
     # Accept the work if the command exits 0 and the test passes. If that fails, the trace stays open.
@@ -46,6 +48,8 @@ class StartData(TypedDict):
     hidden: list[str]
     unreadable: list[str]
     dropped: list[str]
+    # Those that differ between `from_ref` and the worktree, whose packages the trace has.
+    lock_files: list[str]
 
 
 class RunData(StartData, StatusData, Report):
@@ -104,7 +108,7 @@ def run_recorded(
     jobs.on_network = on_network
     is_new = trace is None or repo.find_trace(trace) is None
     similar = _similar_name(repo, trace) if trace and is_new else None
-    with jobs.ready(trace) as job:
+    with jobs.ready(trace, options.get("from_ref")) as job:
         name, before = job.trace.name, traces.head(job.trace).step or 0
         recording.begin(job.trace)
         start: StartData = {
@@ -116,6 +120,7 @@ def run_recorded(
             "hidden": job.mount["hidden"],
             "unreadable": job.mount["unreadable"],
             "dropped": list(job.dropped),
+            "lock_files": job.mount["lock_files"],
         }
         on_start(start)
         outcome = _launch(recording, job, streams)

@@ -43,7 +43,7 @@ def run_attempts(
 ) -> AttemptsData:
     """Run a command in TRACE-1 to TRACE-N, each on a terminal of its own, and wait for them all.
 
-    They start from `trace` if it exists, and otherwise from the worktree. With `detach`, this returns once
+    They start from `from_ref`, or `trace` if it exists, or the worktree. With `detach`, this returns once
     they have started. Without it, they end if this process does.
     """
     check_run(command, options)
@@ -57,14 +57,15 @@ def run_attempts(
     tmux.find(repo.environ)
     jobs_for(repo, command, options)
     Notifier(repo)
-    names = _make_traces(repo, unused_name(repo) if trace is None else trace, attempts)
+    stem = unused_name(repo) if trace is None else trace
+    names, lock_files = _make_traces(repo, stem, attempts, options.pop("from_ref", None))
     orders = [order_for(repo, command, name, options) for name in names]
     batch, parent = os.urandom(8).hex(), None if detach else processes.identity(os.getpid())
     for number, order in enumerate(orders, 1):
         order["environ"]["OVERTRACE_ATTEMPT"] = str(number)
         order["batch"], order["parent"] = batch, parent
     try:
-        on_start(start_all(repo, orders))
+        on_start([{**start, "is_new": True, "lock_files": lock_files} for start in start_all(repo, orders)])
         with Runs(repo.home) as runs:
             ended = [] if detach else wait_for(runs, runs.of_batch(repo.store.folder.name, batch))
     except BaseException:
@@ -76,17 +77,21 @@ def run_attempts(
     return {**compare(repo, names), "passed": [name for name in names if name in passed]}
 
 
-def _make_traces(repo: Repo, stem: str, number: int) -> list[str]:
+def _make_traces(repo: Repo, stem: str, number: int, from_ref: str | None) -> tuple[list[str], list[str]]:
+    """Their names, and the lock files in which `from_ref` differs from the worktree."""
     names = [f"{stem}-{n}" for n in range(1, number + 1)]
     for name in (stem, names[-1]):
         check_new_name(name)
     with client.mounting_lock(repo.store, names[0]):
         if taken := [name for name in names if repo.find_trace(name)]:
             raise Refused(f"a trace named {taken[0]} exists", "choose another name for the attempts")
-        source = find_mountable(repo, stem) or prepare(repo, names[0])[0]
+        source = None if from_ref is not None else find_mountable(repo, stem)
+        lock_files: list[str] = []
+        if source is None:
+            source, _, lock_files = prepare(repo, names[0], from_ref)
         # By its id, so that all have one base even while the source is being written.
         point = live.settle(repo, source)
         for name in names:
             if name != source.name:
                 fork(repo, repo.store.traces.head(point).id, name)
-    return names
+    return names, lock_files

@@ -106,6 +106,21 @@ def test_a_notice_is_printed_when_it_is_news_and_a_near_name_is_pointed_out(proj
     assert attempt(project, "true", "fix-login-2")["similar"] in (None, "fix-logni")
 
 
+def test_a_detached_run_and_attempts_start_from_a_git_ref(project, runs):
+    project.write({"b.txt": "uncommitted\n"})
+    runs.detach("one", "cat b.txt", "--from", "main")
+    project.cli("run", "two", "--from", "main", "--attempts", 2, "--detach", "--", "cat", "b.txt")
+    assert len(project.json("wait")["runs"]) == 3
+    assert [runs.text(name) for name in ("one", "two-1", "two-2")] == ["b\n"] * 3
+
+
+def test_list_counts_the_files_that_a_trace_has_deleted(project):
+    attempt(project, "head -c 3000000 /dev/urandom > big")
+    attempt(project, "rm big")
+    [trace] = api.list_traces(project.repo)["traces"]
+    assert trace["changed"] == 0 and trace["size"] >= trace["history_size"] >= 3_000_000
+
+
 def test_list_has_one_line_a_trace(project):
     attempt(project, "echo more >> a.txt")
     for n in range(30):

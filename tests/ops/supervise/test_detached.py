@@ -28,7 +28,7 @@ def test_a_detached_run_keeps_its_status_and_its_output_as_plain_text(project, r
     lines = [line for line in project.cli("output", "work").stdout.splitlines() if line]
     assert lines[:2] == ["red", "new é"] and lines[2].endswith(" [redacted]")
     assert lines[3:] == ["[redacted]", "is [redacted]", "full screen"]
-    done = project.cli("attach", "work")
+    done = project.cli("attach", "work", cwd=home)
     assert "full screen" in done.stdout and "exit status 7" in done.stderr
     assert project.json("ps", cwd=home)["runs"] == []
     assert project.json("ps", "--all", cwd=home)["runs"] == [run]
