@@ -306,7 +306,9 @@ class Incoming:
             for each, key in keys.items()
             if self._taken.keys().isdisjoint((key + ORIGIN, key + OPERATION))
         ]
-        Converter(self.store.checkpoints).convert(bare)
+        checkpoints = self.store.checkpoints
+        # Read again, now that they have their messages.
+        Converter(checkpoints).convert(checkpoints.get(each.n) for each in bare)
 
     def _hold(self, trace: int, holder: str, is_held: bool) -> None:
         if not holder or not holder.isprintable():

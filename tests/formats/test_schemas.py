@@ -7,12 +7,13 @@ from pathlib import Path
 import apsw
 import pytest
 
+from overtrace.remote.sync.mirror import Mirror
 from overtrace.store.database import Database
 from overtrace.store.store import Store
 from overtrace.story.db import database as stories
 from support.project import shell
 
-ARCHIVE = Path(__file__).with_name("format-1.tar.xz")
+ARCHIVE = Path(__file__).with_name("sample-1.tar.xz")
 
 
 def layout(file):
@@ -37,7 +38,9 @@ def test_migrated_schemas_equal_new_ones(old, tmp_path):
     for folder in (old, tmp_path / "new"):
         Store(folder).close()
         stories.StoryDatabase(folder).close()
-    for name in ("store.db", "stories.db"):
+        (folder / "remotes/origin").mkdir(parents=True, exist_ok=True)
+        Mirror(folder / "remotes/origin", remote=None).db.close()
+    for name in ("store.db", "stories.db", "remotes/origin/mirror.db"):
         assert layout(old / name) == layout(tmp_path / "new" / name)
 
 

@@ -16,7 +16,7 @@ WAYS = ("kill", "one error", "full disk")
 _DONE, _STOPPED, _CRASHED = 0, 10, 11
 
 
-class _Disk(apsw.VFS):
+class Disk(apsw.VFS):
     def __init__(self, way, remaining):
         super().__init__("interrupting", "", makedefault=True)
         self.way, self.remaining = way, remaining
@@ -53,7 +53,7 @@ def interrupted(project, operation, way, stride=1):
     shutil.copytree(folder, saved, symlinks=True)
     for write in itertools.count(1, stride):
         if (child := os.fork()) == 0:
-            os._exit(_attempt(project, operation, _Disk(way, write)))
+            os._exit(_attempt(project, operation, Disk(way, write)))
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status in (_DONE, _STOPPED, -signal.SIGKILL), f"write {write}"
         api.check(project.repo)
