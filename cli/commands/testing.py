@@ -50,7 +50,12 @@ def test(cli: Invocation, arguments: Arguments) -> object:
     say_summary(cli, data, has_failed=bool(data["exit_status"]))
     state = f"{data['trace']} at {data['id'][:10]}"
     if not labels:
-        cli.say(f"The tests did not run to their end, so {state} keeps its labels.")
+        why = (
+            "The tests did not run to their end"
+            if cli.exit_status
+            else "Either the shell line hides the tests' own status, or code was edited while they ran"
+        )
+        cli.say(f"{why}, so {state} keeps its labels.")
         return data
     kinds = (kind for kind in ("passed", "failed", "skipped") if labels.get(f"tests.{kind}", "0") != "0")
     counts = ", ".join(f"{labels[f'tests.{kind}']} {kind}" for kind in kinds)
@@ -63,12 +68,17 @@ def test(cli: Invocation, arguments: Arguments) -> object:
 def _test_inside(cli: Invocation, arguments: Arguments) -> TestData:
     """The command runs here, in the sandbox that we are in. Only its result goes outside."""
     from overtrace.ops.run.options import check_command
-    from overtrace.ops.run.tests import check_unconfined, run_here
+    from overtrace.ops.run.tests import check_unconfined, forget_if_edited, run_here
 
     check_command("test", arguments.rest)
     check_unconfined(confinement(arguments))
     start = cli.call(api.checkpoint, trace=arguments.trace)
     result = run_here(arguments.rest, Path(cli.folder), arguments.junit, output_streams(cli))
+    if result.annotations.get("tests") == "pass":
+        files = cli.call(api.diff, revision=start["id"], other=start["trace"])["files"]
+        forget_if_edited(
+            result.annotations, (file["old_path"] or file["path"] for file in files if file["old_mode"])
+        )
     cli.call(api.annotate, revision=start["id"], annotations=result.annotations)
     return result.to_data(start["trace"], start["id"])
 

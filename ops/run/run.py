@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from overtrace.agents.runner_output import is_test_command
+from overtrace.agents.runner_output import is_test_command, shell_line
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.review.accept import AcceptData
 from overtrace.ops.review.accept import accept as accept_trace
@@ -18,7 +18,7 @@ from overtrace.store.traces import OPEN, OVERLAY
 
 from .confinement import Confinement
 from .options import check_command, jobs_for
-from .tests import Streams, label_job, label_shell_line, shell_line
+from .tests import Streams, label_job, label_shell_line
 
 if TYPE_CHECKING:
     from overtrace.ops.supervise.recording import Recording

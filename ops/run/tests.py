@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 Streams = tuple[int, int]
 # Enough to hold a runner's summary.
 _KEPT_OUTPUT = 100_000
+_CODE = re.compile(
+    r"\.(?:py[ix]?|[cm]?[jt]sx?|vue|svelte|rs|go|rb|php|java|kts?|scala|cs|fs|swift|[ch](?:c|h|pp|xx)?|mm?"
+    r"|exs?|erl|hs|ml|lua|p[lm]|dart|zig|jl|r|clj|(?:ba)?sh|bats|snap)\Z"
+)
 
 
 class TestData(Report):
@@ -38,7 +42,7 @@ class TestData(Report):
     # The checkpoint that the command started from.
     id: str
     exit_status: int
-    # Empty if the command did not start or was interrupted.
+    # Empty if the command did not start or was interrupted, or if it is unknown whether this state passed.
     annotations: dict[str, str]
 
 
@@ -101,10 +105,8 @@ def test(
             f"test a copy of it: overtrace fork {found.name} NAME",
         )
     folder = repo.worktree_of(found).root / os.fsdecode(repo.path("."))
-    from overtrace.ops.history.checkpoints import annotate
-
     result = run_here(command, folder, junit, streams)
-    annotate(repo, start.id, result.annotations)
+    _annotate(repo, found, start.id, result.annotations)
     return result.to_data(found.name, start.id)
 
 
@@ -123,14 +125,6 @@ def label_job(
     result = _observe(launch, command, job.folder, named, streams)
     _record(recording, job, start.id, result)
     return Tested(outcomes[0], result.to_data(job.trace.name, start.id))
-
-
-def shell_line(command: Sequence[str]) -> str | None:
-    """The LINE of `sh -c LINE`."""
-    for shell, flags, line in zip(command, command[1:], command[2:], strict=False):
-        if re.fullmatch(r"(?:.*/)?\w*sh -\w*c", f"{shell} {flags}"):
-            return line
-    return None
 
 
 def label_shell_line(recording: Recording, job: Job, line: str, streams: Streams) -> Outcome:
@@ -157,13 +151,31 @@ def label_shell_line(recording: Recording, job: Job, line: str, streams: Streams
 
 
 def _record(recording: Recording, job: Job, id: str, result: Result) -> None:
-    from overtrace.ops.history.checkpoints import annotate
-
     if recording.is_cut_short:
         result.annotations.clear()
-    annotate(recording.repo, id, result.annotations)
+    _annotate(recording.repo, job.trace, id, result.annotations)
     recording.tests = result.annotations.get("tests")
     recording.tested_tree = _head(recording.repo, job.trace).tree
+
+
+def _annotate(repo: Repo, trace: Trace, id: str, annotations: dict[str, str]) -> None:
+    from overtrace.ops.core.revisions import resolve
+    from overtrace.ops.history.checkpoints import annotate
+    from overtrace.store.diff.trees import changes
+
+    if annotations.get("tests") == "pass":
+        found = changes(repo.store.trees, resolve(repo, id).tree, _head(repo, trace).tree)
+        forget_if_edited(annotations, (os.fsdecode(each.path) for each in found if each.old))
+    annotate(repo, id, annotations)
+
+
+def forget_if_edited(annotations: dict[str, str], edited: Iterable[str]) -> None:
+    """If code was edited while the tests ran, they may have passed on the edit, and not on the start.
+
+    Tests themselves rewrite reports and data, so other files do not count.
+    """
+    if annotations.get("tests") == "pass" and any(map(_CODE.search, edited)):
+        annotations.clear()
 
 
 def _head(repo: Repo, trace: Trace) -> Checkpoint:

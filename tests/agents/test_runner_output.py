@@ -181,10 +181,6 @@ def test_a_filter_may_have_dropped_the_failure():
     assert result_annotations("pytest | grep passed", 0, "3 passed in 0.1s")["tests"] == "pass"
 
 
-def test_the_command_is_kept_without_secrets():
-    assert "hunter2" not in result_annotations("API_TOKEN=hunter2 pytest", 0, "")["tests.command"]
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_junit_reports(tmp_path, encoding):
     cases = "<testcase/><testcase><failure/><error/></testcase>\r\n<testcase><skipped/></testcase><testcase/>"

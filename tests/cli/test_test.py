@@ -1,6 +1,7 @@
 """`test`, from each place where one can stand."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -48,6 +49,25 @@ def test_in_a_mount_it_labels_the_state_that_it_started_from(project):
     assert data["annotations"]["tests"] == "pass" and labels(project, "work")[0] is None
     api.restore(project.repo, "work@tests=pass", in_place=True)
     assert (mount / "b.txt").read_text() == "tested"
+
+
+def test_a_pipe_does_not_hide_a_failure(project):
+    project.write({"a.test.js": "require('node:test')('a', () => require('assert').equal(1, 2))"})
+    for reporter in ("tap", "spec"):
+        project.cli("test", "--", "sh", "-c", f"node --test --test-reporter={reporter} | tail")
+        assert labels(project, "worktree")[0] == "fail"
+        api.annotate(project.repo, "worktree", {"tests": ""})
+    assert "hides the tests' own status" in project.cli("test", "--", "sh", "-c", "false | tail").stderr
+    assert labels(project, "worktree")[0] is None
+
+
+def test_a_pass_is_not_credited_to_code_that_was_edited_during_the_run(project):
+    project.write({"check.sh": "exit 1"})
+    repair = "sh -c 'echo exit 0 > check.sh; sh check.sh'"
+    inside(project, f"overtrace test -- {repair}; echo exit 1 > check.sh")
+    for trace in ("work", "worktree"):
+        project.cli("test", trace, "--", *shlex.split(repair))
+    assert api.log(project.repo, all=True, annotations={"tests": "pass"})["checkpoints"] == []
 
 
 def test_in_the_worktree_it_keeps_the_streams_apart(project):
