@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from overtrace.store.checkpoints import Checkpoint, Origin
 from overtrace.store.operations import Operation
 from overtrace.store.traces import UNIT, WORKTREE, Trace
 from overtrace.store.trees import Entry
+from overtrace.system import log
+from overtrace.system.ipc import OtherVersion
 
 from .repo import Repo
 
@@ -42,10 +45,21 @@ def settle(repo: Repo, trace: Trace) -> Trace:
         settle(repo, source)
     is_served = client.is_served(repo.store, trace)
     if is_served or client.has_uncut_writes(repo.store, trace):
-        _ask(repo, trace, "cut")
+        try:
+            _ask(repo, trace, "cut")
+        except OtherVersion:
+            _wait_for_cut(repo, trace)
     if not is_served and _reconcile_git(repo, trace):
         git_folders.set_in_use(repo.store, trace, False)
     return repo.store.traces.get(trace.n)
+
+
+def _wait_for_cut(repo: Repo, trace: Trace) -> None:
+    """For a daemon that cannot be asked. It cuts by itself when writes pause, and at least every second."""
+    for _ in range(10):
+        time.sleep(0.15)
+        if not client.has_uncut_writes(repo.store, trace):
+            return
 
 
 def _reconcile_git(repo: Repo, trace: Trace) -> bool:
@@ -108,6 +122,15 @@ def uncaptured(repo: Repo, trace: Trace) -> list[Uncaptured]:
     if not client.has_layer(repo.store, trace):
         return []
     return [Uncaptured(os.fsencode(path), *rest) for path, *rest in _ask(repo, trace, "uncaptured")]
+
+
+def uncaptured_to_show(repo: Repo, trace: Trace) -> list[Uncaptured]:
+    """For a listing, which can do with a warning where a guard must fail."""
+    try:
+        return uncaptured(repo, trace)
+    except OtherVersion as error:
+        log.warning("%s, so its uncaptured files are not listed until it is unmounted", error.message)
+        return []
 
 
 def store_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> dict[bytes, Entry]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shlex
 import time
@@ -17,6 +16,7 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import WORKTREE
 from overtrace.store.trees import parents
 from overtrace.store.wording import count, some
+from overtrace.system import log
 
 # How far back to look. Each step that is examined may cost some calls of git.
 _STEPS = 12
@@ -24,8 +24,6 @@ _RECENT = 24 * 3600 * 10**9
 # Steps this close together are taken for one command's.
 _SAME_COMMAND = 5 * 10**9
 _NAMED_PATHS = 12
-
-_log = logging.getLogger(__name__)
 
 
 class Loss(NamedTuple):
@@ -47,7 +45,7 @@ def recent_loss(repo: Repo) -> Loss | None:
     try:
         return _find(repo)
     except OvertraceError as error:  # advice must not keep anyone from their history
-        _log.warning("cannot look for destroyed files: %s", error.message)
+        log.warning("cannot look for destroyed files: %s", error.message)
         return None
 
 
@@ -94,15 +92,16 @@ def _destroyed(repo: Repo, parent: Checkpoint, step: Checkpoint) -> list[bytes]:
     from overtrace.worktree.policy.rules import Rules
 
     store = repo.store
-    commit, new_commit = (store.checkpoints.origin(each).commit for each in (parent, step))
+    then, now = map(store.checkpoints.origin, (parent, step))
+    commit, has_moved = then.commit, (then.commit, then.branch) != (now.commit, now.branch)
     found = [
         Change(each.path, each.old, each.new)
         for each in file_changes(store, parent.tree, step.tree)
         if each.kind in ("deleted", "modified") and not each.is_folder and each.old and each.old.size
     ]
-    wiped = {each.path for each in found if not (each.new and each.new.size) and commit == new_commit}
+    wiped = {each.path for each in found if not (each.new and each.new.size) and not has_moved}
     rest = [each for each in found if each.path not in wiped]
-    if rest and commit and commit != new_commit:  # one step can hold a commit and the checkout after it
+    if rest and commit and has_moved:  # one step can hold a commit and the checkout after it
         ids = {each.path: git_id(store, each.old, objects.hash_name(commit)) for each in rest if each.old}
         known = objects.describe(repo.worktree, ids.values())
         rest = [each for each in rest if ids[each.path] not in known]

@@ -79,7 +79,7 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
     changed = file_changes(store, traces.base(found).tree, traces.head(found).tree, wanted)
     states = accepted_states(store, found)
     landed = file_changes(store, states[0].tree, states[1].tree, wanted) if states else []
-    reasons = describe_uncaptured(live.uncaptured(repo, found))
+    reasons = describe_uncaptured(live.uncaptured_to_show(repo, found))
     return {
         "trace": found.name,
         "state": found.state,

@@ -17,6 +17,7 @@ from overtrace.worktree.policy.names import MARKERS
 from overtrace.worktree.policy.rules import ALLOW_FILES, Rules
 from overtrace.worktree.scan import Progress, scan
 
+from . import commands
 from .events import FileEvents, Happened
 
 # Seconds without an event before a scan, and the longest that steady events can put it off. A save is
@@ -24,6 +25,8 @@ from .events import FileEvents, Happened
 # which writes the files, the index and HEAD in turn.
 _DEBOUNCE = {Happened.CHANGED: (0.02, 0.5), Happened.WRITING: (0.25, 1.0)}
 _GIT_TIMEOUT = 5.0
+# How often to look whether a command that is changing files has ended.
+_COMMAND_POLL = 0.1
 # Beyond this, a whole scan is as quick as keeping count.
 _MOST_PATHS = 20_000
 # These change which paths of their folder are captured.
@@ -78,6 +81,9 @@ class Follower:
         )
         if now >= due and self._is_git_busy():
             return _DEBOUNCE[Happened.CHANGED][0]
+        first = min(first for first, _ in self._times.values())
+        if due <= now < first + commands.LONGEST_WAIT and commands.is_being_changed(self.worktree.root):
+            return _COMMAND_POLL
         return max(0.0, due - now)
 
     def catch_up(self, progress: Progress | None = None) -> None:

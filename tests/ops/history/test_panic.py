@@ -1,6 +1,8 @@
 """Going back after a mistake: revert, times, deletions in the log, and the way to destroyed files."""
 
+import os
 import shlex
+import subprocess
 import time
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from overtrace import api
 from overtrace.store.errors import Conflict
 from support.editing import numbered, text, work
-from support.project import contents, shell
+from support.project import contents, shell, wait_for
 
 
 def test_revert_takes_out_one_step(project):
@@ -83,11 +85,26 @@ def test_undo_and_log_name_the_restore_that_brings_destroyed_files_back(watched,
     assert api.log(watched.repo)["recovery"] is None
 
 
+def test_a_command_that_pauses_is_still_one_checkpoint(watched, tmp_path):
+    names = tmp_path / "names"
+    os.mkfifo(names)
+    history = watched.repo.trace("worktree")
+    # It waits for names, and removes those files. The watcher cannot tell that the first change is ours.
+    command = ["tar", "-cf", tmp_path / "out.tar", "--remove-files", "-T", names]
+    with subprocess.Popen(command, cwd=watched.root), open(names, "w", buffering=1) as pipe:
+        (watched.root / "b.txt").unlink()
+        time.sleep(0.3)
+        pipe.write("a.txt\n")
+    traces = watched.repo.store.traces
+    wait_for(lambda: traces.get(history.n).head != history.head)
+    assert api.log(watched.repo, "worktree")["checkpoints"][0]["paths"] == ["a.txt", "b.txt"]
+
+
 def test_edits_commits_and_checkouts_destroy_nothing(watched):
     for script in (
         "echo more >> a.txt",
         "mv b.txt c.txt",
-        "git add -A; git commit -qm x; git checkout -q @~",
+        "git add -A; git commit -qm x; git checkout -qb old @~",
     ):
         shell(script, watched.root)
         assert api.log(watched.repo)["recovery"] is None
