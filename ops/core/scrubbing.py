@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from overtrace.store.errors import Refused
 from overtrace.store.traces import OVERLAY, Trace
-from overtrace.worktree.secrets.patterns import is_secret_path
 
 from . import live
 from .repo import Repo
@@ -27,10 +25,15 @@ def scrubber_for(repo: Repo, trace: Trace | None = None) -> Scrubber:
         trace = repo.find_trace(name)
     worktree = repo.worktree_of(trace) if trace else repo.worktree
     scrubber = Scrubber.for_worktree(worktree, repo.environ, repo.store.folder)
-    if trace and trace.kind == OVERLAY:
+    if trace:
+        learn_trace(scrubber, repo, trace)
+    return scrubber
+
+
+def learn_trace(scrubber: Scrubber, repo: Repo, trace: Trace) -> None:
+    if trace.kind == OVERLAY:
         live.settle(repo, trace)  # saves what a mount has only in memory
         scrubber.learn_trace(repo.store, trace.n)
-    return scrubber
 
 
 def clean_labels(
@@ -59,13 +62,3 @@ def check_name(repo: Repo, name: str, what: str) -> None:
 def _check_name(scrubber: Scrubber, name: str, what: str) -> None:
     if scrubber.finds_credential(name):
         raise Refused(f"{what} holds what looks like a secret", "choose another")
-
-
-def private_files(repo: Repo, trace: Trace | None) -> list[bytes]:
-    """The secret-named files that a mounted trace has made for itself. No checkpoint holds them."""
-    mount = live.mount_path(repo, trace) if trace else None
-    if not trace or not mount:
-        return []
-    named = [each.path for each in live.uncaptured(repo, trace) if is_secret_path(each.path)]
-    # A sandbox could otherwise learn which words some other file holds, from what gets scrubbed.
-    return [file for path in named if os.path.realpath(file := os.path.join(bytes(mount), path)) == file]

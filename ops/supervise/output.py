@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.scrubbing import learn_trace
 from overtrace.store.errors import NotFound
 from overtrace.store.runs import Run, Runs
 from overtrace.store.store import Store
@@ -97,12 +98,10 @@ class Keeper:
             self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
 
     def learn_secrets(self, run: Run) -> None:
-        """Those in files that the run has made for itself, which can be read only while it is mounted."""
-        from overtrace.ops.core.scrubbing import private_files
-
+        """Those in files that the run has made for itself."""
         repo = copy(self._repo)  # with a connection for this thread
         with self._lock, Store(repo.store.folder) as repo.store:
-            self._scrubber.learn_files(private_files(repo, repo.store.traces.get(run.trace)))
+            learn_trace(self._scrubber, repo, repo.store.traces.get(run.trace))
 
     def finish(self, run: Run) -> None:
         """A new title that shows proves that tmux has read all that was written before it."""

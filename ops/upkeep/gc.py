@@ -12,6 +12,7 @@ from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.scrubbing import check_name
 from overtrace.ops.run.throwaway import remove_abandoned
+from overtrace.ops.supervise.runs import forget_pruned
 from overtrace.overlayfs.layer.tables import shed_layer
 from overtrace.overlayfs.mount import client
 from overtrace.store import units
@@ -22,6 +23,7 @@ from overtrace.store.gc import prune
 from overtrace.store.gc.sweep import shrink, sweep
 from overtrace.store.merge.accepted import work
 from overtrace.store.promises import make_whole
+from overtrace.store.runs import Runs
 from overtrace.store.store import Store
 from overtrace.store.traces import (
     ACCEPTED,
@@ -120,6 +122,8 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
             remove_abandoned(repo)
             _remove_throwaways(repo)
             _remove_folders(repo)
+            with Runs(repo.home) as runs:
+                forget_pruned(runs)
             packages.free_unused(repo)
             prune.drop_unused_commands(store)
             result["objects"] = sweep(store, other_roots)
