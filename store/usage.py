@@ -74,7 +74,9 @@ def _added(store: Store, trace: int, after: int, until: int) -> int:
                 chunks |= _chunks(store, new) - _chunks(store, old)
         except Damaged as error:
             _log.warning("a checkpoint's size is left out: %s", error.message)
-    return sum(store.db.value(f"SELECT length(data) FROM objects WHERE {BY_ID}", id) or 0 for id in chunks)
+    stored = f"""SELECT length(data) + ifnull((SELECT length FROM extents WHERE object = n), 0)
+        FROM objects WHERE {BY_ID}"""
+    return sum(store.db.value(stored, id) or 0 for id in chunks)
 
 
 def _chunks(store: Store, entry: Entry | None) -> set[bytes]:

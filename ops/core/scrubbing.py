@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from overtrace.store.errors import Refused
-from overtrace.store.traces import OVERLAY, Trace
+from overtrace.store.traces import Trace
 
-from . import live
 from .repo import Repo
 
 if TYPE_CHECKING:
@@ -26,14 +25,8 @@ def scrubber_for(repo: Repo, trace: Trace | None = None) -> Scrubber:
     worktree = repo.worktree_of(trace) if trace else repo.worktree
     scrubber = Scrubber.for_worktree(worktree, repo.environ, repo.store.folder)
     if trace:
-        learn_trace(scrubber, repo, trace)
-    return scrubber
-
-
-def learn_trace(scrubber: Scrubber, repo: Repo, trace: Trace) -> None:
-    if trace.kind == OVERLAY:
-        live.settle(repo, trace)  # saves what a mount has only in memory
         scrubber.learn_trace(repo.store, trace.n)
+    return scrubber
 
 
 def clean_labels(

@@ -11,12 +11,10 @@ import termios
 import threading
 import time
 from contextlib import suppress
-from copy import copy
 from pathlib import Path
 from typing import TypedDict
 
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.core.scrubbing import learn_trace
 from overtrace.store.errors import NotFound
 from overtrace.store.runs import Run, Runs
 from overtrace.store.store import Store
@@ -99,9 +97,8 @@ class Keeper:
 
     def learn_secrets(self, run: Run) -> None:
         """Those in files that the run has made for itself."""
-        repo = copy(self._repo)  # with a connection for this thread
-        with self._lock, Store(repo.store.folder) as repo.store:
-            learn_trace(self._scrubber, repo, repo.store.traces.get(run.trace))
+        with self._lock, Store(self._repo.store.folder) as store:  # a connection for this thread
+            self._scrubber.learn_trace(store, run.trace)
 
     def finish(self, run: Run) -> None:
         """A new title that shows proves that tmux has read all that was written before it."""

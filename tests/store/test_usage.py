@@ -19,3 +19,12 @@ def test_a_traces_size_counts_deleted_files_until_they_are_redacted(project):
     assert sizes() == sizes() == [0, 2]
     api.redact(project.repo, ["noise"])
     assert sizes() == [0, 1]
+
+
+def test_list_counts_a_large_file_that_was_written_in_a_mount_and_deleted(project):
+    file = project.mount() / "noise"
+    file.write_bytes(random.Random(0).randbytes(12_000_000))
+    api.checkpoint(project.repo, "work")
+    file.unlink()
+    (listed,) = api.list_traces(project.repo)["traces"]
+    assert listed["size"] >= listed["history_size"] >= 12_000_000

@@ -68,7 +68,7 @@ class Scrubber:
         self._known.add(read_values(path, data[:LARGEST_PRIVATE_FILE]))
 
     def learn_trace(self, store: Store, trace: int) -> None:
-        """From the secret-named files that a trace has made for itself. No checkpoint holds them."""
+        """From the secret-named files that a trace has made for itself, as its mount last saved them."""
         from overtrace.store.layer_files import written_files
         from overtrace.worktree.policy.names import is_dependency_name
 
