@@ -90,15 +90,9 @@ class Keeper:
         began = time.monotonic()
         if (self._is_stale and began >= self._due) or _request(output_file(self._home, run)).exists():
             self._is_stale = False
-            self.learn_secrets(run)
             self._save(run)
             now = time.monotonic()
             self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
-
-    def learn_secrets(self, run: Run) -> None:
-        """Those in files that the run has made for itself."""
-        with self._lock, Store(self._repo.store.folder) as store:  # a connection for this thread
-            self._scrubber.learn_trace(store, run.trace)
 
     def finish(self, run: Run) -> None:
         """A new title that shows proves that tmux has read all that was written before it."""
@@ -114,6 +108,8 @@ class Keeper:
         self._save(run)
 
     def _save(self, run: Run) -> None:
+        with self._lock, Store(self._repo.store.folder) as store:  # a connection for this thread
+            self._scrubber.learn_trace(store, run.trace)
         file = output_file(self._home, run)
         captured = self._capture()
         if captured is not None:

@@ -34,7 +34,6 @@ _NOTIFY_AFTER = 1.0
 
 class OutputKeeper(Protocol):
     def tick(self, run: Run, has_output: bool) -> None: ...
-    def learn_secrets(self, run: Run) -> None: ...
     def finish(self, run: Run) -> None: ...
 
 
@@ -136,8 +135,6 @@ class Recording:
     def before_unmount(self) -> None:
         with self._ending:  # what the command left behind would keep the mount busy
             pass
-        if self._output and self._run:
-            self._output.learn_secrets(self._run)
 
     @property
     def is_cut_short(self) -> bool:
