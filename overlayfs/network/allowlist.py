@@ -35,7 +35,7 @@ _FIRST_ADDRESS = IPv4Address("198.18.0.1")
 # A wildcard allows endless names, and each costs sockets. Past this they work only through the proxy.
 _MOST_NAMES = 500
 _LARGEST_GREETING = 64 << 10
-_TLS_HANDSHAKE = b"\x16"
+_TLS_HANDSHAKE = b"\x16\x03"
 _HTTP_REQUEST = re.compile(rb"\s*[A-Z]{3,10} [^\r\n]* HTTP/1\.")
 _HOST_HEADER = re.compile(rb"^host:[ \t]*(\[[^\]]*\]|[^:\s]*)", re.IGNORECASE | re.MULTILINE)
 _FOR_THIS_HOP = (b"host", b"connection", b"proxy-connection", b"proxy-authorization", b"expect")
@@ -205,6 +205,8 @@ class Allowlist:
         """The client's first bytes. One server often holds many sites, and these say which is meant."""
         data = data or client.recv(_LARGEST_GREETING)
         names: list[str] = []
+        if data == _TLS_HANDSHAKE[:1]:
+            data += _more(client, data)
         if data.startswith(_TLS_HANDSHAKE):
             data = _read_client_hello(client, data, names)
         elif _HTTP_REQUEST.match(data):
