@@ -9,7 +9,7 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
-from overtrace.overlayfs.mount import client
+from overtrace.overlayfs.mount import client, table
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
 from overtrace.store.gc.prune import drop_trace
@@ -138,7 +138,7 @@ def _labels(store: Store, checkpoint: Checkpoint, family: str) -> dict[str, str]
 
 
 def _copy_folder(source: Path, new: Path) -> None:
-    for name in (client.PLACES, BASELINE_FILE, LOST_FILE, RETAINED_FILE):
+    for name in (table.PLACES, BASELINE_FILE, LOST_FILE, RETAINED_FILE):
         if (source / name).exists():
             new.mkdir(mode=0o700, exist_ok=True)
             replace_file(new / name, (source / name).read_bytes())

@@ -232,7 +232,7 @@ class Pacer:
                     self._answer(self._syncs, self._next_save)
                     self._next_save = trio.Event()
                     await trio.sleep(_RETRY_AFTER / 10)
-        saver.settle(batch, written)
+        saver.release(batch, written)
         self._unstored = self._uncollected
         self._budget = 0  # the next change measures it
         if saver.has_work:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import stat
-import time
 from typing import NamedTuple
 
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import FOLDER, Entry
 
+from . import clock
 from .nodes import OWNER, ROOT, Block, File, Folder, Node
 
 
@@ -23,7 +23,7 @@ class Loaded(NamedTuple):
 
 def start_layer(store: Store, trace: Trace, tree: bytes, times: bytes | None) -> None:
     """Give a trace a layer over `tree`, unless it has one. Loading it catches up with the trace's head."""
-    now = time.time_ns()
+    now = clock.now()
     root = (ROOT, FOLDER, OWNER, OWNER, 0, 4096, now, now, now, tree, 0, 0, times or one_time(now), b"", tree)
     store.layers.start(trace, tree, root)
 

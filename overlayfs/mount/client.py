@@ -21,8 +21,6 @@ from overtrace.worktree.git.repository import Worktree
 from . import table
 
 SOCKET = "control.sock"
-# Lists the paths at which programs have seen the trace.
-PLACES = "places"
 
 
 def layer_lock(store: Store, trace: Trace, wait: float = 0) -> AbstractContextManager[None]:
@@ -58,7 +56,7 @@ def is_served(store: Store, trace: Trace) -> bool:
 def ask(
     store: Store, trace: Trace, worktree: Worktree, operation: str, arguments: Mapping[str, object]
 ) -> Any:
-    """Run one of `operations.Operations`."""
+    """Run one of `requests.Operations`."""
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

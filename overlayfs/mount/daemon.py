@@ -80,8 +80,8 @@ class _Daemon:
         self.stopping = trio.Event()
         self.warming = trio.CancelScope()
         self.has_warmed = trio.Event()
-        # Commands that change the layer take turns.
-        self.turn = trio.Lock()
+        # Held by a command while it changes the layer.
+        self.change_lock = trio.Lock()
 
     async def run(
         self, open_store: Callable[[], Store], saving_store: Store, on_ready: Callable[[], None]
@@ -104,7 +104,7 @@ class _Daemon:
                 nursery.start_soon(self._serve_kernel, device, handlers)
                 nursery.start_soon(self.pacer.run)
                 nursery.start_soon(self.output.run)
-                nursery.start_soon(self.git.run, self._record_git_in_turn)
+                nursery.start_soon(self.git.run, self._record_git_locked)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
                 on_ready()
@@ -118,7 +118,7 @@ class _Daemon:
                 nursery.cancel_scope.cancel()
         finally:
             (self.folder / client.SOCKET).unlink(missing_ok=True)
-            # Closing first fails whatever still asks, fusermount included, so that nothing waits for us.
+            # Close the device first. Pending requests then fail, so fusermount cannot hang on this mount.
             os.close(device.descriptor)
             for mount in table.of_trace(self.store.folder.name, self.trace.n):
                 fusermount.unmount(mount.path, lazily=True)
@@ -159,7 +159,7 @@ class _Daemon:
 
     async def _save_for_good(self) -> None:
         """With a full disk this waits for space, since leaving would lose what was written."""
-        await self.turn.acquire()
+        await self.change_lock.acquire()
         self.pacer.pause()
         while True:
             with suppress(OvertraceError):
@@ -172,8 +172,8 @@ class _Daemon:
                 return await self.pacer.with_store(Store.sync)
             await trio.sleep(1)
 
-    async def _record_git_in_turn(self) -> None:
-        async with self.turn:
+    async def _record_git_locked(self) -> None:
+        async with self.change_lock:
             await self._record_git()
 
     async def _record_git(self) -> bool:
@@ -237,7 +237,7 @@ class _Daemon:
         if not self.is_used_here:
             self.is_used_here = True
             await self.do_refresh()
-        async with self.turn:
+        async with self.change_lock:
             self._point_launchers()
         await self._publish()
 
@@ -250,10 +250,10 @@ class _Daemon:
 
     async def do_cut(self) -> None:
         await self.pacer.cut()
-        await self._record_git_in_turn()
+        await self._record_git_locked()
 
     async def do_move(self, **move: Any) -> int:
-        async with self.turn:
+        async with self.change_lock:
             await self.pacer.cut()
             self.pacer.pause()
             try:
@@ -274,7 +274,7 @@ class _Daemon:
         return await self.pacer.with_store(self.operations.freeze_uncaptured(paths).store)
 
     async def do_drop_uncaptured(self, paths: list[str]) -> None:
-        async with self.turn:
+        async with self.change_lock:
             self.operations.drop_uncaptured(paths)
         await self._publish()
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from overtrace.overlayfs.layer import clock
 from overtrace.overlayfs.layer.apply_tree import Adopter
 from overtrace.overlayfs.layer.content import Content
 from overtrace.overlayfs.layer.dependencies import Dependencies
@@ -29,7 +29,7 @@ from overtrace.store.traces import DISCARDED, OPEN, Trace
 from overtrace.store.trees import Entry, join
 from overtrace.worktree.git.repository import Worktree
 
-from .client import PLACES, has_layer
+from .table import PLACES
 
 
 class Frozen(NamedTuple):
@@ -96,7 +96,7 @@ class Operations:
 
     def save(self, record: bool = True) -> None:
         batch = self.saver.collect()
-        self.saver.settle(batch, write(self.store, self.trace, batch, record=record))
+        self.saver.release(batch, write(self.store, self.trace, batch, record=record))
 
     def cut_and_save(self, cause: str = "edit", record: bool = True) -> None:
         while not self.recorder.cut_all(cause):
@@ -139,7 +139,7 @@ class Operations:
         for path, _ in list(self._named(paths)):
             above, _, name = os.fsencode(path).rpartition(b"/")
             if isinstance(folder := self.layer.find(above), Folder):
-                self.adopter.put(folder, name, None, time.time_ns())
+                self.adopter.put(folder, name, None, clock.now())
                 self.layer.outdated.append((folder.inode, b""))
 
     def _uncaptured(self) -> Iterator[tuple[str, bool, str]]:
@@ -188,7 +188,7 @@ def record_move(store: Store, trace: Trace, move: Mapping[str, Any]) -> int:
 def run_unmounted(
     store: Store, trace: Trace, worktree: Worktree, operation: str, arguments: Mapping[str, Any]
 ) -> Any:
-    if not has_layer(store, trace):
+    if store.layers.state(trace) is None:
         return record_move(store, trace, arguments) if operation == "move" else []
     from overtrace.overlayfs.gitdir import pointers
 

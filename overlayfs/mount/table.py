@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 SUBTYPE = "overtrace"
+# A file in the trace's folder, which lists the paths at which programs have seen the trace.
+PLACES = "places"
 
 
 class Mounted(NamedTuple):

@@ -1,6 +1,6 @@
 """Bring the database up to date with a layer, in one transaction.
 
-`Saver.collect` and `Saver.settle` run on the layer's thread and are quick. `write` does the hashing,
+`Saver.collect` and `Saver.release` run on the layer's thread and are quick. `write` does the hashing,
 compression and SQL between them, on any thread, and can be tried again after a failure.
 """
 
@@ -20,7 +20,7 @@ from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import OvertraceError
 from overtrace.store.files import CHUNK
 from overtrace.store.layers import LAST_POSITION
-from overtrace.store.segments import Extent
+from overtrace.store.segments import SMALLEST, Extent
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import EMPTY, Entry
@@ -31,8 +31,8 @@ from .versions import Resolver
 
 _log = logging.getLogger(__name__)
 
-# With this much content, a segment pays for its syncs. So does erasing this much of those that are deleted.
-_WORTH_A_SEGMENT = 2 << 20
+# With this much in large blocks, a segment pays for its syncs. So does erasing this much of deleted ones.
+_WORTH_A_SEGMENT = 1 << 20
 
 
 class _NodeState(NamedTuple):
@@ -61,8 +61,6 @@ class Batch(NamedTuple):
     root: Version | None
     next_inode: int
     has_uncut: bool
-    # About how many bytes of content it holds.
-    size: int
 
 
 class Written(NamedTuple):
@@ -114,7 +112,7 @@ class Saver:
         dead = [self.graveyard.pop() for _ in range(len(self.graveyard))]
         batch = Batch(
             *(self.recorder.cuts, nodes, links, unlinks, layer.forgotten, dead),
-            *(layer.root.version, layer.next_inode, layer.root.is_queued, self.content.unsaved_bytes),
+            *(layer.root.version, layer.next_inode, layer.root.is_queued),
         )
         self.recorder.cuts, layer.forgotten = [], []
         layer.unsaved_nodes, layer.unsaved_links = set(), set()
@@ -123,7 +121,7 @@ class Saver:
         self._saved_as_uncut = batch.has_uncut
         return batch
 
-    def settle(self, batch: Batch, written: Written) -> None:
+    def release(self, batch: Batch, written: Written) -> None:
         """Let go of what the database now holds."""
         for block, row in written.rows.items():
             block.row, block.graveyard, block.data = row, self.graveyard, None
@@ -171,7 +169,9 @@ class Saver:
 
 def write_mounted(store: Store, trace: Trace, batch: Batch, durable: bool) -> Written:
     """`write`, for a daemon, which is where large content comes from."""
-    with store.segments.writing() if batch.size >= _WORTH_A_SEGMENT else nullcontext():
+    sizes = (len(block.data or b"") for state in batch.nodes for block in state.blocks.values() if block)
+    is_large = sum(size for size in sizes if size >= SMALLEST) >= _WORTH_A_SEGMENT
+    with store.segments.writing() if is_large else nullcontext():
         written = write(store, trace, batch, durable)
     try:
         store.segments.reclaim(at_least=_WORTH_A_SEGMENT)
