@@ -227,6 +227,7 @@ def _in_use(trace: Trace, mounts: list[table.Mounted]) -> Refused:
     names = ", ".join(f"{user['name']} ({user['pid']})" for user in processes) or "another process"
     return Refused(
         f"{trace.name} is in use by {names}",
-        f"leave the folder and end them, or run: overtrace unmount {trace.name} --force",
+        f"`overtrace stop {trace.name}` ends its runs. For other programs, leave the folder and end them, "
+        f"or run: overtrace unmount {trace.name} --force",
         processes=processes,
     )
