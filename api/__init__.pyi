@@ -10,6 +10,7 @@ from overtrace.ops.files.read import show as show
 from overtrace.ops.files.search import list_folder as list_folder
 from overtrace.ops.files.search import read_lines as read_lines
 from overtrace.ops.files.search import search as search
+from overtrace.ops.git.branch import branch as branch
 from overtrace.ops.history.checkpoints import annotate as annotate
 from overtrace.ops.history.checkpoints import checkpoint as checkpoint
 from overtrace.ops.history.fork import fork as fork

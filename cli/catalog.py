@@ -8,6 +8,7 @@ SECTIONS = {
         "status": ("review", "List what a trace has changed"),
         "diff": ("review", "Show a change as a patch"),
         "accept": ("accept", "Write a trace's work into the worktree"),
+        "branch": ("branch", "Put a trace's work on a git branch"),
         "discard": ("accept", "Drop a trace, or some of its changes"),
         "checkpoint": ("checkpoints", "Cut a checkpoint now"),
         "annotate": ("checkpoints", "Label a checkpoint"),

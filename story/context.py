@@ -12,7 +12,7 @@ from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.evidence.commits import History
 from overtrace.story.transcripts.files import TranscriptFolders
-from overtrace.worktree.git.landed import main_branches
+from overtrace.worktree.git.main_branch import main_branches
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.scrubber import Scrubber
 
@@ -48,7 +48,7 @@ class StoryContext:
 
     @cached_property
     def main_branches(self) -> list[str]:
-        return main_branches(self.worktree)
+        return list(main_branches(self.worktree)) or ["HEAD"]
 
     @property
     def checkouts(self) -> str:

@@ -19,6 +19,7 @@ from overtrace.worktree.git import objects
 from overtrace.worktree.git.command import Git
 from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out, list_commit, subtree
 from overtrace.worktree.git.filters import Repositories
+from overtrace.worktree.git.main_branch import main_branches
 from overtrace.worktree.git.ref_names import Resolved, branch_for_trace, resolve
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.scan import Scan
@@ -69,6 +70,7 @@ def _root_state(worktree: Worktree, name: str, resolved: Resolved) -> State:
         origin=ref or commit,
         first=commit,
         upstream=commit,
+        mains=sorted(set(main_branches(worktree).values())),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from overtrace.ops.core import live
@@ -38,8 +38,10 @@ class MergeData(Outcome):
 class Merging:
     """Gives the tree of a merge. Conflicts are an error or, with `markers`, part of the result."""
 
-    def __init__(self, markers: bool) -> None:
+    def __init__(self, markers: bool, other_way: Callable[[], str] = str) -> None:
+        """`other_way` gives more of a conflict's hint."""
         self.markers = markers
+        self._other_way = other_way
         self._conflicts: list[dict[str, str]] = []
 
     def tree(self, merged: Merged) -> bytes:
@@ -47,7 +49,7 @@ class Merging:
         if self._conflicts and not self.markers:
             raise Conflict(
                 "the changes conflict, so nothing was written",
-                "--markers writes both versions, for you to resolve",
+                "--markers writes both versions, for you to resolve" + self._other_way(),
                 paths=list(dict.fromkeys(each["path"] for each in self._conflicts)),
                 conflicts=self._conflicts,
                 lines=[f"{each['path']}: {each['reason']}" for each in self._conflicts],

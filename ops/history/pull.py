@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 from overtrace.ops.core import live, packages
@@ -18,6 +19,7 @@ from overtrace.ops.core.transitions import (
     require_kept,
     require_overlay,
 )
+from overtrace.ops.git.hints import rebase_steps
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import changed_paths
@@ -57,7 +59,7 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool
         return _pull_refs(repo, found, markers)
     taken = snapshot(repo, repo.worktree_of(found))
     source = store.traces.head(taken.trace)
-    merging = Merging(markers)
+    merging = Merging(markers, partial(rebase_steps, repo, found))
 
     def aim(now: Trace) -> Target:
         base, head = base_here(store, now).tree, store.traces.head(now).tree

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
+from overtrace.ops.git.landing import close_landed
 from overtrace.ops.supervise.runs import RunInfo, describe, live_runs, ports_of, test_result
 from overtrace.overlayfs.mount import table
 from overtrace.store.overview import Overview, overviews
@@ -65,6 +66,7 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
     """Open and mounted traces, oldest first. `all` adds closed ones and each worktree's own history."""
     store = repo.store
     mounted = {mount.trace for mount in table.mounts() if mount.store == store.folder.name}
+    close_landed(repo)
     everything = overviews(store)
     paths = {}
     is_moved = False

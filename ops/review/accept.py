@@ -21,6 +21,7 @@ from overtrace.ops.core.transitions import (
     require_overlay,
 )
 from overtrace.ops.core.worktree_edit import WorktreeEdit, editing
+from overtrace.ops.git.hints import rebase_steps
 from overtrace.ops.history.merge import MergeData, Merging
 from overtrace.ops.stories import queue
 from overtrace.store.checkpoints import Checkpoint
@@ -78,7 +79,7 @@ def accept(
     store = repo.store
     found = repo.trace(trace)
     require_overlay(found, "accept")
-    merging = Merging(markers)
+    merging = Merging(markers, partial(rebase_steps, repo, found))
     seen = expected(repo, found, expect)
     losers: list[Trace] = []
     if discard_rivals:

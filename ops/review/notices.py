@@ -70,7 +70,9 @@ def _about_git(repo: Repo, trace: Trace) -> Iterator[str]:
         file = shlex.quote(f"{root}-{trace.name}.bundle")
         heads = "HEAD" if "HEAD" in work.refs else ""
         yield (
-            f"{trace.name} holds {held}, which accept leaves there. To bring that over: "
+            f"{trace.name} holds {held}, which accept leaves there. "
+            + (f"`overtrace branch {trace.name}` makes a branch of it. " if work.commits else "")
+            + "To bring all of it over: "
             f"overtrace export {trace.name} --bundle {file} && "
             f"git -C {shlex.quote(str(root))} fetch {file} 'refs/*:refs/overtrace/{trace.name}/*' {heads}"
         ).rstrip()

@@ -10,6 +10,7 @@ from typing import TypedDict
 from overtrace.ops.core import live, packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
+from overtrace.ops.git.landing import close_landed
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.errors import Usage
@@ -76,6 +77,8 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
     """What differs from the trace's base, and what the trace wrote that is not captured."""
     store, traces, wanted = repo.store, repo.store.traces, repo.paths(paths)
     found = live.settle(repo, repo.trace(trace))
+    close_landed(repo, found)
+    found = traces.get(found.n)
     changed = file_changes(store, traces.base(found).tree, traces.head(found).tree, wanted)
     states = accepted_states(store, found)
     landed = file_changes(store, states[0].tree, states[1].tree, wanted) if states else []

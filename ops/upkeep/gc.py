@@ -11,6 +11,8 @@ from overtrace.ops.core import live, packages
 from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.scrubbing import check_name
+from overtrace.ops.git.landing import close_landed
+from overtrace.ops.git.unlanded import only_copies
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.ops.supervise.runs import forget_pruned
 from overtrace.overlayfs.layer.tables import shed_layer
@@ -61,7 +63,7 @@ class HoldsData(TypedDict):
 
 class KeptData(TypedDict):
     trace: str
-    # "held", "mounted", "not landed", "recent", "uncaptured files" or "in use".
+    # "held", "mounted", "not landed", "recent", "uncaptured files", "commits or stashes" or "in use".
     reason: str
     # When a recent one will go.
     until: str | None
@@ -104,6 +106,7 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
     """
     store = repo.store
     period = _days(repo, days) * _DAY
+    close_landed(repo)
     named = list(dict.fromkeys(map(repo.trace, traces)))
     for trace in named:
         _check_prunable(repo, trace)
@@ -152,7 +155,7 @@ def _days(repo: Repo, days: int | None) -> int:
 
 def _check_prunable(repo: Repo, trace: Trace) -> None:
     if trace.state == OPEN:
-        raise Refused(f"{trace.name} is open", "only an accepted or discarded trace can be pruned")
+        raise Refused(f"{trace.name} is open", "only an accepted, landed or discarded trace can be pruned")
     if holders := repo.store.traces.holders(trace):
         raise Refused(
             f"{trace.name} is held by {', '.join(holders)}",
@@ -184,6 +187,8 @@ def _is_due(repo: Repo, trace: Trace, period: int, result: GcData) -> bool:
         reason = "mounted"
     elif any(each.reason not in _REPLACEABLE for each in live.uncaptured(repo, trace)):
         reason = "uncaptured files"
+    elif trace.kind == OVERLAY and trace.state != DISCARDED and next(only_copies(repo, trace), None):
+        reason = "commits or stashes"
     else:
         return True
     result["kept"].append({"trace": trace.name, "reason": reason, "until": until})
@@ -250,7 +255,7 @@ def _newest_landed(store: Store, worktree: Worktree, trace: Trace, before: int) 
         "SELECT step FROM checkpoints WHERE trace = ? AND step > ? AND time < ? ORDER BY step DESC LIMIT 1"
     )
     step = store.db.value(newest, trace.n, base.step, min(before, committed + 10**9))
-    since = store.checkpoints.origin(base).commit or None
+    since = [store.checkpoints.origin(base).commit]
     for back in (2**attempt - 1 for attempt in range(_ATTEMPTS if step else 0)):
         for cut in store.checkpoints.where(
             "trace = ? AND step = ? AND step > ?", trace.n, step - back, base.step

@@ -16,7 +16,7 @@ from overtrace.store.traces import WORKTREE, Trace
 from overtrace.story.db import questions
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.questions import Question
-from overtrace.worktree.git.landed import main_branches
+from overtrace.worktree.git.main_branch import main_branches
 
 # The events whose answer reaches the model.
 _HEARD = ("PostToolUse", "postToolUse", "AfterTool")

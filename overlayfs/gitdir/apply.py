@@ -70,7 +70,11 @@ def set_index(checkout: Checkout, state: State) -> None:
             log.warning("starting the index afresh: %s", error.message)
             (checkout.outside / "index").unlink(missing_ok=True)
             sparse = []
-        git.run("read-tree", "--reset", "-i", state.commit or git.empty_tree())
+        tree = state.commit or git.empty_tree()
+        # Other attributes give the same blob another size on disk, which git takes for a change.
+        if git.run("diff-index", "--cached", "--name-only", tree, "--", ":(glob)**/.gitattributes"):
+            (checkout.outside / "index").unlink(missing_ok=True)
+        git.run("read-tree", "--reset", "-i", tree)
         if rows := [f"{e.mode} {e.blob} {e.stage}\t{e.path}\0" for e in state.staged if e.blob]:
             git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
         _intend_to_add(checkout, [each.path for each in state.staged if not each.blob])

@@ -77,6 +77,7 @@ def capture(
     start, before = checkout.start(), previous.state if previous else None
     first, upstream = _upstream(checkout, start, state.commit, before)
     state = state._replace(first=upstream if is_pulled else first, upstream=upstream)
+    state = state._replace(mains=before.mains if before else list(start.followed))
     copier = _Copier(store, checkout, previous)
     if before and (before.tips, before.commit) == (state.tips, state.commit):
         state = state._replace(needs=before.needs)

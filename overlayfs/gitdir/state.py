@@ -55,6 +55,8 @@ class State(NamedTuple):
     # The user's commit that the trace started from or last pulled, and the one that HEAD now builds on.
     first: str = ""
     upstream: str = ""
+    # Where the main branches were when the trace started.
+    mains: Sequence[str] = ()
 
     def at(self, commit: str) -> State:
         """As it was just after an earlier commit on the same branch."""
@@ -186,7 +188,7 @@ def _parse(path: bytes, description: bytes) -> State:
 
 def _is_well_formed(state: State) -> bool:
     """Its values become git's arguments and input."""
-    ids = [state.commit, state.first, state.upstream, *state.merging, *state.needs]
+    ids = [state.commit, state.first, state.upstream, *state.merging, *state.needs, *state.mains]
     ids += [id for value, real in state.refs.values() for id in (value, real)]
     ids += [commit for commit, _ in state.stashes] + [each.blob for each in state.staged]
     texts = [message for _, message in state.stashes] + [each.path for each in state.staged]

@@ -41,7 +41,7 @@ class About(msgspec.Struct, array_like=True):
 
 
 class State(msgspec.Struct, array_like=True):
-    state: Literal["open", "accepted", "discarded"]
+    state: Literal["open", "accepted", "discarded", "landed"]
     closed: _Number | None
 
 

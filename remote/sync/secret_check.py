@@ -64,8 +64,10 @@ class Gate:
         """The kind of secret that a text seems to hold."""
         if kind := find_credential(text) or find_password(text, path):
             return kind
-        is_clean = all(map(self._is_public, self.scrubber.secrets_in(text)))
-        return None if is_clean else "secret from a hidden file"
+        return "secret from a hidden file" if self.holds_hidden_secret(text) else None
+
+    def holds_hidden_secret(self, text: bytes) -> bool:
+        return not all(map(self._is_public, self.scrubber.secrets_in(text)))
 
     def check_text(self, text: bytes) -> Suspect | None:
         return self._unless_allowed(self._suspect(text))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from overtrace.store.diff.trees import changes
+from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.store import Store
 from overtrace.store.times import decode_times, encode_times
 from overtrace.store.trees import EMPTY, Entry, is_within, join, parents
@@ -162,15 +163,16 @@ class History:
 
     def prepare(self) -> None:
         """Store the new trees of the checkpoints that have come since the last call."""
-        listing = "SELECT n, trace, tree, attached, paths, command FROM checkpoints WHERE n > ? ORDER BY n"
-        for n, trace, tree, attached, paths, command in self.store.db.rows(listing, self._last):
+        listing = """SELECT n, trace, tree, attached, paths, command, cause FROM checkpoints
+            WHERE n > ? ORDER BY n"""
+        for n, trace, tree, attached, paths, command, cause in self.store.db.rows(listing, self._last):
             kept = paths and b"\0".join(path for path in paths.split(b"\0") if not self._covers(path))
             new = (self.files.tree(tree), attached and self._attached.tree(attached), kept)
             if new != (tree, attached, paths):
                 self._updates.append((*new, n))
                 self.traces.add(trace)
                 # The command line that wrote a file often spells out what it wrote.
-                if kept != paths or paths is None:
+                if kept != paths or paths is None or (cause in (COMMIT, GIT) and new[1] != attached):
                     self._writers[n] = command
             self._last = n
 

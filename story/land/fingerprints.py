@@ -5,15 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Set
 
-from blake3 import blake3
+from overtrace.worktree.git.matching import MOST, share
+from overtrace.worktree.git.matching import mark as mark
 
 _TELLING = re.compile(r"[^\W_]")
-
-
-def mark(line: str, removed: bool = False) -> int:
-    """White space does not count, so a reformatted line keeps its mark. Odd marks are removals."""
-    digest = blake3("".join(line.split()).encode(errors="replace")).digest(6)
-    return int.from_bytes(digest) & ~1 | removed
 
 
 def is_telling(line: str) -> bool:
@@ -37,7 +32,7 @@ def share_held(story: Set[int], commit: Set[int], in_same_file: bool) -> float:
     shared = len(wanted & commit)
     if shared < (1 if in_same_file else 2):
         return 0
-    is_most_of_story = shared > len(wanted) / 2
+    is_most_of_story = share(wanted, commit) > MOST
     # Review, or a partial accept, can take away most of a change.
     is_most_of_commit = shared >= 0.6 * len(essence(commit)) and shared >= min(3, len(wanted) / 6)
-    return shared / len(wanted) if is_most_of_story or is_most_of_commit else 0
+    return share(wanted, commit) if is_most_of_story or is_most_of_commit else 0

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 
 from overtrace.store.diff.patches import git_mode
@@ -102,17 +102,24 @@ def changed_between(
 
 
 def uncommitted(
-    store: Store, repositories: Repositories, listing: Listing, tree: bytes, present: WorktreeFiles
+    store: Store,
+    repositories: Repositories,
+    listing: Listing,
+    tree: bytes,
+    present: WorktreeFiles,
+    only: Container[bytes] | None = None,
 ) -> Listing:
     """What `git add --all` would stage, were `listing` committed and `tree` on disk. Mode 0 is a removal.
 
-    The new blobs are in the private repository. Submodules are left as they are.
+    The new blobs are in the private repository. Submodules are left as they are. `only` limits the paths.
     """
     links = tuple(path + b"/" for path, file in listing.items() if file.mode == GITLINK)
     entries = dict(store.trees.walk(tree))
     files = {path: e for path, e in entries.items() if not e.is_folder and not path.startswith(links)}
     candidates = {}
     for path, entry in files.items():
+        if only is not None and path not in only:
+            continue
         known = listing.get(path)
         is_clean = known and entry == present.entries.get(path) and present.blobs.get(path) == known.id
         if not known or known.mode != git_mode(entry) or not (is_clean or is_blob(store, entry, known.id)):
@@ -120,7 +127,9 @@ def uncommitted(
     found = {
         path: GitFile(0, "0" * len(file.id))
         for path, file in listing.items()
-        if path not in (entries if file.mode == GITLINK else files) and path not in present.sparse
+        if path not in (entries if file.mode == GITLINK else files)
+        and path not in present.sparse
+        and (only is None or path in only)
     }
     if candidates:
         trusts_modes = repositories.real.ask("config", "--type=bool", "core.filemode") != "false"

@@ -8,9 +8,8 @@ it removes.
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from overtrace.store.diff.patches import git_mode
@@ -18,18 +17,18 @@ from overtrace.store.diff.trees import changes
 from overtrace.store.merge import accepted
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import Entry
+from overtrace.store.trees import Entry, join, parents
 
 from . import objects
+from .main_branch import main_branches
+from .matching import ENOUGH, share_of_edit
 from .repository import Worktree
 
-# Review changes a little of most work on its way in.
-ENOUGH = 0.8
 # How far back to look on a branch.
 MAX_COMMITS = 5000
 # A larger file must match whole.
 _LARGEST_TEXT = 4 << 20
-_MAIN_NAMES = ("main", "master", "trunk")
+_GITLINK = 0o160000
 # These filters keep what they clean under .git.
 _WRITING_FILTERS = (b"lfs", b"annex", b"media", b"fat")
 _ATTRIBUTES = ("filter", "ident", "working-tree-encoding")
@@ -41,7 +40,7 @@ class Landing(NamedTuple):
     time: int
     # Every such commit that brought a part of it, oldest first.
     commits: list[str]
-    # How much of the change the branch then held, from `ENOUGH` to 1.
+    # How much of the change the branch then held, up to 1.
     share: float
 
 
@@ -50,26 +49,12 @@ class _Version(NamedTuple):
 
     mode: int
     blob: str
+    # The repository or the submodule that has the blob.
+    checkout: Worktree
 
 
-def main_branches(worktree: Worktree) -> list[str]:
-    """The remote's default branch and its local twin; else one with a usual name; else the current one."""
-    listed = worktree.git(
-        "for-each-ref",
-        "--format=%(refname) %(symref)",
-        *(f"refs/remotes/*/{name}" for name in ("HEAD", *_MAIN_NAMES)),
-        "refs/heads",
-    )
-    refs = {name: target for name, _, target in (line.partition(" ") for line in _text(listed))}
-    defaults = [
-        target.split("/", 3)[-1] for name, target in refs.items() if name.endswith("/HEAD") and target
-    ]
-    for name in (*defaults, *_MAIN_NAMES):
-        found = [ref for ref in refs if ref == f"refs/heads/{name}" or _is_remote(ref, name)]
-        found += [target for target in refs.values() if _is_remote(target, name) and target not in found]
-        if found:
-            return found
-    return ["HEAD"]
+# Commits, each with its time and the files that it changed.
+_History = list[tuple[str, int, dict[bytes, _Version]]]
 
 
 def last_commit_time(worktree: Worktree, before: int) -> int | None:
@@ -86,8 +71,7 @@ def trace_landing(store: Store, worktree: Worktree, trace: Trace) -> Landing | N
     if work is None:
         return None
     base, head = work
-    since = store.checkpoints.origin(base).commit or None
-    return find_landing(store, worktree, base.tree, head.tree, since)
+    return find_landing(store, worktree, base.tree, head.tree, [store.checkpoints.origin(base).commit])
 
 
 def find_landing(
@@ -95,10 +79,15 @@ def find_landing(
     worktree: Worktree,
     base: bytes,
     head: bytes,
-    since: str | None = None,
+    since: Sequence[str] = (),
     tips: Sequence[str] | None = None,
+    least: float = ENOUGH,
+    histories: Histories | None = None,
 ) -> Landing | None:
-    """Where the change from tree `base` to tree `head` reached one of `tips`, after the commit `since`."""
+    """Where the change from tree `base` to tree `head` reached one of `tips`, after the commits `since`.
+
+    `least` is how much of it must have. `histories` spares reading a branch again for each of many changes.
+    """
     edits = {}
     for path, before, after in changes(store.trees, base, head):
         old, new = (entry if entry and not entry.is_folder else None for entry in (before, after))
@@ -106,9 +95,26 @@ def find_landing(
             edits[path] = _Edit(store, worktree, path, old, new)
     if not edits or worktree.git_dir is None:
         return None
-    _mark_filtered(worktree, edits)
-    found = (_search(worktree, edits, tip, since) for tip in tips or main_branches(worktree))
-    return max(filter(None, found), key=lambda each: (each.share, -each.time), default=None)
+    histories, found = histories or Histories(worktree), []
+    for tip in tips or set(main_branches(worktree).values()):
+        history = histories.of(tip, frozenset(filter(None, since)))
+        if _may_hold(history, edits, least):
+            _mark_filtered(worktree, edits)
+            found.append(_search(worktree, edits, tip, history))
+    best = max(filter(None, found), key=lambda each: (each.share, -each.time), default=None)
+    return best if best and best.share >= least else None
+
+
+class Histories:
+    def __init__(self, worktree: Worktree) -> None:
+        self.of = cache(partial(_history, worktree))
+
+
+def _may_hold(history: _History, edits: dict[bytes, _Edit], least: float) -> bool:
+    """By the paths alone, which rules out most changes without reading a file."""
+    touched = {path for _, _, versions in history for path in versions}
+    possible = [e.new is None or not touched.isdisjoint((path, *parents(path))) for path, e in edits.items()]
+    return bool(history) and sum(possible) >= least * len(edits)
 
 
 class _Edit:
@@ -135,7 +141,7 @@ class _Edit:
             return 1
         if self.is_filtered and version.blob == self._cleaned:
             return 1
-        content = objects.read_blob(self.worktree, version.blob, _LARGEST_TEXT)
+        content = objects.read_blob(version.checkout, version.blob, _LARGEST_TEXT)
         if content is None:
             return 0
         if objects.is_lfs_pointer(content):
@@ -146,16 +152,13 @@ class _Edit:
         old, new = map(self._lines, (self.old, self.new))
         if old is None or new is None or b"\0" in content:
             return 0
-        if content.splitlines() == new:
-            return 1
-        before, after, committed = Counter(old), Counter(new), Counter(content.splitlines())
-        parts = [(after - before, committed - before), (before - after, before - committed)]
-        return min(((want & got).total() / want.total() for want, got in parts if want), default=0)
+        committed = _split(content)
+        return 1 if committed == new else share_of_edit(old, new, committed)
 
-    def _lines(self, entry: Entry | None) -> list[bytes] | None:
+    def _lines(self, entry: Entry | None) -> list[str] | None:
         if entry is None:
             return []
-        return self.store.files.read(entry).splitlines() if entry.size <= _LARGEST_TEXT else None
+        return _split(self.store.files.read(entry)) if entry.size <= _LARGEST_TEXT else None
 
     @cached_property
     def _cleaned(self) -> str:
@@ -167,12 +170,13 @@ class _Edit:
         return named.decode().strip()
 
 
-def _search(worktree: Worktree, edits: dict[bytes, _Edit], tip: str, since: str | None) -> Landing | None:
+def _search(worktree: Worktree, edits: dict[bytes, _Edit], tip: str, history: _History) -> Landing | None:
     shares: dict[bytes, float] = {}
     total = best = 0.0
     commits: list[str] = []
     completed = None
-    for commit, time, versions in _history(worktree, tip, since):
+    for commit, time, versions in history:
+        versions = dict(_through_submodules(versions, edits))
         touched = {path: edits[path].share_in(v) for path, v in versions.items() if path in edits}
         gained = sum(share - shares.get(path, 0) for path, share in touched.items())
         shares |= touched
@@ -190,26 +194,54 @@ def _search(worktree: Worktree, edits: dict[bytes, _Edit], tip: str, since: str 
     if unseen:
         unseen -= set(worktree.git("ls-tree", "-r", "-z", "--name-only", tip).split(b"\0"))
     share = best / (len(edits) - len(unseen))
-    return Landing(*completed, share) if share >= ENOUGH else None
+    return Landing(*completed, share)
 
 
-def _history(worktree: Worktree, tip: str, since: str | None) -> list[tuple[str, int, dict[bytes, _Version]]]:
+def _through_submodules(
+    versions: dict[bytes, _Version], edits: dict[bytes, _Edit]
+) -> Iterator[tuple[bytes, _Version]]:
+    """A submodule's commit stands for all the edited files inside it."""
+    for path, version in versions.items():
+        if version.mode != _GITLINK:
+            yield path, version
+        elif inside := [each for each in edits if each.startswith(path + b"/")]:
+            checkout = Worktree.at(edits[inside[0]].worktree.root / os.fsdecode(path))
+            if objects.exists(checkout, version.blob):
+                files = dict.fromkeys(inside, _Version(0, "", checkout))
+                for row in checkout.git("ls-tree", "-r", "-z", version.blob).split(b"\0")[:-1]:
+                    fields, _, name = row.partition(b"\t")
+                    files[join(path, name)] = _Version(
+                        int(fields[:6], 8), fields.split()[2].decode(), checkout
+                    )
+                yield from _through_submodules(files, edits)
+
+
+def _history(worktree: Worktree, tip: str, since: frozenset[str]) -> _History:
     """The commits of a branch's own line, oldest first, with the files that each changed."""
     listed = worktree.git(
         *("rev-list", "--first-parent", "--reverse", f"--max-count={MAX_COMMITS}", "--ignore-missing"),
-        *("--end-of-options", tip, *([f"^{since}"] if since else []), "--"),
+        *("--end-of-options", tip, *(f"^{commit}" for commit in since), "--"),
     )
     # Plumbing, so that none of the user's settings for `git log` changes the output.
     output = worktree.git(
-        *("diff-tree", "--stdin", "-r", "-z", "--root", "--diff-merges=first-parent", "--format=%H %ct"),
+        *(
+            "diff-tree",
+            "--ignore-submodules=none",
+            "--stdin",
+            "-r",
+            "-z",
+            "--root",
+            "--diff-merges=first-parent",
+            "--format=%H %ct",
+        ),
         stdin=listed,
     )
     fields = iter(output.split(b"\0")[:-1])
-    found: list[tuple[str, int, dict[bytes, _Version]]] = []
+    found: _History = []
     for field in fields:
         words = field.decode().split()
         if words[0].startswith(":"):
-            found[-1][2][next(fields)] = _Version(int(words[1], 8), words[3])
+            found[-1][2][next(fields)] = _Version(int(words[1], 8), words[3], worktree)
         else:
             found.append((words[0], int(words[1]) * 10**9, {}))
     return found
@@ -229,9 +261,6 @@ def _as_git_sees(entry: Entry | None) -> tuple[int, int, bytes] | None:
     return (git_mode(entry), entry.size, entry.id) if entry else None
 
 
-def _is_remote(ref: str, branch: str) -> bool:
-    return ref.startswith("refs/remotes/") and ref.split("/", 3)[-1] == branch
-
-
-def _text(output: bytes) -> list[str]:
-    return os.fsdecode(output).split("\n")[:-1]
+def _split(content: bytes) -> list[str]:
+    """Any bytes, as text that keeps them apart."""
+    return [line.decode(errors="backslashreplace") for line in content.splitlines()]

@@ -5,7 +5,7 @@ import pytest
 from overtrace import api
 from overtrace.overlayfs.gitdir import reconcile
 from overtrace.worktree.git.command import Git
-from tests.support.project import contents, shell
+from support.project import contents, shell
 
 THREE = "for i in 1 2 3; do echo $i > f$i; git add f$i; git commit -qm c$i; done"
 LOOK = (

@@ -1,6 +1,7 @@
 import pytest
 
-from overtrace.worktree.git.landed import find_landing, main_branches
+from overtrace.worktree.git.landed import find_landing
+from overtrace.worktree.git.main_branch import main_branches
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import scan
 from support.project import contents, shell
@@ -22,7 +23,7 @@ class Work:
     def landing(self):
         repo = self.project.repo
         before = contents(self.project.root / ".git", skip=())
-        found = find_landing(repo.store, repo.worktree, self.base, self.head, self.since)
+        found = find_landing(repo.store, repo.worktree, self.base, self.head, [self.since])
         assert contents(self.project.root / ".git", skip=()) == before
         return found
 
@@ -135,4 +136,4 @@ def test_the_remotes_default_branch_is_the_main_one(project):
         git symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/develop""",
         project.root,
     )
-    assert main_branches(project.repo.worktree) == ["refs/heads/develop", "refs/remotes/origin/develop"]
+    assert list(main_branches(project.repo.worktree)) == ["refs/heads/develop", "refs/remotes/origin/develop"]

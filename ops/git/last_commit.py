@@ -1,0 +1,247 @@
+"""Turn what a trace has not committed into one commit, in each of its checkouts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs.gitdir import state as stored_state
+from overtrace.overlayfs.gitdir.apply import set_index
+from overtrace.overlayfs.gitdir.checkout import Checkout
+from overtrace.overlayfs.gitdir.exchange import OPERATIONS, STOPPED_MERGE, exchange_locked
+from overtrace.overlayfs.gitdir.reconcile import reconciling
+from overtrace.overlayfs.gitdir.start import Real, real_checkout
+from overtrace.overlayfs.gitdir.state import OBJECTS, State, stored_objects
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.errors import Damaged, NotFound, OvertraceError, Refused
+from overtrace.store.traces import Trace
+from overtrace.store.trees import join, parents
+from overtrace.system import log
+from overtrace.system.nofollow import locked
+from overtrace.worktree.git.command import Git, lines
+from overtrace.worktree.git.commit_files import (
+    Listing,
+    WorktreeFiles,
+    list_commit,
+    subtree,
+    uncommitted,
+    write_tree,
+)
+from overtrace.worktree.git.filters import GITLINK, GitFile, Repositories
+from overtrace.worktree.git.repository import Worktree
+
+
+class Tip(NamedTuple):
+    """The commit that holds all of one checkout's files."""
+
+    checkout: Checkout
+    real: Real
+    # Before the commit.
+    state: State
+    commit: str
+
+    @property
+    def is_new(self) -> bool:
+        return self.commit != self.state.commit
+
+    @property
+    def repositories(self) -> Repositories:
+        return Repositories(
+            Git(self.real.git_dir, self.real.root), self.checkout.plumbing, self.checkout.lfs_folders
+        )
+
+
+class Committer:
+    """It writes only objects into the trace's git, until `advance`. Use it inside `Store.pinned`."""
+
+    def __init__(self, repo: Repo, trace: Trace, scanned: bytes, message: Callable[[], str]) -> None:
+        """`scanned` is the worktree as it is now."""
+        self.repo = repo
+        self.store = store = repo.store
+        self.trace = trace
+        self.scanned = scanned
+        self.message = cache(message)
+        self.head = store.traces.head(trace)
+        self.base = self._base_before_accepts()
+        self.states = stored_state.load(store, self.head.attached)
+        if "" not in self.states:
+            raise Damaged(
+                f"git cannot read the repository inside {trace.name}", "restore an earlier checkpoint"
+            )
+        # Repositories with work that no commit can hold.
+        self.left: list[str] = []
+        self._worktree_files = cache(self._read_worktree)
+
+    def commit(self) -> dict[str, Tip]:
+        """By path. Submodules come first, since their commits are part of the ones around them."""
+        store, tips = self.store, dict[str, Tip]()
+        for path, (state, _) in sorted(self.states.items(), reverse=True):
+            checkout = Checkout.at(store.trace_folder(self.trace), os.fsencode(path))
+            real = real_checkout(self.repo.worktree_of(self.trace), store.folder / "pool", path)
+            is_edited = subtree(store, self.head.tree, path) != subtree(store, self.base.tree, path)
+            if real and checkout.folder.exists():
+                tip = Tip(checkout, real, state, state.commit)
+                tips[path] = self._commit(tip, tips) if is_edited or state.tips or not path else tip
+            elif is_edited:
+                self.left.append(f"the changes in {path}, which is not checked out here")
+        has_commits = self.count(tips[""]._replace(commit=tips[""].state.commit)) or any(
+            self._has_moved(tip) for path, tip in tips.items() if path
+        )
+        if not tips[""].commit or (self.head.tree == self.base.tree and not has_commits):
+            raise NotFound(f"{self.trace.name} holds no work", "there is nothing to put on a branch")
+        return tips
+
+    def count(self, tip: Tip) -> int:
+        """The commits that the trace has made on the way to this one."""
+        if not tip.commit:
+            return 0
+        own = {each.id for each in stored_objects(self.store, self.states[""].tree, OBJECTS)}
+        users = {tip.state.first, tip.state.upstream, *(tip.checkout.start().known_commits - own)} - {""}
+        asked = lines([tip.commit, *(f"^{id}" for id in users)])
+        return int(tip.checkout.git("rev-list", "--count", "--ignore-missing", "--stdin", stdin=asked))
+
+    def users_edits(self, tips: Mapping[str, Tip]) -> list[str]:
+        """The files that were uncommitted in the base, and that the branch changes."""
+        found = []
+        for path, tip in tips.items():
+            git = tip.checkout.plumbing
+            then = tip.state.upstream if path else self.store.checkpoints.origin(self.base).commit
+            if then == tip.commit or (then and git.missing([then])):
+                continue
+            differing = git.run("diff-tree", "-r", "-z", "--name-only", then or git.empty_tree(), tip.commit)
+            only = set(differing.split(b"\0"))
+            edits = uncommitted(
+                *(self.store, tip.repositories, list_commit(git, then)),
+                *(subtree(self.store, self.base.tree, path), self._worktree_files(path), only),
+            )
+            found += [os.path.join(path, os.fsdecode(each)) for each in edits]
+        return sorted(found)
+
+    def advance(self, tips: Mapping[str, Tip]) -> None:
+        """Move the trace's own HEAD to each new commit, so that its next commits follow that."""
+        if not any(tip.is_new for tip in tips.values()):
+            return
+        with reconciling(self.store, self.trace, self.repo.worktree_of(self.trace)) as reconciler:
+            for tip in filter(lambda tip: tip.is_new, tips.values()):
+                with locked(tip.checkout.folder):
+                    exchange_locked(tip.checkout)
+                    try:
+                        self._advance(tip)
+                    except OvertraceError as error:  # git in the trace is at work, or has committed since
+                        log.warning("HEAD of %s stays: %s", self.trace.name, error.message)
+                    exchange_locked(tip.checkout)
+            reconciler.run()
+
+    def _advance(self, tip: Tip) -> None:
+        subject = self.message().strip().partition("\n")[0]
+        tip.checkout.git("update-ref", "-m", f"commit: {subject}", "HEAD", tip.commit, tip.state.commit)
+        set_index(tip.checkout, tip.state.at(tip.commit))
+        for name in STOPPED_MERGE:
+            (tip.checkout.outside / name).unlink(missing_ok=True)
+
+    def _commit(self, tip: Tip, inner: Mapping[str, Tip]) -> Tip:
+        state, git = tip.state, tip.checkout.plumbing
+        self._require_at_rest(tip)
+        listing = list_commit(git, state.commit)
+        tree = subtree(self.store, self.head.tree, state.path)
+        changes = uncommitted(self.store, tip.repositories, listing, tree, self._worktree_files(state.path))
+        changes = {path: file for path, file in changes.items() if file.mode or self._is_removed(tip, path)}
+        changes = self._with_submodules(state, listing, changes, inner)
+        if not changes and not state.merging:
+            return tip
+        options = [word for each in self._parents(git, state) for word in ("-p", each)]
+        tree_id, text = write_tree(git, state.commit, changes), os.fsencode(self.message().strip() + "\n")
+        try:
+            commit = git.with_environ(**self._identity(tip)).text(
+                "commit-tree", tree_id, *options, stdin=text
+            )
+        except OvertraceError as error:
+            error.hint = "check `git config user.name` and `git config user.email`"
+            raise
+        return tip._replace(commit=commit)
+
+    def _parents(self, git: Git, state: State) -> list[str]:
+        """After `pull`, the files hold the user's newer commits, and the history should say so."""
+        found = [state.commit, *state.merging] if state.commit else []
+        pulled = "" if state.path else self.store.checkpoints.origin(self.base).commit
+        if not found or pulled in ("", state.upstream, state.first) or git.missing([pulled]):
+            return found
+        if any(git.is_ancestor(pulled, each) for each in found):
+            return found
+        return [*(each for each in found if not git.is_ancestor(each, pulled)), pulled]
+
+    def _identity(self, tip: Tip) -> dict[str, str]:
+        """Who the user is in the real repository now, whatever the trace's git has been told."""
+        settings = Worktree(tip.real.root, tip.real.git_dir).config(
+            r"^(user|author|committer)\.(name|email)$"
+        )
+        found = {}
+        for who, what in product(("author", "committer"), ("name", "email", "date")):
+            variable = f"GIT_{who}_{what}".upper()
+            value = settings.get(f"{who}.{what}".encode()) or settings.get(f"user.{what}".encode(), b"")
+            found[variable] = self.repo.environ.get(variable) or os.fsdecode(value)
+        return {variable: value for variable, value in found.items() if value}
+
+    def _with_submodules(
+        self, state: State, listing: Listing, changes: Listing, inner: Mapping[str, Tip]
+    ) -> Listing:
+        """A repository inside this one gives a commit, if it is a submodule, and never files."""
+        staged = [each for each in state.staged if int(each.mode, 8) == GITLINK]
+        links = {os.fsencode(each.path): GitFile(GITLINK, each.blob) for each in staged}
+        repositories = set(links)
+        for path, tip in inner.items():
+            if self._holder(path) != state.path:
+                continue
+            name = os.fsencode(os.path.relpath(path, state.path or "."))
+            repositories.add(name)
+            is_submodule = name in links or (name in listing and listing[name].mode == GITLINK)
+            if is_submodule and self._has_moved(tip) and name not in changes:
+                links[name] = GitFile(GITLINK, tip.commit)
+            elif not is_submodule and self._has_moved(tip):
+                self.left.append(f"the changes in {path}, which is a repository but no submodule")
+        inside = tuple(name + b"/" for name in repositories)
+        outer = {path: file for path, file in changes.items() if not (file.mode and path.startswith(inside))}
+        return outer | {path: file for path, file in links.items() if listing.get(path) != file}
+
+    def _holder(self, path: str) -> str:
+        """The nearest checkout around the one at this path."""
+        return next(above for above in map(os.fsdecode, parents(os.fsencode(path))) if above in self.states)
+
+    def _has_moved(self, tip: Tip) -> bool:
+        return tip.commit != tip.state.first
+
+    def _is_removed(self, tip: Tip, path: bytes) -> bool:
+        """A committed file that no scan could read, or was redacted, is in no trace, yet not removed."""
+        trees, whole = self.store.trees, join(tip.real.path, path)
+        is_captured = trees.find(self.base.tree, whole) or trees.find(self.scanned, whole)
+        return bool(is_captured) or not os.path.lexists(tip.real.root / os.fsdecode(path))
+
+    def _require_at_rest(self, tip: Tip) -> None:
+        sides = (tip.checkout.outside, tip.checkout.inside)
+        unmerged = sorted(
+            {os.path.join(tip.state.path, each.path) for each in tip.state.staged if each.stage}
+        )
+        if unmerged or any(os.path.lexists(side / name) for side in sides for name in OPERATIONS):
+            raise Refused(
+                f"git has stopped halfway through a rebase or a merge in {self.trace.name}",
+                f"finish or abort it there: overtrace run {self.trace.name} -- git status",
+                paths=unmerged,
+            )
+
+    def _read_worktree(self, path: str) -> WorktreeFiles:
+        root = self.repo.worktree_of(self.trace).root / path
+        return WorktreeFiles(self.store, Worktree.at(root), subtree(self.store, self.scanned, path))
+
+    def _base_before_accepts(self) -> Checkpoint:
+        checkpoints = self.store.checkpoints
+        base = self.store.traces.base(self.trace)
+        while base.step is None and base.parent:
+            earlier = checkpoints.get(base.parent)
+            if checkpoints.origin(earlier).time != checkpoints.origin(base).time:
+                break
+            base = earlier
+        return base

@@ -1,0 +1,261 @@
+"""Write a trace's commits into the real repository: objects first, and the branch last.
+
+So a kill leaves at most objects that nothing refers to, which git itself prunes.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs.gitdir.checkout import Checkout
+from overtrace.overlayfs.gitdir.state import State
+from overtrace.remote.sync.secret_check import Gate
+from overtrace.store.errors import OvertraceError, Refused
+from overtrace.store.traces import Trace
+from overtrace.worktree.git import lfs
+from overtrace.worktree.git.command import Git, lines
+from overtrace.worktree.git.ref_names import branch_for_trace
+
+from .last_commit import Tip
+
+# In a checkout's folder: each branch that the trace has written, with the commits that it set it to.
+_PUBLISHED = "published.json"
+# Longer than any secret, for one that spans two chunks.
+_OVERLAP = 16 << 10
+_ANOTHER_NAME = "choose another with --name"
+
+
+class Published(NamedTuple):
+    outcome: str
+    previous: str | None
+    submodules: list[str]
+    lfs_objects: int
+    left: list[str]
+
+
+class _Parcel(NamedTuple):
+    """What one real repository lacks."""
+
+    tip: Tip
+    # The commits that must stay reachable there.
+    commits: set[str]
+    # The lines of `git rev-list --objects`.
+    listed: list[bytes]
+    lfs_files: dict[str, Path]
+
+
+class Publication:
+    """Making one checks the name, so that a refusal comes before any work."""
+
+    def __init__(self, repo: Repo, trace: Trace, state: State, name: str | None) -> None:
+        self.store = repo.store
+        self.trace = trace
+        self.gate = Gate(repo.store, repo.worktree_of(trace), ())
+        checkout = Checkout.at(repo.store.trace_folder(trace))
+        self.name = name or _default_name(trace, state, _published(checkout))
+        self.ref = f"refs/heads/{self.name}"
+        self.left: list[str] = []
+        self._previous = self._present_tip(Git.of(repo.worktree_of(trace)))
+
+    def publish(self, tips: Mapping[str, Tip]) -> Published:
+        root = tips[""]
+        outcome = self._outcome(root, self._previous)
+        wanted = {"": {root.commit}}
+        parcels = []
+        for path in sorted(tips):  # each repository before its submodules
+            if path in wanted:
+                parcels.append(self._parcel(tips[path], wanted[path], wanted))
+        self.left += [
+            f"the commits of {path}, which is no submodule here yet" for path in wanted.keys() - tips.keys()
+        ]
+        for parcel in reversed(parcels):
+            self._copy(parcel)
+            if parcel.tip is not root and parcel.listed:
+                self._keep_in_submodule(parcel)
+        if outcome != "unchanged":
+            self._move(root, self._previous)
+        submodules = [each.tip.state.path for each in parcels[1:] if each.listed]
+        return Published(
+            outcome, self._previous, submodules, sum(len(each.lfs_files) for each in parcels), self.left
+        )
+
+    def _present_tip(self, real: Git) -> str | None:
+        """Raises `Refused` unless the branch is free to be made or moved."""
+        parts = self.ref.split("/")
+        related = ["/".join(parts[:end]) for end in range(3, len(parts) + 1)]
+        found = None
+        for line in real.text(
+            "for-each-ref", "--format=%(refname) %(objectname) %(symref)", *related
+        ).splitlines():
+            name, commit, *target = line.split()
+            if name in related[:-1] or name.startswith(f"{self.ref}/") or (name == self.ref and target):
+                raise Refused(
+                    f"the branch {name.split('/', 2)[2]} is in the way of {self.name}", _ANOTHER_NAME
+                )
+            found = commit if name == self.ref else found
+        if place := _checked_out_at(real, self.ref):
+            raise Refused(
+                f"the branch {self.name} is checked out in {place}",
+                f"{_ANOTHER_NAME}, or bring the files over with `overtrace accept {self.trace.name}`",
+            )
+        return found
+
+    def _outcome(self, tip: Tip, previous: str | None) -> str:
+        if previous is None or previous == tip.commit:
+            return "unchanged" if previous else "created"
+        git, state = tip.checkout.plumbing, tip.state
+        is_behind = not git.missing([previous]) and git.is_ancestor(previous, tip.commit)
+        earlier = _published(tip.checkout).get(self.name, [])
+        if previous in earlier:
+            return "fast-forwarded" if is_behind else "replaced"
+        if is_behind and (
+            earlier or self.ref in (state.head, state.start_head) or self._is_own(tip, previous)
+        ):
+            return "fast-forwarded"
+        if is_behind:
+            raise Refused(f"a branch named {self.name} exists, and is not this trace's", _ANOTHER_NAME)
+        raise Refused(
+            f"the branch {self.name} exists, and has commits that {self.trace.name} lacks",
+            f"{_ANOTHER_NAME}, or take them in: overtrace pull --refs {self.trace.name} && "
+            f"overtrace run {self.trace.name} -- git rebase {previous[:12]}",
+        )
+
+    def _is_own(self, tip: Tip, commit: str) -> bool:
+        """Whether the trace made it. Another machine, or the source of a fork, may have made the branch."""
+        return not tip.state.upstream or not tip.checkout.plumbing.is_ancestor(commit, tip.state.upstream)
+
+    def _parcel(self, tip: Tip, commits: set[str], wanted: dict[str, set[str]]) -> _Parcel:
+        """Checks the new objects, and adds the commits that they name in submodules to `wanted`."""
+        git, real = tip.checkout.plumbing, tip.repositories.real
+        commits = commits - git.missing(commits)
+        present = {*real.text("for-each-ref", "--format=%(objectname)").split()}
+        present |= {real.ask("rev-parse", "-q", "--verify", "HEAD") or ""} - {""}
+        asked = lines([*commits, *(f"^{id}" for id in present)])
+        listed = git.run("rev-list", "--objects", "--ignore-missing", "--stdin", stdin=asked).splitlines()
+        paths = {id.decode(): os.fsdecode(path) for id, _, path in (line.partition(b" ") for line in listed)}
+        parcel, new_commits = _Parcel(tip, commits, listed, {}), []
+        real_lfs, folders = None, tip.checkout.lfs_folders
+        for each in git.objects(paths):
+            where = os.path.join(tip.state.path, paths[each.id]) if paths[each.id] else ""
+            is_small = each.kind == "blob" and each.size < lfs.MAX_POINTER
+            chunks: Iterable[bytes] = list(each.chunks) if is_small else each.chunks
+            self._require_no_secret(chunks, tip, each.id, each.kind, where)
+            new_commits += [each.id] * (each.kind == "commit")
+            if is_small and (id := lfs.pointed_to(b"".join(chunks))):
+                real_lfs = real_lfs or tip.real.lfs_folder(tip.real.settings())
+                if not lfs.find([real_lfs], id) and (file := lfs.find(folders, id)):
+                    self._require_no_secret(lfs.read(file), tip, each.id, each.kind, where)
+                    parcel.lfs_files[id] = file
+        for path, commit in _submodule_commits(git, new_commits):
+            wanted.setdefault(os.path.join(tip.state.path, path), set()).add(commit)
+        return parcel
+
+    def _require_no_secret(self, chunks: Iterable[bytes], tip: Tip, id: str, kind: str, path: str) -> None:
+        before = b""
+        for chunk in chunks:
+            if self.gate.holds_hidden_secret(before + chunk):
+                found = id if kind == "commit" else _commit_with(tip, id)
+                place = {"commit": "its message", "tree": "a file's name"}.get(kind, path)
+                what, hint = (
+                    f"commit {found[:12]}",
+                    "take it out of the trace's history, with `git rebase -i`",
+                )
+                if tip.is_new and found == tip.commit:
+                    what, hint = "the uncommitted work", "take it out, and try again"
+                paths = [path] if kind == "blob" else []
+                raise Refused(f"{what} holds a secret from a hidden file, in {place}", hint, paths=paths)
+            before = chunk[-_OVERLAP:]
+
+    def _copy(self, parcel: _Parcel) -> None:
+        tip = parcel.tip
+        for id, file in parcel.lfs_files.items():
+            lfs.write(tip.real.lfs_folder(tip.real.settings()), id, lfs.read(file))
+        if parcel.listed:
+            with tempfile.TemporaryFile() as asked:
+                asked.write(b"\n".join([*parcel.listed, b""]))
+                asked.seek(0)
+                with tip.checkout.plumbing.stream("pack-objects", "--stdout", "-q", stdin=asked) as pack:
+                    tip.repositories.real.take_pack(pack, len(parcel.listed))
+
+    def _keep_in_submodule(self, parcel: _Parcel) -> None:
+        """It gets a branch of the same name. Without a ref, `git gc` there would drop the commits."""
+        tip, real = parcel.tip, parcel.tip.repositories.real
+        loose = parcel.commits
+        if tip.commit in loose:
+            try:
+                previous = self._present_tip(real)
+                self._outcome(tip, previous)
+                self._move(tip, previous)
+                loose = {each for each in loose if not real.is_ancestor(each, tip.commit)}
+            except Refused as error:
+                self.left.append(f"a branch in {tip.state.path}, where {error.message}; see refs/overtrace")
+        if loose:
+            real.run("update-ref", "--stdin", stdin=lines(f"update refs/overtrace/{id} {id}" for id in loose))
+
+    def _move(self, tip: Tip, previous: str | None) -> None:
+        published = _published(tip.checkout)
+        published[self.name] = [*published.pop(self.name, []), tip.commit]
+        try:
+            tip.checkout.save(_PUBLISHED, published)
+            reason = ("-m", f"overtrace branch: {self.trace.name}", "--no-deref")
+            tip.repositories.real.run("update-ref", *reason, self.ref, tip.commit, previous or "")
+        except OvertraceError as error:
+            lock = tip.real.common_dir / f"{self.ref}.lock"
+            if lock.exists():
+                raise Refused(
+                    f"git has locked the branch {self.name}", f"if no git command is running, delete {lock}"
+                ) from error
+            raise Refused(
+                f"the branch {self.name} cannot be written: {error.message}", "try again"
+            ) from error
+
+
+def _published(checkout: Checkout) -> dict[str, list[str]]:
+    file = checkout.folder / _PUBLISHED
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}
+
+
+def _default_name(trace: Trace, state: State, published: Mapping[str, list[str]]) -> str:
+    own = state.head.removeprefix("refs/heads/")
+    if own in published or not published:
+        is_own = own in published or state.refs.get(state.head, ["", "real"])[1] == ""
+        is_first = not state.first and state.head == state.start_head  # of a repository without commits
+        return own if is_own and not is_first else branch_for_trace(trace.name)
+    return list(published)[-1]
+
+
+def _checked_out_at(real: Git, ref: str) -> str | None:
+    """Also while it is being rebased or bisected, when HEAD is detached."""
+    for entry in real.text("worktree", "list", "--porcelain").split("\n\n"):
+        if f"branch {ref}" in entry.splitlines():
+            return entry.splitlines()[0].removeprefix("worktree ")
+    common = real.work_tree / real.text("rev-parse", "--git-common-dir")
+    for git_dir in (common, *common.glob("worktrees/*")):
+        for name in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
+            named = os.fsdecode((git_dir / name).read_bytes()).strip() if (git_dir / name).is_file() else ""
+            if named in (ref, ref.removeprefix("refs/heads/")):
+                return f"{git_dir}, by a rebase or a bisection"
+    return None
+
+
+def _submodule_commits(git: Git, commits: list[str]) -> Iterator[tuple[str, str]]:
+    options = ("--stdin", "-r", "-z", "-m", "--root", "--no-commit-id", "--ignore-submodules=none")
+    fields = os.fsdecode(git.run("diff-tree", *options, stdin=lines(commits))).split("\0") if commits else []
+    for line, path in zip(fields[::2], fields[1::2], strict=False):
+        _, mode, _, commit, _ = line.split()
+        if mode == "160000":
+            yield path, commit
+
+
+def _commit_with(tip: Tip, id: str) -> str:
+    """The oldest commit that has this object."""
+    git, after = tip.checkout.plumbing, [f"^{tip.state.upstream}"] if tip.state.upstream else []
+    commits = git.run("rev-list", "--reverse", tip.commit, *after)
+    found = git.text("diff-tree", "--stdin", "-r", "-t", "-s", "--root", f"--find-object={id}", stdin=commits)
+    return found.partition("\n")[0] or tip.commit

@@ -1,0 +1,98 @@
+"""Whether a trace holds anything that the real repository does not."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from overtrace.ops.core import live
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs.gitdir import state as stored_state
+from overtrace.overlayfs.gitdir.state import OBJECTS, Stored, stored_objects
+from overtrace.store import git_folders
+from overtrace.store.merge.accepted import work
+from overtrace.store.store import Store
+from overtrace.store.traces import LANDED, Trace
+from overtrace.worktree.git.landed import Histories, find_landing
+from overtrace.worktree.git.matching import ALL
+from overtrace.worktree.git.repository import Worktree
+
+
+def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) -> None:
+    store, histories = repo.store, Histories(repo.worktree)
+    for trace in traces:
+        change = work(store, trace)
+        if change is None:
+            continue
+        base, head = change
+        root = stored_state.load(store, head.attached).get("")
+        # A fix that the main branch had all along is being ported to another, and has not landed there.
+        known = [store.checkpoints.origin(base).commit, *(root.state.mains if root else ())]
+        landing = find_landing(
+            store, repo.worktree_of(trace), base.tree, head.tree, known, tips, ALL, histories
+        )
+        if landing and not next(only_copies(repo, trace), None):
+            with store.db.transaction():
+                if store.traces.get(trace.n) == trace:
+                    store.traces.set_state(trace, LANDED)
+
+
+def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
+    """The branches and stashes that only this trace has, in words. HEAD's commits go where its files go."""
+    store = repo.store
+    head = store.traces.head(live.settle(repo, trace))
+    has_files = work(store, trace) is not None
+    for path, stored in stored_state.load(store, head.attached).items():
+        state, real = stored.state, Worktree.at(repo.worktree_of(trace).root / path)
+        where = f" in {path}" if path else ""
+        covered = _ancestry(store, stored, state.commit) if has_files else set()
+        named = state.own_refs | ({"HEAD": state.commit} if state.commit in state.tips else {})
+        for name, id in named.items():
+            commit = _peeled(store, stored, id)
+            if commit not in covered and not _is_kept(real, commit) and not _has_landed(repo, trace, commit):
+                yield name.split("/", 2)[-1] + where
+        yield from (f"the stash {text}{where}" for id, text in state.stashes if not _is_kept(real, id))
+
+
+def _links(store: Store, stored: Stored, kind: str, field: bytes) -> dict[str, list[str]]:
+    """The ids in one field of each stored commit or tag."""
+    found = {}
+    for each in stored_objects(store, stored.tree, OBJECTS):
+        if each.kind == kind:
+            header = store.files.read(each.entry).partition(b"\n\n")[0]
+            found[each.id] = list(map(os.fsdecode, re.findall(rb"(?m)^%b ([0-9a-f]+)$" % field, header)))
+    return found
+
+
+def _ancestry(store: Store, stored: Stored, commit: str) -> set[str]:
+    parents, found, waiting = _links(store, stored, "commit", b"parent"), set(), [commit]
+    while waiting:
+        if (each := waiting.pop()) not in found:
+            found.add(each)
+            waiting += parents.get(each, ())
+    return found
+
+
+def _peeled(store: Store, stored: Stored, id: str) -> str:
+    return next(iter(_links(store, stored, "tag", b"object").get(id, ())), id)
+
+
+def _is_kept(real: Worktree, commit: str) -> bool:
+    """Whether a ref of the real repository reaches it, so that `git gc` leaves it."""
+    if real.git_dir is None or not real.commit(commit):
+        return False
+    return not real.git("rev-list", "-1", commit, "--not", "--all")
+
+
+def _has_landed(repo: Repo, trace: Trace, commit: str) -> bool:
+    """By squash or rebase: whether the main branch has the files of the checkpoint that the commit cut."""
+    store = repo.store
+    for checkpoint in git_folders.commit_checkpoints(store, trace):
+        if git_folders.commit_made(store, checkpoint) == commit:
+            base = store.checkpoints.get(checkpoint.base)
+            since = [store.checkpoints.origin(base).commit]
+            return bool(
+                find_landing(store, repo.worktree_of(trace), base.tree, checkpoint.tree, since, least=ALL)
+            )
+    return False
