@@ -48,8 +48,8 @@ def read_conversations(
             if stretch.ours or named:
                 work.skipped_records += sum(each.skipped for each in transcripts)
             stretches += [stretch] if stretch.ours else []
-    # The conversation that wrote most of the change holds its goal.
-    stretches.sort(key=lambda each: -len(each.covered))
+    # The conversation that wrote most of the change holds its goal. Having committed it counts double.
+    stretches.sort(key=lambda each: -len(each.covered) * (2 if each.commits_work else 1))
     has_runs, has_edits = work.has("test"), bool(work.ledger.touched)
     covered: set[int] = set()
     for stretch in stretches:
@@ -75,6 +75,7 @@ class _Stretch:
         self._named = words(" ".join([*work.subjects, *islice(work.diff, 100)]))
         self.covered: set[int] = set()
         self.ours = self._find_ours(is_named)
+        self.commits_work = any(turn.commits_work for turn in self._turns)
 
     def _find_ours(self, is_named: bool) -> list[Turn]:
         work, since = self._work, self._work.since - SLACK_SECONDS
@@ -98,11 +99,15 @@ class _Stretch:
                 is_prompted = turn.request and turn.request.text[:200] in prompts and not turn.is_talk
                 is_ours = bool(is_named and (kept or turn.is_alike or is_prompted))
                 is_ours |= bool(kept) and 2 * len(kept) >= min(len(turn.marks), size)
+                is_ours |= len(kept) >= 8 and 4 * len(kept) >= len(turn.marks)  # much of it was reworked
                 is_ours |= unread == work.diff.keys() and bool(turn.files) and turn.last_edit >= since
             else:  # before the previous commit, when lines that any task might write prove nothing
                 new = len(kept - self.covered)
                 is_much = len(kept) >= 0.5 * size and (len(kept) >= 3 or (kept == turn.marks and new > 0))
-                is_ours = is_much or (new >= 3 and len(kept) >= 0.7 * len(turn.marks))
+                is_committed = bool(committing) and any(
+                    each.commits and not each.commits_work for each in self._turns[place:end]
+                )
+                is_ours = is_much or (not is_committed and new >= 3 and len(kept) >= 0.7 * len(turn.marks))
             if is_ours:
                 proved.append(turn)
                 self.covered |= kept
@@ -197,9 +202,11 @@ class _Stretch:
                 if (not self._is_go_ahead(turn) or len(words(self._prose(turn)) & self._named) > 1)
                 and (turn is first or not re.fullmatch(r"/\S+", self._prose(turn)))
             ]
-            fits = {turn: self._fit(turn) * 0.8**place for place, turn in enumerate(asking)}
+            fits = {turn: self._fit(turn) * 0.9**place for place, turn in enumerate(asking)}
             if not self._is_go_ahead(first):  # its own request gives way only to a far better one
                 fits[first] = 3 * fits[first] + 0.3 * bool(first.files and self._prose(first))
+            if first.continues and words(self._prose(first)).isdisjoint(self._named):
+                fits.pop(first, None)  # it was asked for an earlier commit, and the agent went on by itself
             if fits and max(fits.values()) > 0:
                 return max(fits, key=fits.__getitem__).request
         return None
@@ -207,7 +214,10 @@ class _Stretch:
     def _fit(self, turn: Turn) -> float:
         """How much a request is about the change. The words of its subjects and paths count most."""
         said = words(self._prose(turn))
-        return float((len(said & self._topic) + 2 * len(said & self._named)) / (len(said) + 5) ** 0.5)
+        own = (len(said & self._topic) + 2 * len(said & self._named)) / (len(said) + 5) ** 0.5
+        # A user names a symptom, and the agent's answer the code.
+        answer = words(" ".join(each.text[:2000] for each in turn.said if each.role == "summary"))
+        return float(own + (len(said) > 3) * len(answer & self._named) / (len(self._named) + 1))
 
     def _prose(self, turn: Turn) -> str:
         text = turn.request.text if turn.request else ""

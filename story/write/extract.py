@@ -112,6 +112,9 @@ def _goal(story: Story) -> list[Claim]:
     asked = asked or [each for each in story.events_of("request") if each.role == "correction"][:1]
     if asked and (title := plan_title(asked[0].text)):
         return [_stated("goal", title, asked[0])]
+    # A list of things to do is one request, of which no item is the goal.
+    if asked and re.match(r".{20,200}:\s*\n\s*(?:[-*]|1[.)]) ", asked[0].text):
+        return [_stated("goal", cut(flat(asked[0].text), LONGEST_PASSAGE).removesuffix(" …"), asked[0])]
     topic = words("\n".join(each.text for each in story.events_of("commit"))).union(
         story.vocabulary, story.context
     )
