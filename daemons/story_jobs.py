@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories.context import open_context
-from overtrace.store import units
-from overtrace.store.traces import OPEN, WORKTREE
+from overtrace.store import lookup, units
+from overtrace.store.traces import WORKTREE
 from overtrace.story.context import HOLDER
 from overtrace.story.db import records
 from overtrace.story.evidence import draft as drafting
@@ -31,11 +31,7 @@ def sweep(repo: Repo) -> None:
     """Git has moved: land whatever has reached the main branch."""
     with open_context(repo) as context:
         # Work from another machine is that machine's to tell, unless it has been mounted here.
-        is_local = "n IN (SELECT trace FROM layers UNION SELECT unit FROM recordings)"
-        is_held = "n IN (SELECT trace FROM holds WHERE holder = ?)"
-        drafting.draft_stale(
-            context, repo.store.traces.where(f"{is_held} OR state = ? AND {is_local}", HOLDER, OPEN)
-        )
+        drafting.draft_stale(context, lookup.held_or_local(repo.store, HOLDER))
         assign.land_arrivals(context)
 
 

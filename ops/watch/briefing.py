@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -13,15 +12,13 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import Trace
 from overtrace.store.wording import printable
 from overtrace.story.db.database import StoryDatabase
+from overtrace.story.db.index import add_shown, shown_to, stories_with_marks
 from overtrace.story.db.queries import StoryData
-from overtrace.story.land.blame import stories_with_marks
 from overtrace.story.land.fingerprints import mark, telling_lines
 from overtrace.story.render import briefing
 
 MOST_STORIES = 3
 MOST_FILES = 10
-# After this long, a session has probably had its context compacted, and is told again.
-_REMEMBERED_SECONDS = 3600
 
 
 def before_edit(repo: Repo, trace: Trace, session: str, paths: Sequence[str], replaced: Sequence[str]) -> str:
@@ -30,22 +27,14 @@ def before_edit(repo: Repo, trace: Trace, session: str, paths: Sequence[str], re
         return ""
     stories: dict[str, StoryData] = {}
     with StoryDatabase(repo.store.folder) as database:
-        now = time.time()
-        rows = database.db.rows(
-            "SELECT story FROM briefings WHERE session = ? AND time > ?", session, now - _REMEMBERED_SECONDS
-        )
-        told = {id for (id,) in rows}
+        told = shown_to(database, session)
         for path in paths[:MOST_FILES]:
             with suppress(OvertraceError, OSError):  # a new file, or one outside the repository
                 stories |= {each["id"]: each for each in _behind(repo, database, trace, path, replaced, told)}
         news = [story for id, story in stories.items() if id not in told and story["state"] == "landed"]
         news = sorted(news, key=lambda story: not story["current"])[:MOST_STORIES]
         if news and session:
-            with database.db.transaction():
-                database.db.run("DELETE FROM briefings WHERE time < ?", now - _REMEMBERED_SECONDS)
-                database.db.run_many(
-                    "REPLACE INTO briefings VALUES (?, ?, ?)", ((session, s["id"], now) for s in news)
-                )
+            add_shown(database, session, (story["id"] for story in news))
     return briefing(news) if news else ""
 
 

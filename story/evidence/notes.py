@@ -6,8 +6,9 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from overtrace.store import lookup
 from overtrace.store.errors import Usage
-from overtrace.store.traces import WORKTREE, Trace
+from overtrace.store.traces import Trace
 from overtrace.store.wording import printable
 from overtrace.story.context import StoryContext
 from overtrace.story.db import records
@@ -104,16 +105,13 @@ def _save(
 def trace_notes(context: StoryContext, trace: Trace) -> list[Event]:
     """The trace's own, and those that the traces it was forked from had by then."""
     cutoffs = {origin_of(trace): float("inf")}
-    checkpoints = context.store.checkpoints
-    while first := checkpoints.where("trace = ? AND step = 0", trace.n):
-        source = checkpoints.where("c.n = ?", first[0].parent)
-        if not source:
-            break
-        later = checkpoints.where("trace = ? AND step = ?", source[0].trace, (source[0].step or 0) + 1)
-        trace = context.store.traces.get(source[0].trace)
+    store = context.store
+    while (first := lookup.at_step(store, trace.n, 0)) and (source := lookup.parent(store, first)):
+        later = lookup.at_step(store, source.trace, (source.step or 0) + 1)
+        trace = store.traces.get(source.trace)
         if origin_of(trace) in cutoffs:
             break
-        cutoffs[origin_of(trace)] = min(each.time for each in (*first, *later)) / 1e9
+        cutoffs[origin_of(trace)] = min(first.time, (later or first).time) / 1e9
     return [
         note.event
         for note in records.waiting_notes(context.database)
@@ -134,13 +132,10 @@ def unit_notes(context: StoryContext, unit: Trace, diff: Diff, since: float) -> 
     """Those made on its branches, before the worktree went on without it."""
     traces, checkpoints = context.store.traces, context.store.checkpoints
     ends = traces.first(unit), traces.head(unit)
-    later = checkpoints.where(
-        "trace IN (SELECT n FROM traces WHERE kind = ? AND worktree = ?) AND time > ? ORDER BY time LIMIT 1",
-        *(WORKTREE, unit.worktree, ends[1].time),
-    )
+    later = lookup.next_in_worktree(context.store, unit.worktree, ends[1].time)
     branches = {checkpoints.origin(each).branch for each in ends}
     noted = (event for branch in branches for event in uncommitted_notes(context, diff, since, branch))
-    return [event for event in noted if not later or event.time < later[0].time / 1e9]
+    return [event for event in noted if not later or event.time < later.time / 1e9]
 
 
 def commit_notes(context: StoryContext, span: Span, diff: Diff) -> list[Event]:

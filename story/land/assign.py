@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from overtrace.story.context import StoryContext
 from overtrace.story.db import queries, records
+from overtrace.story.db.index import stories_with_marks
 from overtrace.story.evidence.commits import Commit, Span
 from overtrace.story.evidence.diffs import leaving_out, marks_of
 from overtrace.story.evidence.draft import draft_trace, story_of_commits
 from overtrace.story.types import Story
 
 from .bind import bind, bind_story, trace_of
-from .blame import stories_with_marks
 from .search import all_marks, held_by, landed_earlier, locate, own_part, rank
 
 # How long a question waits for the lock.

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from overtrace.store import lookup
 from overtrace.store.traces import OPEN, OVERLAY, Trace
 from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import records
@@ -70,7 +71,7 @@ def bind(context: StoryContext, story: Story, commits: Iterable[Commit]) -> None
 
 
 def trace_of(context: StoryContext, story: Story) -> Trace | None:
-    return next(iter(context.store.traces.where("'trace:' || uid = ?", story.origin)), None)
+    return lookup.trace_with_uid(context.store, story.origin.removeprefix("trace:"))
 
 
 def _own_commits(context: StoryContext, story: Story, span: Span, own: Diff) -> list[Commit]:
@@ -102,7 +103,7 @@ def _pending(context: StoryContext, story: Story, trace: Trace | None, landed: D
 
 def _was_accepted_in_part(context: StoryContext, trace: Trace) -> bool:
     """Otherwise the trace's work came by another road, such as a push, and what it lacks was turned down."""
-    return bool(context.store.checkpoints.where("trace = ? AND cause = 'accept' LIMIT 1", trace.n))
+    return lookup.has_accept(context.store, trace)
 
 
 def _is_only_about(event: Event, files: Iterable[str], others: Diff) -> bool:

@@ -1,25 +1,20 @@
-"""From lines of a file to the stories behind them. It is on the quick path: see reading.py."""
+"""From lines of a file to the stories behind them. It is on the quick path: see db/queries.py."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from overtrace.store.database import Busy
 from overtrace.store.wording import printable
-from overtrace.story.db import queries
+from overtrace.story.db import index, queries
 from overtrace.story.db.database import StoryDatabase
 from overtrace.worktree.git.repository import GitFailed, Worktree
 
 from .fingerprints import is_telling, mark
 
-# A line that more stories than this have added, such as `return None`, points to none of them.
-COMMON = 4
-MOST_CANDIDATES = 20
 # How many stories one commit is searched for in one call. That search runs git.
 MOST_FOLLOWED = 5
 
@@ -85,33 +80,21 @@ def stories_of_lines(
     return found
 
 
-def stories_with_marks(database: StoryDatabase, marks: Iterable[int], paths: Sequence[str]) -> list[str]:
-    """The stories that have most of these marks. For stories of other files, only rare marks count."""
-    listed = json.dumps(list(marks))
-    rows = database.db.rows(
-        f"""SELECT story, mark FROM json_each(?1), story_marks WHERE mark = value AND NOT EXISTS (
-                SELECT 1 FROM story_marks WHERE mark = value LIMIT 1 OFFSET {COMMON})
-            UNION SELECT story, mark FROM json_each(?1) CROSS JOIN story_marks ON mark = value
-            WHERE story IN (SELECT story FROM json_each(?2) CROSS JOIN story_paths p ON p.path = value)""",
-        *(listed, json.dumps(paths)),
-    )
-    best = Counter(story for story, _ in rows).most_common(MOST_CANDIDATES)
-    return [database.db.value("SELECT id FROM stories WHERE n = ?", n) for n, _ in best]
-
-
 def _of_commit(
     database: StoryDatabase, commit: str | None, paths: list[str], lines: Lines, follow: Follow | None
 ) -> dict[str, list[int]]:
     known = {text: mark(text) for text in set(lines.values()) if is_telling(text)}
     marks = {number: known[text] for number, text in lines.items() if text in known}
     ids = (
-        [id for id in queries.bound_to(database, commit) if _has_path(database, id, paths)] if commit else []
+        [id for id in queries.bound_to(database, commit) if index.has_path(database, id, paths)]
+        if commit
+        else []
     )
-    held = {id: _held(database, id, marks.values()) for id in ids}
+    held = {id: index.marks_held(database, id, marks.values()) for id in ids}
     unexplained = set(marks.values()).difference(*held.values())
-    for id in stories_with_marks(database, unexplained, paths)[:MOST_FOLLOWED] if unexplained else ():
-        is_stranger = database.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id)
-        own = set() if is_stranger or id in held else _held(database, id, unexplained)
+    for id in index.stories_with_marks(database, unexplained, paths)[:MOST_FOLLOWED] if unexplained else ():
+        is_stranger = index.is_stranger(database, commit, id)
+        own = set() if is_stranger or id in held else index.marks_held(database, id, unexplained)
         if own and _is_behind(database, id, commit, paths, len(own), follow):
             held[id] = own
             unexplained -= own
@@ -124,29 +107,15 @@ def _of_commit(
 def _is_behind(
     database: StoryDatabase, id: str, commit: str | None, paths: list[str], shared: int, follow: Follow | None
 ) -> bool:
-    state = database.db.value("SELECT state FROM stories WHERE id = ?", id)
+    state = index.state_of(database, id)
     if state == "discarded":
         return False
     if commit is None:  # a draft's lines, or in an older trace those that HEAD has since replaced
-        return (state == "draft" or shared > 1) and _has_path(database, id, paths)
+        return (state == "draft" or shared > 1) and index.has_path(database, id, paths)
     try:
         is_held = follow is not None and follow(id, commit, paths[-1])
     except Busy:
         return False
     if follow and not is_held and state == "landed":
-        database.db.run("INSERT OR IGNORE INTO strangers VALUES (?, ?)", commit, id)
+        index.add_stranger(database, commit, id)
     return is_held
-
-
-def _held(database: StoryDatabase, id: str, marks: Iterable[int]) -> set[int]:
-    rows = database.db.rows(
-        """SELECT mark FROM json_each(?) CROSS JOIN story_marks
-        ON mark = value AND story = (SELECT n FROM stories WHERE id = ?)""",
-        *(json.dumps(list(marks)), id),
-    )
-    return {each for (each,) in rows}
-
-
-def _has_path(database: StoryDatabase, id: str, paths: list[str]) -> bool:
-    condition = "path IN (?, ?) AND story = (SELECT n FROM stories WHERE id = ?)"
-    return database.db.row(f"SELECT 1 FROM story_paths WHERE {condition}", *paths, id) is not None

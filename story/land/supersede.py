@@ -9,12 +9,13 @@ from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.story.context import StoryContext
 from overtrace.story.db import queries, records
 from overtrace.story.db.database import StoryDatabase
+from overtrace.story.db.index import stories_with_marks
 from overtrace.story.evidence.diffs import Diff
 from overtrace.story.types import Link, LinkState, Story, short_id
 from overtrace.worktree.git import objects
 from overtrace.worktree.secrets.scrubber import cut
 
-from .blame import blame, stories_of_lines, stories_with_marks
+from .blame import blame, stories_of_lines
 from .fingerprints import mark
 
 MOST_BLAMED_FILES = 20

@@ -16,6 +16,7 @@ from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.objects import object_id
 from overtrace.store.times import timestamp
 from overtrace.store.wording import printable
+from overtrace.story.db import memories
 from overtrace.story.db.database import StoryDatabase
 from overtrace.worktree.secrets.scrubber import Scrubber
 
@@ -105,9 +106,11 @@ class Memory:
     def find(self, id: str, type: str | None, with_deleted: bool) -> Change | None:
         """By id, by id and type, or by `type/id`."""
         if type:
-            found = self.current(with_deleted, "folder = ?", folder_of(type, id))
+            found: list[Change] = memories.in_folder(
+                self.database, self.ref, with_deleted, folder_of(type, id)
+            )
         else:
-            found = self.current(with_deleted, "id = ?", printable(id))
+            found = memories.with_id(self.database, self.ref, with_deleted, printable(id))
             if not found and "/" in id:
                 type, _, id = id.partition("/")
                 return self.find(id, type, with_deleted)
@@ -121,23 +124,16 @@ class Memory:
 
     def search(self, query: str, with_deleted: bool) -> list[Change]:
         """The memories that contain every word, even as part of a longer one."""
-        wanted = json.dumps(printable(query).lower().split())
-        lacks_one = "EXISTS (SELECT 1 FROM json_each(?) WHERE NOT instr(searchable, value))"
-        return self.current(with_deleted, f"NOT {lacks_one}", wanted)
+        return memories.containing(self.database, self.ref, with_deleted, printable(query).lower().split())
 
-    def current(self, with_deleted: bool, condition: str = "1", *values: object) -> list[Change]:
+    def current(self, with_deleted: bool) -> list[Change]:
         """Newest first."""
-        rows = self.database.db.rows(
-            f"""SELECT (SELECT body FROM records WHERE kind = 'memory' AND key = change) FROM memories
-            WHERE ref = ? AND is_deleted <= ? AND {condition} ORDER BY updated DESC, folder""",
-            *(self.ref, with_deleted, *values),
-        )
-        return [json.loads(body) for (body,) in rows]
+        return self.search("", with_deleted)
 
     def history(self, folder: str | None = None) -> list[Change]:
         """The changes to one memory or to all, oldest first."""
         if folder is None:
-            bodies = self.database.where("memory", "owner > ? AND owner < ?", f"{self.ref} ", f"{self.ref}!")
+            bodies = memories.all_changes(self.database, self.ref)
         else:
             bodies = self.database.owned_by("memory", f"{self.ref} {folder}")
         changes: Sequence[Any] = bodies
@@ -145,12 +141,8 @@ class Memory:
 
     def last(self, folder: str) -> Change | None:
         """The newest change to a memory, which may be its purge."""
-        body = self.database.db.value(
-            """SELECT body FROM records WHERE kind = 'memory' AND owner = ?
-            ORDER BY json_extract(body, '$.order') DESC, key DESC LIMIT 1""",
-            f"{self.ref} {folder}",
-        )
-        return json.loads(body) if body else None
+        change: Change | None = memories.last_change(self.database, self.ref, folder)
+        return change
 
     def _add(
         self,
@@ -176,15 +168,13 @@ def store_change(database: StoryDatabase, change: Change, version: int | None = 
     ref, folder = change["ref"], change["folder"]
     database.put("memory", change["id"], f"{ref} {folder}", json.dumps(change), version=version)
     last = Memory(database, ref).last(folder) or change
-    database.db.run("DELETE FROM memories WHERE ref = ? AND folder = ?", ref, folder)
+    columns: list[object] = []
     if record := last["record"]:
         metadata = json.dumps(record.get("metadata", {}), ensure_ascii=False)
         parts = [record["id"], record["type"], record["content"], " ".join(record.get("tags", [])), metadata]
-        database.db.run(
-            "INSERT INTO memories VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            *(ref, folder, last["id"], record["id"], record["type"], record["updated_at"]),
-            *(bool(record.get("deleted_at")), "\n".join([*parts, last["source"] or ""]).lower()),
-        )
+        columns += [last["id"], record["id"], record["type"], record["updated_at"]]
+        columns += [bool(record.get("deleted_at")), "\n".join([*parts, last["source"] or ""]).lower()]
+    memories.set_current(database, ref, folder, columns)
 
 
 def change_id(ref: str, folder: str, files: Sequence[object], purged: Record | None) -> str:

@@ -29,8 +29,8 @@ TEST_REPORT = r"""\b(?:tests?|specs?|suite|ci|checks|lint|build|everything)\b(?:
     \W+(?:pass(?:es|ed|ing)?|green|clean|succeed\w*)\b|^verified\b"""
 
 # How a request starts that agrees to what the agent proposed.
-ASSENT = r"""^[\W\d]*(?:ok(?:ay)?\W+)?(?:let'?s_go|y(?:es|ep|eah|up)|sure|agreed|lgtm|(?:sounds|looks)_good|option_\w\b
-    |(?:please_|let'?s_)?(?:go_(?:ahead|on|for_it|with)|do_(?:it|that|this|so)|proceed|continue)
+ASSENT = r"""^[\W\d]*(?:ok(?:ay)?\W+)?(?:let'?s_go|y(?:es|ep|eah|up)|sure|agreed|lgtm|(?:sounds|looks)_good
+    |option_\w|(?:please_|let'?s_)?(?:go_(?:ahead|on|for_it|with)|do_(?:it|that|this|so)|proceed|continue)
     |(?:please_)?(?:implement|fix|apply)_(?:it|this|that|them|these|the_plan)\W*$)(?!\w)"""
 
 # Where a sentence turns from what was done to why, or to what it was preferred to.

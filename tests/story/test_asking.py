@@ -2,7 +2,9 @@
 
 import json
 import os
+import pty
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -10,7 +12,7 @@ from overtrace import api
 from overtrace.cli.agents.installing import PLUGIN
 from overtrace.store.errors import Usage
 from support.model_endpoint import Call, ModelEndpoint
-from support.project import wait_for_sidecar, write
+from support.project import wait_for, wait_for_sidecar, write
 from support.stories import BEFORE, KEY_NOTE, KEYED, LOCK_NOTE, LOCKED, Claude, Codex, blamed, texts
 
 GOAL = "Stop charging a customer twice."
@@ -187,3 +189,50 @@ def test_the_real_agent_is_asked_once_and_its_answer_outlives_a_squash(shop, sid
     assert story["commit"] == shop.git("rev-parse", "HEAD").strip()
     assert_reported(story)
     assert story["skipped_records"] == 0
+
+
+def test_claude_code_at_a_terminal_is_asked_when_it_stops(shop, home):
+    shop.cli("install", "claude")
+    settings = json.loads((home / ".claude.json").read_text())
+    settings |= {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["scripted"]}}
+    settings["projects"] = {str(shop.root): {"hasTrustDialogAccepted": True}}
+    write(home, {".claude.json": json.dumps(settings)})
+    file = {"file_path": str(shop.root / "pay.py")}
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+
+    def has_finished():
+        with suppress(BlockingIOError):
+            os.read(screen, 1 << 16)
+        return len(model.requests) == 5
+
+    with ModelEndpoint() as model:
+        model.script(Call("Read", file), Call("Write", {**file, "content": KEYED}), "The summary.")
+        model.script(Call("mcp__overtrace__story_report", REPORT), "Noted.")
+        command = [word for word in model.claude_command("Fix the retry.") if word != "-p"]
+        environment = {**os.environ, **model.claude_environment(), "TERM": "xterm"}
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        with subprocess.Popen(command, cwd=shop.root, env=environment, **streams) as claude:
+            try:
+                wait_for(has_finished)
+            finally:
+                claude.kill()
+                os.close(screen)
+                os.close(terminal)
+    assert [json.dumps(each["messages"]).count(ASKED) > 0 for each in model.requests] == [False] * 3 + [
+        True
+    ] * 2
+    shop.commit("Fix")
+    assert_reported(api.story_land(shop.repo)["story"])
+
+
+def test_a_sandboxed_agent_is_asked_and_answers_for_its_trace(shop):
+    shop.cli("install", "claude")
+    file = {"file_path": str(shop.root / "pay.py")}
+    with ModelEndpoint() as model:
+        model.script(Call("Read", file), Call("Write", {**file, "content": KEYED}))
+        model.script(Call("mcp__overtrace__story_report", REPORT), "Done.")
+        environment = {**os.environ, **model.claude_environment()}
+        shop.cli("run", "work", "--", *model.claude_command("Fix the retry."), env=environment, input="")
+    assert model.heard().count(ASKED) == 1
+    assert_reported(api.story_draft(shop.repo, "work")["story"])

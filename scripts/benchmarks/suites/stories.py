@@ -29,6 +29,7 @@ def run(bench: Bench) -> None:
         (blame, ["story blame"]),
         (memory, ["memory write", "memory search"]),
         (transcript, ["transcript"]),
+        (generated, ["generated text"]),
         (writes, ["sidecar"]),
     ):
         if any(map(bench.wants, jobs)):
@@ -46,7 +47,7 @@ def blame(bench: Bench, folder: Path) -> None:
     files = sorted(name for name in sh("git ls-files '*.py'", folder).split("\n") if name)
     path = max(files, key=lambda name: (folder / name).stat().st_size)
     sh(
-        f"sed -i '100a retry_key = new_key()' '{path}'; git commit -qam Key -m 'Needed because of retries.'",
+        f"sed -i '100a retry_key = new_key()' '{path}'; git commit -qam 'A key, because of retries'",
         folder,
     )
     with api.Repo(folder) as repo, StoryDatabase(repo.store.folder) as database:
@@ -122,15 +123,26 @@ def transcript(bench: Bench, folder: Path) -> None:
             stream.write(turn("Do something else", "pay.py", f"other_{stream.tell()} = 1"))
         stream.write(turn("Fix the retry", "pay.py", "retry_key = new_key()"))
     (folder / "pay.py").write_text("retry_key = new_key()\n")
+    draft(bench, folder, "a 500 MB transcript", "Fix the retry")
+    file.unlink()
+
+
+def generated(bench: Bench, folder: Path) -> None:
+    for number in range(100):
+        rows = (f"INSERT INTO t{number} VALUES ({row}, {row * 7});\n" for row in range(18_000))
+        (folder / f"generated{number}.sql").write_text("".join(rows))
+    draft(bench, folder, "60 MB of generated text", "98 other files")
+
+
+def draft(bench: Bench, folder: Path, source: str, expected: str) -> None:
     start = time.perf_counter()
     with subprocess.Popen(
         [OVERTRACE, "story", "draft"], cwd=folder, stdout=subprocess.PIPE, text=True
     ) as process:
-        assert process.stdout and "Fix the retry" in process.stdout.read()
+        assert process.stdout and expected in process.stdout.read()
         usage = os.wait4(process.pid, 0)[2]
-    bench.report("draft from a 500 MB transcript", {OURS: (time.perf_counter() - start) * 1000})
-    bench.report("draft from a 500 MB transcript, peak memory", {OURS: usage.ru_maxrss / 1024}, "MB")
-    file.unlink()
+    bench.report(f"draft from {source}", {OURS: (time.perf_counter() - start) * 1000})
+    bench.report(f"draft from {source}, peak memory", {OURS: usage.ru_maxrss / 1024}, "MB")
 
 
 def writes(bench: Bench, folder: Path) -> None:

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from overtrace import api
+from overtrace.story.db import exchange, queries
+from overtrace.story.db.database import StoryDatabase
 from overtrace.story.render import briefing
 from overtrace.story.write.unknowns import NO_TESTS, UNTESTED
 from support.history import record
@@ -203,7 +205,7 @@ def test_a_rival_that_failed_its_tests_says_so(shop):
     assert not any("was dropped is unknown" in each for each in story["unknowns"])
 
 
-def test_a_story_of_the_first_rules_keeps_only_the_rejections_that_a_note_makes(shop, database):
+def test_a_story_of_the_first_rules_keeps_only_the_rejections_that_a_note_makes(shop, database, tmp_path):
     record(shop, "work", {"cart.py": "items = []\n"})
     api.story_note(shop.repo, "A queue: too slow.", rejected=True, trace="work")
     id = land_payments(shop)["id"]
@@ -217,3 +219,6 @@ def test_a_story_of_the_first_rules_keeps_only_the_rejections_that_a_note_makes(
     assert (texts(story, "decisions"), texts(story, "rejected")) == ([KEY_NOTE], ["A queue: too slow."])
     assert "threading.Lock" in texts(story, "hypotheses")[0]
     assert "threading.Lock" not in briefing([api.story_show(shop.repo, id, brief=True)["story"]])
+    with StoryDatabase(tmp_path) as elsewhere:
+        exchange.import_records(elsewhere, exchange.export_records(database))
+        assert queries.show(elsewhere, id)["rejected"] == story["rejected"]

@@ -1,0 +1,53 @@
+"""Find traces and checkpoints by what they are, for code outside the store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .checkpoints import Checkpoint
+from .store import Store
+from .traces import OPEN, WORKTREE, Trace
+
+
+def traces(
+    store: Store, kinds: Sequence[str] = (), state: str | None = None, worktree: str | None = None
+) -> list[Trace]:
+    """Whatever is left out does not narrow the search."""
+    condition = "state = coalesce(?, state) AND worktree IS coalesce(?, worktree)"
+    return [
+        each for each in store.traces.where(condition, state, worktree) if not kinds or each.kind in kinds
+    ]
+
+
+def trace_with_uid(store: Store, uid: str) -> Trace | None:
+    return next(iter(store.traces.where("uid = ?", uid)), None)
+
+
+def held_or_local(store: Store, holder: str) -> list[Trace]:
+    """The traces that `holder` holds, and the open ones that were mounted or recorded on this machine."""
+    is_held = "n IN (SELECT trace FROM holds WHERE holder = ?)"
+    is_local = "n IN (SELECT trace FROM layers UNION SELECT unit FROM recordings)"
+    return store.traces.where(f"{is_held} OR state = ? AND {is_local}", holder, OPEN)
+
+
+def parent(store: Store, checkpoint: Checkpoint) -> Checkpoint | None:
+    """None if it has none, or that has been pruned."""
+    return _first(store, "c.n = ?", checkpoint.parent)
+
+
+def at_step(store: Store, trace: int, step: int) -> Checkpoint | None:
+    return _first(store, "trace = ? AND step = ?", trace, step)
+
+
+def has_accept(store: Store, trace: Trace) -> bool:
+    return _first(store, "trace = ? AND cause = 'accept' LIMIT 1", trace.n) is not None
+
+
+def next_in_worktree(store: Store, worktree: str | None, after: int) -> Checkpoint | None:
+    """The first checkpoint of a worktree's own trace after a time."""
+    own = "trace IN (SELECT n FROM traces WHERE kind = ? AND worktree = ?)"
+    return _first(store, f"{own} AND time > ? ORDER BY time LIMIT 1", WORKTREE, worktree, after)
+
+
+def _first(store: Store, condition: str, *values: object) -> Checkpoint | None:
+    return next(iter(store.checkpoints.where(condition, *values)), None)
