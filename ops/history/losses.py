@@ -12,9 +12,11 @@ from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.watch.service import watcher
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.diff.trees import Change
 from overtrace.store.errors import OvertraceError
+from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE
-from overtrace.store.trees import parents
+from overtrace.store.trees import EMPTY, parents
 from overtrace.store.wording import count, some
 from overtrace.system import log
 
@@ -86,7 +88,6 @@ def _destroyed(repo: Repo, parent: Checkpoint, step: Checkpoint) -> list[bytes]:
     """A checkout deletes files too, and loses nothing that is committed."""
     from overtrace.store.diff.files import file_changes
     from overtrace.store.diff.patches import git_id
-    from overtrace.store.diff.trees import Change
     from overtrace.worktree.git import objects
     from overtrace.worktree.git.uncommitted import dropped_work
     from overtrace.worktree.policy.rules import Rules
@@ -105,7 +106,16 @@ def _destroyed(repo: Repo, parent: Checkpoint, step: Checkpoint) -> list[bytes]:
         ids = {each.path: git_id(store, each.old, objects.hash_name(commit)) for each in rest if each.old}
         known = objects.describe(repo.worktree, ids.values())
         rest = [each for each in rest if ids[each.path] not in known]
-    return [*wiped, *dropped_work(store, Rules(repo.worktree), commit, rest)]
+    # Any edit can end up in git, so a likeness to what git holds counts only when HEAD has jumped.
+    has_jumped = has_moved and repo.worktree.commit(f"{now.commit}^") != commit
+    dropped = dropped_work(store, Rules(repo.worktree), commit, rest, (lambda _: ()) if has_jumped else None)
+    return [*wiped, *dropped, *(each.path for each in rest if _is_staged(store, parent, each))]
+
+
+def _is_staged(store: Store, checkpoint: Checkpoint, change: Change) -> bool:
+    """`git checkout -- .` goes back to the index."""
+    staged = store.trees.find(checkpoint.attached or EMPTY, b"stage0/" + change.path)
+    return bool(staged and change.new and change.old and staged.id == change.new.id != change.old.id)
 
 
 def _command(repo: Repo, before: Checkpoint, head: Checkpoint, paths: list[bytes]) -> str:

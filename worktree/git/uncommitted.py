@@ -33,11 +33,12 @@ History = Callable[[bytes], Iterable[Version]]
 
 
 def dropped_work(
-    store: Store, rules: Rules, commit: str, found: Sequence[Change], history: History = lambda _: ()
+    store: Store, rules: Rules, commit: str, found: Sequence[Change], history: History | None
 ) -> list[bytes]:
     """The files whose change drops something that no commit holds. `commit` was HEAD before the changes.
 
-    Raises `GitFailed` if git cannot say what is committed.
+    Without `history`, an edit counts only if it leaves exactly the committed version. Raises
+    `GitFailed` if git cannot say what is committed.
     """
     groups: defaultdict[tuple[Worktree, bytes], list[Change]] = defaultdict(list)
     for change in found:
@@ -57,10 +58,11 @@ def dropped_work(
 class _Judge:
     """It reads git's objects as they are. A filter might write under `.git`, so none runs."""
 
-    def __init__(self, store: Store, checkout: Worktree, prefix: bytes, history: History) -> None:
+    def __init__(self, store: Store, checkout: Worktree, prefix: bytes, history: History | None) -> None:
         self.store = store
         self.checkout = checkout
-        self._history: History = lambda path: history(prefix + path)
+        self.prefix = prefix
+        self.history = history
         self._read = lru_cache(maxsize=1)(self._read_blob)
 
     def dropped(self, commit: str, found: list[Change]) -> list[bytes]:
@@ -77,14 +79,16 @@ class _Judge:
             return not self._is_version(old, blob) if old else self._is_version(new, blob)
         if blob is None or old.id == new.id or self._is_version(old, blob):
             return False
+        if self.history is None:
+            return self._is_version(new, blob)
         return (
             self._is_version(new, blob)
             or self._is_in_git(new, blob)
             or self._reverts_lines(blob, old, new)
-            or self._was_reset(change.path, blob, old, new)
+            or self._was_reset(self.history(self.prefix + change.path), blob, old, new)
         )
 
-    def _was_reset(self, path: bytes, blob: str, old: Entry, new: Entry) -> bool:
+    def _was_reset(self, versions: Iterable[Version], blob: str, old: Entry, new: Entry) -> bool:
         """Whether the user's edits were taken out on the way, and never came back.
 
         The result alone cannot tell that from a rewrite of those lines, which is ordinary work.
@@ -92,7 +96,7 @@ class _Judge:
         # The version that the reset replaced. `git stash pop` brings it back.
         stashed: Entry | None = None
         last = old
-        for entry, is_by_git in (*self._history(path), Version(new, False)):
+        for entry, is_by_git in (*versions, Version(new, False)):
             if stashed:
                 is_back = entry.id == stashed.id or self._holds_edits(blob, old, entry)
                 stashed = None if is_back else stashed

@@ -63,13 +63,25 @@ def test_the_log_shows_deletions_and_line_counts(project):
 def watched(project):
     work(project, "echo > x", "dropped")
     api.discard(project.repo, "dropped")
-    project.write({"a.txt": numbered(l2="mine"), "notes/it's new.txt": "mine\n"})
+    project.write({"b.txt": "staged\n"})
+    project.git("add", "b.txt")
+    project.write(
+        {"b.txt": "staged\nand more\n", "a.txt": numbered(l2="mine"), "notes/it's new.txt": "mine\n"}
+    )
     project.cli("watch", "--detach")
     return project
 
 
 @pytest.mark.parametrize(
-    "mistake", ["git checkout -- .", "git clean -fdxq", "git stash -uq", "rm -r dir notes", ": > a.txt"]
+    "mistake",
+    [
+        "git reset -q --hard",
+        "git checkout -- .",
+        "git clean -fdxq",
+        "git stash -uq",
+        "rm -r dir notes",
+        ": > a.txt",
+    ],
 )
 def test_undo_and_log_name_the_restore_that_brings_destroyed_files_back(watched, mistake):
     before = contents(watched.root)
@@ -102,7 +114,7 @@ def test_a_command_that_pauses_is_still_one_checkpoint(watched, tmp_path):
 
 def test_edits_commits_and_checkouts_destroy_nothing(watched):
     for script in (
-        "echo more >> a.txt",
+        "sed -i s/mine/better/ a.txt",
         "mv b.txt c.txt",
         "git add -A; git commit -qm x; git checkout -qb old @~",
     ):
