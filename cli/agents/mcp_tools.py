@@ -127,7 +127,12 @@ def add_history_tools(server: Server) -> None:
         changes = [
             {k: change[k] for k in ("path", "kind", "old_path") if change[k]} for change in data["changes"]
         ]
-        summary = {"trace": data["trace"], "state": data["state"], "uncaptured": data["uncaptured"][:50]}
+        summary: Result = {
+            "trace": data["trace"],
+            "state": data["state"],
+            "uncaptured": data["uncaptured"][:50],
+        }
+        summary["conflicts"] = data["conflicts"][:50]
         return summary | page(changes, "changes", skip, limit)
 
     @server.tool()
@@ -179,6 +184,13 @@ def add_history_tools(server: Server) -> None:
         found = call(api.show, revision=revision)
         check_writable(found["trace"])
         return dict(call(api.restore, revision=found["id"], in_place=True, paths=paths or []))
+
+    @server.tool(writes=True)
+    def revert(revision: str) -> Result:
+        """Take back one checkpoint's change, and keep the later ones. A conflict changes nothing."""
+        found = call(api.show, revision=revision)
+        check_writable(found["trace"])
+        return dict(call(api.revert, revision=found["id"]))
 
     @server.tool(writes=True)
     def fork(revision: str, name: str) -> Result:

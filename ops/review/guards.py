@@ -13,12 +13,14 @@ from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import Change, changed_paths, changes
 from overtrace.store.errors import Refused
 from overtrace.store.merge.accepted import accepts
-from overtrace.store.merge.conflicts import is_among, marker_count, pending
+from overtrace.store.merge.conflicts import is_among, marker_count
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.system.settings import REPOSITORY_FILE
 from overtrace.worktree.git.uncommitted import Version, dropped_work
 from overtrace.worktree.policy.rules import ALLOW_FILES
+
+from .conflicts import pending_conflicts
 
 
 def is_policy_file(path: str) -> bool:
@@ -40,7 +42,7 @@ def protect_from_conflicts(store: Store, trace: Trace, taken: bytes, named: Sequ
     """Markers never go unasked. Naming a path resolves a conflict that has none: it stays as it is."""
     base, head = store.traces.base(trace).tree, store.traces.head(trace)
     blocking = []
-    for path, reason in pending(store, trace):
+    for path, reason in pending_conflicts(store, trace):
         own = marker_count(store, base, path)
         if marker_count(store, head.tree, path) > own:
             is_blocked = marker_count(store, taken, path) > own

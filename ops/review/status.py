@@ -18,6 +18,8 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import is_within
 
+from .conflicts import pending_conflicts
+
 # A result is held in memory. `export --patch` streams, and has no such limit.
 MAX_BINARY_PATCH = 64 << 20
 
@@ -42,7 +44,7 @@ class StatusData(TypedDict):
     # What the trace wrote that no checkpoint holds. A folder ends with a slash.
     uncaptured: list[str]
     uncaptured_reasons: dict[str, str]
-    # What `--markers` wrote and nobody has resolved. Each has `path` and `reason`.
+    # What `--markers` or git wrote, and nobody has resolved. Each has `path` and `reason`.
     conflicts: list[dict[str, str]]
     # What its accepts have landed so far.
     accepted_changes: list[ChangeData]
@@ -135,14 +137,6 @@ def accepted_states(store: Store, trace: Trace) -> tuple[Checkpoint, Checkpoint]
     from overtrace.store.merge.accepted import accepted
 
     return accepted(store, trace)
-
-
-def pending_conflicts(store: Store, trace: Trace) -> Sequence[tuple[bytes, str]]:
-    if not store.operations.has_conflicts():
-        return ()
-    from overtrace.store.merge.conflicts import pending
-
-    return pending(store, trace)
 
 
 def describe_change(change: FileChange) -> ChangeData:

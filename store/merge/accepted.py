@@ -63,5 +63,5 @@ def without(store: Store, tree: bytes, old: bytes, new: bytes) -> bytes:
 
 def work(store: Store, trace: Trace) -> tuple[Checkpoint, Checkpoint] | None:
     """The states before and after a trace's work: what landed if it is accepted, else what it last held."""
-    found = accepted(store, trace) if trace.state == ACCEPTED else store.traces.last_change(trace)
+    found = (accepted(store, trace) if trace.state == ACCEPTED else None) or store.traces.last_change(trace)
     return found if found and found[0].tree != found[1].tree else None

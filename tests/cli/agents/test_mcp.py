@@ -149,6 +149,7 @@ async def test_nothing_reaches_the_real_files_unless_the_user_has_allowed_it(pro
         assert "real f" in await call.error("write_file", trace="worktree", path="b.txt", content="agent")
         assert "real f" in await call.error("merge", traces=["work"], into="worktree")
         assert "real f" in await call.error("restore", revision="worktree@base")
+        assert "real f" in await call.error("revert", revision="worktree@base")
         await call.error("accept")
     assert contents(project.root) == before
 

@@ -5,6 +5,7 @@ import pytest
 from overtrace import api
 from overtrace.store.errors import Conflict, NotFound, Refused, Usage
 from support.editing import numbered, pending, text, work
+from support.project import shell
 
 
 def line(number, new):
@@ -216,6 +217,15 @@ def test_a_file_that_only_shows_markers_is_no_conflict(conflicted):
     work(conflicted, r"printf '<<<<<<< a\n=======\n>>>>>>> b\n' > guide.md")
     assert conflicts(conflicted) == []
     api.accept(conflicted.repo, "work", ["guide.md"])
+
+
+def test_a_conflict_at_which_git_stopped_inside_the_trace(project):
+    mount = project.mount()
+    sides = f"git checkout -qb side; {line(5, 'side')}; git commit -qam side; git checkout -q main"
+    shell(f"{sides}; {line(5, 'main')}; git commit -qam main; ! git merge side", mount)
+    assert conflicts(project) == project.json("accept", "work", status=4)["paths"] == ["a.txt"]
+    (mount / "a.txt").write_text(numbered(l5="both"))
+    api.accept(project.repo, "work")
 
 
 def test_conflicts_without_markers(project):

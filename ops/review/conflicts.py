@@ -1,0 +1,43 @@
+"""A trace's unresolved conflicts: those that `--markers` wrote, and those at which git inside it stopped."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.store import Store
+from overtrace.store.traces import OVERLAY, Trace
+from overtrace.store.trees import join
+
+
+def pending_conflicts(store: Store, trace: Trace) -> list[tuple[bytes, str]]:
+    """Each path with its reason. Most traces have none, and load no merge code."""
+    found = dict(_unmerged(store, trace, store.traces.head(trace)))
+    if store.operations.has_conflicts():
+        from overtrace.store.merge.conflicts import pending
+
+        found.update(pending(store, trace))
+    return sorted(found.items())
+
+
+def _unmerged(store: Store, trace: Trace, head: Checkpoint) -> Iterator[tuple[bytes, str]]:
+    """Editing the markers out resolves one, even before `git add`: accept takes files, not the index."""
+    if trace.kind != OVERLAY or not head.attached:
+        return
+    from overtrace.overlayfs.gitdir.state import load
+
+    stages = defaultdict(set)
+    for checkout, stored in load(store, head.attached).items():
+        for entry in stored.state.staged:
+            if entry.stage:
+                stages[join(os.fsencode(checkout), os.fsencode(entry.path))].add(entry.stage)
+    for path, present in stages.items():
+        from overtrace.store.merge.conflicts import marker_count
+
+        base = store.traces.base(trace).tree
+        if marker_count(store, head.tree, path) > marker_count(store, base, path):
+            yield path, "git stopped at a conflict in it"
+        elif not {2, 3} <= present and store.trees.find(head.tree, path) != store.trees.find(base, path):
+            yield path, "git stopped because one side deleted it"
