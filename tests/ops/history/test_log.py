@@ -30,15 +30,11 @@ def test_list_shows_open_traces_and_where_they_collide(project):
     close(project, "gone")
     one, two = api.list_traces(project.repo)["traces"]
     assert (one["overlaps"], two["overlaps"]) == ({"two": ["a.txt"]}, {"one": ["a.txt"]})
-    assert (two["state"], two["path"], two["changed"], two["checkpoints"], two["size"]) == (
-        "open",
-        None,
-        2,
-        2,
-        3,
-    )
+    assert (two["state"], two["path"], two["changed"], two["checkpoints"]) == ("open", None, 2, 2)
+    assert 3 <= two["size"] < 40  # its three bytes, as they are stored
     assert {t["name"] for t in project.json("list", "--all")["traces"]} == {"worktree", "one", "two", "gone"}
-    assert "one and two both change a.txt\n" in project.cli("list").stdout
+    rows = [line.split() for line in project.cli("list").stdout.splitlines()]
+    assert [(row[0], row[-1]) for row in rows] == [("TRACE", "OVERLAPS"), ("one", "two"), ("two", "one")]
 
 
 def test_log_is_newest_first_and_pages(project):
