@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,12 @@ def mount(cli: Invocation, arguments: Arguments) -> object:
     )
     cli.say("Mounted ", styled("bold", data["trace"]), ".")
     say_what_is_hidden(cli, data)
+    if sources := data["python_path"]:
+        cli.say(
+            styled("yellow", "note: "),
+            "your Python environment has an editable install of the worktree, and would import that. ",
+            f"In the mount, first: export PYTHONPATH={shlex.quote(sources)}",
+        )
     cli.print(data["path"])
     return data
 

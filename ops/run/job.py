@@ -88,6 +88,10 @@ class Jobs:
             if self.options is None:
                 client.tell_daemon(self.repo.store, trace, "use_here")
                 environ = _environment_at(top, root, self.repo) | {"OVERTRACE_TRACE": trace.name}
+                if sources := mount["python_path"]:
+                    environ["PYTHONPATH"] = os.pathsep.join(
+                        filter(None, [environ.get("PYTHONPATH"), sources])
+                    )
                 launch = partial(sandbox.launch_unconfined, self.command, top / here, environ)
                 yield Job(trace, mount, launch, top / here)
                 return

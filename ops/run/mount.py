@@ -33,6 +33,9 @@ class MountData(TypedDict):
     unreadable: list[str]
     # What the mount shows from the worktree, and no checkpoint holds.
     dependencies: list[str]
+    # Set where an environment outside the worktree has an editable install of it. Imports in the mount need
+    # this as `PYTHONPATH`, or they find the worktree's sources.
+    python_path: str | None
     # Those that differ between `from_ref` and the worktree, whose packages the trace has.
     lock_files: list[str]
 
@@ -122,12 +125,15 @@ def _mount(
 
 
 def _describe(repo: Repo, trace: Trace, scan: Scan, lock_files: list[str]) -> MountData:
+    from overtrace.worktree.dependencies.editable import outside_editable
+
     daemon = client.tell_daemon(repo.store, trace, "describe")
     if daemon is None:
         log = repo.store.trace_folder(trace) / "daemon.log"
         raise OvertraceError(f"the daemon of {trace.name} ended as it started", f"see {log}")
     if trace.kind == OVERLAY:
         queue.attend(repo, daemon["pid"], trace)
+    editable = outside_editable(repo.worktree_of(trace).root, repo.environ)
     return {
         "trace": trace.name,
         "path": daemon["path"],
@@ -135,6 +141,7 @@ def _describe(repo: Repo, trace: Trace, scan: Scan, lock_files: list[str]) -> Mo
         "hidden": sorted(map(os.fsdecode, scan.hidden)),
         "unreadable": sorted(map(os.fsdecode, scan.unreadable)),
         "dependencies": sorted(map(os.fsdecode, scan.visible)),
+        "python_path": editable.python_path(Path(daemon["path"])) if editable else None,
         "lock_files": lock_files,
     }
 

@@ -23,7 +23,7 @@ from overtrace.worktree.secrets.scrubber import CurrentScrubber
 
 from .borrowed import Borrowed
 from .nodes import failure
-from .venv_paths import Relocation
+from .venv_paths import PNPM_RECORD, Relocation
 
 
 class Found(NamedTuple):
@@ -96,9 +96,11 @@ class Dependencies:
             content = self._relocation.apply(content) if self._relocation and stat.S_ISLNK(mode) else content
             return Found(name, mode, len(content), mtime, Borrowed(path, content=content))
         borrowed = Borrowed(path, entry)
-        if self._relocation and self._relocation.applies(path, size):
+        is_pnpm_record = path.endswith(PNPM_RECORD)
+        if self._relocation and (is_pnpm_record or self._relocation.applies(path, size)):
             original = self.read(borrowed, 0, size)
-            if (content := self._relocation.apply(original)) != original:
+            relocate = self._relocation.with_pnpm_store if is_pnpm_record else self._relocation.apply
+            if (content := relocate(original)) != original:
                 # Another time, so that Python does not take bytecode that was compiled from the original.
                 return Found(name, mode, len(content), mtime + 10**9, Borrowed(path, content=content))
         return Found(name, mode, size, mtime, borrowed)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import File, Folder, Later, Node
-from overtrace.worktree.policy.names import is_scratch_name
+from overtrace.worktree.policy.names import IGNORE_FILE, is_scratch_name
 
 from .capture import Capture
 from .freeze import Cutter, NewVersions
@@ -127,6 +127,8 @@ class Recorder:
             self.before_change(thread, *node.links[0], node)
 
     def created(self, name: bytes, node: File) -> None:
+        if name == IGNORE_FILE and self._caller:
+            self._caller.look()  # it matters whether this is git, which a shell may just have become
         self.wrote(node)
         if _TEMPORARY.fullmatch(name):
             self._temporary, self._temporary_links = node, list(node.links)

@@ -199,3 +199,27 @@ def test_an_environment_that_git_does_not_ignore_is_a_dependency_too(project, pl
     }
     assert {"tests/venv/fixture", "app/main.py"} <= files
     assert not any(path.startswith(".venv/") for path in files)
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [("mine.pth", "{}/src\n"), ("__editable___mine_finder.py", "MAPPING = {{'mine': '{}/src/mine'}}")],
+)
+def test_an_editable_install_outside_the_worktree_is_pointed_at_the_mount(
+    project, tmp_path, monkeypatch, name, text
+):
+    project.write({"src/mine/__init__.py": ""})
+    write(tmp_path, {f"env/lib/python3.12/site-packages/{name}": text.format(project.root)})
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
+    done = project.cli("mount", "work")
+    sources = f"{done.stdout.strip()}/src"
+    assert f"export PYTHONPATH={sources}\n" in done.stderr
+    assert project.cli("run", "work", "--no-sandbox", "--", "printenv", "PYTHONPATH").stdout == f"{sources}\n"
+
+
+@pytest.mark.parametrize("store", ["/home/me/.local/share/pnpm/store", "/chosen"])
+def test_pnpm_finds_the_store_that_it_would_use_in_a_mount(project, store):
+    project.write({"node_modules/.modules.yaml": f"storeDir: {store}/v10\n"})
+    mount = project.mount()
+    expected = store if store == "/chosen" else mount / ".pnpm-store"
+    assert (mount / "node_modules/.modules.yaml").read_text() == f"storeDir: {expected}/v10\n"
