@@ -136,7 +136,7 @@ def _start(repo: Repo, trace: Trace, job: str) -> None:
     arguments = [job, str(repo.worktree_of(trace).root), str(trace.n)]
     environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home)}
     output = repo.store.folder / "packages.log"
-    process.start("overtrace.daemons.packages", arguments, environ, output, is_urgent=job == "keep")
+    process.start("overtrace.daemons.packages", arguments, environ, output)
 
 
 def _lister(repo: Repo, trace: Trace, baseline: Baseline) -> Lister:

@@ -17,6 +17,7 @@ from overtrace.overlayfs.network import client as network
 from overtrace.overlayfs.network.policy import Policy, Report
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.traces import Trace
+from overtrace.worktree.dependencies import pnpm
 
 from .confined import Confined
 from .confinement import Confinement, network_limits
@@ -100,6 +101,7 @@ class Jobs:
                 site = self._site(trace, top, socket)
                 environ = dict(self.repo.environ)
                 plan = sandbox.plan(site, self.command, root / here, self.options, _home(self.repo), environ)
+                plan.environ = pnpm.sandbox_variables(root) | plan.environ
                 if self.policy:
                     plan.environ = network.environment(self.policy, plan.environ)
                 confined = Confined(plan, self.policy, spare, environ, mount["hidden"], self.on_network)

@@ -13,6 +13,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import FILE, join
 from overtrace.system import log
+from overtrace.worktree.dependencies import pnpm
 from overtrace.worktree.dependencies.listing import BUILT
 from overtrace.worktree.dependencies.manifest import Dependency
 from overtrace.worktree.dependencies.view import View
@@ -23,7 +24,7 @@ from overtrace.worktree.secrets.scrubber import CurrentScrubber
 
 from .borrowed import Borrowed
 from .nodes import failure
-from .venv_paths import PNPM_RECORD, Relocation
+from .venv_paths import Relocation
 
 
 class Found(NamedTuple):
@@ -58,6 +59,7 @@ class Dependencies:
         self.rules = Rules(self.worktree, self._folders[0]).ignore_broken_settings()
         self.view = View(self.rules, *self._folders, self.scrubber.get)
         self.pointers = pointers
+        self._shown_at = shown_at
         self._relocation = Relocation([self.worktree.root], shown_at) if shown_at else None
 
     def list(self, source: bytes, taken: Collection[bytes]) -> Iterator[Found]:
@@ -96,11 +98,12 @@ class Dependencies:
             content = self._relocation.apply(content) if self._relocation and stat.S_ISLNK(mode) else content
             return Found(name, mode, len(content), mtime, Borrowed(path, content=content))
         borrowed = Borrowed(path, entry)
-        is_pnpm_record = path.endswith(PNPM_RECORD)
-        if self._relocation and (is_pnpm_record or self._relocation.applies(path, size)):
+        if self._shown_at and path.endswith(pnpm.RECORD):
+            content = pnpm.record_at(self._shown_at, self.read(borrowed, 0, size))
+            return Found(name, mode, len(content), mtime, Borrowed(path, content=content))
+        if self._relocation and self._relocation.applies(path, size):
             original = self.read(borrowed, 0, size)
-            relocate = self._relocation.with_pnpm_store if is_pnpm_record else self._relocation.apply
-            if (content := relocate(original)) != original:
+            if (content := self._relocation.apply(original)) != original:
                 # Another time, so that Python does not take bytecode that was compiled from the original.
                 return Found(name, mode, len(content), mtime + 10**9, Borrowed(path, content=content))
         return Found(name, mode, size, mtime, borrowed)

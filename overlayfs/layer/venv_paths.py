@@ -16,8 +16,6 @@ _FILES = re.compile(
     rb"""(?sx) .*/ (?: (?<=/bin/)[^/]+ | (?<=/\.bin/)[^/]+ | pyvenv\.cfg | direct_url\.json
     | [^/]+\.(?:pth|egg-link) | _[^/]*editable[^/]*\.py )"""
 )
-PNPM_RECORD = b"node_modules/.modules.yaml"
-_PNPM_DEFAULT_STORE = rb"""(storeDir"?: ["']?)/[^\n"']*/pnpm/store(?=/v\d)"""
 
 
 class Relocation:
@@ -35,10 +33,3 @@ class Relocation:
 
     def apply(self, content: bytes) -> bytes:
         return content if b"\0" in content else self._earlier.sub(lambda _: self._place, content)
-
-    def with_pnpm_store(self, record: bytes) -> bytes:
-        """pnpm refuses packages from another store than the one that it would use now.
-
-        Unless the user has chosen one, that is at the top of the filesystem that holds the project.
-        """
-        return re.sub(_PNPM_DEFAULT_STORE, lambda found: found[1] + self._place + b"/.pnpm-store", record)

@@ -105,7 +105,7 @@ class Context(NamedTuple):
             return self._role_of_folder(name, item)
         # A project's own `build` folder holds its scripts, and beside them its private settings.
         is_ignored_whole = self.is_ignored or self.ignores.match(join(self.path, b"any-name"), False)
-        if self.role is Role.GENERATED and names.sounds_private(name) and not names.is_source_name(name):
+        if self.role is Role.GENERATED and names.is_private_among_generated(name):
             return None
         if self.role and is_ignored_whole:
             return self.role
@@ -131,11 +131,11 @@ def is_placeholder(folder: bytes, name: bytes, item: Item) -> bool:
     if not names.may_be_mount_point(folder, name, 0):  # by its name, before anything is read
         return False
     mode, size = item.mode_and_size()
+    if not names.may_be_mount_point(folder, name, mode):
+        return False
     if not item.is_folder:
-        return stat.S_ISREG(mode) and not size and names.may_be_mount_point(folder, name, mode)
-    path = join(folder, name)
-    is_agents = not names.AGENT_FOLDERS.isdisjoint(path.split(b"/")[-2:])
-    return is_agents and all(is_placeholder(path, *child) for child in item.children())
+        return stat.S_ISREG(mode) and not size
+    return all(is_placeholder(join(folder, name), *child) for child in item.children())
 
 
 def _ignores_everything(content: bytes) -> bool:

@@ -61,25 +61,33 @@ _GENERATED_HEADER = (
 )
 # A script can write a project's private settings too, and say so in their first line.
 _PRIVATE = rb"(?i)secret|credential|password|token|private|local(?!e|i[sz])|settings|config|env\b|keys?\b"
+_PRIVATE_SOURCE = rb"(?i)local[._-]?(?:settings|config)|[._-]local\.|\A(?:secrets|credentials|env)\."
 
 # What editors keep beside a file while it is open.
 _SCRATCH_FILES = rb".*.sw[a-px] .sw[a-px] 4913 .#* \#*# *~ *___jb_???___ .*.kate-swp"
 
-_AGENT_SETTINGS = b"""CLAUDE.md CLAUDE.local.md AGENTS.md AGENTS.override.md AGENTS.local.md GEMINI.md
-    .mcp.json .cursorrules .windsurfrules .clinerules .aider.conf.yml opencode.json opencode.jsonc
-    **/.claude/settings.json **/.claude/settings.local.json **/.claude/commands **/.claude/agents
-    **/.claude/skills **/.claude/rules **/.claude/hooks **/.claude/output-styles **/.claude/workflows
-    **/.codex/config.toml **/.codex/hooks.json **/.codex/rules **/.codex/skills **/.agents/skills
-    **/.gemini/settings.json **/.gemini/commands **/.cursor/rules **/.cursor/mcp.json **/.cursor/cli.json
-    **/.cursor/hooks.json **/.opencode/agent **/.opencode/command **/.pi/settings.json
-    **/.github/copilot-instructions.md"""
+_AGENT_FILES = frozenset(
+    b"""CLAUDE.md CLAUDE.local.md AGENTS.md AGENTS.override.md AGENTS.local.md GEMINI.md .mcp.json
+    .cursorrules .windsurfrules .clinerules .aider.conf.yml opencode.json opencode.jsonc""".split()
+)
+# These folders hold histories and logins too, so only the entries named here show.
+_IN_AGENT_FOLDERS = {
+    b".claude": b"settings.json settings.local.json commands agents skills rules hooks output-styles workflows",
+    b".codex": b"config.toml hooks.json rules skills",
+    b".agents": b"skills",
+    b".gemini": b"settings.json commands",
+    b".cursor": b"rules mcp.json cli.json hooks.json",
+    b".opencode": b"agent command",
+    b".pi": b"settings.json",
+    b".github": b"copilot-instructions.md",
+}
 
 # An agent's own sandbox guards these paths by mounting over them. Where one is missing, bubblewrap first
 # makes an empty file or folder there.
 AGENT_FOLDERS = frozenset(b".claude .codex .agents".split())
 _MOUNT_POINTS = AGENT_FOLDERS | frozenset(
     b""".bashrc .bash_profile .bash_login .bash_aliases .bash_logout .zshrc .zprofile .zshenv .profile
-    .gitconfig .gitmodules .ripgreprc .mcp.json .idea .vscode""".split()
+    .gitconfig .gitmodules .ripgreprc .mcp.json .idea .vscode .aws .ssh .gnupg .kube""".split()
 )
 # Those with everyday names count only as bubblewrap makes them: read-only.
 _READ_ONLY_MOUNT_POINTS = frozenset(b"HEAD config hooks objects refs".split())
@@ -115,7 +123,7 @@ def is_environment_name(name: bytes) -> bool:
 
 
 def is_scratch_name(name: bytes) -> bool:
-    return bool(_patterns(_SCRATCH_FILES).match(name, False))
+    return bool(_scratch().match(name, False))
 
 
 def is_source_name(name: bytes) -> bool:
@@ -134,8 +142,18 @@ def sounds_private(name: bytes) -> bool:
     return re.search(_PRIVATE, name) is not None
 
 
-def agent_settings() -> Patterns:
-    return _patterns(_AGENT_SETTINGS)
+def is_private_among_generated(name: bytes) -> bool:
+    """A generated client has modules such as `configuration.py` and `tokens_api.py`, and needs them."""
+    return re.search(_PRIVATE_SOURCE if is_source_name(name) else _PRIVATE, name) is not None
+
+
+def is_agent_settings(path: bytes) -> bool:
+    folder, _, name = path.rpartition(b"/")
+    return name in _AGENT_FILES or name in _IN_AGENT_FOLDERS.get(folder.rpartition(b"/")[2], b"").split()
+
+
+def may_hold_agent_settings(name: bytes) -> bool:
+    return name in _IN_AGENT_FOLDERS
 
 
 def may_be_mount_point(folder: bytes, name: bytes, mode: int) -> bool:
@@ -146,5 +164,5 @@ def may_be_mount_point(folder: bytes, name: bytes, mode: int) -> bool:
 
 
 @cache
-def _patterns(words: bytes) -> Patterns:
-    return Patterns(words.split())
+def _scratch() -> Patterns:
+    return Patterns(_SCRATCH_FILES.split())

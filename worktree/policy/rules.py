@@ -208,7 +208,7 @@ class Scope:
         if item.is_folder and allowed.may_match_inside(path):
             return Role.ALLOWED
         if item.is_folder:
-            return Role.SETTINGS if names.agent_settings().may_match_inside(path) else None
+            return Role.SETTINGS if names.may_hold_agent_settings(name) else None
         is_candidate = names.is_source_name(name) and not names.sounds_private(name)
         if is_candidate and names.has_generated_header(read_start(self.rules.absolute(path), _HEADER)):
             return Role.GENERATED
@@ -218,7 +218,7 @@ class Scope:
         allowed = self.rules.allowed.match(path, is_folder)
         if allowed is not None:
             return Role.ALLOWED if allowed else None
-        return self._granted or (Role.SETTINGS if names.agent_settings().match(path, is_folder) else None)
+        return self._granted or (Role.SETTINGS if names.is_agent_settings(path) else None)
 
     def _inherit(self) -> None:
         if self.parent is None or self.is_repository:

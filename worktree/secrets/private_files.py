@@ -39,7 +39,7 @@ def find_private_files(worktree: Worktree, store_folder: Path) -> list[bytes]:
     before: dict[bytes, _Listing] = {}
     with suppress(OSError, ValueError, EOFError):
         before = marshal.loads(cache.read_bytes())
-    lister, root = _Lister(worktree), bytes(worktree.root) + b"/"
+    lister, root = _Lister(worktree, store_folder), bytes(worktree.root) + b"/"
     listings: dict[bytes, _Listing] = {}
     folders = [(b"", _changed(bytes(worktree.common_dir or worktree.root) + b"/info/exclude"))]
     for folder, ignores in folders:
@@ -65,14 +65,15 @@ def _changed(path: bytes) -> int:
 
 
 class _Lister:
-    def __init__(self, worktree: Worktree) -> None:
+    def __init__(self, worktree: Worktree, store_folder: Path) -> None:
         self.worktree = worktree
+        self.store_folder = store_folder
 
     @cached_property
     def rules(self) -> Rules:
         from overtrace.worktree.policy.rules import Rules
 
-        return Rules(self.worktree)
+        return Rules(self.worktree, self.store_folder)
 
     def read(self, folder: bytes, changed: int) -> _Listing:
         from overtrace.worktree.policy.names import is_dependency_name
