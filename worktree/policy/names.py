@@ -72,7 +72,8 @@ _AGENT_FILES = frozenset(
 )
 # These folders hold histories and logins too, so only the entries named here show.
 _IN_AGENT_FOLDERS = {
-    b".claude": b"settings.json settings.local.json commands agents skills rules hooks output-styles workflows",
+    b".claude": b"""settings.json settings.local.json commands agents skills rules hooks output-styles
+        workflows""",
     b".codex": b"config.toml hooks.json rules skills",
     b".agents": b"skills",
     b".gemini": b"settings.json commands",
