@@ -16,6 +16,7 @@ from overtrace.worktree.dependencies.baseline import Baseline
 from overtrace.worktree.dependencies.manifest import Manifest
 from overtrace.worktree.dependencies.pool import Pool
 
+from . import live
 from .repo import Repo
 
 if TYPE_CHECKING:
@@ -34,12 +35,19 @@ def hold_still(repo: Repo, trace: Trace, scan: Scan, had_layer: bool) -> None:
     """Call it before each mount, with a new scan. A trace that has a baseline keeps it."""
     folder = repo.store.trace_folder(trace)
     baseline = Baseline.read(folder)
+    base_time = _base_time(repo, trace)
     if baseline is None:
         # Output belongs to the worktree's sources. An older layer may hold edits that it would hide.
         is_own_output = not had_layer and repo.store.traces.base(trace).tree == scan.tree
-        baseline = _begin(folder, scan, scan.started if is_own_output else 0, scan.started)
+        output_time = scan.started if is_own_output else 0
+        baseline = _begin(
+            folder, scan, Baseline(output_time=output_time, began=scan.started, base_time=base_time)
+        )
     elif baseline.is_released:
-        baseline = _begin(folder, scan, baseline.output_time, baseline.began)
+        baseline = _begin(folder, scan, baseline)
+    if baseline.output_time and base_time < baseline.base_time:  # it has gone back to before a pull
+        (baseline := baseline._replace(output_time=0)).write(folder)
+        live.refresh_dependencies(repo, trace)
     _keep_soon(repo, trace, baseline)
 
 
@@ -47,7 +55,8 @@ def renew(repo: Repo, trace: Trace, scan: Scan) -> None:
     """The trace has pulled this scan, and now gets the dependencies that go with it."""
     folder = repo.store.trace_folder(trace)
     if old := Baseline.read(folder):
-        _keep_soon(repo, trace, _begin(folder, scan, scan.started, old.began))
+        pulled = old._replace(output_time=scan.started, base_time=_base_time(repo, trace))
+        _keep_soon(repo, trace, _begin(folder, scan, pulled))
 
 
 def lost(repo: Repo, trace: Trace) -> list[str]:
@@ -114,9 +123,16 @@ def _is_in_use(repo: Repo, trace: Trace) -> bool:
     return is_open or client.is_served(repo.store, trace)
 
 
-def _begin(folder: Path, scan: Scan, output_time: int, began: int) -> Baseline:
+def _base_time(repo: Repo, trace: Trace) -> int:
+    traces = repo.store.traces
+    return repo.store.checkpoints.origin(traces.base(traces.get(trace.n))).time
+
+
+def _begin(folder: Path, scan: Scan, rest: Baseline) -> Baseline:
+    """Take the scan's packages."""
     tops = tuple(map(os.fsdecode, scan.to_keep))
-    baseline = Baseline(scan.started, output_time, began, tops, os.urandom(8).hex() if tops else "")
+    manifest = os.urandom(8).hex() if tops else ""
+    baseline = rest._replace(packages_time=scan.started, tops=tops, manifest=manifest, is_released=False)
     baseline.write(folder)
     return baseline
 

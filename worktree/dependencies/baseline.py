@@ -26,6 +26,8 @@ class Baseline(NamedTuple):
     # The topmost paths to keep, and the name of the manifest of what was under them.
     tops: tuple[str, ...] = ()
     manifest: str = ""
+    # The origin time of the base that the output goes with. A fork or an undo can have an earlier one.
+    base_time: int = 0
     # Set when the trace has closed, and its packages have gone.
     is_released: bool = False
 

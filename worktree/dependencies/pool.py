@@ -19,6 +19,8 @@ _OPEN = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0
 _FICLONE = 0x40049409
 # Copies stop when the store's filesystem has less than this free, so that they never cost a checkpoint.
 _RESERVE = 2 << 30
+# More than this for one trace is a data set, which is read from the worktree for as long as it lasts there.
+_MOST_COPIED = 10 << 30
 
 
 class Pool:
@@ -26,6 +28,7 @@ class Pool:
         self.folder = store_folder / "packages"
         self._files = bytes(self.folder / "files") + b"/"
         self._can_reflink = True
+        self._copied = 0
 
     def manifest_file(self, name: str) -> Path:
         return self.folder / "manifests" / name
@@ -99,7 +102,7 @@ class Pool:
             os.unlink(self._files + name)
 
     def _copy(self, entry: Dependency, original: bytes, copy: bytes, only_reflink: bool = False) -> bool:
-        if not only_reflink and shutil.disk_usage(self._files).free - entry.size < self._reserve():
+        if not only_reflink and not self._take_space(entry.size):
             return False
         temporary = copy + b".%d" % os.getpid()
         try:
@@ -120,8 +123,12 @@ class Pool:
                 os.unlink(temporary)
         return True
 
-    def _reserve(self) -> int:
-        return min(_RESERVE, shutil.disk_usage(self._files).total // 4)
+    def _take_space(self, size: int) -> bool:
+        total, _, free = shutil.disk_usage(self._files)
+        if self._copied + size > _MOST_COPIED or free - size < min(_RESERVE, total // 4):
+            return False
+        self._copied += size
+        return True
 
 
 def is_same(entry: Dependency, status: os.stat_result, is_original: bool) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,13 +41,13 @@ class View:
         self._noted: set[bytes] = set()
         self._manifest: Manifest | None = None
 
-    def list(self, folder: bytes, taken: Container[bytes]) -> Iterator[Dependency]:
+    def list(self, folder: bytes, taken: Collection[bytes]) -> Iterator[Dependency]:
         """What shows in the folder, besides the names already taken."""
         manifest = self._load()
         kept, is_complete = (manifest and manifest.listing(folder)) or ([], False)
         for entry in kept:
             path = join(folder, entry.name)
-            if entry.name in taken or not self._is_still_allowed(path, entry):
+            if entry.name in taken or not self._still_shows(path, entry):
                 continue
             if entry.has_bytes_on_disk and not self.pool.find(entry, self.rules.absolute(path)):
                 self._note_lost(path)
@@ -55,10 +55,8 @@ class View:
                 yield entry
         if not is_complete:
             is_pending = manifest is None and bool(self.baseline.manifest) and not self.baseline.is_released
-            names = {entry.name for entry in kept}
-            yield from (
-                e for e in self._lister.list(folder, taken, is_pending).entries if e.name not in names
-            )
+            skipped = {*taken, *(entry.name for entry in kept)}
+            yield from self._lister.list(folder, skipped, is_pending).entries
 
     def read(self, path: bytes, entry: Dependency, offset: int, size: int) -> bytes | None:
         """None if the file has changed, and was not kept."""
@@ -84,9 +82,9 @@ class View:
             self._manifest = Manifest.read(self.pool.manifest_file(self.baseline.manifest))
         return self._manifest
 
-    def _is_still_allowed(self, path: bytes, entry: Dependency) -> bool:
+    def _still_shows(self, path: bytes, entry: Dependency) -> bool:
         if entry.role is not Role.ALLOWED:
-            return True
+            return entry.role is not Role.GENERATED or bool(self.baseline.output_time)
         allowed = self.rules.allowed
         matches = (
             allowed.match(each, entry.is_folder or each != path) for each in (path, *parents(path)) if each

@@ -174,6 +174,21 @@ def test_pulled_output_is_older_than_the_traces_edits(project):
     assert shell("cat build/app; make -s", mount) == "baseagent"
 
 
+@pytest.mark.parametrize("way_back", ["fork", "undo"])
+def test_going_back_to_before_a_pull_drops_the_pulled_output(project, way_back):
+    write(project.mount(), {"new": "new"})
+    early = api.log(project.repo, "work")["checkpoints"][0]["id"]
+    shell("printf person > app.src; make -s", project.root)
+    api.pull(project.repo, "work")
+    assert (project.mount() / "build/app").read_text() == "person"
+    if way_back == "fork":
+        api.fork(project.repo, early, "fork")
+    else:
+        api.undo(project.repo, "work")
+    mount = project.mount("fork" if way_back == "fork" else "work")
+    assert not (mount / "build").exists() and shell("make -s", mount) == "base"
+
+
 @pytest.mark.parametrize("start", ["ref", "old checkpoint", "format 1"])
 def test_other_sources_get_the_packages_but_not_the_output(project, start):
     if start == "old checkpoint":
