@@ -15,6 +15,7 @@ import stat
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 import trio
@@ -100,9 +101,10 @@ class FileEvents:
         async with self._lock:
             self._replay.expect(events)
             try:
-                for start in range(0, len(events), _BATCH):
+                wanted = list(filter(self._may_be_watched, events))
+                for start in range(0, len(wanted), _BATCH):
                     with trio.fail_after(_TIMEOUT_SECONDS):
-                        await self._send_batch(events[start : start + _BATCH])
+                        await self._send_batch(wanted[start : start + _BATCH])
             except (OSError, trio.BrokenResourceError, trio.TooSlowError) as error:
                 log.error("file watchers were not told of a change", exc_info=error)
                 await self.stop()
@@ -118,6 +120,13 @@ class FileEvents:
             await process.wait()
             self._process, self._replay.thread = None, -1
 
+    def _may_be_watched(self, event: Event) -> bool:
+        """By now the kernel has let go of removed inodes, unless something such as a watch holds them."""
+        folder = self._layer.nodes.get(event.folder)
+        if folder and (folder.links or folder.inode == ROOT):
+            return True
+        return max(event.node.lookups, folder.lookups if folder else 0) > 1  # one is its event's
+
     async def _send_batch(self, events: list[Event]) -> None:
         if self._process is None:
             command = [sys.executable, "-I", "-S", replayer.__file__, str(self._mount)]
@@ -126,7 +135,10 @@ class FileEvents:
             )
             self._replay.thread = self._process.pid
         assert self._process.stdin and self._process.stdout
-        calls = [(_ACTIONS[e.kind].__name__, e.path, stat.S_IFMT(e.node.mode)) for e in events]
-        await self._process.stdin.send_all(marshal.dumps(calls))
+        folders = [
+            (path, [(_ACTIONS[e.kind].__name__, e.name, stat.S_IFMT(e.node.mode)) for e in some])
+            for path, some in groupby(events, key=lambda event: event.path)
+        ]
+        await self._process.stdin.send_all(marshal.dumps(folders))
         if not await self._process.stdout.receive_some(1):
             raise OSError("the replayer has ended")

@@ -47,23 +47,25 @@ def remove(folder: int, name: bytes, kind: int) -> None:
     (os.rmdir if kind == stat.S_IFDIR else os.unlink)(name, dir_fd=folder)
 
 
-def _replay(root: int, action: str, path: bytes, kind: int) -> None:
-    *above, name = path.split(b"/")
-    opened = [root]
+def _replay(root: int, path: bytes, calls: list[tuple[str, bytes, int]]) -> None:
+    """The calls are for names in one folder. One that fails was overtaken by a program's own change."""
+    folder = os.dup(root)
     try:
-        for each in above:
-            opened.append(os.open(each, _FOLDER, dir_fd=opened[-1]))
-        if os.fstat(opened[-1]).st_dev == os.fstat(root).st_dev:
+        for name in path.split(b"/") if path else ():
+            above, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+            os.close(above)
+        for action, name, kind in calls if os.fstat(folder).st_dev == os.fstat(root).st_dev else ():
             try:
-                globals()[action](opened[-1], name, kind)
+                globals()[action](folder, name, kind)
             except PermissionError:
                 if action != change.__name__:  # the folder is read-only, so say that it has changed
-                    _utimensat(opened[-1], b".", _MODIFIED_NOW, 0)
-    except OSError:  # a program has changed the path since, which raised its own events
-        pass
+                    _utimensat(folder, b".", _MODIFIED_NOW, 0)
+            except OSError:
+                continue
+    except OSError:
+        return
     finally:
-        for folder in opened[1:]:
-            os.close(folder)
+        os.close(folder)
 
 
 def _is_recognised(root: int) -> bool:
@@ -77,13 +79,13 @@ def _is_recognised(root: int) -> bool:
 def main() -> None:
     while True:
         try:
-            calls = marshal.load(sys.stdin.buffer)
+            folders = marshal.load(sys.stdin.buffer)
         except EOFError:  # the daemon has ended
             return
         root = os.open(sys.argv[1], _FOLDER)
         if _is_recognised(root):
-            for call in calls:
-                _replay(root, *call)
+            for path, calls in folders:
+                _replay(root, path, calls)
         os.close(root)
         os.write(1, b".")
 

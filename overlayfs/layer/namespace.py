@@ -140,7 +140,7 @@ class Layer:
         # A watch holds its inode in the kernel, so there is none on an inode that the kernel does not know.
         if self.events is not None and (folder.lookups or node.lookups or folder is self.root):
             node.lookups += 1  # until the event is sent
-            self.events.append(Event(kind, folder.inode, name, path_of(folder, name), node))
+            self.events.append(Event(kind, folder.inode, name, path_of(folder), node))
 
     def announce_removal(self, folder: Folder, name: bytes, node: Node) -> None:
         """Announce that a node goes, after all that is known to be under it."""

@@ -156,6 +156,7 @@ class Event(NamedTuple):
     kind: int
     folder: int
     name: bytes
+    # The folder's.
     path: bytes
     node: Node
 

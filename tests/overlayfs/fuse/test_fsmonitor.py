@@ -63,5 +63,5 @@ def test_status_is_the_same_as_without_the_feed(project, tmp_path, seed):
 def test_git_sees_a_restore(project):
     mount = project.mount()
     shell(f"echo x >> b.txt; git commit -qam change; sleep 1; {STATUS}; {STATUS}", mount)
-    project.cli("restore", "work@base", "--in-place")
+    project.cli("restore", "work@base", "--in-place", "--", "b.txt")
     assert shell(STATUS, mount) == " M b.txt\n"

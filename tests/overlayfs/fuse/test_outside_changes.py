@@ -14,6 +14,7 @@ from overtrace import api
 from support.durability import read_cold
 from support.project import OVERTRACE, contents, shell
 from support.recorded import checkpoints, newest
+from support.sandboxed import as_ordinary_user
 
 KINDS = {2: "modify", 4: "attrib", 8: "close_write", 0x100: "create", 0x200: "delete", 0x400: "delete_self"}
 
@@ -145,3 +146,25 @@ def test_appends_that_race_with_restores_stay_whole(project):
             api.write_file(project.repo, "work", "b.txt", "other\n" * count)
             assert set(read_cold(path).splitlines()) <= {b"line", b"other"}
         (path.parent / "stop").touch()
+
+
+@pytest.mark.slow
+def test_an_ordinary_users_watcher_hears_of_read_only_files_and_folders(tmp_path):
+    script = """
+        git config --global user.name Test; git config --global user.email test@example.invalid
+        mkdir -p repo/closed; cd repo; git init -q; echo a > locked; echo b > closed/b; chmod a-w *
+        mount=$(overtrace mount work); trap 'cd; overtrace -C repo unmount work --force' EXIT
+        cd $mount; chmod u+w locked closed; echo edited > locked; rm closed/b; chmod a-w locked closed
+        python3 - <<'END'
+import ctypes, os, subprocess
+libc = ctypes.CDLL(None)
+events = libc.inotify_init1(os.O_NONBLOCK)
+libc.inotify_add_watch(events, b".", 2)
+subprocess.run("overtrace restore work@base --in-place >&2", shell=True, check=True)
+heard = os.read(events, 4096)
+print(b"locked" in heard, b"closed" in heard)
+END
+        cat locked closed/b
+    """
+    done = as_ordinary_user(script, tmp_path)
+    assert done.stdout.split() == ["True", "True", "a", "b"], done.stderr
