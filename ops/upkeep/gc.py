@@ -15,7 +15,6 @@ from overtrace.ops.git.landing import close_landed
 from overtrace.ops.git.unlanded import only_copies
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.ops.supervise.runs import forget_pruned
-from overtrace.overlayfs.layer.tables import shed_layer
 from overtrace.overlayfs.mount import client
 from overtrace.store import units
 from overtrace.store.checkpoints import Checkpoint
@@ -222,7 +221,7 @@ def _prune(store: Store, trace: Trace) -> bool:
                 has_changed = now.head != trace.head or client.has_uncut_writes(store, trace)
                 if now.state == OPEN or has_changed or store.traces.holders(trace):
                     return False
-                if not shed_layer(store, trace) and not (is_long and prune.drop_oldest(store, trace, last)):
+                if not store.layers.shed(trace) and not (is_long and prune.drop_oldest(store, trace, last)):
                     prune.drop_trace(store, trace)
                     prune.record(store, trace)
                     return True

@@ -154,7 +154,7 @@ class Content:
         node.kept = 0
         self._rewritten(node)
 
-    def is_ripe(self, node: File) -> bool:
+    def is_quick_to_cut(self, node: File) -> bool:
         """Whether a cut of the file would be quick to save. If not, the next saves work towards that."""
         if node.beneath or len(node.blocks or ()) <= _PROMOTE_STEP or node.inode in self._promoted:
             return True

@@ -177,5 +177,5 @@ class Later(Exception):
     """The request has made progress but cannot finish now. Serve the others, then try it again."""
 
     def __init__(self, waiting: list[bytes] | None = None) -> None:
-        # Where to keep a request that must wait for something other than the other requests.
+        # Where to park a request that waits for one thing, such as a download, and not for the next resume.
         self.waiting = waiting

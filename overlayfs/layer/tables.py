@@ -33,10 +33,6 @@ def one_time(when: int) -> bytes:
     return when.to_bytes(8, "little", signed=True)
 
 
-def shed_layer(store: Store, trace: Trace) -> bool:
-    return store.layers.shed(trace)
-
-
 def load_layer(store: Store, trace: Trace) -> Loaded:
     """The caller holds the layer's lock. Rows that a kill left without a name are deleted."""
     state = store.layers.state(trace)

@@ -70,7 +70,7 @@ class Cutter:
                     plan[name] = None
             elif type(node) is File and node.version is None and hold_back(folder, name, node):
                 held.append((folder, name))
-            elif type(node) is File and node.version is None and not self.content.is_ripe(node):
+            elif type(node) is File and node.version is None and not self.content.is_quick_to_cut(node):
                 raise Later
             else:
                 plan[name] = node

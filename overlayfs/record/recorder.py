@@ -178,7 +178,7 @@ class Recorder:
         def hold_back(folder: Folder, name: bytes, node: File) -> bool:
             if node is needed:
                 return False
-            if not self.cutter.content.is_ripe(node):
+            if not self.cutter.content.is_quick_to_cut(node):
                 return True
             if name in self.capture.recorded(folder):
                 return node is unwanted and not node.size
