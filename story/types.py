@@ -35,6 +35,7 @@ SPOKEN: tuple[EventKind, ...] = ("note", "request", "statement", "commit")
 # The kinds that quote code.
 CODE: tuple[EventKind, ...] = ("change", "attempt")
 
+RULES = 2
 MOST_EVENT_PATHS = 20
 # The `source` of the notes that an agent gives when it is asked about its work.
 REPORT = "report"
@@ -141,8 +142,8 @@ class Story(Struct):
     # What validation dropped or demoted, and why.
     corrections: list[str] = []
     skipped_records: int = 0
-    # Which rules wrote the claims. A record without this field is brought up to date by db/upgrade.py.
-    rules: int = 2
+    # Which rules chose the evidence. A record without this field is brought up to date by db/upgrade.py.
+    rules: int = RULES
 
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]

@@ -10,7 +10,7 @@ from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import queries, records
 from overtrace.story.land.fingerprints import share_held
-from overtrace.story.types import Event, Story, short_id
+from overtrace.story.types import RULES, Event, Story, short_id
 from overtrace.story.write.english import is_go_ahead, words
 from overtrace.story.write.extract import write
 from overtrace.story.write.unknowns import unknowns
@@ -128,7 +128,7 @@ def finish(context: StoryContext, story: Story) -> Story:
         each.id for each in story.events
     ]:
         story.claims, story.corrections = validate(story, write(story))
-        story.writer, story.fallback, story.rules = "default", None, 2
+        story.writer, story.fallback = "default", None
     story.unknowns = unknowns(story)
     with context.database.db.transaction(durable=story.state != "draft"):
         records.save(context.database, story)
@@ -164,7 +164,7 @@ def _fill(context: StoryContext, story: Story, work: Work, noted: Iterable[Event
     runs = sorted((each for each in work.findings if each.kind == "test"), key=lambda each: each.time)
     attempts = reverted_attempts(work.ledger, work.diff, runs, context.scrubber)
     story.add_events([*noted, *as_events(context.scrubber, work.findings, work.topic()), *attempts])
-    story.until, story.skipped_records = work.until, work.skipped_records
+    story.until, story.skipped_records, story.rules = work.until, work.skipped_records, RULES
     story.last_code_edit = work.last_code_edit or work.last_edit
     story.changed_after_tests = all(story.last_code_edit > each.time for each in story.events_of("test"))
     describe_change(story, work.diff, context.scrubber, work.last_edit or work.until, source)

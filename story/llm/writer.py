@@ -52,7 +52,7 @@ class _Verdict(msgspec.Struct):
 def rewrite(context: StoryContext, id: str, settings: Settings, home: Path) -> None:
     """Have the configured model write a stored story again. If it cannot, the story says why."""
     story = records.load_story(context.database, id)
-    written = replace(story, writer="default", fallback=None, rules=2)
+    written = replace(story, writer="default", fallback=None)
     written.claims, written.corrections = validate(story, write(story))
     try:
         policy = Policy.read(settings, chosen_program(context.store.folder))

@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from overtrace.story.types import Claim, Event, Section, Story
+from overtrace.story.types import RULES, Claim, Event, Section, Story
 from overtrace.worktree.secrets.scrubber import cut
 
 from .contradictions import abandoned_by, attempt_named, runs_behind
@@ -20,7 +20,9 @@ LONGEST_SUMMARY = 160
 
 
 def write(story: Story) -> list[Claim]:
-    goal = _goal(story)
+    # Evidence of the first rules has no roles, so what was quoted from it stays.
+    quoted = [claim for claim in story.claims if story.rules < RULES and claim.section in ("goal", "said")]
+    goal = _goal(story) or [claim for claim in quoted if claim.section == "goal"]
     summary = _summary(story, goal)
     noted = list(_notes(story))
     attempts = [each for each in story.events_of("attempt") if not each.minor][-MOST_ATTEMPTS:]
@@ -30,6 +32,7 @@ def write(story: Story) -> list[Claim]:
     ]
     passages = best_passages(story, [*messages, *(claim.text for claim in (*summary, *goal, *noted))])
     said = [_stated("said", each.text, each.event) for each in passages]
+    said += [claim for claim in quoted if claim.section == "said"]
     return [
         *summary,
         *goal,

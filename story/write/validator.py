@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from overtrace.story.types import REPORT, SPOKEN, Claim, Event, Story
+from overtrace.story.types import REPORT, RULES, SPOKEN, Claim, Event, Story
 
 from .contradictions import abandoned_by, names_absent_code, names_landed_code, runs_behind
 from .cues import GUESS, NARRATION
@@ -58,8 +58,9 @@ def problems(story: Story) -> list[str]:
     altered = [
         f"Event {event.id} has been altered." for event in story.events if event.id != event.content_id
     ]
-    if story.rules < 2:  # its claims were sorted by rules that are gone, but each must still be a quotation
+    if story.rules < RULES:  # sorted by rules that are gone, but each claim must still be a quotation
         texts = {event.id: flat(event.text) for event in story.events}
+        texts |= {each.id: observed("tests", each).text for each in story.events_of("test")}
         facts = (claim for claim in story.claims if claim.type != "inferred")
         is_quoted = all(any(flat(c.text) in texts.get(id, "") for id in c.evidence) for c in facts)
         return altered + ([] if is_quoted else [_REWORDED])
@@ -104,6 +105,8 @@ def _checked(story: Story, claim: Claim, events: dict[str, Event]) -> Claim:
 def _observation(story: Story, claim: Claim, cited: Sequence[Event]) -> Claim:
     fitting = [event for event in cited if event.kind == _OBSERVED_IN.get(claim.section) and not event.minor]
     for event in fitting:
+        if event.fate == "reverted" and story.rules < RULES:
+            raise _Demoted("nothing proves that this was an approach")
         if event.kind == "test" and (story.changed_after_tests or event.time < story.last_code_edit):
             raise _Dropped("that run was not of the final code")
         if claim.text == observed(claim.section, event).text or words(claim.text) <= words(event.text):

@@ -222,3 +222,6 @@ def test_a_story_of_the_first_rules_keeps_only_the_rejections_that_a_note_makes(
     with StoryDatabase(tmp_path) as elsewhere:
         exchange.import_records(elsewhere, exchange.export_records(database))
         assert queries.show(elsewhere, id)["rejected"] == story["rejected"]
+    shop.git("commit", "-q", "--amend", "-m", "Charge only once")
+    moved = api.story_land(shop.repo)["story"]
+    assert (moved["id"], moved["rejected"]) == (id, story["rejected"])
