@@ -43,6 +43,8 @@ class Address(msgspec.Struct):
     ca_file: str | None = None
     # Findings of the credential gate that the user has let through.
     allowed: list[str] = []
+    # Whether it also gets the worktree's own history.
+    worktree: bool = False
 
     @property
     def is_server(self) -> bool:

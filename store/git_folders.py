@@ -20,6 +20,9 @@ class Mark(NamedTuple):
 
     fingerprint: str
     reflog_size: int
+    # The hash of a state that no checkpoint has, and that is nobody's work either: it stands in for one that
+    # this clone cannot reach, or that a trace from an older version lacks.
+    stand_in: str = ""
 
 
 class Recorded(NamedTuple):

@@ -20,10 +20,11 @@ def is_copy(store: Store, trace: Trace) -> bool:
 
 def make_whole(store: Store, trace: Trace, most: int | None = None) -> None:
     """Fetch what any checkpoint of a copy lacks, unless that is more than `most` bytes."""
-    checkpoints = "SELECT n, tree FROM checkpoints WHERE trace = ? ORDER BY n"
+    checkpoints = "SELECT n, tree, attached FROM checkpoints WHERE trace = ? ORDER BY n"
     while is_copy(store, trace):
         rows = store.db.rows(checkpoints, trace.n)
-        lacking = _lacking(store, [tree for _, tree in rows], None)
+        lacking = _lacking(store, [tree for _, tree, _ in rows], None)
+        lacking |= _lacking(store, [attached for _, _, attached in rows if attached], EMPTY)
         if most is not None and sum(lacking.values()) > most:
             return
         _fetch(store, lacking)

@@ -28,6 +28,7 @@ _NAME = option("name", metavar="NAME")
     option("--ca-file", metavar="FILE", help="trust this certificate for the server"),
     flag("--read-only", help="receive, and send nothing"),
     flag("--manual", help="sync only when `overtrace sync` is run"),
+    flag("--worktree", help="also send the worktree's own history, which `watch` records"),
 )
 def add(cli: Invocation, arguments: Arguments) -> object:
     """Add a remote. From then on, traces, stories and memory sync with it in the background."""
@@ -40,6 +41,7 @@ def add(cli: Invocation, arguments: Arguments) -> object:
         ca_file=arguments.ca_file,
         read_only=arguments.read_only,
         background=not arguments.manual,
+        worktree=arguments.worktree,
     )
     cli.print(f"Added {data['name']}: {data['url']}")
     cli.say("It syncs in the background. " * data["background"], "`overtrace sync` syncs it now.")
@@ -55,6 +57,7 @@ def list_remotes(cli: Invocation, arguments: Arguments) -> object:
     for each in data["remotes"]:
         notes = [f"repository {each['repository']}"]
         notes += ["read-only"] * each["read_only"] + ["manual"] * (not each["background"])
+        notes += ["with the worktree's history"] * each["worktree"]
         notes.append(f"synced {local_time(each['synced'])}" if each["synced"] else "never synced")
         cli.print(styled("cyan", each["name"]), f"  {each['url']}  ", styled("dim", ", ".join(notes)))
         if each["error"]:
@@ -83,6 +86,9 @@ def remove(cli: Invocation, arguments: Arguments) -> object:
         metavar="ID",
         help="send what was held back under this id: it is no secret",
     ),
+    option(
+        "--trace", action="append", default=[], metavar="NAME", help="send only this trace; can be repeated"
+    ),
     flag("--scrub", help="remove credentials from messages, annotations and command lines"),
 )
 def sync(cli: Invocation, arguments: Arguments) -> object:
@@ -91,7 +97,13 @@ def sync(cli: Invocation, arguments: Arguments) -> object:
     A trace that holds something like a credential stays here, the rest syncs, and the exit status is 4.
     """
     try:
-        data = cli.call(api.sync, remote=arguments.remote, allow=arguments.allow or [], scrub=arguments.scrub)
+        data = cli.call(
+            api.sync,
+            remote=arguments.remote,
+            allow=arguments.allow or [],
+            scrub=arguments.scrub,
+            trace=arguments.trace,
+        )
     except OvertraceError as error:
         for each in cast("list[SyncedData]", error.details.get("remotes", [])):
             _print_synced(cli, each)

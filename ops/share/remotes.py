@@ -23,6 +23,7 @@ class RemoteData(Status):
     repository: str
     read_only: bool
     background: bool
+    worktree: bool
 
 
 class RemotesData(TypedDict):
@@ -38,11 +39,17 @@ def add_remote(
     ca_file: str | None = None,
     read_only: bool = False,
     background: bool = True,
+    worktree: bool = False,
 ) -> RemoteData:
-    """`url` is a folder, `s3://BUCKET/PREFIX` or a server. Nothing is sent until the first sync."""
+    """`url` is a folder, `s3://BUCKET/PREFIX` or a server. Nothing is sent until the first sync.
+
+    The worktree's own history is sent only with `worktree`. Its units of work always are.
+    """
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
         raise Usage(f"{name!r} cannot name a remote", "use up to 40 letters, digits, _ and -")
-    address = Address(name, normal_url(url, repo.cwd, repo.environ), "", False, read_only, background)
+    address = Address(
+        name, normal_url(url, repo.cwd, repo.environ), "", False, read_only, background, worktree=worktree
+    )
     if address.is_server:
         repository = _set_server(repo, address, token_file, ca_file) or repository
     elif token_file or ca_file:
@@ -123,5 +130,6 @@ def _describe(remotes: Remotes, address: Address) -> RemoteData:
         "repository": address.repository,
         "read_only": address.read_only,
         "background": address.background,
+        "worktree": address.worktree,
         **remotes.status(address),
     }

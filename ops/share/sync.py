@@ -18,6 +18,7 @@ from overtrace.remote.remotes import Address, Remotes
 from overtrace.remote.sync.report import Report, Status
 from overtrace.remote.sync.run import Options
 from overtrace.remote.sync.run import sync as run_sync
+from overtrace.remote.sync.send import Selection
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Refused, Usage
 from overtrace.store.traces import OVERLAY, Trace
@@ -37,11 +38,18 @@ class SyncData(TypedDict):
     remotes: list[SyncedData]
 
 
-def sync(repo: Repo, remote: str | None = None, allow: Sequence[str] = (), scrub: bool = False) -> SyncData:
+def sync(
+    repo: Repo,
+    remote: str | None = None,
+    allow: Sequence[str] = (),
+    scrub: bool = False,
+    trace: str | Sequence[str] = (),
+) -> SyncData:
     """Send and receive now, with every remote unless one is named.
 
     All that can move does, before anything that could not is raised. `allow` lets findings of the credential
     gate through for good, by id. `scrub` removes credentials from messages, annotations and command lines.
+    With `trace`, only those traces are sent. Everything is still received.
     """
     remotes = Remotes(repo.store.folder, repo.environ)
     addresses = remotes.all() if remote is None else [remotes.get(remote)]
@@ -50,15 +58,16 @@ def sync(repo: Repo, remote: str | None = None, allow: Sequence[str] = (), scrub
     for id in allow:
         if not re.fullmatch("[0-9a-f]{12}", id):
             raise Usage(f"{id} is not the id of a finding", "`overtrace sync` lists them")
-    for trace in repo.store.traces.where("kind = ? AND n IN (SELECT trace FROM layers)", OVERLAY):
-        live.settle(repo, trace)
+    only = [repo.trace(name) for name in ([trace] if isinstance(trace, str) else trace)]
+    for each in only or repo.store.traces.where("kind = ? AND n IN (SELECT trace FROM layers)", OVERLAY):
+        live.settle(repo, each)
     data: SyncData = {"remotes": []}
     errors = []
     for address in addresses:
         try:
-            report = sync_with(repo, address.name, allow)
+            report = sync_with(repo, address.name, allow, only=only)
             while scrub and scrub_held(repo, report["held"]):
-                report = sync_with(repo, address.name)
+                report = sync_with(repo, address.name, only=only)
             data["remotes"].append({"name": address.name, **report})
         except OvertraceError as error:
             errors.append(error)
@@ -69,7 +78,9 @@ def sync(repo: Repo, remote: str | None = None, allow: Sequence[str] = (), scrub
     return data
 
 
-def sync_with(repo: Repo, name: str, allow: Sequence[str] = (), in_background: bool = False) -> Report:
+def sync_with(
+    repo: Repo, name: str, allow: Sequence[str] = (), in_background: bool = False, only: Sequence[Trace] = ()
+) -> Report:
     remotes = Remotes(repo.store.folder, repo.environ)
     with remotes.turn():
         address = remotes.get(name)
@@ -77,7 +88,8 @@ def sync_with(repo: Repo, name: str, allow: Sequence[str] = (), in_background: b
             address.allowed = sorted({*address.allowed, *allow})
             remotes.save(address)
         patience = _PATIENCE_SECONDS if in_background else 0
-        options = Options(not address.read_only, not address.is_named, address.allowed, patience)
+        selection = Selection([each.uid for each in only], address.worktree)
+        options = Options(not address.read_only, not address.is_named, address.allowed, patience, selection)
         try:
             showing = nullcontext() if in_background else repo.progress(f"Sending to {name}")
             with remotes.mirror(address) as mirror, showing as progress:

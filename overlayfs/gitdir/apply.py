@@ -31,8 +31,8 @@ from .state import LFS, OWN_REFS, State, Stored, StoredObject, stored_objects
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 
 
-def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> None:
-    """Raises `NotFound` if the state's commits build on one that this clone lacks."""
+def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> bool:
+    """Returns whether all of it is there. Raises `NotFound` if its commits build on one that this clone lacks."""
     state, git = stored.state, checkout.plumbing
     if not checkout.is_readable():  # a command in the trace has destroyed HEAD
         (checkout.outside / "refs").mkdir(exist_ok=True)
@@ -49,15 +49,18 @@ def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> 
     named |= {each.blob for each in state.staged if each.mode not in (GITLINK, REMOVED)}
     lacking = git.missing(named - {""})
     if state.commit in lacking:
-        # Another machine's HEAD, or commits that lost a redacted file. The files are all there.
-        log.warning("git in %s stays where it is: commit %s is not here", trace_name, state.commit)
-        return
+        # Another machine's HEAD, or commits that have lost a redacted file. The files are all there.
+        log.debug("git in %s cannot go to %s, which is not here", trace_name, state.commit)
+        if not state.upstream or state.upstream in lacking:
+            return False
+        state = state.at(state.upstream)
     _end_operations(checkout)
     _set_refs(checkout, state, lacking)
     _set_stashes(checkout, [each for each in state.stashes if each[0] not in lacking])
     set_index(checkout, state._replace(staged=[each for each in state.staged if each.blob not in lacking]))
     if state.merging and lacking.isdisjoint(state.merging):
         replace_file(checkout.outside / "MERGE_HEAD", lines(state.merging))
+    return not lacking
 
 
 def set_index(checkout: Checkout, state: State) -> None:
@@ -132,7 +135,7 @@ def _write_objects(store: Store, checkout: Checkout, objects: list[StoredObject]
         except OvertraceError as error:
             if "No space left" in error.message:
                 raise
-            log.warning("git refuses the stored objects: %s", error.message)
+            log.debug("git refuses the stored objects: %s", error.message)
 
 
 def _pack(store: Store, objects: Sequence[StoredObject]) -> Iterator[bytes]:

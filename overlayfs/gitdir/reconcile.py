@@ -19,6 +19,8 @@ from overtrace.store.errors import Moved, OvertraceError
 from overtrace.store.git_folders import COMMIT, GIT, Mark, Recorded
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
+from overtrace.store.objects import object_id
+from overtrace.store.promises import make_whole
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import join, parents
@@ -141,9 +143,11 @@ class Reconciler:
         real = real_checkout(self.worktree, self.pool, state.path)
         if real and checkout.is_readable() and checkout.plumbing.missing({state.commit, *state.needs} - {""}):
             real.fill_pool(real.settings())  # the user may have fetched since
-        apply(self.store, checkout, stored, self.trace.name)
+        is_whole = apply(self.store, checkout, stored, self.trace.name)
         exchange_locked(checkout)
-        return Mark(fingerprint(checkout), reflog_size(checkout))
+        return Mark(
+            fingerprint(checkout), reflog_size(checkout), "" if is_whole else _hash(read_state(checkout))
+        )
 
     def _read(
         self,
@@ -162,6 +166,9 @@ class Reconciler:
         made, size = (
             commits_made(checkout, mark.reflog_size, state.commit) if mark else ([], reflog_size(checkout))
         )
+        # Looking at another machine's trace must not add to it.
+        if (mark.stand_in == _hash(state)) if mark else (not state.tips and self._is_received()):
+            return [], previous.state if previous else state, Mark(before, size, _hash(state))
         points = [(state.at(each.id), each) for each in made[-_MOST_COMMITS:]]
         steps = []
         for point, commit in (*points, (state, None)):
@@ -173,6 +180,11 @@ class Reconciler:
                 steps.append(_Step(attached, COMMIT if commit else GIT, where + message))
             previous = new
         return steps, new.state, Mark(before, size)
+
+    def _is_received(self) -> bool:
+        return self.store.checkpoints.was_received(
+            self.store.traces.head(self.store.traces.get(self.trace.n))
+        )
 
     def _moved_base(
         self, checkout: Checkout, old: State, new: State, base: tuple[bytes, Origin] | None
@@ -205,17 +217,17 @@ class Reconciler:
         into: Checkpoint | None,
     ) -> None:
         store = self.store
+        if steps:
+            make_whole(store, self.trace)  # work done here never depends on a remote
         clean = self._scrubber() if any(step.message for step in steps) else str
         with store.db.transaction():
             now = store.traces.head(store.traces.get(self.trace.n))
             if now.attached != head.attached:
                 raise Moved("the trace has another git state")
-            if steps and into and into.n == now.n and not base:
-                # Another machine's checkpoint stays as it was sent.
-                if not store.checkpoints.was_received(now):
-                    git_folders.set_attached(store, now, steps[-1].attached)
-                    now = now._replace(attached=steps[-1].attached)
-                steps = []
+            # Another machine's checkpoint stays as it was sent.
+            if steps and into and into.n == now.n and not base and not store.checkpoints.was_received(now):
+                git_folders.set_attached(store, now, steps[-1].attached)
+                now, steps = now._replace(attached=steps[-1].attached), []
             if base:
                 store.traces.rebase(self.trace, *base)
             # The same files give the same test results.
@@ -234,6 +246,10 @@ class Reconciler:
         from overtrace.worktree.secrets.scrubber import Scrubber
 
         return Scrubber.for_worktree(self.worktree, os.environ, self.store.folder).clean_label
+
+
+def _hash(state: State) -> str:
+    return object_id(repr(state).encode())[:12].hex()
 
 
 def _describe(previous: Stored | None, new: State) -> str:

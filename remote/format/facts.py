@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec.msgpack import encode
 from overtrace.remote.sync.mirror import Mirror
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.store import Store
-from overtrace.store.traces import REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
+from overtrace.store.traces import OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
 
 from .operation_facts import encode_operation
 from .records import decode
@@ -27,6 +28,8 @@ ABOUT, STATE, LINE, HOLD, CHECKPOINT = "about", "state", "line", "hold/", "c/"
 # What follows a checkpoint's key.
 TREE, PROCESS, MESSAGE, ANNOTATION = "/t", "/p", "/m", "/a/"
 ORIGIN, OPERATION, SPLIT = "/b", "/o", "/s"
+# The tree of a trace's git state. That of a real folder stays on its machine.
+GIT = "/g"
 
 _CheckpointId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{24}\Z")]
 _Number = Annotated[int, Meta(ge=0, le=1 << 62)]
@@ -102,7 +105,7 @@ def sent_stamp(mirror: Mirror, uid: str) -> Stamp | None:
 
 def split_key(key: str) -> tuple[str, str] | None:
     """The checkpoint's id in a key, and what follows it."""
-    found = re.fullmatch(r"(?s)c/([0-9a-f]{24})(|/[tpmbos]|/a/.+)", key)
+    found = re.fullmatch(r"(?s)c/([0-9a-f]{24})(|/[tpmbosg]|/a/.+)", key)
     return (found[1], found[2]) if found else None
 
 
@@ -133,6 +136,7 @@ def checkpoint_facts(store: Store, checkpoints: Iterable[Checkpoint]) -> dict[st
             ids[n] = store.db.value("SELECT lower(hex(id)) FROM checkpoints WHERE n = ?", n)
         return ids[n]
 
+    is_overlay = cache(lambda trace: store.traces.get(trace).kind == OVERLAY)
     facts = {}
     for each in checkpoints:
         ids[each.n] = each.id
@@ -140,6 +144,8 @@ def checkpoint_facts(store: Store, checkpoints: Iterable[Checkpoint]) -> dict[st
         base = None if each.base == each.n else id_of(each.base)
         facts[key] = encode((each.step, id_of(each.parent), base, each.time, each.cause))
         facts[key + TREE] = encode(each.tree)
+        if each.attached and is_overlay(each.trace):
+            facts[key + GIT] = encode(each.attached)
         if each.process:
             facts[key + PROCESS] = encode(each.process)
         if each.message:

@@ -19,7 +19,10 @@ MAX_RECORD, MAX_RECORD_UNPACKED = 32 << 20, 128 << 20
 MAX_VALUE = 17 << 20
 PACK_NAME = r"[0-9]{12}-[0-9a-f]{24}"
 
-_CHANGES, _SNAPSHOT = b"OTL1+", b"OTL1="
+_CHANGES, _FORMAT_1_CHANGES = b"OTL2+", b"OTL1+"
+# The same in both formats. A reader of format 1 must stop there, or it takes the swept records for lost. The
+# record that follows every snapshot then tells it to upgrade.
+_SNAPSHOT = b"OTL1="
 _T = TypeVar("_T")
 
 Id = Annotated[bytes, Meta(min_length=32, max_length=32)]
@@ -61,7 +64,7 @@ class Record(msgspec.Struct, array_like=True):
 
     @classmethod
     def decode(cls, data: bytes) -> Record:
-        if not data.startswith((_CHANGES, _SNAPSHOT)):
+        if not data.startswith((_CHANGES, _FORMAT_1_CHANGES, _SNAPSHOT)):
             raise Invalid("a record of the remote is damaged or in a newer format", "upgrade overtrace")
         frame = data[len(_CHANGES) :]
         try:

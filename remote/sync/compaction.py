@@ -75,6 +75,9 @@ def compact(store: Store, mirror: Mirror, need: int) -> None:
             mirror.refresh()
             continue
         if number in mirror.refresh():
+            with suppress(Stale):  # another snapshot has come, with its own
+                mirror.remote.append(mirror.position, Record([], {}).encode())  # it marks the format
+                mirror.refresh()
             mirror.remote.sweep()
             return
     raise Stale
@@ -126,7 +129,7 @@ class _Reach:
         level = set()
         for scope, values in everything.items():
             for key, value in values.items() if scope.startswith(facts.TRACE) else ():
-                if value and (facts.split_key(key) or ("", ""))[1] == facts.TREE:
+                if value and (facts.split_key(key) or ("", ""))[1] in (facts.TREE, facts.GIT):
                     with suppress(Invalid):  # nobody can receive such a trace
                         level.add(decode(value, bytes, "a tree's id"))
         lists = set()

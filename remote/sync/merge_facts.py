@@ -15,6 +15,7 @@ from overtrace.remote.format.facts import (
     ABOUT,
     ANNOTATION,
     CHECKPOINT,
+    GIT,
     HOLD,
     LINE,
     MESSAGE,
@@ -30,13 +31,14 @@ from overtrace.remote.format.facts import (
 )
 from overtrace.remote.format.operation_facts import read_operation, read_origin, read_split
 from overtrace.remote.format.records import Id, decode
+from overtrace.store import git_folders
 from overtrace.store.checkpoints import KEPT_PATHS, MAX_MESSAGE, Checkpoint, Process
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.gc import prune
 from overtrace.store.migration import Converter
 from overtrace.store.store import Store
-from overtrace.store.traces import OPEN, REMOTE_WORKTREE, WORKTREE, check_name
-from overtrace.store.trees import parents
+from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, WORKTREE, check_name
+from overtrace.store.trees import EMPTY, parents
 
 from .mirror import Mirror
 from .redactions import Redactor, removals
@@ -83,6 +85,12 @@ class Incoming:
             for id in (*self._known, *self.new)
             if id in self.new or CHECKPOINT + id + TREE in self._taken
         }
+        # And each such checkpoint's git state.
+        self.git_states: dict[str, bytes] = {
+            id: self._read(CHECKPOINT + id + GIT, Id)
+            for id in (*self._known, *self.new)
+            if self._about.kind == OVERLAY and self._taken.get(CHECKPOINT + id + GIT)
+        }
         # Files that were redacted elsewhere, and that checkpoints made here still hold.
         self.kept: set[bytes] = set()
         self._paths: dict[str, list[bytes]] = {}
@@ -104,15 +112,24 @@ class Incoming:
     def head_tree(self) -> bytes:
         return self.trees.get(self._line.head) or self._own(self._line.head).tree
 
+    @property
+    def moves_git(self) -> bool:
+        """Whether the head will have another git state."""
+        assert self.trace
+        present = self.store.traces.head(self.trace).attached
+        return self.git_states.get(self._line.head, present) != present
+
     def shares(self, checkpoint: Checkpoint) -> bool:
         return any(self.mirror.fact(self.scope, CHECKPOINT + checkpoint.id))
 
     def roots(self) -> dict[bytes, str]:
         """The trees to take in, each with the git commit whose files it most likely has."""
-        if not self.trees:
+        if not self.trees and not self.git_states:
             return {}
         noted = self._theirs(CHECKPOINT + self._line.base + ORIGIN)
-        return dict.fromkeys(self.trees.values(), (noted and read_origin(noted).commit) or "HEAD")
+        return dict.fromkeys(
+            (*self.trees.values(), *self.git_states.values()), (noted and read_origin(noted).commit) or "HEAD"
+        )
 
     def prepare(self, redactor: Redactor) -> None:
         """The slow part, which needs the trees and no transaction."""
@@ -126,6 +143,11 @@ class Incoming:
             tree = self.trees[id] = redactor.tree(id, tree, place)
             changed = changed_paths(self.store.trees, before, tree) if before and place.base else ()
             self._paths[id] = list(islice(changed, KEPT_PATHS + 1))
+        for id, state in self.git_states.items():
+            own = self._known.get(id)
+            # No other machine changes the commits that were made here.
+            is_ours = own and not self.store.checkpoints.was_received(own)
+            self.git_states[id] = (own.attached or EMPTY) if own and is_ours else redactor.git_state(state)
 
     def apply(self) -> None:
         """Call it in a transaction."""
@@ -210,7 +232,7 @@ class Incoming:
             return theirs if self.trace.kind == REMOTE_WORKTREE else ours
         if key in (LINE, STATE) and (self.new or self._has_own_work or self.trace.kind == WORKTREE):
             return theirs if self.new else ours  # whoever has done new work knows best
-        if part == TREE or ours == agreed:
+        if part in (TREE, GIT) or ours == agreed:
             return theirs
         if part == MESSAGE and ours and theirs:
             paragraphs = [
@@ -262,6 +284,7 @@ class Incoming:
                     place.cause,
                 ),
                 when=place.time,
+                attached=self.git_states.get(id),
                 paths=self._paths[id],
                 id=id,
             )
@@ -290,6 +313,8 @@ class Incoming:
             store.operations.add(checkpoint, read_operation(self._taken[key] or b""))
         elif part == SPLIT and is_set and checkpoint.id in self.new:
             store.operations.add_split(checkpoint, read_split(self._taken[key] or b""))
+        elif part == GIT and self.git_states.get(checkpoint.id, EMPTY) not in (EMPTY, checkpoint.attached):
+            git_folders.set_attached(store, checkpoint, self.git_states[checkpoint.id])
         elif part == TREE and checkpoint.tree != self.trees[checkpoint.id]:
             update = "UPDATE checkpoints SET tree = ?, paths = NULL WHERE n = ?"
             store.db.run(update, self.trees[checkpoint.id], checkpoint.n)

@@ -18,6 +18,7 @@ from overtrace.store.gc import prune
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OPEN, Trace
+from overtrace.store.trees import EMPTY
 
 from .local import Clone
 from .merge_facts import Incoming
@@ -138,6 +139,8 @@ class _Receiver:
         if not trace:
             self.mirror.set_note(f"received/{incoming.uid}", True)
         incoming.agree()
+        if trace and self.clone and incoming.git_states:
+            self.clone.settle(trace)  # its git follows
         self.report["redacted"] = sorted({*self.report["redacted"], *map(os.fsdecode, incoming.kept)})
         if incoming.is_news:
             counts = self.report["received"]["traces"]
@@ -149,6 +152,7 @@ class _Receiver:
         if trace is None or promises.is_copy(store, trace):
             return False
         promises.fetch_trees(store, incoming.trees.values(), store.checkpoints.get(trace.head).tree)
+        promises.fetch_trees(store, incoming.git_states.values(), EMPTY)
         return True
 
     def _move_layer(self, incoming: Incoming, trace: Trace) -> int | None:
@@ -160,11 +164,10 @@ class _Receiver:
         is_mounted = client.is_served(store, trace)
         if is_mounted and incoming.state.state == DISCARDED != trace.state:
             raise Busy("a mounted trace is not discarded")
-        if incoming.head_tree == head.tree:
-            return head.n
-        if is_mounted and not self.clone.moves_mounts:
+        has_same_files = incoming.head_tree == head.tree
+        if is_mounted and not self.clone.moves_mounts and (incoming.moves_git or not has_same_files):
             raise Busy("a mounted trace is not changed unasked")
-        return self.clone.move(head, incoming.head_tree).n
+        return head.n if has_same_files else self.clone.move(head, incoming.head_tree).n
 
     def _check_still(self, incoming: Incoming, trace: Trace, moved_to: int | None) -> None:
         """Nobody may have written since the merge was worked out. Takes back the checkpoint of a move."""

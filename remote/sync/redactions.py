@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.msgpack import encode
 
+from overtrace.overlayfs.gitdir.state import stored_paths
 from overtrace.remote.format.facts import CHECKPOINT, TRACE, TREE, Place, find_checkpoint
 from overtrace.remote.format.records import Facts, decode
 from overtrace.store.diff.trees import changes
@@ -49,6 +50,7 @@ class Redactor:
         self._theirs = Trees(RemoteObjects(mirror, store.objects))
         rows = store.db.rows("SELECT path, time FROM redactions")
         self._redactions = [(when, Rewriter(store, [path])) for path, when in rows]
+        self._git = Rewriter(store, [each for path, _ in rows for each in stored_paths(path)])
         # What has been taken out of each checkpoint, by its id.
         self._removed: dict[str | None, dict[bytes, Entry]] = {None: {}}
 
@@ -67,6 +69,9 @@ class Redactor:
         # A fork's first checkpoint passes on what its source had.
         self._removed[id] = (earlier if place.step == 0 else {}) | removals(trees, sent, tree)
         return tree
+
+    def git_state(self, sent: bytes) -> bytes:
+        return self._git.tree(sent) if self._redactions else sent
 
     def _removed_from(self, id: str | None) -> dict[bytes, Entry]:
         if id not in self._removed:

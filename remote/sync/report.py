@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+# The place of a finding in a commit's or a tag's message, or in a name that git holds.
+GIT_PLACE = "git history"
+
 
 class Finding(TypedDict):
     """Something that must not leave this machine."""

@@ -24,7 +24,7 @@ from .local import Clone
 from .mirror import Mirror
 from .receive import receive
 from .report import Report, new_report
-from .send import Sender, changed_traces
+from .send import Selection, Sender, changed_traces
 
 _ATTEMPTS = 12
 _ANCHOR = "anchor"
@@ -38,6 +38,7 @@ class Options(NamedTuple):
     allowed: Collection[str] = ()
     # For how many seconds a trace that was held back is left alone.
     patience: float = 0
+    selection: Selection = Selection()
     # Takes the objects and bytes sent so far.
     progress: Callable[[int, int], None] | None = None
 
@@ -61,10 +62,12 @@ def _attempt(store: Store, mirror: Mirror, clone: Clone | None, options: Options
     receive(store, mirror, clone, report)
     stories.receive(store, mirror, report)
     if clone is None or not options.sends:
-        changed_traces(store, mirror)
+        changed_traces(store, mirror, Selection(worktrees=True))
         return report
     sender = Sender(store, mirror, clone.worktree, after, report, options.progress)
-    sender.run(options.allowed, options.patience, {} if after.number else _project(clone.worktree))
+    sender.run(
+        options.selection, options.allowed, options.patience, {} if after.number else _project(clone.worktree)
+    )
     try:
         compact_if_due(store, mirror, has_sent=mirror.position != after)
     except ReadOnly:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from overtrace.remote.errors import Invalid, ReadOnly, Stale
 from overtrace.remote.format import facts
@@ -13,13 +14,13 @@ from overtrace.remote.format.log import Position
 from overtrace.remote.format.records import Facts, Pack, Record
 from overtrace.store.errors import Damaged, NotFound
 from overtrace.store.store import Store
-from overtrace.store.traces import WORKTREE
+from overtrace.store.traces import REMOTE_WORKTREE, WORKTREE
 from overtrace.worktree.git.repository import Worktree
 
 from . import compaction, stories
 from .mirror import Mirror
 from .redactions import withdrawn
-from .report import Report
+from .report import Finding, Report
 from .secret_check import Gate
 from .send_plan import Outgoing
 from .upload import Uploader
@@ -30,20 +31,48 @@ ANNOUNCED_BYTES = 16 << 20
 _RECORD_BYTES = 4 << 20
 
 
-def changed_traces(store: Store, mirror: Mirror) -> list[Outgoing]:
+class Selection(NamedTuple):
+    """What is meant to be sent."""
+
+    # The uids of the only traces to send. Then no story, memory or pruning goes either.
+    only: Collection[str] = ()
+    # Whether the histories of real folders go too.
+    worktrees: bool = False
+
+
+def changed_traces(store: Store, mirror: Mirror, selection: Selection) -> list[Outgoing]:
     """Those with something to send. The others are noted, so that they cost nothing next time."""
     found = []
     unmerged = set(mirror.unmerged(facts.TRACE))
     for uid, stamp in facts.stamps(store).items():
+        if selection.only and uid not in selection.only:
+            continue
         if stamp != facts.sent_stamp(mirror, uid) and facts.TRACE + uid not in unmerged:
             with suppress(NotFound):  # pruned just now
                 for trace in store.traces.where("uid = ?", uid):
-                    outgoing = Outgoing(store, mirror, trace, stamp)
+                    stays_home = trace.kind in (WORKTREE, REMOTE_WORKTREE) and not (
+                        selection.only or selection.worktrees
+                    )
+                    if stays_home and not mirror.fact(facts.TRACE + uid, facts.ABOUT).agreed:
+                        continue
+                    outgoing = Outgoing(store, mirror, trace, stamp, stays_home)
                     if outgoing.facts:
                         found.append(outgoing)
-                    else:
+                    elif not stays_home:
                         mirror.set_note(f"stamp/{uid}", stamp)
     return found
+
+
+class _NoRecords:
+    """In place of the stories and memories to send."""
+
+    def __init__(self) -> None:
+        self.facts: dict[str, Facts] = {}
+        self.findings: list[Finding] = []
+        self.takes_back = False
+
+    def note_sent(self) -> None:
+        """They still wait to be sent."""
 
 
 class Sender:
@@ -68,15 +97,17 @@ class Sender:
         self._unannounced: list[Pack] = []
         self._objects = 0
 
-    def run(self, allowed: Collection[str], patience: float, extra: dict[str, Facts]) -> None:
+    def run(
+        self, selection: Selection, allowed: Collection[str], patience: float, extra: dict[str, Facts]
+    ) -> None:
         """A trace that was held back less than `patience` seconds ago is not looked at again."""
         store, mirror = self.store, self.mirror
         gate = Gate(store, self.worktree, allowed)
         with store.pinned():
-            ready = self._plan(changed_traces(store, mirror), gate, patience)
-            records = stories.Outgoing(store, mirror, gate)
+            ready = self._plan(changed_traces(store, mirror, selection), gate, patience)
+            records = stories.Outgoing(store, mirror, gate) if not selection.only else _NoRecords()
             self.report["held"] += records.findings
-            pruned = self._pruned()
+            pruned = {} if selection.only else self._pruned()
             scopes = {each.scope: each.facts for each in ready} | records.facts | pruned
             if gone := withdrawn(store, mirror, (pair for each in ready for pair in each.rewritten)):
                 scopes = {facts.WITHDRAWN: gone} | scopes
@@ -100,7 +131,8 @@ class Sender:
         self.report["pruned"] += [facts.read_about(each).name for each in abouts]
         self.report["sent"]["records"] += len(records.facts)
         for each in ready:
-            mirror.set_note(f"stamp/{each.trace.uid}", each.stamp)
+            if not each.stays_home:
+                mirror.set_note(f"stamp/{each.trace.uid}", each.stamp)
             self.report["sent"]["traces"][each.trace.name] = each.new_checkpoints
             if each.new_checkpoints:
                 mirror.set_note(f"received/{each.trace.uid}", None)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from msgspec.msgpack import decode
 
+from overtrace.overlayfs.gitdir.state import file_of
 from overtrace.remote.format import facts
 from overtrace.remote.format.facts import (
     ABOUT,
     ANNOTATION,
     CHECKPOINT,
+    GIT,
     HOLD,
     LINE,
     MESSAGE,
@@ -27,7 +29,7 @@ from overtrace.store.traces import REMOTE_WORKTREE, WORKTREE, Trace
 from overtrace.store.trees import EMPTY, Entry, join
 
 from .mirror import Mirror
-from .report import Finding
+from .report import GIT_PLACE, Finding
 from .secret_check import Gate, Suspect
 from .validate_trees import check_entry
 
@@ -36,12 +38,18 @@ _MOST_FINDINGS = 50
 
 
 class Outgoing:
-    def __init__(self, store: Store, mirror: Mirror, trace: Trace, stamp: Stamp) -> None:
-        """`stamp` must be no newer than `trace`."""
+    def __init__(
+        self, store: Store, mirror: Mirror, trace: Trace, stamp: Stamp, stays_home: bool = False
+    ) -> None:
+        """`stamp` must be no newer than `trace`.
+
+        Of a trace that `stays_home`, only corrections to what the remote already has are sent, as after `redact`.
+        """
         self.store = store
         self.mirror = mirror
         self.trace = trace
         self.stamp = stamp
+        self.stays_home = stays_home
         self.scope = facts.TRACE + trace.uid
         sent = facts.sent_stamp(mirror, trace.uid)
         is_new = mirror.fact(self.scope, ABOUT).agreed is None
@@ -49,7 +57,8 @@ class Outgoing:
             checkpoints = self._checkpoints("1")
             known = mirror.facts(self.scope)
         else:
-            amended = "c.n > ? OR c.n IN (SELECT checkpoint FROM amended WHERE n > ?)"
+            amended = "c.n IN (SELECT checkpoint FROM amended WHERE n > ?)"
+            amended = f"c.n <= ? AND {amended}" if stays_home else f"c.n > ? OR {amended}"
             checkpoints = self._checkpoints(amended, sent.newest, sent.amended)
             known = {}
             for prefix in (STATE, LINE, HOLD, *(CHECKPOINT + each.id for each in checkpoints)):
@@ -62,9 +71,12 @@ class Outgoing:
             for key in (*local, *(self._agreed.keys() - local.keys()))
             if local.get(key) != self._agreed.get(key) and (is_new or self._is_ours_to_say(key))
         }
-        if is_new:
+        if stays_home:
+            self.facts = {key: value for key, value in self.facts.items() if self._is_correction(key)}
+        elif is_new:
             self.facts[ABOUT] = facts.about(trace)
         self.checkpoints = [each for each in checkpoints if self.facts.get(CHECKPOINT + each.id + TREE)]
+        self._git_states = [each for each in checkpoints if self.facts.get(CHECKPOINT + each.id + GIT)]
         # What the remote lacks. A folder follows its content, so whoever has the one has the other.
         self.contents: dict[bytes, None] = {}
         self.folders: dict[bytes, None] = {}
@@ -83,7 +95,7 @@ class Outgoing:
     @property
     def takes_back(self) -> bool:
         """Whether something that the remote holds is to go for good."""
-        return any(key.endswith((TREE, PROCESS)) and key in self._agreed for key in self.facts)
+        return any(key.endswith((TREE, GIT, PROCESS)) and key in self._agreed for key in self.facts)
 
     def plan(self, gate: Gate, planned: Collection[bytes]) -> None:
         """List the objects to send, beyond those `planned` for other traces. Use it inside `Store.pinned`."""
@@ -98,8 +110,13 @@ class Outgoing:
             if before == EMPTY and checkpoint.parent:
                 parent = self.store.checkpoints.get(checkpoint.parent).tree
                 before = EMPTY if self._is_wanted(parent) else parent
-            self._walk(checkpoint, before)
+            self._walk(checkpoint, checkpoint.tree, before, self._add_file)
             before = checkpoint.tree
+        before = EMPTY
+        for checkpoint in self._git_states:
+            if len(self.findings) < _MOST_FINDINGS and checkpoint.attached:
+                self._walk(checkpoint, checkpoint.attached, before, self._add_git_object)
+                before = checkpoint.attached
 
     def texts(self) -> Iterator[tuple[Checkpoint | None, str, str]]:
         """Every piece of text among the facts, once, with where it is."""
@@ -135,20 +152,30 @@ class Outgoing:
             return split[0] in self._rows and (bool(split[1]) or key not in self._agreed)
         return key.startswith(HOLD) or (key in (STATE, LINE) and self.trace.kind != REMOTE_WORKTREE)
 
+    def _is_correction(self, key: str) -> bool:
+        id, part = facts.split_key(key) or ("", "")
+        return bool(part) and id in self._rows and key in self._agreed
+
     def _is_wanted(self, id: bytes) -> bool:
         is_listed = id in self.contents or id in self.folders or id in self._planned
         return not is_listed and self.mirror.size(id) is None
 
-    def _walk(self, checkpoint: Checkpoint, before: bytes) -> None:
+    def _walk(
+        self,
+        checkpoint: Checkpoint,
+        tree: bytes,
+        before: bytes,
+        add: Callable[[Checkpoint, bytes, Entry, str], None],
+    ) -> None:
         """`before` is a tree that the remote has or is about to get."""
-        if checkpoint.tree == EMPTY or not self._is_wanted(checkpoint.tree):
+        if tree == EMPTY or not self._is_wanted(tree):
             return
         commit = self._commit(checkpoint)
-        stack = [(checkpoint.tree, self._new_entries(checkpoint, b"", checkpoint.tree, before))]
+        stack = [(tree, self._new_entries(checkpoint, b"", tree, before))]
         while stack:
             for path, entry, old in stack[-1][1]:
                 if not entry.is_folder:
-                    self._add_file(checkpoint, path, entry, commit)
+                    add(checkpoint, path, entry, commit)
                 elif entry.id != EMPTY and self._is_wanted(entry.id):
                     inner = old.id if old and old.is_folder else EMPTY
                     stack.append((entry.id, self._new_entries(checkpoint, path, entry.id, inner)))
@@ -167,7 +194,12 @@ class Outgoing:
             self._note(self._gate.check_text(b"\n".join(names)), checkpoint, folder or b".", "name of a file")
         return ((join(folder, name), new, old) for name, old, new in changed if new)
 
+    def _add_git_object(self, checkpoint: Checkpoint, stored_path: bytes, entry: Entry, commit: str) -> None:
+        """A blob is checked as a version of its file, which is also how `redact` finds it."""
+        self._add_file(checkpoint, file_of(stored_path) or b"", entry, commit)
+
     def _add_file(self, checkpoint: Checkpoint, path: bytes, entry: Entry, commit: str) -> None:
+        """Without a path it is a commit, a tag, a git tree or the list of refs."""
         if not entry.size or not self._is_wanted(entry.id):
             return
         if entry.id.hex() in self._withdrawn and (found := self._gate.check_withdrawn(entry, commit)):
@@ -177,7 +209,7 @@ class Outgoing:
         is_whole = len(chunks) == 1
         new = [0] if is_whole else [at for at, id in enumerate(chunks) if self._is_wanted(id)]
         found = self._gate.check_file(path, entry, new, commit) or self._gate.check_name(path, commit)
-        self._note(found, checkpoint, path, "file")
+        self._note(found, checkpoint, path, "file" if path else GIT_PLACE)
         self.contents.update((chunks[at], None) for at in new)
         if not is_whole:
             self.folders[entry.id] = None
