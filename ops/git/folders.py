@@ -11,6 +11,7 @@ from overtrace.overlayfs import gitdir
 from overtrace.overlayfs.gitdir import state
 from overtrace.overlayfs.gitdir.follow import Followed
 from overtrace.overlayfs.gitdir.reconcile import reconciling
+from overtrace.store import git_folders
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound
 from overtrace.store.traces import Trace
@@ -31,15 +32,23 @@ def prepare_git(repo: Repo, trace: Trace, nested: Sequence[bytes] | None = None)
         reconciler.run()
 
 
-def follow_worktree(repo: Repo, trace: Trace, nested: Sequence[bytes], pulled: Checkpoint) -> Followed | None:
-    """After a pull of files. What git changes becomes part of that checkpoint, so that `undo` covers both."""
+def follow_worktree(
+    repo: Repo, trace: Trace, nested: Sequence[bytes], pulled: Checkpoint, source: Checkpoint
+) -> Followed | None:
+    """After a pull of `source`. What git changes becomes part of that checkpoint, so that `undo` covers both."""
+    is_pull = pulled.cause in ("pull", "follow") and not repo.store.checkpoints.was_received(pulled)
     store, worktree = repo.store, repo.worktree_of(trace)
-    if not (store.trace_folder(trace) / "git").exists() and pulled.attached is None:
-        return None  # it gets the worktree's git when it is first mounted
+    if not (store.trace_folder(trace) / "git").exists():
+        # It gets the real refs when it is first mounted. With commits of its own it keeps its HEAD.
+        is_plain = not any(each.state.tips for each in state.load(store, pulled.attached).values())
+        if pulled.attached and is_plain and is_pull:
+            with store.pinned():
+                git_folders.set_attached(store, pulled, state.from_worktree(store, source.attached))
+        return None
     prepare_git(repo, trace, nested)
     with reconciling(store, trace, worktree) as reconciler:
         followed = gitdir.refresh(worktree, store.trace_folder(trace), reconciler.pool, nested)
-        reconciler.run(pulled if pulled.cause in ("pull", "follow") else None, is_pulled=True)
+        reconciler.run(pulled if is_pull else None, is_pulled=True)
     return followed
 
 

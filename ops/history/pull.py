@@ -67,7 +67,7 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool
         return _target(store, now, source, tree, source.tree, merging.noting(Operation.new(source)))
 
     result = move_trace(repo, found, "pull", aim)
-    git = _refresh_git(repo, found, taken.scan.nested, result)
+    git = _refresh_git(repo, found, taken.scan.nested, result, source)
     packages.renew(repo, found, taken.scan)
     live.refresh_dependencies(repo, found)
     packages.free_soon(repo, found)
@@ -141,7 +141,7 @@ def _take_untouched(repo: Repo, trace: Trace, source: Checkpoint, nested: list[b
 
     result = move_trace(repo, trace, "follow", aim)
     if git_head != _git_head(store, source):
-        _refresh_git(repo, trace, nested, result)
+        _refresh_git(repo, trace, nested, result, source)
     return result
 
 
@@ -159,7 +159,9 @@ def _git_head(store: Store, checkpoint: Checkpoint) -> tuple[str, str]:
     return origin.commit, origin.branch
 
 
-def _refresh_git(repo: Repo, trace: Trace, nested: list[bytes], moved: Outcome) -> Followed | None:
+def _refresh_git(
+    repo: Repo, trace: Trace, nested: list[bytes], moved: Outcome, source: Checkpoint
+) -> Followed | None:
     from overtrace.ops.git.folders import follow_worktree
 
-    return follow_worktree(repo, trace, nested, repo.store.checkpoints.with_prefix(moved["id"])[0])
+    return follow_worktree(repo, trace, nested, repo.store.checkpoints.with_prefix(moved["id"])[0], source)

@@ -64,6 +64,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
         history.prepare()
         layers = _affected_layers(store, doomed, history)
         removed = found.files.union(found.followed, *(layer.written for layer in layers))
+        removed = removed or (set(wanted) if history.checkpoints else removed)  # only commits hold it
         names = {trace.n: trace.name for trace in store.traces.where()}
         result = RedactData(
             dry_run=dry_run,

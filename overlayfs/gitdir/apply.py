@@ -32,7 +32,7 @@ _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 
 
 def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> bool:
-    """Returns whether all of it is there. Raises `NotFound` if its commits build on one that this clone lacks."""
+    """Returns whether all of it is there. Raises `NotFound` if this clone lacks what it builds on."""
     state, git = stored.state, checkout.plumbing
     if not checkout.is_readable():  # a command in the trace has destroyed HEAD
         (checkout.outside / "refs").mkdir(exist_ok=True)

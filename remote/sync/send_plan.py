@@ -43,7 +43,7 @@ class Outgoing:
     ) -> None:
         """`stamp` must be no newer than `trace`.
 
-        Of a trace that `stays_home`, only corrections to what the remote already has are sent, as after `redact`.
+        Of a trace that `stays_home`, only corrections to what the remote has are sent, as after `redact`.
         """
         self.store = store
         self.mirror = mirror
