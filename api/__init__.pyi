@@ -21,6 +21,7 @@ from overtrace.ops.history.merge import revert as revert
 from overtrace.ops.history.operations import operations as operations
 from overtrace.ops.history.pull import follow as follow
 from overtrace.ops.history.pull import pull as pull
+from overtrace.ops.history.pull import pull_refs as pull_refs
 from overtrace.ops.history.restore import restore as restore
 from overtrace.ops.history.trace_names import trace_kind as trace_kind
 from overtrace.ops.history.trace_names import trace_names as trace_names

@@ -194,7 +194,7 @@ def add_history_tools(server: Server) -> None:
 
     @server.tool(writes=True)
     def fork(revision: str, name: str) -> Result:
-        """Start a trace from a revision. The revision `worktree` is the user's files as they are now."""
+        """Start a trace from a revision or a git ref. `worktree` is the user's files as they are now."""
         return dict(call(api.fork, revision=revision, name=name))
 
     @server.tool(writes=True)
@@ -203,7 +203,17 @@ def add_history_tools(server: Server) -> None:
         check_writable(into)
         return dict(call(api.merge, traces=traces, into=into))
 
+    @server.tool(writes=True)
+    def pull_refs(trace: Trace = None) -> Result:
+        """Bring the user's newer commits and branches into a trace's git, ready for `git rebase`."""
+        return dict(call(api.pull_refs, trace=trace))
+
     if server.allows_accept:
+
+        @server.tool(writes=True)
+        def branch(trace: Trace = None, name: str | None = None, message: str | None = None) -> Result:
+            """Put a trace's commits and uncommitted work on a branch of the user's repository."""
+            return dict(call(api.branch, trace=trace, name=name, message=message))
 
         @server.tool(writes=True)
         def accept(trace: Trace = None, paths: list[str] | None = None) -> Result:

@@ -8,6 +8,7 @@ import shlex
 from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
+from overtrace.cli.terminal import styled
 from overtrace.store.errors import Usage
 
 from .mounts import say_lock_files
@@ -57,4 +58,7 @@ def _bundle(cli: Invocation, arguments: Arguments) -> object:
     for ref in data["refs"]:
         verb = "fetch" if ref.startswith(("refs/stashes/", "refs/tags/")) else "pull"
         cli.say("  ", shlex.join(["git", verb, data["path"], ref]))
+    if data["left"]:
+        cli.say(styled("yellow", "note: "), "a bundle cannot carry ", "; ".join(data["left"]), ".")
+        cli.say(f"`overtrace branch {data['trace']}` brings that over too.")
     return data

@@ -177,9 +177,9 @@ def pull(cli: Invocation, arguments: Arguments) -> object:
 
 
 def _pull_refs(cli: Invocation, arguments: Arguments) -> object:
-    if arguments.follow:
-        raise Usage("--follow pulls files, and --refs none", "use one of them")
-    data = cli.call(api.pull, trace=arguments.trace, markers=arguments.markers, refs=True)
+    if arguments.follow or arguments.markers:
+        raise Usage("--refs changes no file", "leave out --follow and --markers")
+    data = cli.call(api.pull_refs, trace=arguments.trace)
     updated, kept = ([name.split("/", 2)[-1] for name in data[key]] for key in ("refs", "kept_refs"))
     cli.print("Updated the refs of ", styled("bold", data["trace"]), ": ", some(updated) or "none has moved")
     if data["switched_to"]:

@@ -35,7 +35,7 @@ def prepare_git(repo: Repo, trace: Trace, nested: Sequence[bytes] | None = None)
 def follow_worktree(
     repo: Repo, trace: Trace, nested: Sequence[bytes], pulled: Checkpoint, source: Checkpoint
 ) -> Followed | None:
-    """After a pull of `source`. What git changes becomes part of that checkpoint, so that `undo` covers both."""
+    """After a pull of `source`. Git's change joins the pull's checkpoint, so that `undo` covers both."""
     is_pull = pulled.cause in ("pull", "follow") and not repo.store.checkpoints.was_received(pulled)
     store, worktree = repo.store, repo.worktree_of(trace)
     if not (store.trace_folder(trace) / "git").exists():
@@ -52,7 +52,7 @@ def follow_worktree(
     return followed
 
 
-def pull_refs(repo: Repo, trace: Trace) -> Followed:
+def follow_refs(repo: Repo, trace: Trace) -> Followed:
     store, worktree = repo.store, repo.worktree_of(trace)
     require_git(repo, trace)
     prepare_git(repo, trace)

@@ -80,11 +80,8 @@ class Committer:
         """By path. Submodules come first, since their commits are part of the ones around them."""
         store, tips = self.store, dict[str, Tip]()
         for path, (state, _) in sorted(self.states.items(), reverse=True):
-            checkout = Checkout.at(store.trace_folder(self.trace), os.fsencode(path))
-            real = real_checkout(self.repo.worktree_of(self.trace), store.folder / "pool", path)
             is_edited = subtree(store, self.head.tree, path) != subtree(store, self.base.tree, path)
-            if real and checkout.folder.exists():
-                tip = Tip(checkout, real, state, state.commit)
+            if tip := self.tip(path):
                 tips[path] = self._commit(tip, tips) if is_edited or state.tips or not path else tip
             elif is_edited:
                 self.left.append(f"the changes in {path}, which is not checked out here")
@@ -143,14 +140,25 @@ class Committer:
         for name in STOPPED_MERGE:
             (tip.checkout.outside / name).unlink(missing_ok=True)
 
+    def changes(self, tip: Tip, inner: Mapping[str, Tip]) -> Listing:
+        """What one checkout has not committed. `inner` has the submodules."""
+        path, listing = tip.state.path, list_commit(tip.checkout.plumbing, tip.state.commit)
+        tree = subtree(self.store, self.head.tree, path)
+        found = uncommitted(self.store, tip.repositories, listing, tree, self._worktree_files(path))
+        found = {path: file for path, file in found.items() if file.mode or self._is_removed(tip, path)}
+        return self._with_submodules(tip.state, listing, found, inner)
+
+    def tip(self, path: str) -> Tip | None:
+        """Where HEAD is now. None for a checkout that this machine lacks."""
+        checkout = Checkout.at(self.store.trace_folder(self.trace), os.fsencode(path))
+        real = real_checkout(self.repo.worktree_of(self.trace), self.store.folder / "pool", path)
+        state = self.states[path].state
+        return Tip(checkout, real, state, state.commit) if real and checkout.folder.exists() else None
+
     def _commit(self, tip: Tip, inner: Mapping[str, Tip]) -> Tip:
         state, git = tip.state, tip.checkout.plumbing
         self._require_at_rest(tip)
-        listing = list_commit(git, state.commit)
-        tree = subtree(self.store, self.head.tree, state.path)
-        changes = uncommitted(self.store, tip.repositories, listing, tree, self._worktree_files(state.path))
-        changes = {path: file for path, file in changes.items() if file.mode or self._is_removed(tip, path)}
-        changes = self._with_submodules(state, listing, changes, inner)
+        changes = self.changes(tip, inner)
         if not changes and not state.merging:
             return tip
         options = [word for each in self._parents(git, state) for word in ("-p", each)]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from overtrace.ops.core import live, packages
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.snapshots import record, scan_lock, snapshot
 from overtrace.ops.core.transitions import (
     Outcome,
@@ -51,12 +52,14 @@ class PullData(MergeData):
 def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool = False) -> PullData:
     """Merge the worktree's changes into a trace, and make the worktree's present state its base.
 
-    With `refs`, only update the trace's branches, tags and remotes, as `git fetch` would.
+    With `refs`, it is `pull_refs`.
     """
     store = repo.store
     found = _pullable(repo, trace)
     if refs:
-        return _pull_refs(repo, found, markers)
+        if markers:
+            raise Usage("--refs changes no file, so there is nothing to mark", "leave out --markers")
+        return pull_refs(repo, found.name)
     taken = snapshot(repo, repo.worktree_of(found))
     source = store.traces.head(taken.trace)
     merging = Merging(markers, partial(rebase_steps, repo, found))
@@ -74,14 +77,15 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool
     return _data(merging.data(result), git)
 
 
-def _pull_refs(repo: Repo, trace: Trace, markers: bool) -> PullData:
-    from overtrace.ops.git.folders import pull_refs
+@sandboxed("trace")
+def pull_refs(repo: Repo, trace: str | None = None) -> PullData:
+    """Update a trace's branches, tags and remotes from the real ones, as `git fetch` would, and no file."""
+    from overtrace.ops.git.folders import follow_refs
 
-    if markers:
-        raise Usage("--refs changes no file, so there is nothing to mark", "leave out --markers")
-    git = pull_refs(repo, live.settle(repo, trace))
-    head = repo.store.traces.head(live.settle(repo, trace))
-    return _data(Merging(False).data(outcome(repo.store, trace, head.tree, head)), git)
+    found = live.settle(repo, _pullable(repo, trace))
+    git = follow_refs(repo, found)
+    head = repo.store.traces.head(live.settle(repo, found))
+    return _data(Merging(False).data(outcome(repo.store, found, head.tree, head)), git)
 
 
 def _data(merged: MergeData, git: Followed | None) -> PullData:

@@ -29,6 +29,8 @@ class BundleData(TypedDict):
     trace: str
     path: str
     refs: list[str]
+    # What the trace holds that a bundle cannot carry, in words.
+    left: list[str]
 
 
 def stream_patch(repo: Repo, trace: str | None = None) -> Iterator[bytes]:
@@ -53,9 +55,11 @@ def export_patch(repo: Repo, trace: str | None = None) -> PatchData:
 
 def export_bundle(repo: Repo, file: str, trace: str | None = None) -> BundleData:
     """Write the commits and stashes made inside the trace as a git bundle, for `git pull` or `git fetch`."""
-    found = repo.trace(trace)
+    from overtrace.ops.git.bundle import write_bundle
+
+    found = live.settle(repo, repo.trace(trace))
     folder, target = repo.store.trace_folder(found), repo.cwd / file
-    if not (folder / "git").exists():
+    if not (folder / "git").exists() and repo.store.traces.head(found).attached is None:
         raise NotFound(f"{found.name} holds no commits of its own", "export its changes with --patch instead")
     if not target.parent.is_dir():
         raise NotFound(f"{target.parent} is not a folder", "create it, or name another file")
@@ -63,9 +67,8 @@ def export_bundle(repo: Repo, file: str, trace: str | None = None) -> BundleData
         raise Refused(f"{target} lies in git's own folder", "name another file")
     if os.path.lexists(target) and not _is_bundle(target):
         raise Refused(f"{target} exists and is not a bundle", "name another file")
-    from overtrace.overlayfs import gitdir
-
-    return {"trace": found.name, "path": str(target), "refs": gitdir.bundle(folder, target)}
+    refs, left = write_bundle(repo, found, target)
+    return {"trace": found.name, "path": str(target), "refs": refs, "left": left}
 
 
 def _is_bundle(file: Path) -> bool:
