@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.transitions import require_kept, require_overlay
+from overtrace.ops.review.conflicts import pending_conflicts
 from overtrace.store.errors import NotFound, Refused, Usage
-from overtrace.store.merge.conflicts import pending
 from overtrace.store.traces import Trace
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def branch(
 
 
 def _require_no_conflicts(repo: Repo, trace: Trace) -> None:
-    if paths := [os.fsdecode(each.path) for each in pending(repo.store, trace)]:
+    if paths := [os.fsdecode(path) for path, _ in pending_conflicts(repo.store, trace)]:
         raise Refused(
             f"{trace.name} has unresolved conflicts", "resolve them in the trace first", paths=paths
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 import time
@@ -128,6 +129,7 @@ def create(real: Real, checkout: Checkout) -> None:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).write_bytes(os.fsencode(f"ref: {value}\n" if "/" in value else f"{value}\n"))
         copy_files(real.common_dir, target, "shallow", "info/exclude", "info/attributes", "info/grafts")
+        _keep_ignoring_hooks(real, settings, target)
         copy_files(real.git_dir, target, "info/sparse-checkout", *STOPPED_MERGE)
         copy_index(real.git_dir, target)
         for name in OPERATIONS:
@@ -136,6 +138,16 @@ def create(real: Real, checkout: Checkout) -> None:
         # Last, so that the pool holds whatever the refs and the index above point to.
         real.fill_pool(settings)
         new.set_start(start)
+
+
+def _keep_ignoring_hooks(real: Real, settings: list[Setting], target: Path) -> None:
+    """Husky's folder ignores itself, with a file that a trace may not see. Git LFS installs hooks there."""
+    hooks = os.path.normpath(last_value(settings, "core.hookspath"))
+    ignore = real.root / hooks / ".gitignore"
+    is_inside = hooks != "." and not hooks.startswith(("/", "~", ".."))
+    if is_inside and ignore.is_file() and ignore.read_bytes().split() == [b"*"]:
+        with open(target / "info/exclude", "ab") as exclude:
+            exclude.write(os.fsencode(f"\n/{glob.escape(hooks)}/\n"))
 
 
 def _follow_moved_store(real: Real, checkout: Checkout) -> None:

@@ -28,7 +28,9 @@ def clone(project, folder, tmp_path):
         project.git("clone", "-q", project.root, root)
         made.append(Project(root))
         if url:
-            api.add_remote(made[-1].repo, "origin", str(url), **{"background": False} | options)
+            api.add_remote(
+                made[-1].repo, "origin", str(url), **{"background": False, "worktree": True} | options
+            )
         return made[-1]
 
     yield make

@@ -220,7 +220,7 @@ def test_damaged_content_is_noticed_when_it_is_read(alice, bob, folder):
     assert read(bob, "fix", "x") == noise
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-5], lambda data: b"OTL2" + data[4:], None])
+@pytest.mark.parametrize("damage", [lambda data: data[:-5], lambda data: b"OTL3" + data[4:], None])
 def test_a_damaged_or_missing_record_is_named(alice, bob, folder, damage):
     for text in "12":
         record(alice, "fix", {"x": text})

@@ -103,7 +103,7 @@ def test_one_trace_can_be_sent_alone(alice, bob):
 
 
 def test_the_worktrees_history_stays_home_unless_asked_for_and_its_units_travel(clone, bob):
-    private, open_handed = clone(), clone(worktree=True)
+    private, open_handed = clone(worktree=False), clone(worktree=True)
     api.start(private.repo, "unit")
     private.write({"b.txt": "unit\n"})
     api.finish(private.repo)
@@ -114,7 +114,8 @@ def test_the_worktrees_history_stays_home_unless_asked_for_and_its_units_travel(
     assert len(names(bob)) == 2
 
 
-def test_a_redaction_reaches_worktree_history_that_was_sent_earlier(alice, bob):
+def test_a_redaction_reaches_worktree_history_that_was_sent_earlier(clone, bob):
+    alice = clone(worktree=False)
     alice.write({"leak": "plain words\n"})
     api.checkpoint(alice.repo, "worktree")
     api.sync(alice.repo, trace="worktree")

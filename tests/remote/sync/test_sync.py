@@ -355,9 +355,7 @@ def test_the_commands(clone, folder):
     assert alice.json("sync", status=5)["message"] == "there is no remote"
     for each in (alice, bob):
         each.cli("remote", "add", "origin", "../remote", "--manual")
-    assert alice.cli("sync").stdout.startswith(
-        "Sent to origin: worktree (1 checkpoint), fix (2 checkpoints) ("
-    )
+    assert alice.cli("sync").stdout.startswith("Sent to origin: fix (2 checkpoints) (")
     assert "fix (2 checkpoints)" in bob.cli("sync", "origin").stdout
     assert bob.cli("sync").stdout == "origin is up to date.\n"
     assert bob.cli("show", "fix:b.txt").stdout == "new\n"
