@@ -80,6 +80,10 @@ class Checkpoints:
     def where(self, condition: str, *values: object) -> list[Checkpoint]:
         return [_checkpoint(row) for row in self.db.rows(f"{_SELECT} WHERE {condition}", *values)]
 
+    def parent(self, checkpoint: Checkpoint) -> Checkpoint | None:
+        """None if it has none, or that has been pruned."""
+        return next(iter(self.where("c.n = ?", checkpoint.parent)), None)
+
     def with_prefix(self, prefix: str) -> list[Checkpoint]:
         """Up to 20 checkpoints whose id starts this way."""
         if not re.fullmatch(rf"[0-9a-fA-F]{{{SHORTEST_PREFIX},{_ID_SIZE * 2}}}", prefix):

@@ -115,13 +115,23 @@ class Operations:
         ]
 
 
-def undone(log: Sequence[Logged]) -> dict[str, str]:
-    """The id of each reversed operation in one trace's log, with that of its undo. `log` is newest first."""
-    found: dict[str, str] = {}
-    for _, operation in log:
-        if operation.undoes and operation.id not in found:
-            found[operation.undoes] = operation.id
+def originals(log: Sequence[Logged]) -> dict[str, tuple[str, bool]]:
+    """For each id: the operation that a chain of undos leads back to, and whether this one does or redoes it.
+
+    `log` is newest first.
+    """
+    found: dict[str, tuple[str, bool]] = {}
+    for _, operation in reversed(log):
+        original, does = found.get(operation.undoes, (operation.undoes, True))
+        found[operation.id] = (original, not does) if original else (operation.id, True)
     return found
+
+
+def undone(log: Sequence[Logged]) -> dict[str, str]:
+    """The id of each operation whose effect is reversed now, with that of the undo. `log` is newest first."""
+    chains = originals(log)
+    newest = {original: (id, does) for id, (original, does) in chains.items()}
+    return {id: newest[original][0] for id, (original, does) in chains.items() if does != newest[original][1]}
 
 
 def _operation(row: Row) -> Operation:

@@ -69,6 +69,21 @@ class Traces:
     def where(self, condition: str = "1", *values: object) -> list[Trace]:
         return [Trace(*row) for row in self.db.rows(f"{_SELECT} WHERE {condition} ORDER BY n", *values)]
 
+    def open_overlays(self) -> list[Trace]:
+        return self.where("state = ? AND kind = ?", OPEN, OVERLAY)
+
+    def of_worktree(self, key: str, *kinds: str) -> list[Trace]:
+        return [each for each in self.where("worktree = ?", key) if each.kind in kinds]
+
+    def forks(self) -> list[tuple[str, ...]]:
+        """For each: its name, its source's, and the ids of the checkpoint it left from and of its first."""
+        # CROSS fixes the order: one look-up for each trace, not a scan of every checkpoint.
+        return self.db.rows(
+            """SELECT t.name, s.name, lower(hex(p.id)), lower(hex(c.id)) FROM traces t
+            CROSS JOIN checkpoints c ON c.trace = t.n AND c.step = 0
+            CROSS JOIN checkpoints p ON p.n = c.parent CROSS JOIN traces s ON s.n = p.trace ORDER BY t.n"""
+        )
+
     def find(self, name: str) -> Trace | None:
         check_name(name)
         return next(iter(self.where("name = ?", name)), None)

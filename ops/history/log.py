@@ -15,7 +15,7 @@ from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
-from overtrace.store.traces import OPEN, OVERLAY, WORKTREE
+from overtrace.store.traces import OVERLAY, WORKTREE
 from overtrace.store.trees import is_within
 
 from .losses import Loss, recent_loss
@@ -103,7 +103,7 @@ def log(
 
 def _means_worktree(repo: Repo, loss: Loss | None) -> bool:
     """For a `log` that names nothing, and has no single open trace to show."""
-    candidates = len(repo.store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY))
+    candidates = len(repo.store.traces.open_overlays())
     return bool(loss and candidates > 1) or (not candidates and repo.find_trace(WORKTREE) is not None)
 
 
@@ -112,8 +112,8 @@ def _entry(store: Store, checkpoint: Checkpoint, trace_name: str | None, stat: b
     if stat:
         from overtrace.store.diff.stat import change_stat
 
-        parents = store.checkpoints.where("c.n = ?", checkpoint.parent) if entry["paths"] else []
-        deleted, added, removed = change_stat(store, (*parents, checkpoint)[0].tree, checkpoint.tree)
+        parent = store.checkpoints.parent(checkpoint) if entry["paths"] else None
+        deleted, added, removed = change_stat(store, (parent or checkpoint).tree, checkpoint.tree)
         entry.update({"deleted": list(map(os.fsdecode, deleted)), "added": added, "removed": removed})
     return entry
 
@@ -153,19 +153,13 @@ def _touching(store: Store, checkpoints: Iterable[Checkpoint], paths: list[bytes
 def _renames(store: Store, checkpoint: Checkpoint) -> Iterator[tuple[bytes, bytes]]:
     from overtrace.store.diff.files import file_changes
 
-    for parent in store.checkpoints.where("c.n = ?", checkpoint.parent):
+    if parent := store.checkpoints.parent(checkpoint):
         yield from ((c.old_path, c.path) for c in file_changes(store, parent.tree, checkpoint.tree))
 
 
 def _forks(store: Store, ids: set[str]) -> list[ForkData]:
-    # CROSS fixes the order: one look-up for each trace, not a scan of every checkpoint.
-    rows = store.db.rows(
-        """SELECT t.name, s.name, lower(hex(p.id)), lower(hex(c.id)) FROM traces t
-        CROSS JOIN checkpoints c ON c.trace = t.n AND c.step = 0
-        CROSS JOIN checkpoints p ON p.n = c.parent CROSS JOIN traces s ON s.n = p.trace ORDER BY t.n"""
-    )
     return [
         {"trace": name, "source": source, "at": at, "first": first}
-        for name, source, at, first in rows
+        for name, source, at, first in store.traces.forks()
         if at in ids or first in ids
     ]

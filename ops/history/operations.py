@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TypedDict
 
 from overtrace.ops.core.describe import timestamp
@@ -46,17 +47,21 @@ def operations(repo: Repo, trace: str | None = None, limit: int | None = None) -
         raise Usage("the number of operations is negative", "give 0 or more")
     store = repo.store
     is_named = trace or repo.current_name()
-    traces = [repo.trace(trace)] if is_named else store.traces.where("kind != ?", THROWAWAY)
+    traces = [repo.trace(trace)] if is_named else [t for t in store.traces.where() if t.kind != THROWAWAY]
     rows = store.operations.of_traces([each.n for each in traces])
     grouped: dict[str, list[Logged]] = {}
     for row in sorted(rows, key=lambda each: each.checkpoint.time, reverse=True):
         grouped.setdefault(row.operation.id, []).insert(0, row)
-    reversed_by = undone(rows)
+    # One of several traces can be brought back alone, so an operation is undone if it is in its first.
+    logs = defaultdict(list)
+    for row in rows:
+        logs[row.checkpoint.trace].append(row)
+    reversed_by = {(n, id): by for n, log in logs.items() for id, by in undone(log).items()}
     shown = list(grouped.items())[:limit]
     return {
         "operations": [
             _describe(
-                store, own if repo.confined_to else store.operations.parts(id), own[0], reversed_by.get(id)
+                store, own if repo.confined_to else store.operations.parts(id), own[0], reversed_by.get((own[0].checkpoint.trace, id))
             )
             for id, own in shown
         ],
@@ -91,7 +96,6 @@ def _paths(store: Store, logged: Logged) -> list[bytes]:
     if paths := checkpoints.paths(checkpoint):
         return paths
     base = checkpoints.get(checkpoint.base)
-    for parent in checkpoints.where("c.n = ?", checkpoint.parent):
-        if parent.base != base.n:
-            return list(changed_paths(store.trees, checkpoints.get(parent.base).tree, base.tree))
+    if (parent := checkpoints.parent(checkpoint)) and parent.base != base.n:
+        return list(changed_paths(store.trees, checkpoints.get(parent.base).tree, base.tree))
     return list(changed_paths(store.trees, base.tree, checkpoint.tree)) if operation.state_before else []

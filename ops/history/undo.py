@@ -78,19 +78,13 @@ def undo(
     }
 
 
-def traces_here(repo: Repo) -> list[Trace]:
-    return repo.store.traces.where(
-        "worktree = ? AND kind IN (?, ?, ?)", repo.worktree.key, OVERLAY, UNIT, WORKTREE
-    )
-
-
 def _last_parts(repo: Repo, named: Trace | None) -> list[Logged]:
     store = repo.store
     if named and named.state == DISCARDED and (closing := _closing_step(store, named)):
         return [closing]
-    traces = [named] if named else traces_here(repo)
+    traces = [named] if named else store.traces.of_worktree(repo.worktree.key, OVERLAY, UNIT, WORKTREE)
     if named and named.kind == UNIT:
-        traces += store.traces.where("kind = ? AND worktree = ?", WORKTREE, named.worktree)
+        traces += store.traces.of_worktree(named.worktree, WORKTREE)
     found = store.operations.of_traces([each.n for each in traces], local=not named, limit=1)
     if not found:
         return []
@@ -155,8 +149,8 @@ def _only_sets_state(store: Store, logged: Logged) -> bool:
     checkpoint, operation = logged
     if not operation.state_before or operation.worktree or logged.kind == "accept":
         return False
-    parents = store.checkpoints.where("c.n = ?", checkpoint.parent)
-    return all((each.tree, each.base) == (checkpoint.tree, checkpoint.base) for each in parents)
+    parent = store.checkpoints.parent(checkpoint) or checkpoint
+    return (parent.tree, parent.base) == (checkpoint.tree, checkpoint.base)
 
 
 class _Reversal:

@@ -19,7 +19,6 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.diff.hunks import text_lines
 from overtrace.store.diff.lines import Lines, diff_lines
-from overtrace.store.merge.accepted import accepts
 from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.store.trees import Entry
@@ -60,8 +59,8 @@ def export_agent_trace(repo: Repo, trace: str | None = None) -> AgentTraceData:
         for change in file_changes(store, base.tree, head.tree)
         if change.new and not change.new.is_folder and not change.new.is_symlink
     ]
-    # What was accepted is a base, off the line. Its authors are found from the accept backwards.
-    tip = accepts(store, found.n)[-1].checkpoint if head.step is None and changes else head
+    # What was accepted is a base, off the line. Its authors are found from the trace's head backwards.
+    tip = store.traces.head(found) if head.step is None else head
     histories = _histories(
         store, tip, with_sources(repo, tip), {change.path: change.new for change in changes}
     )
@@ -84,13 +83,15 @@ def _histories(
     """Each file's versions, newest first, followed through renames."""
     histories = {path: [_Version(entry, None)] for path, entry in files.items()}
     for path, history in histories.items():
-        if (held := store.trees.find(tip.tree, path)) != files[path]:  # only some hunks were accepted
+        if (held := store.trees.find(tip.tree, path)) != files[
+            path
+        ]:  # the trace has moved on, or kept some hunks
             history.append(_Version(held, None))
     by_name = dict(histories)
     for checkpoint in line:
         if checkpoint.cause == "base" or by_name.keys().isdisjoint(store.checkpoints.paths(checkpoint)):
             continue
-        for parent in store.checkpoints.where("c.n = ?", checkpoint.parent):
+        if parent := store.checkpoints.parent(checkpoint):
             changes = [c for c in file_changes(store, parent.tree, checkpoint.tree) if c.path in by_name]
             for change, history in [(change, by_name.pop(change.path)) for change in changes]:
                 history[-1:] = history[-1]._replace(maker=checkpoint), _Version(change.old, None)

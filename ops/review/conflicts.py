@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.git_layout import descriptions
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.store.trees import join
@@ -24,7 +25,9 @@ def pending_conflicts(store: Store, trace: Trace) -> list[tuple[bytes, str]]:
 
 def _unmerged(store: Store, trace: Trace, head: Checkpoint) -> Iterator[tuple[bytes, str]]:
     """Editing the markers out resolves one, even before `git add`: accept takes files, not the index."""
-    if trace.kind != OVERLAY or not head.attached:
+    described = descriptions(store, head.attached) if trace.kind == OVERLAY else ()
+    # Usually nothing is staged, and the code that reads git's state is slow to import.
+    if all(b'"staged": []' in store.files.read(file) for _, _, file in described):
         return
     from overtrace.overlayfs.gitdir.state import load
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from overtrace.store.errors import Damaged
 from overtrace.store.git_folders import NEWEST_COMMIT
+from overtrace.store.git_layout import CHECKOUT, DESCRIPTION, TOP, descriptions
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FILE, FOLDER, Entry, join, parents
 from overtrace.worktree.git import index_state
@@ -25,7 +26,6 @@ OWN_REFS = ("refs/heads/", "refs/tags/", "refs/notes/")
 OBJECTS, COMMITTED, STAGED = b"objects", b"committed", b"staged"
 LFS = "lfs"
 
-_TOP, _CHECKOUT, _DESCRIPTION = b"git", b"%git", b"state.json"
 _ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _REF = re.compile(r"refs/(?!.*\.\.)[^\x00-\x20\x7f]+")
 _OBJECT_NAME = re.compile(rf"({_ID.pattern})\.(commit|tree|tag|blob|{LFS})")
@@ -93,25 +93,19 @@ class StoredObject(NamedTuple):
 
 def load(store: Store, attached: bytes | None) -> dict[str, Stored]:
     """By path. Raises `Damaged` for a description that is malformed, as another machine's may be."""
-    found = {}
-    top = store.trees.find(attached, _TOP) if attached else None
-    waiting = [(b"", top)] if top else []
-    while waiting:
-        path, folder = waiting.pop()
-        for name, entry in store.trees.get(folder.id).items() if folder.is_folder else ():
-            if name != _CHECKOUT:
-                waiting.append((join(path, name), entry))
-            elif entry.is_folder and (description := store.trees.get(entry.id).get(_DESCRIPTION)):
-                found[os.fsdecode(path)] = Stored(_parse(path, store.files.read(description)), entry.id)
+    found = {
+        os.fsdecode(path): Stored(_parse(path, store.files.read(description)), tree)
+        for path, tree, description in descriptions(store, attached)
+    }
     return dict(sorted(found.items()))
 
 
 def describe(store: Store, state: State, tree: bytes) -> Stored:
     """`tree` holds the objects."""
     fields = {name: value for name, value in state._asdict().items() if name != "path"}
-    earlier = store.trees.get(tree).get(_DESCRIPTION)
+    earlier = store.trees.get(tree).get(DESCRIPTION)
     description = store.files.put(json.dumps(fields, sort_keys=True).encode(), FILE, earlier)
-    return Stored(state, store.trees.edit(tree, {_DESCRIPTION: description}))
+    return Stored(state, store.trees.edit(tree, {DESCRIPTION: description}))
 
 
 def attach(store: Store, attached: bytes | None, checkouts: Iterable[Stored], made: str = "") -> bytes:
@@ -140,7 +134,7 @@ def stored_objects(store: Store, tree: bytes, *folders: bytes) -> Iterator[Store
 
 def file_of(stored_path: bytes) -> bytes | None:
     """The file of the trace whose version lies at this path of an attached tree, if it is one."""
-    checkout, _, rest = stored_path.removeprefix(_TOP).partition(b"/" + _CHECKOUT + b"/")
+    checkout, _, rest = stored_path.removeprefix(TOP).partition(b"/" + CHECKOUT + b"/")
     folder, _, inner = rest.partition(b"/")
     return join(checkout[1:], inner.rpartition(b"/")[0]) if folder in (COMMITTED, STAGED) else None
 
@@ -149,7 +143,7 @@ def stored_paths(path: bytes) -> list[bytes]:
     """Every place in an attached tree where versions of this file or folder can be."""
     inside = [(_place(top), path[len(top) :].lstrip(b"/")) for top in parents(path)]
     return [
-        join(_TOP, path),
+        join(TOP, path),
         *(b"/".join([top, kind, rest]) for top, rest in inside for kind in (COMMITTED, STAGED)),
     ]
 
@@ -172,7 +166,7 @@ def from_worktree(store: Store, attached: bytes | None) -> bytes | None:
 
 
 def _place(path: bytes) -> bytes:
-    return join(_TOP, join(path, _CHECKOUT))
+    return join(TOP, join(path, CHECKOUT))
 
 
 def _parse(path: bytes, description: bytes) -> State:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.operations import Operation, undone
+from overtrace.store.operations import Operation, originals, undone
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, Trace
 
@@ -23,12 +23,19 @@ class Accept(NamedTuple):
 
 def accepts(store: Store, trace: int) -> list[Accept]:
     """Those that have not been undone, oldest first."""
+    reversed_ids = undone(store.operations.of_trace(trace))
+    found = _writes(store, trace)
+    return [each for each in found if not each.operation.undoes and each.operation.id not in reversed_ids]
+
+
+def _writes(store: Store, trace: int) -> list[Accept]:
+    """Every accept, and each undo and redo of one. Oldest first."""
     log = store.operations.of_trace(trace)
-    reversed_ids = undone(log)
+    chains, ids = originals(log), {each.operation.id for each in log if each.kind == "accept"}
     return [
         Accept(checkpoint, operation, old, new)
         for checkpoint, operation in reversed(log)
-        if checkpoint.cause == "accept" and operation.id not in reversed_ids
+        if chains[operation.id][0] in ids
         for new in store.checkpoints.where("c.n = ? AND step IS NULL", checkpoint.base)
         for old in store.checkpoints.where("c.n = ?", new.parent)
     ]
@@ -37,10 +44,10 @@ def accepts(store: Store, trace: int) -> list[Accept]:
 def accepted(store: Store, trace: Trace) -> tuple[Checkpoint, Checkpoint] | None:
     """Two states that differ by all that the trace has landed, and by nothing else. None before an accept.
 
-    They are bases of the trace. Where a pull or an undo came between accepts, the first has another tree:
-    the second's, with each accept taken out again.
+    They are bases of the trace. Where a pull came between accepts, the first has another tree: the second's,
+    with each accept taken out again.
     """
-    found = accepts(store, trace.n)
+    found = _writes(store, trace.n)
     if not found:
         return None
     tree = found[-1].new.tree

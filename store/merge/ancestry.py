@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.operations import Logged
+from overtrace.store.operations import Logged, originals
 from overtrace.store.store import Store
 
 
 def in_effect(store: Store, head: Checkpoint) -> list[Logged]:
     """The operations of its own trace that made `head`, newest first, less those undone or rewound."""
-    found = []
-    reversed_ids = set()
     last_step = step_of(head)
-    for each in store.operations.of_trace(head.trace, last_step):
-        if step_of(each.checkpoint) > last_step or each.operation.id in reversed_ids:
+    log = store.operations.of_trace(head.trace, last_step)
+    chains = originals(log)
+    # By original operation. The newest undo or redo of it that has not been rewound decides.
+    holds: dict[str, bool] = {}
+    found = []
+    for each in log:
+        if step_of(each.checkpoint) > last_step:
             continue
-        found.append(each)
-        reversed_ids.add(each.operation.undoes)
-        if target := _rewound_to(store, each):
-            last_step = step_of(target)
+        original, does = chains[each.operation.id]
+        if holds.setdefault(original, does) == does:
+            found.append(each)
+            if target := _rewound_to(store, each):
+                last_step = step_of(target)
     return found
 
 

@@ -36,7 +36,7 @@ def run(bench: Bench) -> None:
     for line in (
         *("status", "diff", "log", "checkpoint", "list", "show work", f"show work:{shlex.quote(name)}"),
         *("ls work", "annotate work key=value", "export --patch", "accept --dry-run", "hold", "release"),
-        *("restore work~1 --in-place", "undo", "pull"),
+        *("restore work~1 --in-place", "undo", "pull", "revert work", "operations", "show work@{now}"),
     ):
         actions = {
             OURS: lambda line=line: process("overtrace", *shlex.split(line)),
