@@ -61,7 +61,10 @@ def operations(repo: Repo, trace: str | None = None, limit: int | None = None) -
     return {
         "operations": [
             _describe(
-                store, own if repo.confined_to else store.operations.parts(id), own[0], reversed_by.get((own[0].checkpoint.trace, id))
+                store,
+                own if repo.confined_to else store.operations.parts(id),
+                own[0],
+                reversed_by.get((own[0].checkpoint.trace, id)),
             )
             for id, own in shown
         ],

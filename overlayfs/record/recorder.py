@@ -10,6 +10,7 @@ from typing import NamedTuple
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import File, Folder, Later, Node
 from overtrace.worktree.policy.names import IGNORE_FILE, is_scratch_name
+from overtrace.worktree.watch import commands
 
 from .capture import Capture
 from .freeze import Cutter, NewVersions
@@ -55,6 +56,8 @@ class Recorder:
         self._authors: set[int] = set()
         self._first_change = self._last_change = 0.0
         self._is_holding_only = False
+        # When a cut was first put off for a command that is still running.
+        self._waiting_since = 0.0
         # The newest file with a temporary name, and that name.
         self._temporary: File | None = None
         self._temporary_links: list[tuple[Folder, bytes]] = []
@@ -75,8 +78,23 @@ class Recorder:
     def tick(self) -> None:
         self.now = time.monotonic()
         if (due := self.due) is not None and self.now >= due:
+            if self._is_mid_command():
+                self._first_change = self._last_change = self.now
+                return
             with suppress(Later):  # it stays due
                 self._cut("edit" if self.now >= self._last_change + QUIET else "partial")
+
+    def _is_mid_command(self) -> bool:
+        """Whether the only writer is a program such as `rm -r` or `git checkout`, and has more to do."""
+        author = self._author
+        if author is None or self._authors != {author.pid} or self._is_holding_only:
+            return False
+        self._waiting_since = self._waiting_since or self.now
+        return (
+            self.now < self._waiting_since + commands.LONGEST_WAIT
+            and commands.is_one_change(author.name, author.command)
+            and author.is_alive
+        )
 
     def cut_all(self, cause: str = "edit") -> bool:
         """False if the layer must be saved first."""
@@ -116,7 +134,7 @@ class Recorder:
         if node.version is None and node.size:
             is_taken_over = earlier and caller and earlier.pid != caller.pid and offset < node.size
             has_rested = self.now - written >= QUIET and not (
-                offset >= node.size and self._is_temporary(node)
+                offset >= node.size and (self._is_temporary(node) or self._is_mid_command())
             )
             if is_taken_over or has_rested:
                 self.before_loss(node)
@@ -194,5 +212,6 @@ class Recorder:
             self.cuts.append(Cut(versions, time.time_ns(), cause, self._author))
         self._steady = STEADY * max(1, self.cutter.widest / _WIDE)
         self._authors = set()
+        self._waiting_since = 0.0
         if not self.layer.root.is_queued:
             self._author = None

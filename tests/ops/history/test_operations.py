@@ -3,6 +3,7 @@
 import pytest
 
 from overtrace import api
+from overtrace.ops.supervise import rivals
 from overtrace.store.errors import Conflict, NotFound, Refused, Usage
 from support.editing import numbered, pending, text, work
 from support.project import shell
@@ -242,7 +243,13 @@ def test_conflicts_without_markers(project):
     api.accept(project.repo, "work")
 
 
-def test_several_traces_are_discarded_as_one_operation(project):
+@pytest.fixture
+def all_are_rivals(monkeypatch):
+    """As if one `run --attempts` had made every trace."""
+    monkeypatch.setattr(rivals, "_attempts_with", lambda repo, _: repo.store.traces.open_overlays())
+
+
+def test_several_traces_are_discarded_as_one_operation(project, all_are_rivals):
     repo = project.repo
     for name in "abc":
         work(project, f"echo > {name}", name)
@@ -256,21 +263,22 @@ def test_several_traces_are_discarded_as_one_operation(project):
     [operation] = log(project)
     api.undo(repo, "b")
     assert states() == ["discarded", "open", "discarded"]
+    assert log(project)[1]["undone_by"] is None
     assert api.undo(repo, operation=operation["id"])["others"] == ["c"]
     assert states() == ["open"] * 3
 
-    api.accept(repo, "a", rivals=["a", "b", "c"])
+    api.accept(repo, "a", discard_rivals=True)
     for expected in (["open"] * 3, ["accepted", "discarded", "discarded"], ["open"] * 3):
         api.undo(repo)
         assert (states(), (project.root / "a").exists()) == (expected, expected[0] == "accepted")
 
 
-def test_a_refused_accept_keeps_its_rivals(project):
+def test_a_refused_accept_keeps_its_rivals(project, all_are_rivals):
     work(project, "echo ours > b.txt")
     work(project, "echo > x", "rival")
     project.write({"b.txt": "theirs\n"})
     with pytest.raises(Conflict):
-        api.accept(project.repo, "work", rivals=["rival"])
+        api.accept(project.repo, "work", discard_rivals=True)
     assert (project.repo.trace("rival").state, log(project)) == ("open", [])
 
 

@@ -59,6 +59,21 @@ def test_the_log_shows_deletions_and_line_counts(project):
     assert (newest["deleted"], newest["added"], newest["removed"], base["added"]) == (["b.txt"], 2, 2, 0)
 
 
+def test_a_command_that_pauses_in_a_mount_is_one_checkpoint(project, tmp_path):
+    mount, archive = project.mount(), tmp_path / "dir.tar"
+    project.write({"new/one": "1" * 20_000, "new/two": "2"})
+    shell(f"tar -cf {archive} new/one new/two", project.root)
+    with subprocess.Popen(["tar", "-xf", "-"], cwd=mount, stdin=subprocess.PIPE) as tar:
+        tar.stdin.write(archive.read_bytes()[:10240])
+        tar.stdin.flush()
+        wait_for((mount / "new/one").exists)
+        time.sleep(0.3)
+        tar.stdin.write(archive.read_bytes()[10240:])
+    assert [each["paths"] for each in api.log(project.repo, "work")["checkpoints"] if each["paths"]] == [
+        ["new/one", "new/two"]
+    ]
+
+
 @pytest.fixture
 def watched(project):
     work(project, "echo > x", "dropped")
