@@ -136,6 +136,9 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
     if changes:
         cli.say("  ", some([change["path"] for change in changes]))
     network.say_summary(cli, data, has_failed=bool(status))
+    lost = data["lost_packages"]
+    if lost := lost if status else cli.news(f"lost in {name}", lost):
+        cli.say(f"  changed in the worktree, and not kept: {some(lost)}. To get them: overtrace pull {name}")
     if data["caches_were_empty"] and cli.news("caches", ["empty"]):
         cli.say("Package caches started empty; `overtrace doctor` says why.")
     if data["accepted"]:

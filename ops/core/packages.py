@@ -12,6 +12,7 @@ from overtrace.overlayfs.mount import client
 from overtrace.store.database import Busy
 from overtrace.store.traces import OPEN, Trace
 from overtrace.system import process
+from overtrace.worktree.dependencies import losses
 from overtrace.worktree.dependencies.baseline import Baseline
 from overtrace.worktree.dependencies.manifest import Manifest
 from overtrace.worktree.dependencies.pool import Pool
@@ -59,17 +60,16 @@ def renew(repo: Repo, trace: Trace, scan: Scan) -> None:
         _keep_soon(repo, trace, _begin(folder, scan, pulled))
 
 
-def lost(repo: Repo, trace: Trace) -> list[str]:
+def lost(repo: Repo, trace: Trace, checks_files: bool) -> list[str]:
     """What the trace had at its start, and has no more because the worktree changed it."""
-    store = repo.store
-    baseline = Baseline.read(store.trace_folder(trace))
-    if not baseline or not baseline.manifest or baseline.is_released:
+    folder, pool = repo.store.trace_folder(trace), Pool(repo.store.folder)
+    baseline = Baseline.read(folder)
+    if not baseline or not baseline.manifest:
         return []
-    from overtrace.worktree.dependencies.view import View
-
-    lister = _lister(repo, trace, baseline)
-    view = View(lister.rules, store.folder, store.trace_folder(trace), lister.scrubber)
-    return sorted(map(os.fsdecode, view.lost()))
+    paths = losses.noted_losses(pool, baseline.manifest, folder)
+    if checks_files:
+        paths += losses.find_losses(pool, baseline.manifest, repo.worktree_of(trace).root)
+    return losses.package_names(paths)
 
 
 def release_soon(repo: Repo, trace: Trace) -> None:

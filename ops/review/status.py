@@ -77,8 +77,12 @@ class DiffData(TypedDict):
 @sandboxed("trace paths")
 def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> StatusData:
     """What differs from the trace's base, and what the trace wrote that is not captured."""
-    store, traces, wanted = repo.store, repo.store.traces, repo.paths(paths)
-    found = live.settle(repo, repo.trace(trace))
+    return describe_status(repo, repo.trace(trace), repo.paths(paths), checks_packages=True)
+
+
+def describe_status(repo: Repo, trace: Trace, wanted: list[bytes], checks_packages: bool) -> StatusData:
+    store, traces = repo.store, repo.store.traces
+    found = live.settle(repo, trace)
     close_landed(repo, found)
     found = traces.get(found.n)
     changed = file_changes(store, traces.base(found).tree, traces.head(found).tree, wanted)
@@ -97,7 +101,7 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
             if not wanted or any(is_within(path, each) for each in wanted)
         ],
         "accepted_changes": list(map(describe_change, landed)),
-        "lost_packages": packages.lost(repo, found),
+        "lost_packages": packages.lost(repo, found, checks_packages),
     }
 
 

@@ -11,7 +11,7 @@ from overtrace.agents.runner_output import is_test_command, shell_line
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.review.accept import AcceptData
 from overtrace.ops.review.accept import accept as accept_trace
-from overtrace.ops.review.status import StatusData, status
+from overtrace.ops.review.status import StatusData, describe_status
 from overtrace.overlayfs.network.policy import Report
 from overtrace.store.errors import OvertraceError, Usage
 from overtrace.store.traces import OPEN, OVERLAY
@@ -128,7 +128,7 @@ def run_recorded(
         if line := options.get("test"):
             _test(recording, name, line, options, streams)
         recording.before_unmount()
-        result = status(repo, name)
+        result = describe_status(repo, repo.trace(name), [], checks_packages=False)
     from overtrace.overlayfs import gitdir
 
     git = gitdir.summary(repo.store.trace_folder(job.trace))

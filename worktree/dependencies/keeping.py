@@ -14,8 +14,6 @@ from .manifest import Listing, Manifest
 # Installers rewrite a few files in place: launchers, `.pth` files, their own records. Those lie near the top
 # of a package folder, so its first files are copied, and only the rest are linked.
 _COPIED_FILES, _COPIED_BYTES, _LARGEST_COPIED = 1000, 8 << 20, 2 << 20
-# Tools rewrite these inside packages as they run, and make them again when they are missing.
-CACHES = frozenset(b"__pycache__ .cache .vite .vite-temp .tmp .lock".split())
 
 
 def keep(lister: Lister, most_entries: int | None = None) -> bool:
@@ -76,7 +74,7 @@ def _list_all(lister: Lister, most_entries: int | None) -> tuple[dict[bytes, Lis
             lost += [
                 join(folder, name) for name in missing if _was_meant_to_show(lister, folder, name, listed)
             ]
-    return folders, [path for path in lost if CACHES.isdisjoint(path.split(b"/"))]
+    return folders, lost
 
 
 def _lost_in(folder: bytes, listed: Listed) -> list[bytes]:

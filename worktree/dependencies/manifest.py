@@ -48,9 +48,7 @@ class Listing(NamedTuple):
 
 class Manifest:
     def __init__(self, content: bytes) -> None:
-        first, *lines = content.splitlines()
-        # What changed between the baseline's time and the listing.
-        self.lost = list(map(os.fsencode, json.loads(first)))
+        lines = content.splitlines()[1:]
         self._lines = {key: rest for key, _, rest in (line.partition(b"\t") for line in lines)}
 
     @classmethod
@@ -59,9 +57,18 @@ class Manifest:
             return cls(file.read_bytes())
         except FileNotFoundError:
             return None
+
+    @staticmethod
+    def read_lost(file: Path) -> list[bytes]:
+        """What changed between the baseline's time and the listing."""
+        try:
+            with open(file, "rb") as stream:
+                return list(map(os.fsencode, json.loads(stream.readline())))
+        except FileNotFoundError:
+            return []
         except ValueError as error:
             log.warning("%s is damaged: %s", file, error)
-            return None
+            return []
 
     @classmethod
     def write(cls, file: Path, folders: Mapping[bytes, Listing], lost: Sequence[bytes]) -> None:

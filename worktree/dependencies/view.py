@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,18 +13,12 @@ from overtrace.worktree.policy.names import Role
 from overtrace.worktree.policy.rules import Rules
 
 from .baseline import LOST_FILE, Baseline
-from .keeping import CACHES
 from .listing import Lister
 from .manifest import Dependency, Manifest
 from .pool import Pool
 
 if TYPE_CHECKING:
     from overtrace.worktree.secrets.scrubber import Scrubber
-
-# `lost` looks at so many files itself. Of the others it knows what a mount has failed to find, which is all
-# that can have made a difference.
-_MOST_CHECKED = 5000
-_PACKAGE = rb"(?s).*?(?:(?:node_modules|site-packages)/(?:\.pnpm/)?(?:@[^/]+/)?[^/]+(?=/)|\Z)"
 
 
 class View:
@@ -64,17 +56,6 @@ class View:
         if data is None and entry.role is not Role.OUTPUT and not self._load():
             self._note_lost(path)
         return data
-
-    def lost(self) -> set[bytes]:
-        """The packages and other files that changed in the worktree, and could not be kept."""
-        noted = self._lost_file.read_bytes().split(b"\0")[:-1] if self._lost_file.exists() else []
-        if manifest := self._load():
-            files = islice(manifest.files(), _MOST_CHECKED)
-            noted += manifest.lost
-            noted += [path for path, entry in files if not self.pool.find(entry, self.rules.absolute(path))]
-        paths = (path for path in noted if CACHES.isdisjoint(path.split(b"/")))
-        packages = {found[0] for path in paths if (found := re.match(_PACKAGE, path))}
-        return {path for path in packages if packages.isdisjoint(parents(path))}
 
     def _load(self) -> Manifest | None:
         """Another process may still be making it."""

@@ -90,7 +90,8 @@ def test_a_write_in_place_to_a_linked_file_never_shows_and_is_reported(project, 
     mount = project.mount()
     shell("echo patched >> node_modules/@s/n/index.js", project.root)
     assert "could not be kept: node_modules/@s/n\n" in project.cli("status", "work").stdout
-    assert not (mount / "node_modules/@s/n/index.js").exists()
+    failed = project.cli("run", "work", "--", "cat", "node_modules/@s/n/index.js", status=1)
+    assert "not kept: node_modules/@s/n. To get them: overtrace pull work" in failed.stderr
     api.pull(project.repo, "work")
     assert installed(mount) == installed(project.root) and lost(project) == []
 
