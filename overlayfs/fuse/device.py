@@ -26,8 +26,8 @@ MAX_WRITE = 1 << 20
 # The next request of a busy program comes within this time, which is less than going to sleep costs.
 _SPIN = 100e-6
 # Unless the program is waiting for the very core that spins. So a spin that finds a request earns a credit,
-# up to this many, and one that does not costs some. Without any, a rare spin sees if it pays again.
-_MAX_CREDIT, _MISS_COSTS, _TRIAL_AFTER = 16, 2, 32
+# up to this many, and one that does not costs one. Without any, a rare spin sees if it pays again.
+_MAX_CREDIT, _TRIAL_AFTER = 16, 32
 # Then wait for this many milliseconds without the scheduler, a trip through which costs several requests.
 _LINGER = 1
 # Timers and the control socket get to run this often.
@@ -172,8 +172,7 @@ class Device:
                 until = now + _SPIN
                 while not (size := read(buffer)) and time.monotonic() < until:
                     pass
-                credit = self._credit + 1 if size else self._credit - _MISS_COSTS
-                self._credit = max(0, min(credit, _MAX_CREDIT))
+                self._credit = min(self._credit + 1, _MAX_CREDIT) if size else max(self._credit - 1, 0)
             while not size:
                 is_short = self._waiting or self._slice_ends - now <= _SHORT_SLICE
                 if is_short or not self._poll.poll(_LINGER):

@@ -124,6 +124,7 @@ class Handlers:
             return self._refuse(error, request)
 
     def _admit(self, opcode: int, request: memoryview) -> bool:
+        self.working_set.is_in_use = True
         if opcode == protocol.WRITE:
             flags = TRANSFER_IN.unpack_from(request, BODY)[2]
             return self.pacer.admit(False, flags & protocol.WRITE_CACHE > 0)

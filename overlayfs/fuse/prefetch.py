@@ -3,7 +3,8 @@
     python -m overtrace.overlayfs.fuse.prefetch STORE MOUNT TREE READ
 
 First comes what programs asked earlier mounts for (see `working_set`), then all of TREE, so that the first
-search is warm too. TREE can be empty. With READ empty, no content is read.
+search is warm too. TREE can be empty. With READ empty, no content is read. The daemon writes
+to stdin while programs keep it busy, and the walk of TREE then waits: it would only slow them down.
 
 It is a process of its own because a daemon that waits on its own mount cannot even be killed. The daemon
 could push content with FUSE_NOTIFY_STORE instead, but that overwrites pages without regard to a write that is
@@ -14,6 +15,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import select
 import stat
 import sys
 import time
@@ -32,6 +34,7 @@ HINTS = "working-set"
 MAX_HINTS = 40_000
 MAX_ENTRIES = 150_000
 MAX_BYTES = 128 << 20
+PAUSE_SECONDS = 0.1
 _HINTS_LAST_SECONDS = 3 * 24 * 3600
 # One read of the kernel's. A larger file costs little more to read when it is wanted.
 _AHEAD = 128 << 10
@@ -80,6 +83,15 @@ def tree_hints(store: str, tree: bytes) -> Iterator[Hint]:
     yield from reads
 
 
+def _when_idle(hints: Iterator[Hint]) -> Iterator[Hint]:
+    for hint in hints:
+        while select.select([0], [], [], 0)[0]:
+            if not os.read(0, 1 << 16):
+                return  # the daemon has ended
+            time.sleep(PAUSE_SECONDS)
+        yield hint
+
+
 def fetch(mount: bytes, hints: Iterable[Hint], budget: int) -> None:
     """Ask for each hint, and read up to `budget` bytes."""
     device = os.stat(mount).st_dev
@@ -115,11 +127,15 @@ def _fetch_in(folder: int, hints: list[Hint], reads: bool) -> int:
 
 
 def main(store: str, mount: str, tree: str, reads: str) -> None:
-    os.nice(19)
+    os.nice(5)  # no lower: a program can be waiting for a folder that this process has locked
     with suppress(OSError):  # the mount has gone
         fetch(os.fsencode(mount), saved_hints(store), MAX_BYTES if reads else 0)
         if tree:
-            fetch(os.fsencode(mount), tree_hints(store, bytes.fromhex(tree)), MAX_BYTES if reads else 0)
+            fetch(
+                os.fsencode(mount),
+                _when_idle(tree_hints(store, bytes.fromhex(tree))),
+                MAX_BYTES if reads else 0,
+            )
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +23,7 @@ import trio
 from overtrace.overlayfs.layer.nodes import Folder, Node, path_of
 from overtrace.store.store import Store
 
-from .prefetch import HINTS, LIST, MAX_HINTS, Hint
+from .prefetch import HINTS, LIST, MAX_HINTS, PAUSE_SECONDS, Hint
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +42,17 @@ class WorkingSet:
         self._store = store
         # The process that fetches ahead. Its own requests say nothing.
         self._prefetcher = -1
+        # Whether a program has made a request since the prefetcher was last told so.
+        self.is_in_use = False
         self._requests: list[tuple[Node, bytes, int, int]] = []
         self._has_enough = trio.Event()
 
     def note(self, thread: int, node: Node, name: bytes, offset: int, size: int) -> None:
         """A read of a file or, with `LOOK_UP` or `LIST` as the size, a request to a folder."""
-        if thread != self._prefetcher and len(self._requests) < MAX_HINTS:
+        if thread == self._prefetcher:
+            return
+        self.is_in_use = True
+        if len(self._requests) < MAX_HINTS:
             self._requests.append((node, name, offset, size))
             if len(self._requests) == _WORTH_SAVING:
                 self._has_enough.set()
@@ -60,15 +66,20 @@ class WorkingSet:
         reads = not store.has_promises()  # content that a remote holds should come only when it is wanted
         command = [sys.executable, "-P", "-m", "overtrace.overlayfs.fuse.prefetch", str(store.folder)]
         command += [str(mount), tree.hex() * walks, "read" * reads]
-        process = await trio.lowlevel.open_process(
-            command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
+        process = await trio.lowlevel.open_process(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
         self._prefetcher = process.pid
+        assert process.stdin
         try:
-            await process.wait()
+            while process.returncode is None:
+                with trio.move_on_after(PAUSE_SECONDS / 2), suppress(trio.BrokenResourceError):
+                    if self.is_in_use:
+                        self.is_in_use = False
+                        await process.stdin.send_all(b".")
+                    await process.wait()
         finally:
             process.kill()
             with trio.CancelScope(shield=True):
+                await process.stdin.aclose()
                 await process.wait()
             self._prefetcher = -1
 
