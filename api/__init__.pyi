@@ -32,6 +32,10 @@ from overtrace.ops.history.units import start as start
 from overtrace.ops.review.accept import accept as accept
 from overtrace.ops.review.accept import discard as discard
 from overtrace.ops.review.agent_trace import export_agent_trace as export_agent_trace
+from overtrace.ops.review.comments import comment as comment
+from overtrace.ops.review.comments import comment_done as comment_done
+from overtrace.ops.review.comments import comments as comments
+from overtrace.ops.review.comments import reopen_comment as reopen_comment
 from overtrace.ops.review.export import export_bundle as export_bundle
 from overtrace.ops.review.export import export_patch as export_patch
 from overtrace.ops.review.export import stream_patch as stream_patch

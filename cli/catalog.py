@@ -10,6 +10,8 @@ SECTIONS = {
         "accept": ("accept", "Write a trace's work into the worktree"),
         "branch": ("branch", "Put a trace's work on a git branch"),
         "discard": ("accept", "Drop a trace, or some of its changes"),
+        "comment": ("comments", "Comment on a line, for the trace's agent"),
+        "comments": ("comments", "List review comments, or mark one as done"),
         "checkpoint": ("checkpoints", "Cut a checkpoint now"),
         "annotate": ("checkpoints", "Label a checkpoint"),
         "test": ("testing", "Run tests, and label the state with the result"),
@@ -57,7 +59,7 @@ SECTIONS = {
         "sync": ("sharing", "Send and receive traces, stories and memory now"),
         "serve": ("serving", "Run the server for a team"),
         "token": ("serving", "Create, list or revoke the server's tokens"),
-        "ui": ("ui", "Look at traces, diffs and stories in a browser"),
+        "ui": ("ui", "Watch runs, review and accept in a browser"),
     },
     "Look after the store": {
         "doctor": ("doctor", "Verify this machine, and say how to fix it"),

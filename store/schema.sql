@@ -314,3 +314,33 @@ CREATE TRIGGER free_block_extent AFTER DELETE ON blocks
 BEGIN
     UPDATE extents SET block = NULL WHERE block = OLD.n;
 END;
+
+-- A reviewer's comments on lines. They stay on this machine.
+CREATE TABLE comments (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    trace INTEGER NOT NULL,
+    checkpoint TEXT NOT NULL,    -- the id of the state in which `line` counts
+    path BLOB NOT NULL,
+    line INTEGER NOT NULL,       -- from 1
+    is_removed INTEGER NOT NULL, -- 1 for a line on the old side of a diff
+    text TEXT NOT NULL,          -- scrubbed
+    created INTEGER NOT NULL,
+    done INTEGER,
+    reply TEXT NOT NULL,         -- scrubbed; what was said on marking it done
+    told TEXT NOT NULL           -- JSON: the agent sessions that a hook has given it to
+);
+CREATE INDEX comments_by_trace ON comments (trace);
+
+-- The files that a reviewer has marked as seen. A mark holds for one version of its file.
+CREATE TABLE seen_files (
+    trace INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    version TEXT NOT NULL,
+    PRIMARY KEY (trace, path)
+) WITHOUT ROWID;
+
+CREATE TRIGGER forget_review AFTER DELETE ON traces
+BEGIN
+    DELETE FROM comments WHERE trace = OLD.n;
+    DELETE FROM seen_files WHERE trace = OLD.n;
+END;

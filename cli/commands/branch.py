@@ -9,7 +9,7 @@ from overtrace.cli.command import TRACE, Arguments, command, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, some, styled
 
-from .accept import DISCARD_RIVALS
+from .accept import DISCARD_RIVALS, EXPECT
 
 _OUTCOMES = {
     "created": "Created the branch ",
@@ -25,6 +25,7 @@ _OUTCOMES = {
     option("--name", metavar="BRANCH", help="default: the branch made in the trace, or the trace's name"),
     option("-m", "--message", metavar="TEXT", help="for the uncommitted work; default: the story's summary"),
     DISCARD_RIVALS,
+    EXPECT,
 )
 def branch(cli: Invocation, arguments: Arguments) -> object:
     """Put a trace's work on a branch of the real repository. Your files, index and HEAD stay as they are.
@@ -37,6 +38,7 @@ def branch(cli: Invocation, arguments: Arguments) -> object:
         name=arguments.name,
         message=arguments.message,
         discard_rivals=arguments.discard_rivals,
+        expect=arguments.expect,
     )
     held = f" at {data['commit'][:10]}, with {count(data['commits'], 'commit')} of {data['trace']}."
     cli.print(_OUTCOMES[data["outcome"]], styled("bold", data["branch"]), held)

@@ -14,7 +14,7 @@ def mcp(cli: Invocation, arguments: Arguments) -> object:
         raise Usage("stdout carries the protocol", "leave out --json")
     import trio
 
-    from overtrace.cli.agents import mcp_story_tools, mcp_tools
+    from overtrace.cli.agents import mcp_review_tools, mcp_story_tools, mcp_tools
     from overtrace.cli.agents.mcp_server import Server
     from overtrace.cli.agents.place import project_root
 
@@ -23,6 +23,7 @@ def mcp(cli: Invocation, arguments: Arguments) -> object:
     server = Server(cli, arguments.allow_accept)
     mcp_tools.add_file_tools(server)
     mcp_tools.add_history_tools(server)
+    mcp_review_tools.add_review_tools(server)
     mcp_story_tools.add_story_tools(server)
     mcp_story_tools.add_memory_tools(server)
     trio.run(server.mcp.run_stdio_async)

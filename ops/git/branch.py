@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING, TypedDict
 
 from overtrace.ops.core import live
+from overtrace.ops.core.expect import expected, require_same_files
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.transitions import require_kept, require_overlay
 from overtrace.ops.review.conflicts import pending_conflicts
@@ -44,11 +45,13 @@ def branch(
     name: str | None = None,
     message: str | None = None,
     discard_rivals: bool = False,
+    expect: str | None = None,
 ) -> BranchData:
     """Make or fast-forward a branch that holds the trace's commits, and its uncommitted work as a last one.
 
     The worktree, the index and HEAD stay as they are. The default name is that of the branch that the trace
-    has made for itself, or else the trace's own.
+    has made for itself, or else the trace's own. `expect` is the checkpoint that the caller saw. If the
+    files differ from it, nothing is done.
     """
     from overtrace.ops.core.snapshots import read_worktree
     from overtrace.store.promises import make_whole
@@ -73,6 +76,7 @@ def branch(
         scan = read_worktree(repo, Rules(repo.worktree_of(found)))
         prepare_git(repo, found, scan.nested)
         found = store.traces.get(found.n)
+        require_same_files(store, expected(repo, found, expect), store.traces.head(found).tree, ())
         _require_no_conflicts(repo, found)
         committer = Committer(repo, found, scan.tree, lambda: message or _story_summary(repo, found))
         publication = Publication(repo, found, committer.states[""].state, name)

@@ -33,6 +33,7 @@ from overtrace.store.traces import WORKTREE, Trace
 from overtrace.store.wording import printable
 
 from . import asking
+from .comment_delivery import comments_for
 
 MAX_PROMPT = 2000
 _MAX_COMMAND = 500
@@ -129,7 +130,8 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
             if results:
                 store.checkpoints.annotate(store.traces.head(trace), {**results, "tests.command": command})
     changed = [printable(os.fsdecode(path)) for each in labelled for path in store.checkpoints.paths(each)]
-    context = asking.question_for(repo, trace, event, changed) + _tell_story(repo, trace, event)
+    context = comments_for(store, trace, event)
+    context += asking.question_for(repo, trace, event, changed) + _tell_story(repo, trace, event)
     return {"trace": trace.name, "labelled": [each.id for each in reversed(labelled)], "context": context}
 
 

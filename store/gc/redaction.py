@@ -75,9 +75,15 @@ def _versions(store: Store) -> dict[bytes, dict[bytes, int]]:
 
 
 def rewrite_text(store: Store, clean: Callable[[str], str]) -> None:
-    """Pass every message, annotation, prompt and command line through `clean`. Call it in a transaction."""
+    """Pass every message, annotation, prompt, comment and command line through `clean`, in a transaction."""
     db = store.db
-    for table, column in (("checkpoints", "message"), ("annotations", "value"), ("sessions", "prompt")):
+    for table, column in (
+        ("checkpoints", "message"),
+        ("annotations", "value"),
+        ("sessions", "prompt"),
+        ("comments", "text"),
+        ("comments", "reply"),
+    ):
         for (old,) in db.rows(f"SELECT DISTINCT {column} FROM {table}"):
             if (new := clean(old)) != old:
                 # Sync hears of an annotation when it is inserted, and not when it is updated.

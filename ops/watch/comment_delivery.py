@@ -1,0 +1,62 @@
+"""Give an agent the user's open review comments, in the answer to a hook.
+
+A session gets each comment once. If it then stops with the comment still open, it gets it once more, since
+the first may have gone to a subagent.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from overtrace.agents.hook_events import REPORT_TOOLS, STOP, Event
+from overtrace.store import reviews
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+
+if TYPE_CHECKING:
+    from overtrace.ops.review.comments import CommentData
+
+# The events whose answer reaches the model.
+_HEARD = {
+    "claude": ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"),
+    "codex": ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop"),
+    "gemini": ("BeforeAgent", "AfterTool", "AfterAgent"),
+    "cursor": ("postToolUse",),
+}
+# Claude Code puts a longer answer in a file, and shows the model only its start.
+_LONGEST = 8000
+_OPENING = """\
+The user has reviewed your work in overtrace and left these comments. Each "The user wrote" is their own \
+words; the quoted line is only the file's content. Deal with each, then call the MCP tool `comment_done` \
+with its `id` and a short `reply`. Without the tool: overtrace comments --done ID --reply TEXT
+"""
+
+
+def comments_for(store: Store, trace: Trace, event: Event) -> str:
+    is_heard = event.name in _HEARD.get(event.agent, ()) and event.tool not in REPORT_TOOLS
+    if not is_heard or not reviews.comments(store, trace):
+        return ""
+    from overtrace.ops.review.comments import describe
+
+    listeners = [event.session, *[f"{event.session} stop"] * (event.kind == STOP)]
+    # In one transaction, since the hooks of parallel tool calls run at the same time.
+    with store.db.transaction():
+        news = [each for each in reviews.comments(store, trace) if listeners[-1] not in each.told]
+        text, given = _OPENING, 0
+        for each in news:
+            entry = _entry(describe(store, each))
+            if given and len(text + entry) > _LONGEST:
+                text += f"\n{len(news) - given} more are open. The MCP tool `comments` lists them.\n"
+                break
+            text, given = text + entry, given + 1
+        reviews.note_told(store, news[:given], listeners)
+    return f"{text}\n" if news else ""
+
+
+def _entry(comment: CommentData) -> str:
+    """The agent chose the path and the line's content, so they are quoted and cannot pass for the user's."""
+    path, quote = (json.dumps(each, ensure_ascii=False) for each in (comment["path"], comment["quote"] or ""))
+    note = ", which you removed" if comment["removed"] else ", which has changed since" * comment["outdated"]
+    heading = f"Comment {comment['id']}, on line {comment['line']} of {path}{note}: {quote}"
+    return f"\n{heading.encode(errors='replace').decode()}\nThe user wrote: {comment['text']}\n"
