@@ -100,6 +100,8 @@ class _Scanner:
         self.progress = progress
         self.key = rules.worktree.key
         self.changed = {b""} if changed is None else set(changed)
+        # A watcher takes these for ignored, and has not heard of them.
+        self.changed.update(self.retainer.before.accepted)
         self.above_changed = {folder for path in self.changed for folder in parents(path)}
         self.redacted: dict[bytes, int] = dict(store.db.rows("SELECT path, time FROM redactions"))
         self.started = time.time_ns()

@@ -15,6 +15,7 @@ from overtrace.store.operations import Operation
 from overtrace.store.trees import EMPTY, Entry, parents
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.exposure import exposed_files
+from overtrace.worktree.policy.retained import keep_capturing
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.write.journal import write
 from overtrace.worktree.write.plan import Disk, Plan, plan_write, with_held
@@ -53,6 +54,8 @@ class WorktreeEdit:
         self.origin = self.store.checkpoints.origin(self.head)
         # The files that may be replaced or removed, because a checkpoint or a layer holds them.
         self.tree = self.scan.tree
+        # The captured files that `commit` wrote, and that `git add` would skip.
+        self.ignored: list[bytes] = []
 
     def located(self, operation: Operation) -> Operation:
         """The operation, with the worktree and the branch that it writes to."""
@@ -111,6 +114,11 @@ class WorktreeEdit:
         if prepared.plan.steps or also or operation.undoes:
             self.store.objects.flush()
             write(self.store, self.worktree, prepared.plan.steps, record_write)
+            changed = changed_paths(self.store.trees, self.scan.tree, prepared.tree)
+            entries = ((path, self.store.trees.find(prepared.tree, path)) for path in changed)
+            files = [path for path, entry in entries if entry and not entry.is_folder]
+            added = {p for p in files if cause == "accept" and not self.store.trees.find(self.scan.tree, p)}
+            self.ignored = keep_capturing(self.store, self.worktree, files, added)
         return result
 
     def _keep_hidden(self, tree: bytes, earlier: bytes) -> None:

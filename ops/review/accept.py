@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from functools import partial
 
@@ -38,6 +39,8 @@ from overtrace.store.trees import Entry, is_within
 from .guards import protect_from_conflicts, protect_policy, protect_uncommitted
 from .notices import notices
 from .status import ChangeData, describe_change, describe_uncaptured
+
+_MOST_NAMED = 20
 
 
 class AcceptData(MergeData):
@@ -128,7 +131,7 @@ def accept(
         "changes": list(map(describe_change, written)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
-        "notices": notices(repo, found, result["paths"]),
+        "notices": [*notices(repo, found, result["paths"]), *_ignored_notice(edit.ignored)],
         "discarded": [each.name for each in losers],
     }
 
@@ -166,6 +169,14 @@ def stored_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> dict[
         pair for path, top in tops.items() if top.is_folder for pair in repo.store.trees.walk(top.id, path)
     )
     return {path: entry for path, entry in (*tops.items(), *inner) if not entry.is_folder}
+
+
+def _ignored_notice(paths: list[bytes]) -> list[str]:
+    command = shlex.join(["git", "add", "-f", "--", *decoded(paths[:_MOST_NAMED])])
+    more = " ..." if len(paths) > _MOST_NAMED else ""
+    return (
+        [f"git ignores files that the trace tracked, so add them by name: {command}{more}"] if paths else []
+    )
 
 
 def _sort_paths(paths: list[bytes], uncaptured: list[live.Uncaptured]) -> tuple[list[bytes], list[bytes]]:

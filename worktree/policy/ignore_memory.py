@@ -25,27 +25,32 @@ class IgnoreMemory(NamedTuple):
     files: Mapping[bytes, IgnoreFile]
     # Paths that count as ignored, although git has taken their rule away.
     retained: frozenset[bytes]
+    # Files that a trace's git tracked and an accept wrote, though the worktree ignores them or takes them for
+    # secrets. Each is captured until it is no longer the version named here, as the user may put a secret in.
+    accepted: Mapping[bytes, str]
 
     @classmethod
     def read(cls, store_folder: Path, worktree: Worktree) -> IgnoreMemory:
         file = _file(store_folder, worktree)
         try:
-            files, retained = json.loads(file.read_bytes())
+            files, retained, accepted = json.loads(file.read_bytes())
             return cls(
                 {os.fsencode(folder): IgnoreFile(os.fsencode(text), index) for folder, text, index in files},
                 frozenset(map(os.fsencode, retained)),
+                {os.fsencode(path): version for path, version in accepted},
             )
         except FileNotFoundError:
             pass
         except (ValueError, TypeError):
             log.warning("%s is damaged, and is started afresh", file)
-        return cls({}, frozenset())
+        return cls({}, frozenset(), {})
 
     def write(self, store_folder: Path, worktree: Worktree) -> None:
         files = [
             [os.fsdecode(folder), os.fsdecode(text), index] for folder, (text, index) in self.files.items()
         ]
-        content = json.dumps([files, sorted(map(os.fsdecode, self.retained))])
+        accepted = [[os.fsdecode(path), version] for path, version in self.accepted.items()]
+        content = json.dumps([files, sorted(map(os.fsdecode, self.retained)), accepted])
         replace_file(_file(store_folder, worktree), content.encode())
 
 

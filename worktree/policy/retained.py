@@ -7,13 +7,14 @@ Each scan therefore remembers the ignore files that it used, and the next one co
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterable
 from functools import cached_property
 
 from overtrace.store.store import Store
 from overtrace.store.trees import join, parents
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.index_state import identity
+from overtrace.worktree.git.repository import Worktree
 
 from .gitignore import MAX_IGNORE_FILE
 from .ignore_memory import IgnoreFile, IgnoreMemory
@@ -30,6 +31,8 @@ class Retainer:
         self.rules = rules
         self.before = IgnoreMemory.read(store.folder, rules.worktree)
         rules.retain_only(self.before.retained)
+        self.accepted = {path: v for path, v in self.before.accepted.items() if v == _version(rules, path)}
+        rules.accepted = {each for path in self.accepted for each in (path, *parents(path))}
         self._former = OtherIgnores(rules, self._former_file)
         self._staged = OtherIgnores(rules, self._staged_file)
         self._files = dict(self.before.files)
@@ -60,13 +63,15 @@ class Retainer:
 
     def save(self) -> None:
         retained = {path for path in self.rules.retained if self._is_still_needed(path)}
-        if IgnoreMemory(self._files, frozenset(retained)) == self.before:
+        if IgnoreMemory(self._files, frozenset(retained), self.accepted) == self.before:
             return
         with self.store.lock("ignores"):
             # Another scan may have found more meanwhile.
-            added = IgnoreMemory.read(self.store.folder, self.rules.worktree).retained - self.before.retained
+            now = IgnoreMemory.read(self.store.folder, self.rules.worktree)
+            retained |= now.retained - self.before.retained
             files = {folder: file for folder, file in self._files.items() if self._exists(folder)}
-            IgnoreMemory(files, frozenset(retained | added)).write(self.store.folder, self.rules.worktree)
+            accepted = {path: v for path, v in now.accepted.items() if v == _version(self.rules, path)}
+            IgnoreMemory(files, frozenset(retained), accepted).write(self.store.folder, self.rules.worktree)
 
     def _exists(self, path: bytes) -> bool:
         return os.path.lexists(self.rules.absolute(path))
@@ -102,6 +107,28 @@ class Retainer:
             # In a conflict there is no such version, and the file is git's work.
             return objects.read_blob(repository.checkout, f":0:{os.fsdecode(inner)}", MAX_IGNORE_FILE) or b""
         return self._former_file(folder) if self._exists(path) else b""
+
+
+def keep_capturing(
+    store: Store, worktree: Worktree, written: Iterable[bytes], added: Container[bytes]
+) -> list[bytes]:
+    """These files have just been written, and an accept `added` some. Returns those that git ignores."""
+    rules = Rules(worktree, store.folder).ignore_broken_settings()
+    with store.lock("ignores"):
+        memory = IgnoreMemory.read(store.folder, worktree)
+        reasons = {p: rules.judge(p, False).reason for p in written if p in added or p in memory.accepted}
+        if new := {path: _version(rules, path) for path, reason in reasons.items() if reason}:
+            memory._replace(accepted={**memory.accepted, **new}).write(store.folder, worktree)
+    ignores = OtherIgnores(rules, lambda folder: rules.scope(folder).item.ignore_file())
+    return sorted(path for path in new if ignores.ignores(path, False))
+
+
+def _version(rules: Rules, path: bytes) -> str:
+    try:
+        status = os.lstat(rules.absolute(path))
+    except OSError:  # it has gone
+        return ""
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
 
 
 def _index_version(scope: Scope) -> str:

@@ -173,7 +173,7 @@ class Scope:
 
     def judge(self, name: bytes, is_folder: bool) -> Verdict:
         path = join(self.path, name)
-        if path in self.repository.tracked:
+        if path in self.repository.tracked or path in self.rules.accepted:
             return _CAPTURED
         item, context = _OnDisk(self.rules, self.repository, path, is_folder), self.context
         if path in self.rules.retained:
@@ -239,6 +239,8 @@ class Rules:
         self.root = Scope(self, b"", None)
         self._root = bytes(worktree.root)
         self._scopes = {b"": self.root}
+        # As in `IgnoreMemory`, with the folders above them. Each scan sets it.
+        self.accepted: Set[bytes] = frozenset()
 
     @cached_property
     def retained(self) -> set[bytes]:

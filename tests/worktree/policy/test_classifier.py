@@ -75,6 +75,21 @@ def test_what_the_traces_git_tracks_is_captured(project, is_sandboxed):
     assert api.status(project.repo, "work")["uncaptured"] == ["dir/build/deep/y"]
 
 
+@pytest.mark.parametrize("name", ["b.log", "build/deep/b", "b.pem"])
+def test_an_accepted_file_with_an_ignored_name_is_captured_until_the_user_edits_it(project, name):
+    mount = project.mount()
+    shell(f"mkdir -p build/deep; git mv b.txt {name}", mount)
+    notices = api.accept(project.repo, "work")["notices"]
+    assert any(f"git add -f -- {name}" in notice for notice in notices) == (name != "b.pem")
+    shell(f"echo more >> {name}", mount)
+    api.accept(project.repo, "work")
+    assert scanned(project)[name] == b"b\nmore\n"
+    api.undo(project.repo, "work")
+    assert (project.mount("next") / name).read_text() == "b\n"
+    project.write({name: "a real key"})
+    assert name not in scanned(project)
+
+
 def test_git_add_cannot_capture_a_private_file_of_the_user(project):
     project.write({".env": "KEY=1", ".gitfsallow": ".env"})
     shell("git add -f .env; echo more >> .env", project.mount())
