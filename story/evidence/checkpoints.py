@@ -11,6 +11,7 @@ from overtrace.store import lookup
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import OvertraceError
+from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import Entry
@@ -73,6 +74,17 @@ def commits_inside(store: Store, trace: Trace) -> list[Commit]:
     return []
 
 
+def as_committed(store: Store, trace: Trace, diff: Diff) -> Diff:
+    """Without the files of submodules and of Git LFS, whose lines no commit of this repository shows."""
+    from overtrace.overlayfs.gitdir import state
+
+    checkouts = state.load(store, store.traces.head(trace).attached)
+    stored = state.stored_objects(store, checkouts[""].tree, state.COMMITTED) if "" in checkouts else ()
+    large = {path_text(each.path) for each in stored if each.kind == state.LFS}
+    inner = tuple(f"{path}/" for path in checkouts if path)
+    return {path: change for path, change in diff.items() if path not in large and not path.startswith(inner)}
+
+
 def _read_one(
     store: Store, before: Checkpoint | None, checkpoint: Checkpoint, diff: Diff, work: Work
 ) -> None:
@@ -94,10 +106,11 @@ def _read_one(
             work.prompts.append(Finding("request", time, source, labels["prompt"], list(diff)))
     if "transcript" in labels and labels["transcript"] not in work.transcripts:
         work.transcripts.append(labels["transcript"])
-    if checkpoint.message and checkpoint.cause in ("edit", "partial"):
-        work.findings.append(
-            Finding("statement", time, source, checkpoint.message, list(diff), role="summary")
-        )
+    said = checkpoint.message if checkpoint.cause in ("edit", "partial") else ""
+    if checkpoint.cause in (COMMIT, GIT):  # the first paragraph says what git did
+        said = checkpoint.message.partition("\n\n")[2]
+    if said:
+        work.findings.append(Finding("statement", time, source, said, list(diff), role="summary"))
     if run := test_finding(labels, time, source):
         work.findings.append(run)
 

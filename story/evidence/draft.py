@@ -17,8 +17,8 @@ from overtrace.story.write.unknowns import unknowns
 from overtrace.story.write.validator import validate
 
 from . import notes
-from .checkpoints import commits_inside, read_checkpoints, seconds
-from .code_events import Attempt, attempt_event, describe_change, quoted_lines, reverted_attempts
+from .checkpoints import as_committed, commits_inside, read_checkpoints, seconds
+from .code_events import MOST_MARKS, Attempt, attempt_event, describe_change, quoted_lines, reverted_attempts
 from .commits import MOST_COMMITS, Commit, Span
 from .conversations import read_conversations
 from .diffs import Diff, leaving_out, marks_of
@@ -59,6 +59,8 @@ def draft_trace(context: StoryContext, trace: Trace) -> Story | None:
             story.state = "discarded" if trace.state == DISCARDED else "draft"
             story.time = (trace.closed or 0) / 1e9 if trace.state == DISCARDED else time.time()
             _fill(context, story, work, noted, f"trace {trace.name}")
+            if (shown := as_committed(store, trace, work.diff)) and len(shown) < len(work.diff):
+                story.marks = sorted(marks_of(shown))[:MOST_MARKS]
             finish(context, story)
         if trace.state == DISCARDED or (trace.closed and not work.diff):
             store.traces.release(trace, HOLDER)

@@ -76,7 +76,7 @@ def _point(root: Path, url: object, **options: object) -> None:
     with api.Repo(root) as repo:
         for each in api.list_remotes(repo)["remotes"]:
             api.remove_remote(repo, each["name"], force=True)
-        api.add_remote(repo, "origin", str(url), background=False, **options)
+        api.add_remote(repo, "origin", str(url), background=False, worktree=True, **options)
 
 
 def _send(bench: Bench, author: Path) -> None:

@@ -67,7 +67,7 @@ def run(bench: Bench) -> None:
 def _serve(bench: Bench, repo: api.Repo) -> Callable[[str], None]:
     storage = bench.scratch / bench.name("storage")
     token = api.create_token(str(storage))["token"]
-    api.add_remote(repo, "origin", str(storage), background=False)
+    api.add_remote(repo, "origin", str(storage), background=False, worktree=True)
     api.sync(repo)
     server = bench.cleanup.enter_context(serving(storage, storage.with_suffix(".log")))
 
