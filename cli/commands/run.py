@@ -161,6 +161,8 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
     steps = (
         {f"diff {name}": "review the work", f"accept {name}": "write it into the worktree"} if changes else {}
     )
-    if data["commits"] or data["stashes"]:
-        steps[f"export {name} --bundle FILE"] = "take its commits"
+    if data["commits"]:
+        steps[f"branch {name}"] = "put its commits on a branch"
+    if data["stashes"]:
+        steps[f"export {name} --bundle FILE"] = "take its stashes"
     _say_steps_once(cli, steps | {f"run {name} -- CMD": "go on with it", f"discard {name}": "drop it"})

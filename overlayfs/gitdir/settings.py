@@ -41,6 +41,8 @@ _MONITORED = (
     ("core.fsmonitor", f'changes() {{ exec cat "{CHANGES_FILE}$2" 2>/dev/null; }}; changes'),
     ("core.fsmonitorhookversion", "2"),
     ("core.untrackedcache", "true"),
+    # Newer versions of git take a FUSE mount for a network filesystem, and turn the monitor off.
+    ("fsmonitor.allowremote", "true"),
 )
 
 
