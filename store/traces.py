@@ -148,6 +148,9 @@ class Traces:
             self.db.run("UPDATE traces SET base = ?1, head = ?1 WHERE n = ?2", base.n, n)
             return self.get(n)
 
+    def with_layers(self) -> list[Trace]:
+        return self.where("n IN (SELECT trace FROM layers)")
+
     def append(
         self,
         trace: Trace,

@@ -59,7 +59,7 @@ def sync(
         if not re.fullmatch("[0-9a-f]{12}", id):
             raise Usage(f"{id} is not the id of a finding", "`overtrace sync` lists them")
     only = [repo.trace(name) for name in ([trace] if isinstance(trace, str) else trace)]
-    for each in only or repo.store.traces.where("kind = ? AND n IN (SELECT trace FROM layers)", OVERLAY):
+    for each in only or [t for t in repo.store.traces.with_layers() if t.kind == OVERLAY]:
         live.settle(repo, each)
     data: SyncData = {"remotes": []}
     errors = []

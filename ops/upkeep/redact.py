@@ -55,7 +55,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
         )
     # With this lock no sweep runs, so new trees are safe before anything refers to them.
     with store.lock("prune"), ExitStack() as remount:
-        for trace in _with_layers(store):
+        for trace in store.traces.with_layers():
             live.settle(repo, trace)
         # What git tracks belongs to the project, even if a leaked file began as a copy of it.
         found = find(store, wanted, set(repo.worktree.git("ls-files", "-z").split(b"\0")))
@@ -93,12 +93,8 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
     return result
 
 
-def _with_layers(store: Store) -> list[Trace]:
-    return store.traces.where("n IN (SELECT trace FROM layers)")
-
-
 def _affected_layers(store: Store, paths: Collection[bytes], history: History) -> list[LayerRedaction]:
-    layers = (LayerRedaction(store, trace, paths) for trace in _with_layers(store))
+    layers = (LayerRedaction(store, trace, paths) for trace in store.traces.with_layers())
     return [layer for layer in layers if layer.is_needed or layer.trace.n in history.traces]
 
 

@@ -146,7 +146,7 @@ class Filesystem:
     def copy(self, thread: int, source: int, start: int, target: int, offset: int, size: int) -> int:
         """Returns how much was copied."""
         pieces = self.content.read(self.file(source), start, min(size, _LARGEST_COPY))
-        data = pieces[0] if len(pieces) == 1 and source != target else b"".join(pieces)
+        data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
         if data:
             self.write(thread, target, offset, data)
         return len(data)

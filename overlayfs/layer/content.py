@@ -66,7 +66,8 @@ class Content:
             position, start = divmod(offset, CHUNK)
             length = min(CHUNK - start, end - offset)
             chunk = chunk_bytes(self.store, node.blocks, node.beneath, node.kept, position)
-            piece = memoryview(chunk)[start : start + length]
+            # A view of a block that can still change would stop it from growing.
+            piece = (memoryview(chunk) if type(chunk) is bytes else chunk)[start : start + length]
             pieces.append(piece)
             if len(piece) < length:
                 pieces.append(bytes(length - len(piece)))

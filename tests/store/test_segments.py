@@ -2,6 +2,8 @@
 
 import os
 import random
+import signal
+from contextlib import suppress
 
 import pytest
 
@@ -10,7 +12,7 @@ from overtrace.store.errors import Damaged
 from overtrace.store.files import CHUNK
 from overtrace.store.gc.sweep import sweep
 from overtrace.store.store import Store
-from support.durability import read_cold, remount, sync
+from support.durability import daemon_pid, read_cold, remount, sync
 from support.recorded import newest
 
 
@@ -102,3 +104,17 @@ def test_what_a_mount_writes_in_bulk_is_read_back_and_erased(project, name):
         remount(project)
         api.gc(project.repo)
     assert not on_disk(store)
+
+
+@pytest.mark.parametrize("name", ["captured", "ignored.log"])
+def test_a_kill_during_a_bulk_write_leaves_a_prefix_with_all_that_was_synced(project, name):
+    project.write({".gitignore": "*.log"})
+    mount, data, pid = project.mount(), random.randbytes(24 << 20), daemon_pid(project)
+    with suppress(OSError), open(mount / name, "wb", buffering=0) as file:
+        file.write(data[: 8 << 20])
+        os.fsync(file.fileno())
+        file.write(data[8 << 20 :])
+        os.kill(pid, signal.SIGKILL)
+    kept = (project.mount() / name).read_bytes()
+    api.gc(project.repo)
+    assert len(kept) >= 8 << 20 and data.startswith(kept) and read_cold(mount / name) == kept

@@ -198,3 +198,12 @@ def test_changes_are_parked_while_reads_go_on(kernel):
     file = kernel.find("b.txt")
     assert kernel.write(file, 0, b"x") is None and len(kernel.parked) == 1
     assert kernel.read(file) == b"b\n"
+
+
+def test_a_file_can_grow_while_a_reply_still_holds_its_bytes(kernel):
+    file = kernel.create(b"new")
+    kernel.write(file, 0, b"one")
+    held = kernel.handlers.filesystem.content.read(kernel.operations.layer.nodes[file], 0, 3)
+    kernel.write(file, 3, b"two")
+    kernel.ask(protocol.COPY_FILE_RANGE, file, struct.pack("=8xQQ8xQQ8x", 0, file, 6, 3))
+    assert (b"".join(held), kernel.read(file)) == (b"one", b"onetwoone")
