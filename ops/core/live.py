@@ -98,6 +98,10 @@ def move(
 
         promises.make_whole(repo.store, trace)
         promises.fetch_trees(repo.store, [tree, base or tree], whole=head.tree)
+    if is_received or (operation and operation.sources and _names_another(repo, trace, operation)):
+        from overtrace.overlayfs.gitdir import hooks
+
+        hooks.forbid_outside(repo.store.trace_folder(trace))
     repo.store.objects.flush()
     n = _ask(
         repo,
@@ -116,6 +120,13 @@ def move(
     if attached and attached != head.attached:
         _reconcile_git(repo, trace)
     return repo.store.checkpoints.get(n)
+
+
+def _names_another(repo: Repo, trace: Trace, operation: Operation) -> bool:
+    """Whether it may bring in what was written in another overlay."""
+    store = repo.store
+    traces = {each.trace for source in operation.sources for each in store.checkpoints.with_prefix(source)}
+    return any(store.traces.get(n).kind != WORKTREE for n in traces - {trace.n})
 
 
 def uncaptured(repo: Repo, trace: Trace) -> list[Uncaptured]:

@@ -122,6 +122,7 @@ class Jobs:
             program=(sys.executable, "-E", "-P", "-m", "overtrace.cli"),
             git=gitdir.sandbox_folders(folder),
             git_files=files,
+            git_needs=gitdir.needed_paths(folder),
             git_config=config,
             sessions=self.repo.store.folder / "sessions",
             system_files=network.files(self.policy) if self.policy else {},

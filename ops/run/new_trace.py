@@ -9,6 +9,7 @@ from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import origin_of, read_worktree
 from overtrace.ops.git.folders import prepare_git
+from overtrace.overlayfs.gitdir import hooks
 from overtrace.overlayfs.layer.tables import start_layer
 from overtrace.overlayfs.mount import client
 from overtrace.store.errors import OvertraceError, Refused, Usage
@@ -54,6 +55,7 @@ def prepare(repo: Repo, name: str, from_ref: str | None = None) -> tuple[Trace, 
     trace = find_mountable(repo, name)
     worktree = repo.worktree_of(trace) if trace else repo.worktree
     lock_files: list[str] = []
+    is_new = trace is None
     had_layer = trace is not None and client.has_layer(store, trace)
     with store.pinned():
         rules = Rules(worktree)
@@ -71,6 +73,10 @@ def prepare(repo: Repo, name: str, from_ref: str | None = None) -> tuple[Trace, 
             start_layer(store, trace, scan.tree, scan.times)
     packages.hold_still(repo, trace, scan, had_layer)
     prepare_git(repo, trace, scan.nested)
+    if is_new:
+        hooks.allow_outside(store.trace_folder(trace))
+    elif store.checkpoints.was_received(store.traces.head(trace)):
+        hooks.forbid_outside(store.trace_folder(trace))
     with suppress(OvertraceError):  # the first write tries again
         make_whole(store, trace, most=_FETCHED_UNASKED)
     return trace, scan, lock_files

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from overtrace.overlayfs.layer import clock
 from overtrace.overlayfs.layer.content import Bytes, Content
+from overtrace.overlayfs.layer.dependencies import GIT_FOLDER
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import OWNER, File, Folder, Node, failure
 from overtrace.overlayfs.record.recorder import Recorder
@@ -158,6 +159,8 @@ class Filesystem:
 
     def set_attributes(self, thread: int, inode: int, new: Attributes) -> Node:
         node, now = self.layer.nodes[inode], clock.now()
+        if _is_git_folder(node):
+            return node
         if new.size is not None and new.size != node.size:
             file = self.file(inode)
             self.recorder.before_write(thread, file, min(new.size, file.size))
@@ -191,6 +194,8 @@ class Filesystem:
         folder = self.layer.folder(inode)
         if not folder.links and folder is not self.layer.root:
             raise failure(errno.ENOENT)
+        if _is_git_folder(folder):
+            raise failure(errno.EROFS)
         return folder
 
     def _lacking(self, parent: int, name: bytes) -> Folder:
@@ -219,6 +224,8 @@ class Filesystem:
     def _prepare_move(self, node: Node, to: Folder) -> None:
         if isinstance(node, File):
             self.content.copy_up(node)
+        if _is_git_folder(node):
+            raise failure(errno.EPERM)
         while isinstance(node, Folder) and to.links:
             if to is node:
                 raise failure(errno.EINVAL)
@@ -226,6 +233,10 @@ class Filesystem:
 
     def _unlink(self, folder: Folder, name: bytes, now: int) -> None:
         self.layer.release(self.layer.unlink(folder, name, now))
+
+
+def _is_git_folder(node: Node) -> bool:
+    return type(node) is Folder and node.source == GIT_FOLDER
 
 
 def _storable(nanoseconds: int) -> int:

@@ -8,6 +8,7 @@ same path. `exchange` carries commits, refs and the index between them, and noth
 from .checkout import Checkout, pointers
 from .exchange import exchange, sandbox_folders
 from .follow import refresh
+from .hooks import needed_paths
 from .settings import user_settings
 from .start import fork, prepare
 from .trim import trim
@@ -20,6 +21,7 @@ __all__ = [
     "exchange",
     "fork",
     "has_added",
+    "needed_paths",
     "pointers",
     "prepare",
     "refresh",

@@ -19,6 +19,7 @@ from pathlib import Path
 from overtrace.store.objects import object_id
 from overtrace.system.nofollow import locked, opened, parent_of
 
+from . import hooks
 from .checkout import Checkout
 from .pool import FAN_OUT, LOOSE, PACKED, index_last
 
@@ -53,6 +54,7 @@ Listing = dict[str, list[int]]
 def sandbox_folders(folder: Path) -> list[tuple[Path, Path, Path]]:
     """Get ready for a run. For each checkout: the sandbox's git folder, where it shows, and its pool."""
     found = []
+    hooks.forbid_outside(folder)
     for checkout in Checkout.all(folder):
         with locked(checkout.folder):
             if not (checkout.folder / "exchanged.json").exists():
@@ -96,7 +98,7 @@ def _set_up(checkout: Checkout) -> None:
     """No sandbox has seen the folder yet, so plain paths are safe here."""
     shutil.rmtree(checkout.inside, ignore_errors=True)
     (checkout.inside / "refs").mkdir(parents=True)
-    (checkout.inside / "hooks").mkdir()
+    hooks.hand_over(checkout)
     shutil.copy(checkout.folder / "sandbox.config", checkout.inside / "config")
     handed = [name for name in OPERATIONS if (checkout.outside / name).is_dir()]
     for name in ("info", "objects/info", *handed):

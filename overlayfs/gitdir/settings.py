@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ LIST_SETTINGS = ("config", "--list", "--includes", "--show-scope", "-z")
 # A list of what passes, since third-party tools keep tokens in sections of their own.
 _SHARED = re.compile(
     r"(?:add|advice|alias|am|apply|author|blame|branch|checkout|clean|color|column|commit|committer|core"
-    r"|delta|diff|fetch|filter|format|grep|i18n|index|init|interactive|lfs|log|mailmap|merge|pager|pretty"
+    r"|delta|diff|fetch|filter|format|grep|hook|hooks|i18n|index|init|interactive|lfs|log|mailmap|merge|pager|pretty"
     r"|pull|push|rebase|remote|rerere|stash|status|submodule|tag|url|user)\..*"
     r"|extensions\.(?:objectformat|partialclone)"
 )
@@ -41,8 +42,18 @@ _MONITORED = (
     ("core.fsmonitor", f'changes() {{ exec cat "{CHANGES_FILE}$2" 2>/dev/null; }}; changes'),
     ("core.fsmonitorhookversion", "2"),
     ("core.untrackedcache", "true"),
-    # Newer versions of git take a FUSE mount for a network filesystem, and turn the monitor off.
+    # Newer git takes FUSE for a network filesystem, and would warn and ignore the monitor.
     ("fsmonitor.allowremote", "true"),
+)
+GUARD_FILE = "guard.config"
+_COMMAND = re.compile(
+    r"filter\..+\.(?:clean|smudge|process)|diff\.(?:external|.+\.(?:textconv|command))|merge\..+\.driver"
+    r"|hook\..+\.command"
+)
+# These find code in their working folder.
+_RUNNERS = re.compile(
+    r"(?:(?:ba|da|z)?sh|python|pypy|node|deno|bunx?|npx|npm|pnpm|pnpx|yarn|ruby|bundle|perl|php|java|make|just"
+    r"|uvx?|poetry|pipenv|pixi|mise|direnv|cargo|go|Rscript|julia|prettier|eslint|source|eval|\.)[\d.]*"
 )
 
 
@@ -65,7 +76,49 @@ def last_value(settings: Iterable[Setting], key: str) -> str:
     return {setting.key: setting.value for setting in settings}.get(key, "")
 
 
-def repository_config(settings: list[Setting], *, sandboxed: bool, is_root: bool) -> bytes:
+def hooks_path(settings: list[Setting], root: Path, common_dir: Path) -> str:
+    """`core.hooksPath`, relative if it is among the project's files, so that it names the trace's own."""
+    chosen = os.path.expanduser(last_value(settings, "core.hookspath"))
+    path = Path(os.path.normpath(root / chosen))
+    if not chosen or path.is_relative_to(common_dir) or not path.is_relative_to(root):
+        return chosen and str(path)
+    return str(path.relative_to(root))
+
+
+def commands(settings: Iterable[Setting]) -> Iterator[tuple[str, str]]:
+    """The filters, drivers and hooks that git starts by itself."""
+    return iter({s.key: s.value for s in settings if _COMMAND.fullmatch(s.key)}.items())
+
+
+def guard_config(settings: list[Setting], root: Path, notices: Path) -> bytes:
+    """Settings with which git runs none of the trace's files. `root` is the real checkout."""
+    chosen = [("core.hookspath", str(notices))]
+    for key, command in commands(settings):
+        if key.startswith("hook."):
+            chosen.append((key.removesuffix("command") + "enabled", "false"))
+        elif not _may_run_project_files(command):
+            continue
+        elif key.startswith("filter."):
+            # A filter gets its data through a pipe, so the user's own copy of it serves.
+            folder = shlex.quote(str(root)).replace("%", "%%")
+            chosen.append((key, f"cd {folder} && unset GIT_WORK_TREE && {command}"))
+        elif key.startswith("merge."):
+            chosen.append((key, "git merge-file %A %O %B"))
+        else:
+            chosen.append((key, "cat" if key.endswith("textconv") else 'f() { diff -u "$2" "$5"; :; }; f'))
+    return _render(chosen)
+
+
+def _may_run_project_files(command: str) -> bool:
+    words = re.findall(r"""[^\s"';|&()=]+""", command)
+    return any(
+        ("/" in word and not word.startswith(("/", "~"))) or _RUNNERS.fullmatch(word.rpartition("/")[2])
+        for word in words
+    ) or any(mark in command for mark in "$`")
+
+
+def repository_config(settings: list[Setting], hooks: str, *, sandboxed: bool, is_root: bool) -> bytes:
+    """`hooks` is the value for `core.hooksPath`, if any."""
     chosen = _shareable(
         s for s in settings if s.scope in ("local", "worktree") or s.key.startswith(_PERSONAL)
     )
@@ -74,10 +127,11 @@ def repository_config(settings: list[Setting], *, sandboxed: bool, is_root: bool
     version = "1" if any(key.startswith("extensions.") for key, _ in chosen) else "0"
     chosen += [("core.repositoryformatversion", version), *_FIXED]
     chosen += _MONITORED if is_root else [("core.untrackedcache", "false")]
-    hooks = last_value(settings, "core.hookspath")
-    if hooks and not hooks.startswith(("/", "~")):
-        # Hooks among the project's files are the trace's to rewrite, so they run in the sandbox only.
-        chosen.append(("core.hookspath", hooks if sandboxed else os.devnull))
+    chosen += [("core.hookspath", hooks)] if hooks else []
+    # Its password is the key to files that the trace shows decrypted anyway.
+    chosen += [(s.key, s.value) for s in settings if s.key.startswith(("transcrypt.", "git-agecrypt."))]
+    # Last, so that it also overrides what `git config` later adds to a section above.
+    chosen += [] if sandboxed else [("include.path", GUARD_FILE)]
     return _render(chosen)
 
 

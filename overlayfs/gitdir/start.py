@@ -15,10 +15,11 @@ from overtrace.system.nofollow import locked, parent_of
 from overtrace.worktree.git.main_branch import main_branches_among
 from overtrace.worktree.git.repository import Worktree
 
+from . import hooks
 from .checkout import COPIED_REFS, LIST_REFS, ROOT, Checkout, Start, parse_refs, read_head, short_name
 from .exchange import OPERATIONS, STOPPED_MERGE, exchange
 from .pool import fill
-from .settings import LIST_SETTINGS, Setting, last_value, parse_settings, repository_config
+from .settings import LIST_SETTINGS, Setting, hooks_path, last_value, parse_settings, repository_config
 
 
 class Real(NamedTuple):
@@ -72,7 +73,8 @@ def fork(source_folder: Path, folder: Path) -> None:
         with locked(source.folder), _building(Checkout(folder / "git" / source.folder.name)) as new:
             if new:
                 # Copies, not links: the source's sandbox can write to its own files.
-                shutil.copytree(source.outside, new.outside, ignore=shutil.ignore_patterns("*.lock"))
+                locks = shutil.ignore_patterns("*.lock")
+                shutil.copytree(source.outside, new.outside, symlinks=True, ignore=locks)
                 shutil.copy(source.folder / "sandbox.config", new.folder)
                 new.set_start(source.start())
 
@@ -119,8 +121,11 @@ def create(real: Real, checkout: Checkout) -> None:
         target = new.outside
         for name in ("objects/info", "refs", "info"):
             (target / name).mkdir(parents=True)
+        chosen = hooks_path(settings, real.root, real.common_dir)
+        chosen = "" if Path(chosen).is_relative_to(real.common_dir) else chosen
         for file, sandboxed in ((target / "config", False), (new.folder / "sandbox.config", True)):
-            file.write_bytes(repository_config(settings, sandboxed=sandboxed, is_root=not real.path))
+            file.write_bytes(repository_config(settings, chosen, sandboxed=sandboxed, is_root=not real.path))
+        hooks.copy_in(target, checkout.outside, real.root, real.common_dir, settings)
         (target / "objects/info/alternates").write_bytes(bytes(real.pool / "objects") + b"\n")
         (target / "packed-refs").write_bytes(
             os.fsencode("".join(f"{commit} {name}\n" for name, commit in start.refs.items()))

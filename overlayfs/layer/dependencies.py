@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import FILE, join
+from overtrace.store.trees import FILE, SYMLINK, join
 from overtrace.system import log
 from overtrace.worktree.dependencies import pnpm
 from overtrace.worktree.dependencies.listing import BUILT
@@ -25,6 +25,8 @@ from overtrace.worktree.secrets.scrubber import CurrentScrubber
 from .borrowed import Borrowed
 from .nodes import failure
 from .venv_paths import Relocation
+
+GIT_FOLDER = b".git"
 
 
 class Found(NamedTuple):
@@ -50,6 +52,7 @@ class Dependencies:
         self._folders = store.folder, store.trace_folder(trace)
         self.scrubber = CurrentScrubber(lambda: self.worktree, os.environ, store.folder)
         self._relocation: Relocation | None = None
+        self._shown_at: Path | None = None
 
     def reset(self, pointers: Mapping[bytes, bytes], shown_at: Path | None) -> None:
         """Read the policy and the baseline afresh.
@@ -65,7 +68,13 @@ class Dependencies:
     def list(self, source: bytes, taken: Collection[bytes]) -> Iterator[Found]:
         """What shows in the folder that stands for this worktree path, besides the names already taken."""
         git = join(source, b".git")
-        if pointer := self.pointers.get(git):
+        if source == GIT_FOLDER:
+            yield from self._stand_ins()
+            return
+        if git == GIT_FOLDER and git in self.pointers and not self._shown_at:
+            # Only sandboxes use this mount. Each puts its git folder over this one.
+            yield Found(git, stat.S_IFDIR | 0o755, 0, 0, None)
+        elif pointer := self.pointers.get(git):
             yield Found(b".git", FILE, len(pointer), 0, Borrowed(git, content=pointer))
         for entry in self.view.list(source, taken):
             if taken or not source:
@@ -87,6 +96,15 @@ class Dependencies:
         if data is None:
             raise failure(errno.ESTALE)
         return data
+
+    def _stand_ins(self) -> Iterator[Found]:
+        """Enough for git outside the sandbox, in a shell prompt say, to read the trusted git folder."""
+        trusted = self.pointers.get(GIT_FOLDER, b"").removeprefix(b"gitdir: ").rstrip(b"\n")
+        links = {name: join(trusted, name) for name in (b"config", b"index", b"logs", b"objects", b"refs")}
+        # Git follows a HEAD that is a symlink only if it starts this way and is no ref's name.
+        for name, target in {**links, b"HEAD": b"refs/../HEAD"}.items():
+            yield Found(name, SYMLINK, len(target), 0, Borrowed(GIT_FOLDER, content=target))
+        yield Found(b"commondir", FILE, len(trusted) + 1, 0, Borrowed(GIT_FOLDER, content=trusted + b"\n"))
 
     def _found(self, path: bytes, entry: Dependency) -> Found:
         name, mode, size, mtime = entry.name, entry.mode, entry.size, entry.mtime

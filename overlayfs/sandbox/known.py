@@ -30,7 +30,15 @@ TOOLCHAINS = (
 
 # Not an editor's whole folder: its swap, undo and history files hold pieces of whatever was edited.
 SETTINGS = (
-    *(".config/git/attributes", ".config/git/ignore", ".editorconfig", ".inputrc", ".terminfo", ".nanorc"),
+    *(
+        ".config/git/attributes",
+        ".config/git/ignore",
+        ".config/husky",
+        ".editorconfig",
+        ".inputrc",
+        ".terminfo",
+        ".nanorc",
+    ),
     *(".config/helix", ".config/nano", ".config/nvim", ".local/share/nvim/lazy", ".local/share/nvim/site"),
     *(".emacs", ".emacs.d/init.el", ".emacs.d/elpa", ".vimrc", ".vim/vimrc", ".vim/after", ".vim/autoload"),
     *(

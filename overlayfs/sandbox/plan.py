@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.agents.catalog import AGENTS, SELF_UPDATING_FOLDERS, SETTINGS_FOLDERS, Agent, choose_agent
-from overtrace.overlayfs.gitdir.checkout import short_name
+from overtrace.overlayfs.gitdir.checkout import Checkout, short_name
 from overtrace.store.errors import NotFound, Refused, Usage
 
 from . import known
@@ -67,6 +67,8 @@ class Site:
     git: Sequence[tuple[Path, Path, Path]] = ()
     # Files that the user's git settings name.
     git_files: Sequence[Path] = ()
+    # The programs and folders that its hooks and filters need.
+    git_needs: Sequence[Path] = ()
     git_config: bytes = b""
     # Where the repository's sandboxes keep their agents' sessions. By default they stay with the trace.
     sessions: Path | None = None
@@ -204,6 +206,8 @@ def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     # The project's own environment may lead to an interpreter anywhere.
     for name in (".venv", "venv"):
         show_program(view, plan.site.root / name / "bin/python")
+    for path in plan.site.git_needs:
+        view.show(path) if path.is_dir() else show_program(view, path)
     for path in known.locate(known.CACHES, home, environ):
         _add_cache(view, path)
     plan.copies += [Copy(path, Way.SCRUBBED) for path in known.locate(known.PACKAGE_SETTINGS, home, environ)]
@@ -264,6 +268,10 @@ def _add_trace(plan: Plan, home: Path) -> None:
     for inside, outside, pool in site.git:
         view.add(outside, Kind.TRACE, inside)
         view.add(pool, Kind.TRACE_READ, pool)
+        # It is a pointer to `outside` instead, in a mount that is also in use outside the sandbox.
+        if outside == Checkout.at(site.folder).outside and (site.mount / ".git").is_dir():
+            for top in (site.root, site.mount):
+                view.add(top / ".git", Kind.TRACE, inside)
     for path, text in site.system_files.items():
         if path.exists():
             view.add(view.find(path), Kind.TRACE_READ, plan.stand_in(text))

@@ -83,6 +83,14 @@ _IN_AGENT_FOLDERS = {
     b".github": b"copilot-instructions.md",
 }
 
+# What people keep out of git, and without which a tool acts otherwise than in the checkout.
+_TOOL_SETTINGS = frozenset(
+    b"""lefthook-local.yml .lefthook-local.yml .lefthook-local lefthook.yml .pre-commit-config.yaml
+    mise.local.toml .mise.local.toml mise.toml .mise.toml .tool-versions .python-version .nvmrc .node-version
+    .ruby-version .java-version rust-toolchain.toml poetry.toml go.work go.work.sum CMakeUserPresets.json
+    pyrightconfig.json""".split()
+)
+
 # An agent's own sandbox guards these paths by mounting over them. Where one is missing, bubblewrap first
 # makes an empty file or folder there.
 AGENT_FOLDERS = frozenset(b".claude .codex .agents".split())
@@ -151,6 +159,10 @@ def is_private_among_generated(name: bytes) -> bool:
 def is_agent_settings(path: bytes) -> bool:
     folder, _, name = path.rpartition(b"/")
     return name in _AGENT_FILES or name in _IN_AGENT_FOLDERS.get(folder.rpartition(b"/")[2], b"").split()
+
+
+def is_tool_settings(path: bytes) -> bool:
+    return path.rpartition(b"/")[2] in _TOOL_SETTINGS
 
 
 def may_hold_agent_settings(name: bytes) -> bool:

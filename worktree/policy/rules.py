@@ -71,7 +71,7 @@ class _Repository:
 
     @cached_property
     def _settings(self) -> dict[bytes, bytes]:
-        return self.checkout.config(r"^core\.(excludesfile|ignorecase)$")
+        return self.checkout.config(r"^core\.(excludesfile|hookspath|ignorecase)$")
 
     @cached_property
     def exclude_files(self) -> list[Path]:
@@ -79,6 +79,13 @@ class _Repository:
         chosen = os.path.expanduser(self._settings.get(b"core.excludesfile", bytes(default)))
         own = [self.checkout.common_dir / "info" / "exclude"] if self.checkout.common_dir else []
         return [self.checkout.root / os.fsdecode(chosen), *own]
+
+    @cached_property
+    def hooks(self) -> bytes | None:
+        """The folder of hooks, as a path from the outermost root. Husky's, for one, is ignored."""
+        chosen = os.fsdecode(self._settings.get(b"core.hookspath", b""))
+        inner = os.path.relpath(self.checkout.root / chosen, self.checkout.root)
+        return None if inner.partition("/")[0] in (".", "..") else join(self.path, os.fsencode(inner))
 
     @cached_property
     def ignores(self) -> Ignores:
@@ -218,7 +225,8 @@ class Scope:
         allowed = self.rules.allowed.match(path, is_folder)
         if allowed is not None:
             return Role.ALLOWED if allowed else None
-        return self._granted or (Role.SETTINGS if names.is_agent_settings(path) else None)
+        is_settings = names.is_agent_settings(path) or names.is_tool_settings(path)
+        return self._granted or (Role.SETTINGS if is_settings or path == self.repository.hooks else None)
 
     def _inherit(self) -> None:
         if self.parent is None or self.is_repository:
