@@ -16,7 +16,7 @@ def main() -> None:
         if job == "free":
             packages.free_unused(repo)
         else:
-            for trace in repo.store.traces.where("n = ?", int(n)):
+            if trace := repo.store.traces.with_number(int(n)):
                 packages.keep_all(repo, trace)
 
 

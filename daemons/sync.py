@@ -70,9 +70,9 @@ class _Background:
     def _state(self) -> object:
         """Changes when there may be something to send."""
         store = self.store
-        if (version := store.db.value("PRAGMA data_version")) != self._version:
+        if (version := store.db.data_version()) != self._version:
             self._version = version
-            self._stamps = facts.stamps(store), store.db.value("SELECT max(time) FROM redactions")
+            self._stamps = facts.stamps(store), max(store.redactions().values(), default=0)
         if not StoryDatabase.exists(store.folder):
             return self._stamps
         from overtrace.story.db.exchange import position
@@ -89,9 +89,9 @@ def main() -> None:
     log.to_file(background_sync(folder).log_file)
     with suppress(Busy), background_sync(folder).claim():  # a twin may have been quicker
         with Store(folder) as store:
-            roots = [root for (root,) in store.db.rows("SELECT root FROM worktrees ORDER BY key")]
+            roots = store.worktrees.roots().values()
         for root in [root for root in roots if os.path.isdir(root)][:1]:
-            with Repo(os.fsdecode(root), {**os.environ, "OVERTRACE_HOME": str(folder.parents[1])}) as repo:
+            with Repo(root, {**os.environ, "OVERTRACE_HOME": str(folder.parents[1])}) as repo:
                 if repo.store.folder == folder:
                     _Background(repo).run()
 

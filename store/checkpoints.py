@@ -80,9 +80,16 @@ class Checkpoints:
     def where(self, condition: str, *values: object) -> list[Checkpoint]:
         return [_checkpoint(row) for row in self.db.rows(f"{_SELECT} WHERE {condition}", *values)]
 
+    def find(self, n: int | None) -> Checkpoint | None:
+        return next(iter(self.where("c.n = ?", n)), None)
+
+    def of_trace(self, trace: int) -> list[Checkpoint]:
+        """Also its bases that are off the line."""
+        return self.where("trace = ?", trace)
+
     def parent(self, checkpoint: Checkpoint) -> Checkpoint | None:
         """None if it has none, or that has been pruned."""
-        return next(iter(self.where("c.n = ?", checkpoint.parent)), None)
+        return self.find(checkpoint.parent)
 
     def with_prefix(self, prefix: str) -> list[Checkpoint]:
         """Up to 20 checkpoints whose id starts this way."""

@@ -104,6 +104,13 @@ class Database:
     def close(self) -> None:
         self.connection.close()
 
+    def data_version(self) -> int:
+        """It changes when another connection commits."""
+        return int(self.value("PRAGMA data_version"))
+
+    def reindex(self) -> None:
+        self.run("REINDEX")
+
     def size(self) -> int:
         """The bytes that it takes on disk, with its log."""
         files = (self.path, self.path.with_name(f"{self.path.name}-wal"))

@@ -2,25 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from .checkpoints import Checkpoint
 from .store import Store
 from .traces import OPEN, WORKTREE, Trace
-
-
-def traces(
-    store: Store, kinds: Sequence[str] = (), state: str | None = None, worktree: str | None = None
-) -> list[Trace]:
-    """Whatever is left out does not narrow the search."""
-    condition = "state = coalesce(?, state) AND worktree IS coalesce(?, worktree)"
-    return [
-        each for each in store.traces.where(condition, state, worktree) if not kinds or each.kind in kinds
-    ]
-
-
-def trace_with_uid(store: Store, uid: str) -> Trace | None:
-    return next(iter(store.traces.where("uid = ?", uid)), None)
 
 
 def held_or_local(store: Store, holder: str) -> list[Trace]:
@@ -31,12 +15,24 @@ def held_or_local(store: Store, holder: str) -> list[Trace]:
 
 
 def parent(store: Store, checkpoint: Checkpoint) -> Checkpoint | None:
-    """None if it has none, or that has been pruned."""
-    return _first(store, "c.n = ?", checkpoint.parent)
+    return store.checkpoints.parent(checkpoint)
 
 
 def at_step(store: Store, trace: int, step: int) -> Checkpoint | None:
     return _first(store, "trace = ? AND step = ?", trace, step)
+
+
+def between(store: Store, trace: int, after: int, before: int | None) -> list[Checkpoint]:
+    """The checkpoints between two steps, oldest first."""
+    return store.checkpoints.where("trace = ? AND step > ? AND step < ? ORDER BY step", trace, after, before)
+
+
+def count_before(store: Store, trace: int, step: int | None) -> int:
+    return int(store.db.value("SELECT count(*) FROM checkpoints WHERE trace = ? AND step < ?", trace, step))
+
+
+def last_before(store: Store, trace: int, time: int) -> Checkpoint | None:
+    return _first(store, "trace = ? AND step >= 0 AND time < ? ORDER BY step DESC LIMIT 1", trace, time)
 
 
 def has_accept(store: Store, trace: Trace) -> bool:

@@ -33,6 +33,25 @@ def make_whole(store: Store, trace: Trace, most: int | None = None) -> None:
                 store.db.run("DELETE FROM copies WHERE trace = ?", trace.n)
 
 
+def add(store: Store, promised: Iterable[tuple[bytes, int, bytes | None]]) -> None:
+    """Each is an object's id, its size, and the COMMIT:PATH at which git may have it."""
+    store.db.run_many("INSERT OR IGNORE INTO promised VALUES (NULL, ?, ?, ?)", promised)
+
+
+def starting_at(store: Store, id: bytes, limit: int) -> list[tuple[bytes, int, bytes | None]]:
+    """This promise, and those that were added after it."""
+    query = "SELECT id, size, source FROM promised WHERE n >= (SELECT n FROM promised WHERE id = ?) LIMIT ?"
+    return store.db.rows(query, id, limit)
+
+
+def forget_source(store: Store, source: bytes | None) -> None:
+    store.db.run("UPDATE promised SET source = NULL WHERE source = ?", source)
+
+
+def remove(store: Store, ids: Iterable[bytes]) -> None:
+    store.db.run_many("DELETE FROM promised WHERE id = ?", [(id,) for id in ids])
+
+
 def fetch_trees(store: Store, roots: Iterable[bytes], whole: bytes | None = None) -> None:
     """Fetch what these trees lack. `whole` is a similar tree that lacks nothing."""
     _fetch(store, _lacking(store, roots, whole))
@@ -42,7 +61,7 @@ def _lacking(store: Store, roots: Iterable[bytes], whole: bytes | None) -> dict[
     """Sizes by id, in the order in which they were promised. Each tree costs what it changes."""
     if not store.db.row("SELECT 1 FROM promised"):
         return {}
-    before = whole or store.db.value("SELECT tree FROM stat_cache WHERE path = x''") or EMPTY
+    before = whole or next(iter(store.worktrees.scanned_trees()), EMPTY)
     found = []
     seen = {before}
     for root in roots:

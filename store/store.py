@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Self
@@ -15,6 +16,7 @@ from .objects import Objects
 from .operations import Operations
 from .traces import Trace, Traces
 from .trees import Trees
+from .worktrees import Worktrees
 
 FORMAT = 2
 
@@ -34,6 +36,7 @@ class Store:
         self.traces = Traces(self.db, self.checkpoints)
         self.operations = Operations(self.db, self.checkpoints)
         self.layers = Layers(self.db, self.segments)
+        self.worktrees = Worktrees(self.db)
         self._is_pinned = False
 
     def __enter__(self) -> Self:
@@ -61,6 +64,18 @@ class Store:
     def has_promises(self) -> bool:
         """Whether some content is still on a remote."""
         return self.db.row("SELECT 1 FROM promised LIMIT 1") is not None
+
+    def redactions(self) -> dict[bytes, int]:
+        """The paths that `redact` has removed, and when."""
+        return dict(self.db.rows("SELECT path, time FROM redactions"))
+
+    def add_redactions(self, paths: Iterable[bytes]) -> None:
+        now = time.time_ns()
+        self.db.run_many("INSERT OR REPLACE INTO redactions VALUES (?, ?)", ((path, now) for path in paths))
+
+    def counts(self) -> tuple[int, int]:
+        """How many traces and checkpoints it has."""
+        return self.db.rows("SELECT count(*), (SELECT count(*) FROM checkpoints) FROM traces")[0]
 
     def trace_folder(self, trace: Trace) -> Path:
         return self.folder / "traces" / str(trace.n)

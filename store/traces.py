@@ -69,11 +69,19 @@ class Traces:
     def where(self, condition: str = "1", *values: object) -> list[Trace]:
         return [Trace(*row) for row in self.db.rows(f"{_SELECT} WHERE {condition} ORDER BY n", *values)]
 
-    def open_overlays(self) -> list[Trace]:
-        return self.where("state = ? AND kind = ?", OPEN, OVERLAY)
+    def all(self, *kinds: str, state: str | None = None, worktree: str | None = None) -> list[Trace]:
+        """Oldest first. Whatever is left out does not narrow the search."""
+        found = self.where("state = coalesce(?, state) AND worktree = coalesce(?, worktree)", state, worktree)
+        return [each for each in found if not kinds or each.kind in kinds]
 
-    def of_worktree(self, key: str, *kinds: str) -> list[Trace]:
-        return [each for each in self.where("worktree = ?", key) if each.kind in kinds]
+    def open_overlays(self) -> list[Trace]:
+        return self.all(OVERLAY, state=OPEN)
+
+    def with_number(self, n: int) -> Trace | None:
+        return next(iter(self.where("n = ?", n)), None)
+
+    def with_uid(self, uid: str) -> Trace | None:
+        return next(iter(self.where("uid = ?", uid)), None)
 
     def forks(self) -> list[tuple[str, ...]]:
         """For each: its name, its source's, and the ids of the checkpoint it left from and of its first."""
@@ -202,6 +210,10 @@ class Traces:
     def set_state(self, trace: Trace, state: str) -> None:
         closed = None if state == OPEN else time.time_ns()
         self.db.run("UPDATE traces SET state = ?, closed = ? WHERE n = ?", state, closed, trace.n)
+
+    def close_if_unchanged(self, trace: Trace, state: str, closed: int | None) -> None:
+        update = "UPDATE traces SET state = ?, closed = ? WHERE n = ? AND head = ?"
+        self.db.run(update, state, closed, trace.n, trace.head)
 
     def hold(self, trace: Trace, holder: str) -> None:
         self.db.run("INSERT OR IGNORE INTO holds VALUES (?, ?)", trace.n, holder)

@@ -103,7 +103,7 @@ class _Scanner:
         # A watcher takes these for ignored, and has not heard of them.
         self.changed.update(self.retainer.before.accepted)
         self.above_changed = {folder for path in self.changed for folder in parents(path)}
-        self.redacted: dict[bytes, int] = dict(store.db.rows("SELECT path, time FROM redactions"))
+        self.redacted = store.redactions()
         self.started = time.time_ns()
         self.found = Scan(b"", b"", [], [], [], [])
         self.to_keep: list[bytes] = []
@@ -161,14 +161,13 @@ class _Scanner:
         return self.updates[path]
 
     def _cached(self, path: bytes) -> _Folder | None:
-        query = "SELECT path, stats, tree, times FROM stat_cache WHERE worktree = ?"
         if b"" not in self.changed:
-            row = self.store.db.row(f"{query} AND path = ?", self.key, path)
+            row = self.store.worktrees.scanned_folder(self.key, path)
         else:
             if not path:  # a whole scan will want every row
-                self.rows = {row[0]: row for row in self.store.db.rows(query, self.key)}
+                self.rows = self.store.worktrees.scanned_folders(self.key)
             row = self.rows.pop(path, None)
-        return _Folder._make(row[1:]) if row else None
+        return _Folder._make(row) if row else None
 
     def _list(self, path: bytes, whole: bool) -> dict[bytes, os.stat_result] | None:
         """The captured entries of a folder, by name."""
@@ -311,12 +310,4 @@ class _Scanner:
     def _save(self) -> None:
         if not self.updates:
             return
-        with self.store.db.transaction():
-            self.store.db.run_many(
-                "DELETE FROM stat_cache WHERE worktree = ? AND (path = ? OR path BETWEEN ? AND ?)",
-                ((self.key, path, path + b"/", path + b"/\xff\xff\xff\xff") for path in self.gone),
-            )
-            self.store.db.run_many(
-                "INSERT OR REPLACE INTO stat_cache VALUES (?, ?, ?, ?, ?)",
-                ((self.key, path, *folder) for path, folder in self.updates.items()),
-            )
+        self.store.worktrees.save_scan(self.key, self.updates, self.gone)

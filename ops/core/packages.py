@@ -106,7 +106,7 @@ def free_unused(repo: Repo, wait: float = _LOCK_SECONDS) -> None:
         return
     with store.lock(_LOCK, wait=wait):
         found = {
-            t: baseline for t in store.traces.where() if (baseline := Baseline.read(store.trace_folder(t)))
+            t: baseline for t in store.traces.all() if (baseline := Baseline.read(store.trace_folder(t)))
         }
         used = {baseline.manifest for trace, baseline in found.items() if _is_in_use(repo, trace)} - {""}
         for trace, baseline in found.items():
@@ -119,7 +119,7 @@ def free_unused(repo: Repo, wait: float = _LOCK_SECONDS) -> None:
 
 
 def _is_in_use(repo: Repo, trace: Trace) -> bool:
-    is_open = bool(repo.store.traces.where("n = ? AND state = ?", trace.n, OPEN))
+    is_open = (now := repo.store.traces.with_number(trace.n)) is not None and now.state == OPEN
     return is_open or client.is_served(repo.store, trace)
 
 

@@ -13,7 +13,7 @@ from overtrace.overlayfs.mount import table
 from overtrace.store.database import Busy
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.store import Store
-from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
+from overtrace.store.traces import OVERLAY, WORKTREE, Trace
 from overtrace.system.home import data_folder
 from overtrace.system.settings import REPOSITORY_FILE, REPOSITORY_KEYS, USER_KEYS, Settings
 from overtrace.worktree import registry
@@ -58,7 +58,7 @@ class Repo:
 
     def has_worktree(self, key: str) -> bool:
         """False once that folder has been deleted or moved. Its traces can still be read."""
-        return os.path.isdir(self.store.db.value("SELECT root FROM worktrees WHERE key = ?", key) or "")
+        return os.path.isdir(self.store.worktrees.roots().get(key, ""))
 
     @property
     def settings(self) -> Settings:
@@ -79,7 +79,7 @@ class Repo:
 
     @property
     def worktree_trace_name(self) -> str:
-        return worktree_trace_name(self.worktree)
+        return self.worktree.trace_name
 
     def current_name(self) -> str | None:
         """The trace of the mount that we stand in, or the one that the environment names."""
@@ -101,7 +101,7 @@ class Repo:
             from .snapshots import snapshot
 
             return snapshot(self, self.worktree).trace
-        candidates = self.store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY)
+        candidates = self.store.traces.open_overlays()
         if name is None and len(candidates) == 1:
             return candidates[0]
         names = [candidate.name for candidate in candidates]
@@ -142,15 +142,13 @@ class Repo:
 
     def _recover_writes(self) -> None:
         """Finish or roll back what a killed command was writing to a worktree."""
-        for key, root in self.store.db.rows(
-            "SELECT key, root FROM journals JOIN worktrees ON key = worktree"
-        ):
+        for key in self.store.worktrees.journals():
             from .snapshots import scan_lock
 
             # Taking the lock recovers. Whoever holds it now is still writing, or has done that.
             with (
                 suppress(Busy, NotFound),
-                scan_lock(self.store, Worktree(Path(os.fsdecode(root)), key=key), wait=0),
+                scan_lock(self.store, Worktree(self.store.worktrees.roots()[key], key=key), wait=0),
             ):
                 pass
 
@@ -182,29 +180,22 @@ class Repo:
             )
         folder, worktree = registry.locate(self.home, worktree)
         store = open_store(folder, self.environ)
-        root = bytes(worktree.root)
-        if store.db.value("SELECT root FROM worktrees WHERE key = ?", worktree.key) != root:
-            store.db.run("INSERT OR REPLACE INTO worktrees VALUES (?, ?)", worktree.key, root)
+        if store.worktrees.roots().get(worktree.key) != worktree.root:
+            store.worktrees.set_root(worktree.key, worktree.root)
             _tell_mounts_of_move(store, worktree)
         return store, worktree
-
-
-def worktree_trace_name(worktree: Worktree) -> str:
-    """`worktree` names the history of the checkout that one stands in. Each linked one has its own."""
-    key = "".join(letter if letter.isalnum() or letter in "._+-" else "-" for letter in worktree.key)
-    return f"{WORKTREE}.{key[-70:]}" if key else WORKTREE
 
 
 def _tell_mounts_of_move(store: Store, worktree: Worktree) -> None:
     """They read dependencies and ignore rules from the worktree."""
     from overtrace.overlayfs.mount import client
 
-    for trace in store.traces.where("worktree = ? AND kind = ?", worktree.key, OVERLAY):
+    for trace in store.traces.all(OVERLAY, worktree=worktree.key):
         client.tell_daemon(store, trace, "follow_worktree", root=str(worktree.root))
 
 
 def _recorded(store: Store, key: str) -> Worktree:
     """The worktree with this key, or another of the repository if that one is gone, or where it last was."""
-    rows = store.db.rows("SELECT key, root FROM worktrees ORDER BY key != ?, key", key)
+    rows = sorted(store.worktrees.roots().items(), key=lambda row: row[0] != key)
     found, root = next((row for row in rows if os.path.isdir(row[1])), rows[0])
-    return Worktree.at(Path(os.fsdecode(root)))._replace(key=found)
+    return Worktree.at(root)._replace(key=found)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 from overtrace.store import units
 from overtrace.store.checkpoints import Origin
@@ -18,11 +19,17 @@ from overtrace.worktree.git import index_state
 from overtrace.worktree.git.index_state import GitState
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.rules import Rules
-from overtrace.worktree.scan import Scan, scan
-
-from .repo import Repo, worktree_trace_name
+from overtrace.worktree.scan import Progress, Scan, scan
 
 _NO_GIT = GitState("", "", "", [], [])
+
+
+class Context(Protocol):
+    """What a snapshot needs of a `Repo`."""
+
+    store: Store
+    home: Path
+    progress: Callable[[str], AbstractContextManager[Progress | None]]
 
 
 class Snapshot(NamedTuple):
@@ -31,12 +38,12 @@ class Snapshot(NamedTuple):
     rules: Rules
 
 
-def read_worktree(repo: Repo, rules: Rules) -> Scan:
+def read_worktree(repo: Context, rules: Rules) -> Scan:
     with repo.progress("Reading the worktree") as progress:
         return scan(repo.store, rules, progress=progress)
 
 
-def snapshot(repo: Repo, worktree: Worktree, cause: str = "edit") -> Snapshot:
+def snapshot(repo: Context, worktree: Worktree, cause: str = "edit") -> Snapshot:
     """Scan the worktree, and add a checkpoint if its files, HEAD or the index have changed."""
     rules = Rules(worktree)
     with scan_lock(repo.store, worktree), repo.store.pinned():
@@ -52,20 +59,20 @@ def scan_lock(store: Store, worktree: Worktree, wait: float = BUSY_SECONDS) -> I
             f"{worktree.root} is gone",
             "if it has moved, run any overtrace command there; if not, see `overtrace stores --help`",
         )
-    with store.lock(f"scan.{worktree_trace_name(worktree)}", wait=wait):
-        if store.db.row("SELECT 1 FROM journals WHERE worktree = ?", worktree.key):
+    with store.lock(f"scan.{worktree.trace_name}", wait=wait):
+        if worktree.key in store.worktrees.journals():
             from overtrace.worktree.write.journal import recover
 
             recover(store, worktree)
         yield
 
 
-def record(repo: Repo, worktree: Worktree, tree: bytes, nested: Iterable[bytes], cause: str) -> Trace:
+def record(repo: Context, worktree: Worktree, tree: bytes, nested: Iterable[bytes], cause: str) -> Trace:
     """Make a scanned tree the newest checkpoint. Call it under the scan's lock and pin."""
     store = repo.store
-    trace = store.traces.find(worktree_trace_name(worktree))
+    trace = store.traces.find(worktree.trace_name)
     head = store.traces.head(trace) if trace else None
-    mark = store.db.row("SELECT stamp, branch FROM git_marks WHERE trace = ?", trace.n) if trace else None
+    mark = store.worktrees.git_mark(trace) if trace else None
     old_stamp, old_branch = mark or (None, "")
     checkouts = index_state.checkouts(worktree, nested)
     stamp = index_state.stamp(checkouts)
@@ -91,19 +98,16 @@ def record(repo: Repo, worktree: Worktree, tree: bytes, nested: Iterable[bytes],
                 new = units.append(store, trace, tree, cause, attached)
             head = new
         store.checkpoints.set_origin(head or store.traces.head(trace), origin_of(store, worktree, state))
-        store.db.run(
-            "INSERT OR REPLACE INTO git_marks VALUES (?, ?, ?)",
-            *(trace.n, stamp, state.branch or old_branch),
-        )
+        store.worktrees.set_git_mark(trace, stamp, state.branch or old_branch)
     return store.traces.get(trace.n)
 
 
-def _create(repo: Repo, worktree: Worktree, tree: bytes, attached: bytes | None, state: GitState) -> Trace:
+def _create(repo: Context, worktree: Worktree, tree: bytes, attached: bytes | None, state: GitState) -> Trace:
     """The history of a folder that `restore` made begins at the checkpoint that it was made from."""
     store = repo.store
     origin = next(iter(store.checkpoints.with_prefix(registry.origin(repo.home, worktree))), None)
     trace = store.traces.create(
-        *(worktree_trace_name(worktree), origin.tree if origin else tree, worktree.key),
+        *(worktree.trace_name, origin.tree if origin else tree, worktree.key),
         kind=WORKTREE,
         parent=origin,
         origin=origin_of(store, worktree, state),

@@ -54,10 +54,10 @@ def show(repo: Repo, revision: str | None = None) -> ShowData:
     """One checkpoint."""
     store = repo.store
     found = resolve(repo, revision)
-    parent = store.checkpoints.where("c.n = ?", found.parent)
+    parent = store.checkpoints.parent(found)
     return {
         **describe(store, found),
-        "parent": parent[0].id if parent else None,
+        "parent": parent.id if parent else None,
         "base": store.checkpoints.get(found.base).id,
         "tree": found.tree.hex(),
     }

@@ -28,7 +28,7 @@ class _Checked(TypedDict):
 def close_landed(repo: Repo, only: Trace | None = None) -> None:
     """It starts no git process unless a ref or a trace has moved since the last call."""
     store, common = repo.store, repo.worktree.common_dir
-    traces = [only] if only else store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY)
+    traces = [only] if only else store.traces.open_overlays()
     traces = [
         each for each in traces if (each.state, each.kind) == (OPEN, OVERLAY) and each.head != each.base
     ]
@@ -62,7 +62,7 @@ def _check(repo: Repo, common: Path, traces: list[Trace], checked: _Checked, is_
         from .unlanded import close_if_landed
 
         close_if_landed(repo, candidates, sorted(tips_now))
-    still_open = {each.uid for each in store.traces.where("state = ?", OPEN)}
+    still_open = {each.uid for each in store.traces.all(state=OPEN)}
     heads = checked["heads"] | {each.uid: each.head for each in waiting}
     checked["heads"] = {uid: head for uid, head in heads.items() if uid in still_open}
     try:

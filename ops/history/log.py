@@ -91,7 +91,7 @@ def log(
         )
     page = list(islice(found, skip, None if limit is None else skip + limit + 1))
     shown = page[:limit]
-    names = {each.n: each.name for each in store.traces.where()}
+    names = {each.n: each.name for each in store.traces.all()}
     return {
         "trace": chosen.name if chosen else None,
         "checkpoints": [_entry(store, each, names.get(each.trace), stat) for each in shown],
@@ -119,7 +119,7 @@ def _entry(store: Store, checkpoint: Checkpoint, trace_name: str | None, stat: b
 
 
 def _every_trace(repo: Repo, annotations: Mapping[str, str]) -> Iterator[Checkpoint]:
-    traces = [each for each in repo.store.traces.where() if repo.confined_to in (None, each.n)]
+    traces = [each for each in repo.store.traces.all() if repo.confined_to in (None, each.n)]
     for trace in traces:
         if trace.kind == OVERLAY:
             live.settle(repo, trace)

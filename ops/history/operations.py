@@ -47,7 +47,7 @@ def operations(repo: Repo, trace: str | None = None, limit: int | None = None) -
         raise Usage("the number of operations is negative", "give 0 or more")
     store = repo.store
     is_named = trace or repo.current_name()
-    traces = [repo.trace(trace)] if is_named else [t for t in store.traces.where() if t.kind != THROWAWAY]
+    traces = [repo.trace(trace)] if is_named else [t for t in store.traces.all() if t.kind != THROWAWAY]
     rows = store.operations.of_traces([each.n for each in traces])
     grouped: dict[str, list[Logged]] = {}
     for row in sorted(rows, key=lambda each: each.checkpoint.time, reverse=True):

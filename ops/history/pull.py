@@ -106,7 +106,7 @@ def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
     worktree = repo.worktree_of(found)
     with closing(open_file_events([worktree.root])) as events:
         follower = Follower(store, worktree, events)
-        while store.traces.where("n = ? AND state != ?", found.n, DISCARDED):
+        while (now := store.traces.with_number(found.n)) and now.state != DISCARDED:
             if (delay := follower.delay()) != 0:
                 select.select([events], [], [], delay or _IDLE_SECONDS)
                 follower.listen()

@@ -9,7 +9,7 @@ from overtrace.ops.core.sandboxed import sandboxed
 @sandboxed()
 def trace_names(repo: Repo) -> list[str]:
     """The name of every trace, open or not."""
-    return [trace.name for trace in repo.store.traces.where() if repo.confined_to in (None, trace.n)]
+    return [trace.name for trace in repo.store.traces.all() if repo.confined_to in (None, trace.n)]
 
 
 @sandboxed("trace")

@@ -82,9 +82,9 @@ def _last_parts(repo: Repo, named: Trace | None) -> list[Logged]:
     store = repo.store
     if named and named.state == DISCARDED and (closing := _closing_step(store, named)):
         return [closing]
-    traces = [named] if named else store.traces.of_worktree(repo.worktree.key, OVERLAY, UNIT, WORKTREE)
+    traces = [named] if named else store.traces.all(OVERLAY, UNIT, WORKTREE, worktree=repo.worktree.key)
     if named and named.kind == UNIT:
-        traces += store.traces.of_worktree(named.worktree, WORKTREE)
+        traces += store.traces.all(WORKTREE, worktree=named.worktree)
     found = store.operations.of_traces([each.n for each in traces], local=not named, limit=1)
     if not found:
         return []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 
-from overtrace.ops.core.repo import Repo, worktree_trace_name
+from overtrace.ops.core.repo import Repo
 from overtrace.store.traces import Trace
 
 from .guards import is_policy_file
@@ -43,7 +43,7 @@ def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:
     elif worktree.root != repo.worktree.root:
         yield f"{trace.name} began in {worktree.root}, so its work goes there."
     store = repo.store
-    history = store.traces.find(worktree_trace_name(worktree))
+    history = store.traces.find(worktree.trace_name)
     states = [store.traces.base(trace), *([store.traces.head(history)] if history else [])]
     then, now = (store.checkpoints.origin(each).branch for each in (states[0], states[-1]))
     if then and now and then != now:

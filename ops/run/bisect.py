@@ -10,6 +10,7 @@ from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
+from overtrace.store import lookup
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
 from overtrace.store.traces import Trace
@@ -81,8 +82,7 @@ def bisect(
             "correct it, or name a passing state with --good REV",
             lines=tries.output(starts[0]).splitlines()[-10:],
         )
-    between = "trace = ? AND step > ? AND step < ? ORDER BY step"
-    line = [first, *store.checkpoints.where(between, found.n, first.step or 0, last.step), last]
+    line = [first, *lookup.between(store, found.n, first.step or 0, last.step), last]
     low, high = narrow(len(line), lambda place: tries.result(line[place]))
     return {
         **describe(store, line[high], found.name),

@@ -153,7 +153,7 @@ def _default_path(repo: Repo, name: str) -> Path:
 
 
 def _check_mountpoint(repo: Repo, path: Path) -> None:
-    roots = [Path(os.fsdecode(root)) for (root,) in repo.store.db.rows("SELECT root FROM worktrees")]
+    roots = repo.store.worktrees.roots().values()
     elsewhere = "choose a folder elsewhere, or leave out --at"
     if any(path.is_relative_to(root) for root in (*roots, repo.home / "stores")):
         raise Refused(f"{path} is inside the repository or its store", elsewhere)

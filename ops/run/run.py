@@ -181,7 +181,7 @@ def _test(recording: Recording, name: str, line: str, choices: Confinement, stre
 
 def _similar_name(repo: Repo, name: str) -> str | None:
     """Names that differ only in their numbers, as fix-1 and fix-2 do, are meant to."""
-    others = [each.name for each in repo.store.traces.where() if (each.state, each.kind) == (OPEN, OVERLAY)]
+    others = [each.name for each in repo.store.traces.all() if (each.state, each.kind) == (OPEN, OVERLAY)]
     if not others:
         return None
     from difflib import get_close_matches

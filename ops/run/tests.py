@@ -14,7 +14,7 @@ from overtrace.agents.runner_output import Tally, junit_counts, reports, result_
 from overtrace.overlayfs.network.policy import Report, empty_report
 from overtrace.store.errors import Usage
 from overtrace.store.runs import TEST
-from overtrace.store.traces import OPEN, OVERLAY, WORKTREE, Trace
+from overtrace.store.traces import OVERLAY, WORKTREE, Trace
 
 from .confinement import Confinement, network_limits
 from .options import check_command, jobs_for
@@ -79,7 +79,7 @@ def test(
 
     check_command("test", command)
     name = trace or repo.current_name()
-    if name is None and not repo.store.traces.where("state = ? AND kind = ?", OPEN, OVERLAY):
+    if name is None and not repo.store.traces.open_overlays():
         name = WORKTREE
     found = repo.trace(name)
     if found.kind == OVERLAY:

@@ -36,7 +36,7 @@ def throwaway(repo: Repo, checkpoint: Checkpoint) -> Iterator[str]:
 
 def remove_abandoned(repo: Repo, wait: float = 0) -> None:
     """Remove the forks whose owner has gone."""
-    for trace in repo.store.traces.where("kind = ?", THROWAWAY):
+    for trace in repo.store.traces.all(THROWAWAY):
         with suppress(Busy), _owning(repo, trace.name, wait):
             _remove(repo, trace.name)
 

@@ -81,7 +81,7 @@ def remove_remote(repo: Repo, name: str, force: bool = False) -> RemoteData:
         address = remotes.get(name)
         data = _describe(remotes, address)
         try:
-            for trace in [] if force else repo.store.traces.where("1"):
+            for trace in [] if force else repo.store.traces.all():
                 promises.make_whole(repo.store, trace)
         except OvertraceError as error:
             raise Refused(error.message, "try again later, or give those files up with --force") from error

@@ -72,7 +72,7 @@ def scrub_held(repo: Repo, held: Sequence[Finding]) -> bool:
         (each["trace"], each["place"]) for each in held if each["checkpoint"] and not each["path"]
     }:
         trace = store.traces.find(name)
-        for each in checkpoints.where("trace = ?", trace.n) if trace else ():
+        for each in checkpoints.of_trace(trace.n) if trace else ():
             key = place.removeprefix("annotation ")
             if place == GIT_PLACE and each.attached:
                 if (kept := without_suspects(each.attached)) != each.attached:

@@ -10,7 +10,7 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
-from overtrace.store import lookup, units
+from overtrace.store import units
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Damaged, NotFound, Usage
 from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
@@ -131,10 +131,10 @@ def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> One
                 earlier, key=lambda each: each.until, default=None
             )
         else:  # what is in the worktree may have been accepted from a trace
-            draft.draft_stale(context, lookup.traces(repo.store, state=ACCEPTED))
+            draft.draft_stale(context, repo.store.traces.all(state=ACCEPTED))
             story = draft.draft_checkout(context)
         if story is None:
-            if not found and len(lookup.traces(repo.store, [OVERLAY], OPEN)) > 1:
+            if not found and len(repo.store.traces.open_overlays()) > 1:
                 repo.trace()  # its error lists the candidates
             raise NotFound(
                 f"{found.name if found else 'the worktree'} has no changes to tell a story of",
@@ -241,7 +241,7 @@ def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
         return None if found.kind == WORKTREE else found
     if repo.current_name():
         return repo.trace()
-    candidates = lookup.traces(repo.store, [OVERLAY], OPEN, repo.worktree.key)
+    candidates = repo.store.traces.all(OVERLAY, state=OPEN, worktree=repo.worktree.key)
     if len(candidates) != 1:
         return None
     history = History(repo.worktree)
@@ -254,7 +254,7 @@ def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
 
 def _traces_touching(repo: Repo, paths: Container[str]) -> Iterator[Trace]:
     traces = repo.store.traces
-    for trace in lookup.traces(repo.store, [OVERLAY, UNIT]):
+    for trace in repo.store.traces.all(OVERLAY, UNIT):
         trace = live.settle(repo, trace) if trace.state == OPEN else trace
         changed = changed_paths(repo.store.trees, traces.first(trace).tree, traces.head(trace).tree)
         if any(path_text(path) in paths for path in changed):

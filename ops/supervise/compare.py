@@ -49,9 +49,7 @@ def compare(repo: Repo, traces: Sequence[str] = ()) -> CompareData:
         chosen = sorted([*chosen, *rivals_of(repo, chosen[0])])
     for trace in chosen:
         require_overlay(trace, "compare")
-    chosen = chosen or [
-        trace for trace in store.traces.where() if (trace.state, trace.kind) == (OPEN, OVERLAY)
-    ]
+    chosen = chosen or [trace for trace in store.traces.all() if (trace.state, trace.kind) == (OPEN, OVERLAY)]
     chosen = [live.settle(repo, trace) for trace in chosen]
     worktrees = {
         key: snapshot(repo, repo.worktree_of(trace)).trace

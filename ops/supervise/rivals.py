@@ -28,4 +28,4 @@ def _attempts_with(repo: Repo, trace: Trace) -> list[Trace]:
     with Runs(repo.home) as runs:
         batch = next((run.batch for run in runs.of_trace(store, trace.n) if run.batch), None)
         numbers = {run.trace for run in runs.of_batch(store, batch)} if batch else ()
-    return [each for each in repo.store.traces.where() if each.n in numbers]
+    return [each for each in repo.store.traces.all() if each.n in numbers]

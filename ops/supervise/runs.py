@@ -77,7 +77,7 @@ def wait(repo: Repo, traces: Sequence[str] = (), timeout: float | None = None) -
         else:
             store = repo.store.folder.name
             wanted = {run.trace for run in live_runs(runs) if run.store == store}
-            open_ones = {trace.n for trace in repo.store.traces.where() if trace.state == OPEN}
+            open_ones = {trace.n for trace in repo.store.traces.all() if trace.state == OPEN}
             wanted |= {run.trace for run in runs.newest(store) if run.detached} & open_ones
             found = [run for n in sorted(wanted) for run in _latest(runs, repo, repo.store.traces.get(n))]
         own = repo.environ.get("OVERTRACE_RUN")  # a run that waited for itself would never end

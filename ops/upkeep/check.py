@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from overtrace.ops.core.repo import Repo
@@ -49,7 +48,7 @@ def check(repo: Repo, repair: bool = False) -> CheckData:
     repaired = 0
     with store.lock("prune", shared=not repair):
         if repair and sqlite_problems(store):
-            store.db.run("REINDEX")
+            store.db.reindex()
         if problems := sqlite_problems(store):
             hint = f"copy {store.folder} somewhere safe, then run `overtrace check --repair`"
             hint = f"restore {store.db.path} from a backup" if repair else hint
@@ -62,9 +61,10 @@ def check(repo: Repo, repair: bool = False) -> CheckData:
         if found.problems:
             raise _report(store, found, repair, repaired)
         moved = check_databases(repo, repair)
+    traces, checkpoints = store.counts()
     return {
-        "traces": store.db.value("SELECT count(*) FROM traces"),
-        "checkpoints": store.db.value("SELECT count(*) FROM checkpoints"),
+        "traces": traces,
+        "checkpoints": checkpoints,
         "objects": found.objects,
         "repaired": repaired,
         "set_aside": list(map(str, moved)),
@@ -83,7 +83,7 @@ def _inspect(store: Store) -> _Findings:
     unsound = [root for root in table_roots(store) if not verifier.is_sound(root)]
     layers = {trace for trace, root in layer_roots(store) if not verifier.is_sound(root)}
     faults = {*store.layers.faults(), *((trace, "lies on damaged objects") for trace in layers)}
-    names = {trace.n: trace.name for trace in store.traces.where()}
+    names = {trace.n: trace.name for trace in store.traces.all()}
     problems = [f"the layer of {names.get(trace, trace)} {fault}" for trace, fault in sorted(faults)]
     problems += [*row_problems(store), *verifier.damaged.values()]
     return _Findings(
@@ -104,15 +104,13 @@ def _heal(store: Store, found: _Findings) -> int:
         store.objects.remove(found.damaged)
         return len(found.damaged)
     wanted = set(found.damaged)
-    roots = [root for (root,) in store.db.rows("SELECT root FROM worktrees") if os.path.isdir(root)]
-    worktrees = [Worktree.at(Path(os.fsdecode(root))) for root in roots]
+    worktrees = [Worktree.at(root) for root in store.worktrees.roots().values() if root.is_dir()]
     for worktree in worktrees:
         wanted -= heal_from_worktree(store, worktree, wanted)
     if wanted and worktrees:
         wanted -= heal_from_git(store, worktrees[0], found.losses, wanted)
     # The next scan rebuilds this cache, so nothing that only it needs is a loss.
-    was_cached = store.db.value("SELECT count(*) FROM stat_cache")
-    store.db.run("DELETE FROM stat_cache")
+    was_cached = store.worktrees.forget_scans()
     return len(found.damaged - wanted) or (_heal(store, _inspect(store)) if was_cached else 0)
 
 
@@ -120,7 +118,7 @@ def _report(store: Store, found: _Findings, tried: bool, repaired: int) -> Damag
     affected = list(map(store.checkpoints.get, found.checkpoints))
     paths = sorted({os.fsdecode(path) or "." for path, _ in found.losses})
     lines = []
-    for trace in store.traces.where():
+    for trace in store.traces.all():
         if ids := [checkpoint.short_id for checkpoint in affected if checkpoint.trace == trace.n]:
             more = f" and {len(ids) - _NAMED_CHECKPOINTS:,} more" if len(ids) > _NAMED_CHECKPOINTS else ""
             lines.append(f"affected in {trace.name}: {', '.join(ids[:_NAMED_CHECKPOINTS])}{more}")

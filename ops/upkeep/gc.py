@@ -16,7 +16,7 @@ from overtrace.ops.git.unlanded import only_copies
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.ops.supervise.runs import forget_pruned
 from overtrace.overlayfs.mount import client
-from overtrace.store import units
+from overtrace.store import lookup, units
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.database import Busy
 from overtrace.store.errors import Refused, Usage
@@ -112,7 +112,7 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
     result = GcData(dry_run=dry_run, pruned=[], trimmed={}, kept=[], objects=0, freed=0)
     with store.lock("prune", shared=dry_run):
         size = 0 if dry_run else folder_size(store.folder)
-        for trace in named or store.traces.where():
+        for trace in named or store.traces.all():
             if trace.kind in (WORKTREE, REMOTE_WORKTREE):
                 _trim(repo, trace, period, result)
             elif named or _is_due(repo, trace, period, result):
@@ -173,8 +173,7 @@ def _is_due(repo: Repo, trace: Trace, period: int, result: GcData) -> bool:
     if trace.state == OPEN and ended is None:
         return False
     if trace.state == OPEN and not result["dry_run"]:
-        close = "UPDATE traces SET state = ?, closed = ? WHERE n = ? AND head = ?"
-        store.db.run(close, ACCEPTED, ended, trace.n, trace.head)
+        store.traces.close_if_unchanged(trace, ACCEPTED, ended)
     until = None
     if store.traces.holders(trace):
         reason = "held"
@@ -237,8 +236,7 @@ def _trim(repo: Repo, trace: Trace, period: int, result: GcData) -> None:
     # A base that is not the first checkpoint is a cut that was interrupted.
     cut = cut or store.traces.base(trace)
     if (cut.step or 0) > (first.step or 0):
-        counting = "SELECT count(*) FROM checkpoints WHERE trace = ? AND step < ?"
-        result["trimmed"][trace.name] = store.db.value(counting, trace.n, cut.step)
+        result["trimmed"][trace.name] = lookup.count_before(store, trace.n, cut.step)
         if not result["dry_run"]:
             prune.start_at(store, trace, cut)
 
@@ -250,14 +248,14 @@ def _newest_landed(store: Store, worktree: Worktree, trace: Trace, before: int) 
     if committed is None:
         return None
     # Git counts in whole seconds.
-    newest = (
-        "SELECT step FROM checkpoints WHERE trace = ? AND step > ? AND time < ? ORDER BY step DESC LIMIT 1"
-    )
-    step = store.db.value(newest, trace.n, base.step, min(before, committed + 10**9))
+    newest = lookup.last_before(store, trace.n, min(before, committed + 10**9))
+    step = newest.step or 0 if newest else 0
     since = [store.checkpoints.origin(base).commit]
     for back in (2**attempt - 1 for attempt in range(_ATTEMPTS if step else 0)):
-        for cut in store.checkpoints.where(
-            "trace = ? AND step = ? AND step > ?", trace.n, step - back, base.step
+        if (
+            base.step is not None
+            and step - back > base.step
+            and (cut := lookup.at_step(store, trace.n, step - back))
         ):
             landing = find_landing(store, worktree, base.tree, cut.tree, since)
             if landing and landing.time <= before:
@@ -267,7 +265,7 @@ def _newest_landed(store: Store, worktree: Worktree, trace: Trace, before: int) 
 
 def _remove_throwaways(repo: Repo) -> None:
     """A power cut can leave those of `bisect` behind."""
-    if repo.store.traces.where("kind = ?", THROWAWAY):
+    if repo.store.traces.all(THROWAWAY):
         from overtrace.ops.run.throwaway import remove_abandoned
 
         remove_abandoned(repo)
@@ -280,8 +278,8 @@ def _remove_folders(repo: Repo) -> None:
     remove_folder(unused_pool)
     folders = set(store.folder.glob("traces/[0-9]*"))
     with store.db.transaction():  # no trace is being made meanwhile
-        known = {store.trace_folder(trace) for trace in store.traces.where()}
-        if pool.exists() and not store.traces.where("kind IN (?, ?)", OVERLAY, THROWAWAY):
+        known = {store.trace_folder(trace) for trace in store.traces.all()}
+        if pool.exists() and not store.traces.all(OVERLAY, THROWAWAY):
             pool.rename(unused_pool)
     for folder in (*folders - known, unused_pool):
         remove_folder(folder)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from typing import TypedDict
@@ -75,7 +74,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
             in_repository=_is_in_repository(repo, doomed),
             in_git_of=_in_private_git(store, doomed),
         )
-        is_known = removed or store.db.row("SELECT 1 FROM redactions WHERE path = ?", wanted[0])
+        is_known = removed or wanted[0] in store.redactions()
         if dry_run:
             store.objects.drop_pending()
         else:
@@ -118,8 +117,7 @@ def _commit(store: Store, paths: Collection[bytes], history: History, secrets: S
             rewrite_text(store, secrets.without_secrets)
             for layer in layers:
                 layer.commit()
-            now = time.time_ns()
-            store.db.run_many("INSERT OR REPLACE INTO redactions VALUES (?, ?)", ((p, now) for p in paths))
+            store.add_redactions(paths)
 
 
 def _secrets_of(store: Store, found: Found) -> Scrubber:

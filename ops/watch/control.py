@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from overtrace.ops.core.describe import CheckpointData
 from overtrace.ops.core.repo import Repo
-from overtrace.overlayfs.mount import table
 from overtrace.store.errors import OvertraceError, Refused
-from overtrace.system import hook_socket, ipc, process
+from overtrace.system import process
 from overtrace.worktree import registry
 
-from .service import stop_watchers, watcher
+from .service import spawn, stop_watchers, watcher
 
 if TYPE_CHECKING:
-    from subprocess import Popen
+    pass
 
 
 class WatchData(TypedDict):
@@ -52,7 +50,7 @@ def watch(
     if found and found.mode:
         return _describe(repo, found.pid)
     try:
-        process.wait_until_ready(_spawn(repo, "record"), "the watcher")
+        process.wait_until_ready(spawn(repo, "record"), "the watcher")
     except Refused:
         if not ((found := service.running()) and found.mode):  # else one was started at the same moment
             raise
@@ -71,28 +69,11 @@ def stop_watching(repo: Repo) -> WatchData:
     return _describe(repo, found.pid if found else None)
 
 
-def watch_for_hooks(repo: Repo) -> None:
-    """Start a watcher that records nothing by itself and takes the next hooks, those of this mount too."""
-    is_wanted = repo.user_settings.table("hooks").get("background", True)
-    if not is_wanted or not ipc.IS_SUPPORTED:
-        return
-    if mount := table.around(repo.cwd):
-        link = hook_socket.vacant_file(hook_socket.socket_name(mount.path))
-        os.symlink(hook_socket.socket_name(repo.worktree.root), link)
-    if not watcher(repo).running():
-        _spawn(repo, "serve", watcher(repo).log_file)
-
-
 def require_worktree(repo: Repo) -> None:
     if repo.is_mount:
         raise Refused(
             "this is a mount, which records every edit by itself", f"run it in {repo.worktree.root}"
         )
-
-
-def _spawn(repo: Repo, mode: str, output: Path | None = None) -> Popen[bytes]:
-    environ = {**os.environ, "OVERTRACE_HOME": str(repo.home)}
-    return process.start("overtrace.daemons.watcher", [repo.worktree.root, mode], environ, output)
 
 
 def _describe(repo: Repo, pid: int | None) -> WatchData:

@@ -57,7 +57,7 @@ def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
     """Record one event of an agent. `event` holds the fields of `hook_events.Event`."""
     happened = Event(**event)
     if repo.confined_to is None and happened.kind not in (STOP, END):
-        from .control import watch_for_hooks
+        from .service import watch_for_hooks
 
         with suppress(OvertraceError, OSError):  # hooks work without it, only more slowly
             watch_for_hooks(repo)

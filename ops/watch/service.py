@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs.mount import table
 from overtrace.store.database import Busy
 from overtrace.store.errors import Refused
+from overtrace.system import hook_socket, ipc, process
 from overtrace.system.process import Running, Service
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 
 def watcher(repo: Repo) -> Service:
@@ -34,3 +41,20 @@ def claim(repo: Repo, records: bool) -> Iterator[None]:
                 "`overtrace watch --stop` ends that",
             ) from None
         yield
+
+
+def watch_for_hooks(repo: Repo) -> None:
+    """Start a watcher that records nothing by itself and takes the next hooks, those of this mount too."""
+    is_wanted = repo.user_settings.table("hooks").get("background", True)
+    if not is_wanted or not ipc.IS_SUPPORTED:
+        return
+    if mount := table.around(repo.cwd):
+        link = hook_socket.vacant_file(hook_socket.socket_name(mount.path))
+        os.symlink(hook_socket.socket_name(repo.worktree.root), link)
+    if not watcher(repo).running():
+        spawn(repo, "serve", watcher(repo).log_file)
+
+
+def spawn(repo: Repo, mode: str, output: Path | None = None) -> Popen[bytes]:
+    environ = {**os.environ, "OVERTRACE_HOME": str(repo.home)}
+    return process.start("overtrace.daemons.watcher", [repo.worktree.root, mode], environ, output)

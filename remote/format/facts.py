@@ -12,9 +12,10 @@ from msgspec import Meta
 from msgspec.msgpack import encode
 
 from overtrace.remote.sync.mirror import Mirror
+from overtrace.store import replication
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.store import Store
-from overtrace.store.traces import OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE, Trace
+from overtrace.store.traces import OVERLAY, REMOTE_WORKTREE, WORKTREE, Trace
 
 from .operation_facts import encode_operation
 from .records import decode
@@ -83,18 +84,7 @@ class Stamp(NamedTuple):
 
 def stamps(store: Store) -> dict[str, Stamp]:
     """By uid, for every trace that is shared."""
-    rows = store.db.rows(
-        """WITH latest AS (
-            SELECT trace, max(a.n) AS n FROM amended a JOIN checkpoints c ON c.n = checkpoint GROUP BY trace)
-        SELECT uid, state, closed, base, head,
-            (SELECT group_concat(holder, char(10)) FROM holds WHERE trace = t.n),
-            (SELECT min(step) FROM checkpoints WHERE trace = t.n),
-            max(head, ifnull((SELECT max(n) FROM checkpoints WHERE trace = t.n AND step IS NULL), 0)),
-            ifnull(latest.n, 0)
-        FROM traces t LEFT JOIN latest ON latest.trace = t.n WHERE kind != ? ORDER BY t.n""",
-        THROWAWAY,
-    )
-    return {uid: Stamp(*rest) for uid, *rest in rows}
+    return {uid: Stamp(*rest) for uid, *rest in replication.stamps(store)}
 
 
 def sent_stamp(mirror: Mirror, uid: str) -> Stamp | None:
@@ -133,7 +123,7 @@ def checkpoint_facts(store: Store, checkpoints: Iterable[Checkpoint]) -> dict[st
 
     def id_of(n: int | None) -> str | None:
         if n not in ids:
-            ids[n] = store.db.value("SELECT lower(hex(id)) FROM checkpoints WHERE n = ?", n)
+            ids[n] = found.id if (found := store.checkpoints.find(n)) else None
         return ids[n]
 
     is_overlay = cache(lambda trace: store.traces.get(trace).kind == OVERLAY)

@@ -34,7 +34,7 @@ def request(mirror: Mirror, need: int) -> None:
 
 
 def compact_if_due(store: Store, mirror: Mirror, has_sent: bool) -> None:
-    redacted = store.db.value("SELECT max(time) FROM redactions") or 0
+    redacted = max(store.redactions().values(), default=0)
     if redacted != mirror.note("redacted", 0) and mirror.position.number:
         request(mirror, OBJECTS)  # an interrupted upload may hold the content, though no checkpoint does
     need = mirror.note("compaction", 0)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from overtrace.remote.errors import Stale
+from overtrace.store import promises
 from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.files import CHUNK
 from overtrace.store.store import Store
@@ -36,7 +36,7 @@ class Fetcher:
         self._copy_from_git(wanted.values())
         if wanted[id] and id not in objects and self._is_chunk(id):
             # Git has another version of this large file, which is not worth reading again for each chunk.
-            self.store.db.run("UPDATE promised SET source = NULL WHERE source = ?", wanted[id])
+            promises.forget_source(self.store, wanted[id])
         failure = None
         for open_mirror in self.mirrors():
             if id in objects:
@@ -47,9 +47,7 @@ class Fetcher:
             except OvertraceError as error:
                 failure = error
         with self.store.db.transaction():
-            self.store.db.run_many(
-                "DELETE FROM promised WHERE id = ?", [(i,) for i in wanted if i in objects]
-            )
+            promises.remove(self.store, [each for each in wanted if each in objects])
         if id not in objects:
             raise failure or Damaged(
                 f"the content {id.hex()[:12]} was never downloaded, and no remote has it now",
@@ -57,13 +55,10 @@ class Fetcher:
             )
 
     def _is_chunk(self, id: bytes) -> bool:
-        return bool(self.store.db.value("SELECT size = ? FROM promised WHERE id = ?", CHUNK, id))
+        return any(size == CHUNK for _, size, _ in promises.starting_at(self.store, id, 1))
 
     def _with_neighbours(self, id: bytes) -> dict[bytes, bytes | None]:
-        rows = self.store.db.rows(
-            "SELECT id, size, source FROM promised WHERE n >= (SELECT n FROM promised WHERE id = ?) LIMIT ?",
-            *(id, self._ahead + 1),
-        )
+        rows = promises.starting_at(self.store, id, self._ahead + 1)
         wanted = {}
         # It grows as the count does, so that reading two small files never brings a large one.
         room = min(_MOST_AHEAD_BYTES, self._ahead << 15)
@@ -75,7 +70,7 @@ class Fetcher:
 
     def _copy_from_git(self, sources: Iterable[bytes | None]) -> None:
         """Whatever git gives is stored under its own hash, so a wrong guess does no harm."""
-        roots = (Path(os.fsdecode(root)) for (root,) in self.store.db.rows("SELECT root FROM worktrees"))
+        roots = self.store.worktrees.roots().values()
         checkout = next((found for root in roots if (found := Worktree.at(root)).git_dir), None)
         names = {os.fsdecode(source) for source in sources if source}
         for _ in copy_blobs(self.store, checkout, names) if checkout else ():

@@ -31,7 +31,7 @@ from overtrace.remote.format.facts import (
 )
 from overtrace.remote.format.operation_facts import read_operation, read_origin, read_split
 from overtrace.remote.format.records import Id, decode
-from overtrace.store import git_folders
+from overtrace.store import git_folders, replication
 from overtrace.store.checkpoints import KEPT_PATHS, MAX_MESSAGE, Checkpoint, Process
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.gc import prune
@@ -55,7 +55,7 @@ class Incoming:
         self.mirror = mirror
         self.uid = uid
         self.scope = facts.TRACE + uid
-        self.trace = None if afresh else next(iter(store.traces.where("uid = ?", uid)), None)
+        self.trace = None if afresh else store.traces.with_uid(uid)
         self._changed = mirror.changed_facts(self.scope) if self.trace else mirror.facts(self.scope)
         about = self._theirs(ABOUT)
         self.is_gone = about is None
@@ -163,7 +163,7 @@ class Incoming:
         if self.moves_line:
             self._set_line(n)
         if STATE in self._taken or self.trees:
-            store.db.run("UPDATE traces SET state = ?, closed = ? WHERE n = ?", *self._state(), n)
+            replication.set_state(store, n, *self._state())
         if self._dropped:
             trace = store.traces.get(n)
             prune.drop_checkpoints(
@@ -255,12 +255,7 @@ class Incoming:
     def _create(self) -> int:
         self.name = self._free_name()
         kind = REMOTE_WORKTREE if self._about.kind == WORKTREE else self._about.kind
-        n = self.store.db.run(
-            "INSERT INTO traces (uid, name, kind, state, worktree, created) VALUES (?, ?, ?, ?, '', ?)",
-            *(self.uid, self.name, kind, OPEN, self._about.created),
-        )
-        self.store.db.run("INSERT INTO copies VALUES (?)", n)
-        return n
+        return replication.add_trace(self.store, self.uid, self.name, kind, self._about.created)
 
     def _insert(self, trace: int) -> dict[str, Checkpoint]:
         store = self.store
@@ -288,7 +283,7 @@ class Incoming:
                 paths=self._paths[id],
                 id=id,
             )
-        store.db.run_many("INSERT INTO received VALUES (?)", [(each.n,) for each in rows.values()])
+        replication.mark_received(store, rows.values())
         return rows
 
     def _base_number(self, trace: int, place: Place, base: Checkpoint | None) -> int | None:
@@ -316,12 +311,11 @@ class Incoming:
         elif part == GIT and self.git_states.get(checkpoint.id, EMPTY) not in (EMPTY, checkpoint.attached):
             git_folders.set_attached(store, checkpoint, self.git_states[checkpoint.id])
         elif part == TREE and checkpoint.tree != self.trees[checkpoint.id]:
-            update = "UPDATE checkpoints SET tree = ?, paths = NULL WHERE n = ?"
-            store.db.run(update, self.trees[checkpoint.id], checkpoint.n)
+            replication.set_tree(store, checkpoint, self.trees[checkpoint.id])
         elif part == "" and checkpoint.id not in self.new:
             place = self._read(key, Place)
             base = self._base_number(checkpoint.trace, place, facts.find_checkpoint(store, place.base))
-            store.db.run("UPDATE checkpoints SET base = ? WHERE n = ?", base, checkpoint.n)
+            replication.set_base(store, checkpoint, base)
 
     def _convert_format_1(self, new: list[Checkpoint]) -> None:
         """An older overtrace sent its operations and origins as annotations."""
@@ -350,12 +344,12 @@ class Incoming:
     def _set_line(self, trace: int) -> None:
         store = self.store
         head = self._own(self._line.head, trace)
-        last = store.db.value("SELECT max(step) FROM checkpoints WHERE trace = ?", trace)
+        last = replication.last_step(store, trace)
         if head.step is None or head.step != last:
             raise Invalid("the trace's head is not its newest checkpoint")
         was_pruned = self.trace and not facts.find_checkpoint(store, self._line.base)
         base = self.trace.base if self.trace and was_pruned else self._own(self._line.base, trace).n
-        store.db.run("UPDATE traces SET base = ?, head = ? WHERE n = ?", base, head.n, trace)
+        replication.set_line(store, trace, base, head.n)
 
 
 def _in_order(places: dict[str, Place]) -> dict[str, Place]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from contextlib import suppress
 from functools import cached_property
 
 from overtrace.overlayfs.mount import client
 from overtrace.remote.errors import Invalid
 from overtrace.remote.format import facts
-from overtrace.store import promises
+from overtrace.store import promises, replication
 from overtrace.store.database import Busy
 from overtrace.store.errors import Damaged, Moved, Refused, Usage
 from overtrace.store.gc import prune
@@ -76,10 +75,9 @@ class _Receiver:
     @cached_property
     def _intake(self) -> Intake:
         intake = Intake(self.store, self.mirror)
-        scanned = "SELECT tree FROM stat_cache WHERE path = x''"
-        if not self.store.db.row(scanned):
+        if not self.store.worktrees.scanned_trees():
             self._scan()
-        for (tree,) in self.store.db.rows(scanned):
+        for tree in self.store.worktrees.scanned_trees():
             intake.trust(tree)
         return intake
 
@@ -125,7 +123,7 @@ class _Receiver:
         if incoming.roots():
             with store.db.transaction():
                 promised = self._intake.promised
-                store.db.run_many("INSERT OR IGNORE INTO promised VALUES (NULL, ?, ?, ?)", promised.values())
+                promises.add(store, promised.values())
             promised.clear()
         trace = incoming.trace
         was_whole = self._keep_whole(incoming)
@@ -180,20 +178,18 @@ class _Receiver:
             if has_new_layer or (now.base, now.head) != (trace.base, moved_to or trace.head):
                 raise Moved("the trace has changed")
         if moved_to and moved_to != trace.head:
-            store.db.run("DELETE FROM checkpoints WHERE n = ?", moved_to)
-            store.db.run("DELETE FROM annotations WHERE checkpoint = ?", moved_to)
-            store.db.run("UPDATE traces SET head = ? WHERE n = ?", trace.head, trace.n)
+            replication.take_back(store, trace, moved_to)
 
     def _step_aside(self, incoming: Incoming, trace: Trace) -> None:
         """Give the local line an identity of its own. It keeps its name, its history and its mount."""
         store = self.store
         uid = os.urandom(16).hex()
         with store.db.transaction(durable=True):
-            store.db.run("UPDATE traces SET uid = ?, created = ? WHERE n = ?", uid, time.time_ns(), trace.n)
-            shared = [each for each in store.checkpoints.where("trace = ?", trace.n) if incoming.shares(each)]
+            replication.set_uid(store, trace, uid)
+            shared = [each for each in store.checkpoints.of_trace(trace.n) if incoming.shares(each)]
             for each in shared:
                 id = object_id(f"{uid} {each.id}".encode())[: len(each.id) // 2]
-                store.db.run("UPDATE checkpoints SET id = ? WHERE n = ?", id, each.n)
+                replication.set_id(store, each, id)
             if last := max(shared, key=lambda each: each.step or 0, default=None):
                 store.checkpoints.annotate(last, {FORKED_FROM: last.id})
                 store.operations.add_split(last, last.id)

@@ -48,7 +48,7 @@ class Redactor:
         self.store = store
         self.mirror = mirror
         self._theirs = Trees(RemoteObjects(mirror, store.objects))
-        rows = store.db.rows("SELECT path, time FROM redactions")
+        rows = store.redactions().items()
         self._redactions = [(when, Rewriter(store, [path])) for path, when in rows]
         self._git = Rewriter(store, [each for path, _ in rows for each in stored_paths(path)])
         # What has been taken out of each checkpoint, by its id.

@@ -12,6 +12,7 @@ from overtrace.remote.errors import Invalid, ReadOnly, Stale
 from overtrace.remote.format import facts
 from overtrace.remote.format.log import Position
 from overtrace.remote.format.records import Facts, Pack, Record
+from overtrace.store import replication
 from overtrace.store.errors import Damaged, NotFound
 from overtrace.store.store import Store
 from overtrace.store.traces import REMOTE_WORKTREE, WORKTREE
@@ -49,7 +50,7 @@ def changed_traces(store: Store, mirror: Mirror, selection: Selection) -> list[O
             continue
         if stamp != facts.sent_stamp(mirror, uid) and facts.TRACE + uid not in unmerged:
             with suppress(NotFound):  # pruned just now
-                for trace in store.traces.where("uid = ?", uid):
+                if trace := store.traces.with_uid(uid):
                     stays_home = trace.kind in (WORKTREE, REMOTE_WORKTREE) and not (
                         selection.only or selection.worktrees
                     )
@@ -160,9 +161,8 @@ class Sender:
     def _pruned(self) -> dict[str, Facts]:
         """Whole traces. One that another machine has changed meanwhile has been received again by now."""
         found: dict[str, Facts] = {}
-        query = "SELECT uid FROM pruned WHERE step IS NULL AND uid NOT IN (SELECT uid FROM traces)"
         unmerged = self.mirror.unmerged(facts.TRACE)
-        for (uid,) in self.store.db.rows(query):
+        for uid in replication.pruned_uids(self.store):
             scope = facts.TRACE + uid
             if scope not in unmerged and self.mirror.fact(scope, facts.ABOUT).agreed:
                 found[scope] = dict.fromkeys(self.mirror.facts(scope))

@@ -23,6 +23,7 @@ from overtrace.remote.format.facts import (
     Stamp,
 )
 from overtrace.remote.format.records import Facts
+from overtrace.store import replication
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.store import Store
 from overtrace.store.traces import REMOTE_WORKTREE, WORKTREE, Trace
@@ -53,13 +54,14 @@ class Outgoing:
         self.scope = facts.TRACE + trace.uid
         sent = facts.sent_stamp(mirror, trace.uid)
         is_new = mirror.fact(self.scope, ABOUT).agreed is None
+        # Not the checkpoints that have come since the trace was read, which its line does not reach.
+        last = max(trace.head, trace.base, stamp.newest)
         if sent is None or is_new or sent.first_step != stamp.first_step:
-            checkpoints = self._checkpoints("1")
+            checkpoints = replication.changed_since(store, trace, last, 0, 0)
             known = mirror.facts(self.scope)
         else:
-            amended = "c.n IN (SELECT checkpoint FROM amended WHERE n > ?)"
-            amended = f"c.n <= ? AND {amended}" if stays_home else f"c.n > ? OR {amended}"
-            checkpoints = self._checkpoints(amended, sent.newest, sent.amended)
+            last = min(last, sent.newest) if stays_home else last
+            checkpoints = replication.changed_since(store, trace, last, sent.newest, sent.amended)
             known = {}
             for prefix in (STATE, LINE, HOLD, *(CHECKPOINT + each.id for each in checkpoints)):
                 known |= mirror.facts(self.scope, prefix)
@@ -138,12 +140,6 @@ class Outgoing:
                 name = part.removeprefix(ANNOTATION)
                 yield self._rows[id], f"annotation {name}", f"{name}={decode(value)}"
 
-    def _checkpoints(self, condition: str, *values: object) -> list[Checkpoint]:
-        """Not those that have come since the trace was read, which its line does not reach."""
-        last = max(self.trace.head, self.trace.base, self.stamp.newest)
-        query = f"trace = ? AND c.n <= ? AND ({condition}) ORDER BY c.n"
-        return self.store.checkpoints.where(query, self.trace.n, last, *values)
-
     def _is_ours_to_say(self, key: str) -> bool:
         """A worktree's own machine alone says which of its checkpoints remain. Other lines only grow."""
         if self.trace.kind == WORKTREE:
@@ -217,7 +213,7 @@ class Outgoing:
     def _commit(self, checkpoint: Checkpoint) -> str:
         """The git commit that the checkpoint's files are closest to."""
         checkpoints = self.store.checkpoints
-        candidates = (checkpoint, *checkpoints.where("c.n = ?", checkpoint.base))
+        candidates = filter(None, (checkpoint, checkpoints.find(checkpoint.base)))
         return next(filter(None, (checkpoints.origin(each).commit for each in candidates)), "HEAD")
 
     def _note(

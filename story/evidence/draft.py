@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Sequence
 
-from overtrace.store import lookup
 from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import queries, records
@@ -179,7 +178,7 @@ def _git_work(
     parent = context.history.commit(base) if base else None
     starts = [parent.time if parent else 0, *(commit.authored for commit in commits)]
     work = Work(float(max(0, min(starts))), float(until), diff)
-    for trace in lookup.traces(context.store, [WORKTREE], worktree=context.worktree.key):
+    for trace in context.store.traces.all(WORKTREE, worktree=context.worktree.key):
         recorded = Work(work.since, until, diff)
         read_checkpoints(context.store, trace, recorded)
         if recorded.ledger.touched & marks_of(diff):

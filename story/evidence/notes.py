@@ -106,7 +106,7 @@ def trace_notes(context: StoryContext, trace: Trace) -> list[Event]:
     """The trace's own, and those that the traces it was forked from had by then."""
     cutoffs = {origin_of(trace): float("inf")}
     store = context.store
-    while (first := lookup.at_step(store, trace.n, 0)) and (source := lookup.parent(store, first)):
+    while (first := lookup.at_step(store, trace.n, 0)) and (source := store.checkpoints.parent(first)):
         later = lookup.at_step(store, source.trace, (source.step or 0) + 1)
         trace = store.traces.get(source.trace)
         if origin_of(trace) in cutoffs:

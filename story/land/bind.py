@@ -71,7 +71,7 @@ def bind(context: StoryContext, story: Story, commits: Iterable[Commit]) -> None
 
 
 def trace_of(context: StoryContext, story: Story) -> Trace | None:
-    return lookup.trace_with_uid(context.store, story.origin.removeprefix("trace:"))
+    return context.store.traces.with_uid(story.origin.removeprefix("trace:"))
 
 
 def _own_commits(context: StoryContext, story: Story, span: Span, own: Diff) -> list[Commit]:

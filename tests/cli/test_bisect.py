@@ -30,7 +30,7 @@ def edit(project, *steps):
 
 def is_clean(project):
     store = project.repo.store
-    traces = store.traces.where()
+    traces = store.traces.all()
     return (
         {trace.name for trace in traces} <= {"work", "worktree"}
         and {folder.name for folder in store.folder.glob("traces/*")} <= {str(trace.n) for trace in traces}
@@ -101,7 +101,7 @@ def test_pruning_removes_a_fork_that_a_power_cut_left_but_not_one_in_use(project
     api.fork(project.repo, "work", "left", kind=THROWAWAY)
     with throwaway(project.repo, resolve(project.repo, "work")) as name:
         api.gc(project.repo)
-        assert [trace.name for trace in project.repo.store.traces.where("kind = ?", THROWAWAY)] == [name]
+        assert [trace.name for trace in project.repo.store.traces.all(THROWAWAY)] == [name]
     assert is_clean(project)
 
 

@@ -86,7 +86,7 @@ def capture(store: Store, found: dict[bytes, Worktree], previous: bytes | None) 
         for entry in state.staged
         if (stored := store.trees.find(previous or EMPTY, state.stored_path(entry)))
     }
-    redacted = {path for (path,) in store.db.rows("SELECT path FROM redactions")}
+    redacted = set(store.redactions())
     states = []
     files: dict[bytes, Entry] = {}
     for path, checkout in found.items():

@@ -54,6 +54,12 @@ class Worktree(NamedTuple):
                 return found
         return None
 
+    @property
+    def trace_name(self) -> str:
+        """The name of the trace that holds its history. Each linked worktree has its own."""
+        key = "".join(letter if letter.isalnum() or letter in "._+-" else "-" for letter in self.key)
+        return f"worktree.{key[-70:]}" if key else "worktree"
+
     def all_roots(self) -> list[Path]:
         """The top of every worktree of this repository."""
         common = self.common_dir

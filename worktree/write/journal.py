@@ -65,7 +65,7 @@ def write(store: Store, worktree: Worktree, steps: Sequence[Step], record: Calla
 
 def recover(store: Store, worktree: Worktree) -> None:
     """Leave the worktree wholly old or wholly new, and drop the journal. It is safe to kill and repeat."""
-    row = store.db.row("SELECT phase, steps FROM journals WHERE worktree = ?", worktree.key)
+    row = store.worktrees.journals().get(worktree.key)
     if row is None or not worktree.root.is_dir():  # a worktree that has moved is recovered in its new place
         return
     phase, tasks = row[0], _decode(row[1])
@@ -83,7 +83,7 @@ def recover(store: Store, worktree: Worktree) -> None:
             f"cannot clean up an interrupted write to {worktree.root}: {error}",
             "fix that, and run any overtrace command",
         ) from error
-    store.db.run("DELETE FROM journals WHERE worktree = ?", worktree.key)
+    store.worktrees.drop_journal(worktree.key)
 
 
 class _Writer:
@@ -113,10 +113,10 @@ class _Writer:
             raise self._explain(error) from error
         with db.transaction(durable=True):
             record()
-            db.run("UPDATE journals SET phase = ? WHERE worktree = ?", _COMMITTED, self.key)
+            self.store.worktrees.set_journal_phase(self.key, _COMMITTED)
 
     def _journal(self, phase: str, tasks: list[_Task]) -> None:
-        self.store.db.run("INSERT OR REPLACE INTO journals VALUES (?, ?, ?)", self.key, phase, _encode(tasks))
+        self.store.worktrees.set_journal(self.key, phase, _encode(tasks))
 
     def _stage(self, task: _Task) -> _Task:
         action, self.current, old, new, _ = task.step

@@ -20,7 +20,7 @@ TEXT = random.Random(1).randbytes(2000).hex()
 
 
 def names(project):
-    return {trace.name for trace in project.repo.store.traces.where()} - {"worktree"}
+    return {trace.name for trace in project.repo.store.traces.all()} - {"worktree"}
 
 
 def kept(data):

@@ -47,7 +47,7 @@ def test_a_bad_mountpoint_is_refused_and_leaves_nothing(project, tmp_path, place
 @pytest.mark.parametrize("name", ["", "a/b", "..", "a@b", "x" * 81, "worktree", "new\nline"])
 def test_a_bad_name_is_refused(project, name):
     assert project.json("mount", name, status=2)["hint"]
-    assert project.repo.store.traces.where() == []
+    assert project.repo.store.traces.all() == []
 
 
 def test_a_busy_mount_names_its_users(project):

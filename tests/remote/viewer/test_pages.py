@@ -60,7 +60,7 @@ def test_looking_changes_nothing(project, ui):
     record(project, "work", {"a.txt": "new\n"})
     project.write({"b.txt": "not scanned\n"})
     store = project.repo.store
-    before = contents(project.root, skip=()), store.db.value("PRAGMA data_version")
+    before = contents(project.root, skip=()), store.db.data_version()
     for page in [
         "",
         "trace?name=work",
@@ -73,7 +73,7 @@ def test_looking_changes_nothing(project, ui):
         ui.get(page)
     assert "Nothing has every one" in ui.get("search?q=absent").text
     assert "No memories" in ui.get("memory").text
-    assert (contents(project.root, skip=()), store.db.value("PRAGMA data_version")) == before
+    assert (contents(project.root, skip=()), store.db.data_version()) == before
     assert not (store.folder / "stories.db").exists()
 
 
