@@ -4,7 +4,7 @@
 
 First comes what programs asked earlier mounts for (see `working_set`), then all of TREE, so that the first
 search is warm too. TREE can be empty. With READ empty, no content is read. The daemon writes
-to stdin while programs keep it busy, and the walk of TREE then waits: it would only slow them down.
+to stdin while programs keep it busy, and this then waits: it would only slow them down.
 
 It is a process of its own because a daemon that waits on its own mount cannot even be killed. The daemon
 could push content with FUSE_NOTIFY_STORE instead, but that overwrites pages without regard to a write that is
@@ -129,7 +129,7 @@ def _fetch_in(folder: int, hints: list[Hint], reads: bool) -> int:
 def main(store: str, mount: str, tree: str, reads: str) -> None:
     os.nice(5)  # no lower: a program can be waiting for a folder that this process has locked
     with suppress(OSError):  # the mount has gone
-        fetch(os.fsencode(mount), saved_hints(store), MAX_BYTES if reads else 0)
+        fetch(os.fsencode(mount), _when_idle(saved_hints(store)), MAX_BYTES if reads else 0)
         if tree:
             fetch(
                 os.fsencode(mount),

@@ -82,11 +82,14 @@ def main() -> None:
             folders = marshal.load(sys.stdin.buffer)
         except EOFError:  # the daemon has ended
             return
-        root = os.open(sys.argv[1], _FOLDER)
-        if _is_recognised(root):
-            for path, calls in folders:
+        try:
+            root = os.open(sys.argv[1], _FOLDER)
+        except OSError:  # it has just been unmounted
+            pass
+        else:
+            for path, calls in folders if _is_recognised(root) else ():
                 _replay(root, path, calls)
-        os.close(root)
+            os.close(root)
         os.write(1, b".")
 
 
