@@ -56,6 +56,8 @@ class Scan(NamedTuple):
     # The visible paths that are not build output, and the time before which nothing was read.
     to_keep: Sequence[bytes] = ()
     started: int = 0
+    # Each captured file and folder that git does not track.
+    untracked: Sequence[bytes] = ()
 
 
 class _Folder(NamedTuple):
@@ -107,6 +109,7 @@ class _Scanner:
         self.started = time.time_ns()
         self.found = Scan(b"", b"", [], [], [], [])
         self.to_keep: list[bytes] = []
+        self.untracked: list[bytes] = []
         self.updates: dict[bytes, _Folder] = {}
         self.gone: list[bytes] = []
         self.rows: dict[bytes, Row] = {}
@@ -128,7 +131,11 @@ class _Scanner:
         self.retainer.save()
         self._save()
         return self.found._replace(
-            tree=result.tree, times=result.times, to_keep=self.to_keep, started=self.started
+            tree=result.tree,
+            times=result.times,
+            to_keep=self.to_keep,
+            started=self.started,
+            untracked=self.untracked,
         )
 
     def _visit(
@@ -209,6 +216,7 @@ class _Scanner:
                 verdict = Verdict(Kind.HIDDEN)
             if verdict.kind is Kind.CAPTURED:
                 listing[name] = status
+                self.untracked += [] if is_tracked else [prefix + name]
             elif verdict.kind is Kind.VISIBLE:
                 self.found.visible.append(prefix + name)
                 self.to_keep += [] if verdict.role is Role.OUTPUT else [prefix + name]

@@ -78,7 +78,7 @@ def branch(
         found = store.traces.get(found.n)
         require_same_files(store, expected(repo, found, expect), store.traces.head(found).tree, ())
         _require_no_conflicts(repo, found)
-        committer = Committer(repo, found, scan.tree, lambda: message or _story_summary(repo, found))
+        committer = Committer(repo, found, scan, lambda: message or _story_summary(repo, found))
         publication = Publication(repo, found, committer.states[""].state, name)
         tips = committer.commit()
         published = publication.publish(tips)

@@ -17,7 +17,7 @@ from overtrace.store.traces import Trace, check_new_name
 from overtrace.store.trees import EMPTY
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.command import Git
-from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out, list_commit, subtree
+from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out, list_commit
 from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.main_branch import main_branches
 from overtrace.worktree.git.ref_names import Resolved, branch_for_trace, resolve
@@ -43,7 +43,7 @@ def start_from(repo: Repo, name: str, resolved: Resolved, scan: Scan) -> tuple[T
     check_new_name(name)
     store, (commit, ref) = repo.store, resolved
     states = [_root_state(repo.worktree, name, resolved)]
-    tree = _checkout(repo, "", commit, scan.tree, states)
+    tree = _checkout(repo, "", commit, scan, states)
     attached = state.attach(store, None, [state.describe(store, each, EMPTY) for each in states])
     branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
     origin = Origin(commit, "" if ref.startswith("refs/tags/") else branch, "", time.time_ns())
@@ -74,7 +74,7 @@ def _root_state(worktree: Worktree, name: str, resolved: Resolved) -> State:
     )
 
 
-def _checkout(repo: Repo, path: str, commit: str, scanned: bytes, states: list[State]) -> bytes:
+def _checkout(repo: Repo, path: str, commit: str, scan: Scan, states: list[State]) -> bytes:
     """The files of one checkout. The state of each submodule is added to `states`."""
     store = repo.store
     real = real_checkout(repo.worktree, store.folder / "pool", path)
@@ -92,6 +92,6 @@ def _checkout(repo: Repo, path: str, commit: str, scanned: bytes, states: list[S
     repositories = Repositories(git, git, [real.pool / "lfs", real.lfs_folder(real.settings())])
     return checked_out(
         *(store, repositories, list_commit(git, commit)),
-        WorktreeFiles(store, worktree, subtree(store, scanned, path)),
-        lambda inner, id: _checkout(repo, os.path.join(path, os.fsdecode(inner)), id, scanned, states),
+        WorktreeFiles(store, worktree, scan, path),
+        lambda inner, id: _checkout(repo, os.path.join(path, os.fsdecode(inner)), id, scan, states),
     )

@@ -33,6 +33,7 @@ from overtrace.worktree.git.commit_files import (
 )
 from overtrace.worktree.git.filters import GITLINK, GitFile, Repositories
 from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.scan import Scan
 
 
 class Tip(NamedTuple):
@@ -58,12 +59,12 @@ class Tip(NamedTuple):
 class Committer:
     """It writes only objects into the trace's git, until `advance`. Use it inside `Store.pinned`."""
 
-    def __init__(self, repo: Repo, trace: Trace, scanned: bytes, message: Callable[[], str]) -> None:
-        """`scanned` is the worktree as it is now."""
+    def __init__(self, repo: Repo, trace: Trace, scan: Scan, message: Callable[[], str]) -> None:
+        """`scan` is the worktree as it is now."""
         self.repo = repo
         self.store = store = repo.store
         self.trace = trace
-        self.scanned = scanned
+        self.scan = scan
         self.message = cache(message)
         self.head = store.traces.head(trace)
         self.base = self._base_before_accepts()
@@ -225,7 +226,7 @@ class Committer:
     def _is_removed(self, tip: Tip, path: bytes) -> bool:
         """A committed file that no scan could read, or was redacted, is in no trace, yet not removed."""
         trees, whole = self.store.trees, join(tip.real.path, path)
-        is_captured = trees.find(self.base.tree, whole) or trees.find(self.scanned, whole)
+        is_captured = trees.find(self.base.tree, whole) or trees.find(self.scan.tree, whole)
         return bool(is_captured) or not os.path.lexists(tip.real.root / os.fsdecode(path))
 
     def _require_at_rest(self, tip: Tip) -> None:
@@ -242,7 +243,7 @@ class Committer:
 
     def _read_worktree(self, path: str) -> WorktreeFiles:
         root = self.repo.worktree_of(self.trace).root / path
-        return WorktreeFiles(self.store, Worktree.at(root), subtree(self.store, self.scanned, path))
+        return WorktreeFiles(self.store, Worktree.at(root), self.scan, path)
 
     def _base_before_accepts(self) -> Checkpoint:
         checkpoints = self.store.checkpoints

@@ -6,13 +6,15 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Iterable, Set
 from pathlib import Path
 
 from overtrace.store.diff.patches import git_mode
+from overtrace.store.diff.trees import changes
 from overtrace.store.errors import Refused
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FOLDER, Entry, parents
+from overtrace.worktree.scan import Scan
 
 from .command import Git
 from .filters import ATTRIBUTES_FILE, GITLINK, GitFile, Repositories, attributes_of, converter, index_info
@@ -22,36 +24,48 @@ from .repository import Worktree
 Listing = dict[bytes, GitFile]
 
 _UNSAFE = re.compile(rb"(?i)(?:\A|[/\0])(?:\.{0,2}|\.git[. ]*|git~1)(?:[/\0]|\Z)")
+_TREE_ROW = re.compile(rb"(\d+) \w+ (\w+)\t([^\0]*)\0")
+_INDEX_ROW = re.compile(rb"(.) (\d+) (\w+) \d\t([^\0]*)\0")
 
 
 def list_commit(git: Git, commit: str) -> Listing:
     """Every file and submodule. A commit that is empty text has none."""
-    rows = git.run("ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1] if commit else []
-    found = {}
-    for row in rows:
-        fields, _, path = row.partition(b"\t")
-        found[path] = GitFile(int(fields[:6], 8), fields[fields.rindex(b" ") + 1 :].decode())
-    if found and _UNSAFE.search(b"\0".join(found)):
-        raise Refused(f"commit {commit[:12]} has a path that git would not check out", "see `git fsck`")
-    return found
+    rows = _TREE_ROW.findall(git.run("ls-tree", "-r", "-z", "--full-tree", commit)) if commit else []
+    return {path: GitFile(int(mode, 8), id.decode()) for mode, id, path in rows}
 
 
 class WorktreeFiles:
-    """What git's index says of a checkout whose files have just been scanned as `tree`."""
+    """What git's index says of the files of one checkout, which have just been scanned."""
 
-    def __init__(self, store: Store, worktree: Worktree, tree: bytes) -> None:
-        self.tree = tree
-        self.entries = dict(store.trees.walk(tree))
-        # The blob of each file that is as the index has it, and the paths that a sparse checkout leaves out.
-        self.blobs: dict[bytes, str] = {}
-        self.sparse: set[bytes] = set()
-        changed = set(worktree.git("diff-files", "--name-only", "-z", "--ignore-submodules").split(b"\0"))
-        for row in worktree.git("ls-files", "--stage", "-v", "-z").split(b"\0")[:-1]:
-            fields, _, path = row.partition(b"\t")
-            if path not in self.entries:
-                self.sparse |= {path} if fields.startswith((b"S", b"s")) else set()
-            elif fields.startswith(b"H") and path not in changed:
-                self.blobs[path] = fields[9:-2].decode()
+    def __init__(self, store: Store, worktree: Worktree, scan: Scan, top: str) -> None:
+        """`top` is the checkout's path in the scan."""
+        self.tree = subtree(store, scan.tree, top)
+        prefix = os.fsencode(top) + b"/" if top else b""
+        nested = tuple(path + b"/" for path in scan.nested if path.startswith(prefix))
+
+        def own(paths: Iterable[bytes]) -> set[bytes]:
+            inside = (path for path in paths if path.startswith(prefix) and not path.startswith(nested))
+            return {path[len(prefix) :] for path in inside}
+
+        changed = set(
+            worktree.git("diff-files", "--name-only", "-z", "--ignore-submodules").split(b"\0")[:-1]
+        )
+        changed |= own((*scan.hidden, *scan.unreadable))
+        rows = _INDEX_ROW.findall(worktree.git("ls-files", "--stage", "-v", "-z"))
+        # The files that are as the index has them, and every other path that the tree may have.
+        self.clean: Listing = {
+            path: GitFile(int(mode, 8), id.decode())
+            for tag, mode, id, path in rows
+            if tag == b"H" and path not in changed
+        }
+        flagged = {path: tag for tag, _, _, path in rows if tag != b"H"}
+        # A file can have taken the place of a tracked folder.
+        above = {folder for path in changed for folder in parents(path)}
+        files = {path for path in above if (e := store.trees.find(self.tree, path)) and not e.is_folder}
+        self.others = changed | flagged.keys() | files | own(scan.untracked)
+        # What a sparse checkout leaves out.
+        skipped = {path for path, tag in flagged.items() if tag in b"Ss"}
+        self.sparse = skipped - {path for path, _ in store.trees.walk(self.tree)} if skipped else skipped
 
 
 def checked_out(
@@ -62,29 +76,24 @@ def checked_out(
     submodule: Callable[[bytes, str], bytes],
 ) -> bytes:
     """The tree that a checkout of `listing` gives. `submodule` gives that of one, by its path and commit."""
-    files = {
-        path: file for path, file in listing.items() if file.mode != GITLINK and path not in present.sparse
-    }
-    wanted = {
-        path: file
-        for path, file in files.items()
-        if present.blobs.get(path) != file.id or git_mode(present.entries[path]) != file.mode
-    }
+    links = {path: file.id for path, file in listing.items() if file.mode == GITLINK}
+    there = present.clean.keys() | present.others
+    wanted = dict(listing.items() - present.clean.items())
+    _require_safe(wanted)
     rules = _committed_rules(repositories.private, listing)
     with converter(store, repositories, rules) as convert:
-        if rules != _stored_rules(store, present.entries):
-            kept = files.keys() - wanted.keys()
+        if rules != _stored_rules(store, present.tree, there):
+            kept = listing.keys() - wanted.keys()
             now, then = attributes_of(repositories.real, kept), attributes_of(convert.git, kept)
-            wanted |= {path: files[path] for path in kept if now.get(path) != then.get(path)}
+            wanted |= {path: listing[path] for path in kept if now.get(path) != then.get(path)}
+        wanted = {
+            path: file for path, file in wanted.items() if path not in links and path not in present.sparse
+        }
         edits: dict[bytes, Entry | None] = dict(convert.checkout(wanted, download=True))
-    links = {path: file.id for path, file in listing.items() if file.mode == GITLINK}
     edits |= {path: Entry(FOLDER, 0, submodule(path, commit)) for path, commit in links.items()}
-    holders = {path.rpartition(b"/")[0] for path in (*files, *links)}
-    folders = {b"", *holders, *(above for folder in holders for above in parents(folder))}
-    for path in present.entries.keys() - files.keys() - links.keys() - folders:
-        if path.rpartition(b"/")[0] in folders:
-            edits[path] = None
-    return store.trees.edit(present.tree, edits)
+    removed = there - listing.keys()
+    emptied = {folder for path in removed for folder in parents(path)} - {b"", *links}
+    return store.trees.without_empty(store.trees.edit(present.tree, dict.fromkeys(removed) | edits), emptied)
 
 
 def changed_between(
@@ -93,6 +102,7 @@ def changed_between(
     """The files in which two commits differ, as each has them."""
     listings = [list_commit(repositories.private, commit) for commit in (old, new)]
     paths = {path for path, file in listings[0].items() ^ listings[1].items() if file.mode != GITLINK}
+    _require_safe(paths)
     sides = []
     for listing in listings:
         files = {path: listing[path] for path in paths & listing.keys() if listing[path].mode != GITLINK}
@@ -107,35 +117,30 @@ def uncommitted(
     listing: Listing,
     tree: bytes,
     present: WorktreeFiles,
-    only: Container[bytes] | None = None,
+    only: Set[bytes] | None = None,
 ) -> Listing:
     """What `git add --all` would stage, were `listing` committed and `tree` on disk. Mode 0 is a removal.
 
     The new blobs are in the private repository. Submodules are left as they are. `only` limits the paths.
     """
     links = tuple(path + b"/" for path, file in listing.items() if file.mode == GITLINK)
-    entries = dict(store.trees.walk(tree))
-    files = {path: e for path, e in entries.items() if not e.is_folder and not path.startswith(links)}
-    candidates = {}
-    for path, entry in files.items():
-        if only is not None and path not in only:
+    suspects = {path for path, _ in listing.items() ^ present.clean.items()} | present.others
+    suspects.update(change.path for change in changes(store.trees, present.tree, tree))
+    candidates, found = {}, {}
+    for path in suspects if only is None else suspects & only:
+        entry, known = store.trees.find(tree, path), listing.get(path)
+        if path.startswith(links):
             continue
-        known = listing.get(path)
-        is_clean = known and entry == present.entries.get(path) and present.blobs.get(path) == known.id
-        if not known or known.mode != git_mode(entry) or not (is_clean or is_blob(store, entry, known.id)):
-            candidates[path] = entry
-    found = {
-        path: GitFile(0, "0" * len(file.id))
-        for path, file in listing.items()
-        if path not in (entries if file.mode == GITLINK else files)
-        and path not in present.sparse
-        and (only is None or path in only)
-    }
+        if entry and not entry.is_folder:
+            if not known or known.mode != git_mode(entry) or not is_blob(store, entry, known.id):
+                candidates[path] = entry
+        elif known and path not in present.sparse and not (entry and known.mode == GITLINK):
+            found[path] = GitFile(0, "0" * len(known.id))
     if candidates:
         trusts_modes = repositories.real.ask("config", "--type=bool", "core.filemode") != "false"
-        with converter(store, repositories, _stored_rules(store, files)) as convert:
+        with converter(store, repositories, _stored_rules(store, tree, listing.keys() | suspects)) as convert:
             for path, id in convert.add(candidates, listing).items():
-                mode, known = git_mode(files[path]), listing.get(path)
+                mode, known = git_mode(candidates[path]), listing.get(path)
                 if not trusts_modes and stat.S_ISREG(mode):
                     mode = known.mode if known and stat.S_ISREG(known.mode) else 0o100644
                 if GitFile(mode, id) != known:
@@ -165,11 +170,16 @@ def _is_rules(path: bytes) -> bool:
 
 def _committed_rules(git: Git, listing: Listing) -> dict[bytes, bytes]:
     ids = {path: file.id for path, file in listing.items() if _is_rules(path) and stat.S_ISREG(file.mode)}
+    _require_safe(ids)
     contents = {blob.id: b"".join(blob.chunks) for blob in git.objects(set(ids.values()))}
     return {path: contents.get(id, b"") for path, id in ids.items()}
 
 
-def _stored_rules(store: Store, entries: Mapping[bytes, Entry]) -> dict[bytes, bytes]:
-    return {
-        path: store.files.read(e) for path, e in entries.items() if _is_rules(path) and stat.S_ISREG(e.mode)
-    }
+def _stored_rules(store: Store, tree: bytes, paths: Iterable[bytes]) -> dict[bytes, bytes]:
+    entries = {path: store.trees.find(tree, path) for path in paths if _is_rules(path)}
+    return {path: store.files.read(e) for path, e in entries.items() if e and stat.S_ISREG(e.mode)}
+
+
+def _require_safe(paths: Collection[bytes]) -> None:
+    if paths and _UNSAFE.search(b"\0".join(paths)):
+        raise Refused("that commit has a path that git would not check out", "`git fsck` names it")

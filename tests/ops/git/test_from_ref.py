@@ -1,5 +1,6 @@
 """Traces that start from a git ref."""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,31 @@ def test_refs_that_are_unknown_ambiguous_or_not_fetched(stable, tmp_path):
         api.mount(stable.repo, "fix", from_ref="main")
     stable.git("clone", "-q", "--depth=1", f"file://{stable.root}", tmp_path / "shallow")
     assert "shallow" in stable.json("fork", "main~1", "x", cwd=tmp_path / "shallow", status=5)["message"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_worktree_gives_the_refs_files_and_any_files_give_their_commit(project, tmp_path, seed):
+    chance = random.Random(seed)
+
+    def scramble(root):
+        for _ in range(12):
+            path = root.joinpath(*chance.choices("pqr", k=chance.randint(1, 3)))
+            for above in reversed(path.parents):
+                if above.is_symlink() or above.is_file():
+                    above.unlink()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            action = chance.choice(
+                [": ", "mkdir", "ln -s a.txt", f"echo {chance.randrange(2)} >", "install a.txt"]
+            )
+            shell(f"rm -rf {path}; {action} {path}", root)
+
+    for step in ("git commit -qm ref; git tag ref", "git commit -qm head", ":"):
+        scramble(project.root)
+        shell(f"git add -A; {step}", project.root)
+    scramble(project.root)
+    view = Path(api.mount(project.repo, "fix", from_ref="ref")["path"])
+    project.git("worktree", "add", "-q", "--detach", tmp_path / "plain", "ref")
+    assert contents(view) == contents(tmp_path / "plain")
+    scramble(view)
+    commit = api.branch(project.repo, "fix", message="x")["commit"]
+    assert shell("git add -A; git write-tree", view) == project.git("rev-parse", f"{commit}^{{tree}}")
