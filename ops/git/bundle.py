@@ -8,8 +8,8 @@ from pathlib import Path
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import read_worktree
 from overtrace.overlayfs import gitdir
-from overtrace.overlayfs.gitdir import state
 from overtrace.store.traces import Trace
+from overtrace.worktree.git import trace_state
 from overtrace.worktree.policy.rules import Rules
 
 from .folders import prepare_git
@@ -28,7 +28,7 @@ def write_bundle(repo: Repo, trace: Trace, file: Path) -> tuple[list[str], list[
             prepare_git(repo, trace, scan.nested)
         refs = gitdir.bundle(store.trace_folder(trace), file)
         trace = store.traces.get(trace.n)
-        states = state.load(store, store.traces.head(trace).attached)
+        states = trace_state.load(store, store.traces.head(trace).attached)
         if worktree.git_dir and "" in states:
             committer = Committer(repo, trace, scan, str)
             tip = committer.tip("")
@@ -36,8 +36,10 @@ def write_bundle(repo: Repo, trace: Trace, file: Path) -> tuple[list[str], list[
                 left.append(f"the uncommitted changes to {_some(paths)}")
         if inner := [path for path, each in states.items() if path and each.state.tips]:
             left.append(f"the commits in {_some(inner)}")
-        stored = state.stored_objects(store, states[""].tree, state.COMMITTED) if "" in states else ()
-        if large := sorted({os.fsdecode(each.path) for each in stored if each.kind == state.LFS}):
+        stored = (
+            trace_state.stored_objects(store, states[""].tree, trace_state.COMMITTED) if "" in states else ()
+        )
+        if large := sorted({os.fsdecode(each.path) for each in stored if each.kind == trace_state.LFS}):
             left.append(f"the LFS objects of {_some(large)}")
     return refs, left
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import read_worktree
 from overtrace.overlayfs import gitdir
-from overtrace.overlayfs.gitdir import state
 from overtrace.overlayfs.gitdir.follow import Followed
 from overtrace.overlayfs.gitdir.reconcile import reconciling
 from overtrace.store import git_folders
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound
 from overtrace.store.traces import Trace
+from overtrace.worktree.git import trace_state
 from overtrace.worktree.policy.rules import Rules
 
 
@@ -25,7 +25,7 @@ def prepare_git(repo: Repo, trace: Trace, nested: Sequence[bytes] | None = None)
         with store.pinned():
             nested = read_worktree(repo, Rules(worktree)).nested
     with reconciling(store, trace, worktree) as reconciler:
-        states = state.load(store, store.traces.head(store.traces.get(trace.n)).attached)
+        states = trace_state.load(store, store.traces.head(store.traces.get(trace.n)).attached)
         if "" in states and states[""].state.origin:  # that ref may have plain folders there, or nothing
             nested = [path for path in nested if os.fsdecode(path) in states]
         gitdir.prepare(worktree, store.trace_folder(trace), reconciler.pool, nested)
@@ -40,10 +40,10 @@ def follow_worktree(
     store, worktree = repo.store, repo.worktree_of(trace)
     if not (store.trace_folder(trace) / "git").exists():
         # It gets the real refs when it is first mounted. With commits of its own it keeps its HEAD.
-        is_plain = not any(each.state.tips for each in state.load(store, pulled.attached).values())
+        is_plain = not any(each.state.tips for each in trace_state.load(store, pulled.attached).values())
         if pulled.attached and is_plain and is_pull:
             with store.pinned():
-                git_folders.set_attached(store, pulled, state.from_worktree(store, source.attached))
+                git_folders.set_attached(store, pulled, trace_state.from_worktree(store, source.attached))
         return None
     prepare_git(repo, trace, nested)
     with reconciling(store, trace, worktree) as reconciler:

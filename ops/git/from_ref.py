@@ -7,21 +7,20 @@ import re
 import time
 
 from overtrace.ops.core.repo import Repo
-from overtrace.overlayfs.gitdir import state
 from overtrace.overlayfs.gitdir.start import real_checkout
-from overtrace.overlayfs.gitdir.state import State
 from overtrace.store.checkpoints import Origin
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import NotFound, Refused
 from overtrace.store.traces import Trace, check_new_name
 from overtrace.store.trees import EMPTY
-from overtrace.worktree.git import objects
+from overtrace.worktree.git import objects, trace_state
 from overtrace.worktree.git.command import Git
 from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out, list_commit
 from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.main_branch import main_branches
 from overtrace.worktree.git.ref_names import Resolved, branch_for_trace, resolve
 from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.git.trace_state import State
 from overtrace.worktree.scan import Scan
 
 _LOCK_FILE = re.compile(
@@ -44,7 +43,7 @@ def start_from(repo: Repo, name: str, resolved: Resolved, scan: Scan) -> tuple[T
     store, (commit, ref) = repo.store, resolved
     states = [_root_state(repo.worktree, name, resolved)]
     tree = _checkout(repo, "", commit, scan, states)
-    attached = state.attach(store, None, [state.describe(store, each, EMPTY) for each in states])
+    attached = trace_state.attach(store, None, [state.describe(store, each, EMPTY) for each in states])
     branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
     origin = Origin(commit, "" if ref.startswith("refs/tags/") else branch, "", time.time_ns())
     trace = store.traces.create(name, tree, repo.worktree.key, origin=origin, attached=attached)

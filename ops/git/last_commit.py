@@ -9,19 +9,18 @@ from itertools import product
 from typing import NamedTuple
 
 from overtrace.ops.core.repo import Repo
-from overtrace.overlayfs.gitdir import state as stored_state
 from overtrace.overlayfs.gitdir.apply import set_index
 from overtrace.overlayfs.gitdir.checkout import Checkout
 from overtrace.overlayfs.gitdir.exchange import OPERATIONS, STOPPED_MERGE, exchange_locked
 from overtrace.overlayfs.gitdir.reconcile import reconciling
 from overtrace.overlayfs.gitdir.start import Real, real_checkout
-from overtrace.overlayfs.gitdir.state import OBJECTS, State, stored_objects
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Refused
 from overtrace.store.traces import Trace
 from overtrace.store.trees import join, parents
 from overtrace.system import log
 from overtrace.system.nofollow import locked
+from overtrace.worktree.git import trace_state
 from overtrace.worktree.git.command import Git, lines
 from overtrace.worktree.git.commit_files import (
     Listing,
@@ -33,6 +32,7 @@ from overtrace.worktree.git.commit_files import (
 )
 from overtrace.worktree.git.filters import GITLINK, GitFile, Repositories
 from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.git.trace_state import OBJECTS, State, stored_objects
 from overtrace.worktree.scan import Scan
 
 
@@ -68,7 +68,7 @@ class Committer:
         self.message = cache(message)
         self.head = store.traces.head(trace)
         self.base = self._base_before_accepts()
-        self.states = stored_state.load(store, self.head.attached)
+        self.states = trace_state.load(store, self.head.attached)
         if "" not in self.states:
             raise Damaged(
                 f"git cannot read the repository inside {trace.name}", "restore an earlier checkpoint"

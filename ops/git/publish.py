@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.gitdir.checkout import Checkout
-from overtrace.overlayfs.gitdir.state import State
 from overtrace.remote.sync.secret_check import Gate
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.traces import Trace
 from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import Git, lines
 from overtrace.worktree.git.ref_names import branch_for_trace
+from overtrace.worktree.git.trace_state import State
 
 from .last_commit import Tip
 

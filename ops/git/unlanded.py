@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
-from overtrace.overlayfs.gitdir import state as stored_state
-from overtrace.overlayfs.gitdir.state import OBJECTS, Stored, stored_objects
 from overtrace.store import git_folders
 from overtrace.store.merge.accepted import work
 from overtrace.store.store import Store
 from overtrace.store.traces import LANDED, Trace
+from overtrace.worktree.git import trace_state
 from overtrace.worktree.git.landed import Histories, find_landing
 from overtrace.worktree.git.matching import ALL
 from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.git.trace_state import OBJECTS, Stored, stored_objects
 
 
 def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) -> None:
@@ -26,7 +26,7 @@ def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) ->
         if change is None:
             continue
         base, head = change
-        root = stored_state.load(store, head.attached).get("")
+        root = trace_state.load(store, head.attached).get("")
         # A fix that the main branch had all along is being ported to another, and has not landed there.
         known = [store.checkpoints.origin(base).commit, *(root.state.mains if root else ())]
         landing = find_landing(
@@ -43,7 +43,7 @@ def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
     store = repo.store
     head = store.traces.head(live.settle(repo, trace))
     has_files = work(store, trace) is not None
-    for path, stored in stored_state.load(store, head.attached).items():
+    for path, stored in trace_state.load(store, head.attached).items():
         state, real = stored.state, Worktree.at(repo.worktree_of(trace).root / path)
         where = f" in {path}" if path else ""
         covered = _ancestry(store, stored, state.commit) if has_files else set()

@@ -127,7 +127,7 @@ def _create(store: Store, source: Trace, point: Checkpoint, name: str, kind: str
 def _git_state(store: Store, source: Trace, point: Checkpoint) -> bytes | None:
     if source.kind in (OVERLAY, THROWAWAY) or point.attached is None:
         return point.attached
-    from overtrace.overlayfs.gitdir.state import from_worktree
+    from overtrace.worktree.git.trace_state import from_worktree
 
     return from_worktree(store, point.attached)
 

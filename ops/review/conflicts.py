@@ -29,7 +29,7 @@ def _unmerged(store: Store, trace: Trace, head: Checkpoint) -> Iterator[tuple[by
     # Usually nothing is staged, and the code that reads git's state is slow to import.
     if all(b'"staged": []' in store.files.read(file) for _, _, file in described):
         return
-    from overtrace.overlayfs.gitdir.state import load
+    from overtrace.worktree.git.trace_state import load
 
     stages = defaultdict(set)
     for checkout, stored in load(store, head.attached).items():

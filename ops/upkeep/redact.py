@@ -173,7 +173,7 @@ def _sorted(paths: Iterable[bytes]) -> list[str]:
 
 def _attached_paths(paths: Collection[bytes]) -> list[bytes]:
     """Where checkpoints keep the staged and the committed versions of these paths."""
-    from overtrace.overlayfs.gitdir.state import stored_paths
+    from overtrace.worktree.git.trace_state import stored_paths
 
     staged = [join(stage, path) for stage in STAGE_FOLDERS for path in paths]
     return staged + [each for path in paths for each in stored_paths(path)]

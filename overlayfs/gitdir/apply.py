@@ -22,11 +22,11 @@ from overtrace.system.nofollow import opened
 from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import lines
 from overtrace.worktree.git.index_state import GITLINK, REMOVED
+from overtrace.worktree.git.trace_state import LFS, OWN_REFS, State, Stored, StoredObject, stored_objects
 
 from .capture import stashes
 from .checkout import Checkout
 from .exchange import OPERATIONS, STOPPED_MERGE
-from .state import LFS, OWN_REFS, State, Stored, StoredObject, stored_objects
 
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 

@@ -14,9 +14,7 @@ from overtrace.system import log
 from overtrace.worktree.git import index_state, lfs
 from overtrace.worktree.git.command import lines
 from overtrace.worktree.git.repository import Worktree
-
-from .checkout import Checkout, Start
-from .state import (
+from overtrace.worktree.git.trace_state import (
     COMMITTED,
     LFS,
     OBJECTS,
@@ -28,6 +26,8 @@ from .state import (
     object_path,
     stored_objects,
 )
+
+from .checkout import Checkout, Start
 
 # The user's unpushed commits under the trace's own are stored too, so that another clone can open them. More
 # than this many is a history that was never meant for that remote.

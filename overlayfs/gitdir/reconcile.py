@@ -26,18 +26,18 @@ from overtrace.store.traces import Trace
 from overtrace.store.trees import join, parents
 from overtrace.system import log
 from overtrace.system.nofollow import locked
+from overtrace.worktree.git import trace_state
 from overtrace.worktree.git.command import Git
 from overtrace.worktree.git.commit_files import changed_between
 from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.git.trace_state import State, Stored
 
-from . import state as stored_state
 from .apply import apply
 from .capture import capture, commits_made, read_state, reflog_size
 from .checkout import Checkout
 from .exchange import exchange_locked, fingerprint
 from .start import real_checkout
-from .state import State, Stored
 
 # Git can change a folder while it is read. What is read last is put right by the next recording.
 _READS = 3
@@ -111,7 +111,7 @@ class Reconciler:
                 is_same = path in marks and marks[path].fingerprint == fingerprint(checkout)
                 if is_same and head.attached == known.attached and not rereads:
                     continue
-                states = stored_state.load(store, head.attached) if states is None else states
+                states = trace_state.load(store, head.attached) if states is None else states
                 if path in states and (path not in marks or head.attached != known.attached):
                     marks[path] = self._apply(checkout, states[path])
                 elif not is_same or rereads:
@@ -174,7 +174,7 @@ class Reconciler:
         for point, commit in (*points, (state, None)):
             new = capture(store, checkout, point, previous, is_pulled)
             if commit or not previous or new.tree != previous.tree:
-                attached = stored_state.attach(store, attached, [new], commit.id if commit else "")
+                attached = trace_state.attach(store, attached, [new], commit.id if commit else "")
                 message = commit.subject if commit else _describe(previous, new.state)
                 where = f"{state.path}: " if state.path and message else ""
                 steps.append(_Step(attached, COMMIT if commit else GIT, where + message))

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from msgspec.msgpack import encode
 
-from overtrace.overlayfs.gitdir.state import stored_paths
 from overtrace.remote.format.facts import CHECKPOINT, TRACE, TREE, Place, find_checkpoint
 from overtrace.remote.format.records import Facts, decode
 from overtrace.store.diff.trees import changes
@@ -14,6 +13,7 @@ from overtrace.store.gc.redaction import Rewriter
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, Entry, Packed, Trees
 from overtrace.store.trees import encode as encode_tree
+from overtrace.worktree.git.trace_state import stored_paths
 
 from .mirror import Mirror, RemoteObjects
 

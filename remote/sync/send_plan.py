@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator
 
 from msgspec.msgpack import decode
 
-from overtrace.overlayfs.gitdir.state import file_of
 from overtrace.remote.format import facts
 from overtrace.remote.format.facts import (
     ABOUT,
@@ -28,6 +27,7 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.store import Store
 from overtrace.store.traces import REMOTE_WORKTREE, WORKTREE, Trace
 from overtrace.store.trees import EMPTY, Entry, join
+from overtrace.worktree.git.trace_state import file_of
 
 from .mirror import Mirror
 from .report import GIT_PLACE, Finding

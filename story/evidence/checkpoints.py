@@ -76,11 +76,15 @@ def commits_inside(store: Store, trace: Trace) -> list[Commit]:
 
 def as_committed(store: Store, trace: Trace, diff: Diff) -> Diff:
     """Without the files of submodules and of Git LFS, whose lines no commit of this repository shows."""
-    from overtrace.overlayfs.gitdir import state
+    from overtrace.worktree.git import trace_state
 
-    checkouts = state.load(store, store.traces.head(trace).attached)
-    stored = state.stored_objects(store, checkouts[""].tree, state.COMMITTED) if "" in checkouts else ()
-    large = {path_text(each.path) for each in stored if each.kind == state.LFS}
+    checkouts = trace_state.load(store, store.traces.head(trace).attached)
+    stored = (
+        trace_state.stored_objects(store, checkouts[""].tree, trace_state.COMMITTED)
+        if "" in checkouts
+        else ()
+    )
+    large = {path_text(each.path) for each in stored if each.kind == trace_state.LFS}
     inner = tuple(f"{path}/" for path in checkouts if path)
     return {path: change for path, change in diff.items() if path not in large and not path.startswith(inner)}
 

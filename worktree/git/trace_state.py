@@ -17,8 +17,9 @@ from overtrace.store.git_folders import NEWEST_COMMIT
 from overtrace.store.git_layout import CHECKOUT, DESCRIPTION, TOP, descriptions
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FILE, FOLDER, Entry, join, parents
-from overtrace.worktree.git import index_state
-from overtrace.worktree.git.index_state import Staged
+
+from . import index_state
+from .index_state import Staged
 
 # The refs that a checkpoint keeps. Those of remotes say what a server holds, which no rewind changes.
 OWN_REFS = ("refs/heads/", "refs/tags/", "refs/notes/")
