@@ -67,9 +67,9 @@ def _reconcile_git(repo: Repo, trace: Trace) -> bool:
     store = repo.store
     if git_folders.is_current(store, trace) or not (store.trace_folder(trace) / "git").exists():
         return False
-    from overtrace.overlayfs.gitdir.reconcile import try_reconcile
+    from overtrace.overlayfs.gitdir.reconcile import reconcile
 
-    return try_reconcile(store, trace, repo.worktree_of(trace))
+    return reconcile(store, trace, repo.worktree_of(trace))
 
 
 def move(

@@ -43,7 +43,7 @@ def start_from(repo: Repo, name: str, resolved: Resolved, scan: Scan) -> tuple[T
     store, (commit, ref) = repo.store, resolved
     states = [_root_state(repo.worktree, name, resolved)]
     tree = _checkout(repo, "", commit, scan, states)
-    attached = trace_state.attach(store, None, [state.describe(store, each, EMPTY) for each in states])
+    attached = trace_state.attach(store, None, [trace_state.describe(store, each, EMPTY) for each in states])
     branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
     origin = Origin(commit, "" if ref.startswith("refs/tags/") else branch, "", time.time_ns())
     trace = store.traces.create(name, tree, repo.worktree.key, origin=origin, attached=attached)

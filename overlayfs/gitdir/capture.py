@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from overtrace.store import git_folders
+from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FILE, Entry, join, parents
 from overtrace.system import log
@@ -138,13 +139,18 @@ def _upstream(checkout: Checkout, start: Start, commit: str, before: State | Non
         return start.commit or "", start.commit or ""
     git, first, old = checkout.plumbing, before.first, before.upstream
     candidates = {old, *start.upstreams}
-    if not commit or commit == old or git.missing({first, old}):
+    if not commit or commit == old:
         return first, old
-    found = (git.ask("merge-base", "--all", commit, *candidates) or "").split()
+    try:
+        found = (git.ask("merge-base", "--all", commit, *candidates) or "").split()
+    except OvertraceError:
+        if not git.missing([old]):
+            raise
+        return first, old  # another machine's, which this clone lacks
     if not found or old in found:
         return first, old
     # Going back past the start takes the user's commits back, which is a change like any other.
-    return first, first if git.is_ancestor(found[0], first) else found[0]
+    return first, first if not git.missing([first]) and git.is_ancestor(found[0], first) else found[0]
 
 
 def _own_objects(
@@ -162,9 +168,12 @@ def _own_objects(
     # A commit that `branch` has put into the real repository is still the trace's own.
     excluded = start.known_commits.difference(known)
     pushed = {id for name, id in start.refs.items() if name.startswith("refs/remotes/")}
-    if pushed:
-        most = len(rev_list(excluded)) + MAX_UNPUSHED
-        excluded = pushed if len(rev_list(pushed, f"--max-count={most + 1}")) <= most else excluded
+
+    def is_near_pushed(most: int) -> bool:
+        return len(rev_list(pushed, f"--max-count={most + 1}")) <= most
+
+    if pushed and (is_near_pushed(MAX_UNPUSHED) or is_near_pushed(len(rev_list(excluded)) + MAX_UNPUSHED)):
+        excluded = pushed
     listed = rev_list(excluded, "--objects", "--boundary", "--missing=allow-any")
     if len(listed) > MAX_OBJECTS:
         log.warning("%s reaches %d new objects, too many to store", checkout.outside, len(listed))

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from overtrace.store import git_folders
 from overtrace.store.checkpoints import Checkpoint, Origin
@@ -39,6 +39,9 @@ from .checkout import Checkout
 from .exchange import exchange_locked, fingerprint
 from .start import real_checkout
 
+if TYPE_CHECKING:
+    from overtrace.worktree.secrets.scrubber import Scrubber
+
 # Git can change a folder while it is read. What is read last is put right by the next recording.
 _READS = 3
 # Of more commits than this since the last look, the older ones get no checkpoint each.
@@ -54,16 +57,17 @@ class _Step(NamedTuple):
     message: str
 
 
-def reconcile(store: Store, trace: Trace, worktree: Worktree) -> None:
-    """Put every write to the trace's files into a checkpoint first."""
-    with reconciling(store, trace, worktree) as reconciler:
-        reconciler.run()
+def reconcile(
+    store: Store, trace: Trace, worktree: Worktree, scrubber: Callable[[], Scrubber] | None = None
+) -> bool:
+    """Put every write to the trace's files into a checkpoint first. Returns whether it succeeded.
 
-
-def try_reconcile(store: Store, trace: Trace, worktree: Worktree) -> bool:
-    """For callers that need the trace's files, whatever is wrong with its git. Mounting reports that."""
+    The trace's files can be used whatever is wrong with its git. Mounting reports that.
+    """
     try:
-        reconcile(store, trace, worktree)
+        with reconciling(store, trace, worktree) as reconciler:
+            reconciler.scrubber = scrubber or reconciler.scrubber
+            reconciler.run()
     except (OvertraceError, OSError) as error:
         log.warning("git in %s is out of step with its checkpoints: %s", trace.name, error)
         return False
@@ -85,6 +89,7 @@ class Reconciler:
         self.trace = trace
         self.worktree = worktree
         self.pool: Path = store.folder / "pool"
+        self.scrubber = self._new_scrubber
 
     def run(self, into: Checkpoint | None = None, is_pulled: bool = False, rereads: bool = False) -> None:
         """If `into` is still the newest checkpoint, it takes git's change in place of a new one.
@@ -171,7 +176,7 @@ class Reconciler:
             return [], previous.state if previous else state, Mark(before, size, _hash(state))
         points = [(state.at(each.id), each) for each in made[-_MOST_COMMITS:]]
         steps = []
-        for point, commit in (*points, (state, None)):
+        for point, commit in points if points and points[-1][0] == state else (*points, (state, None)):
             new = capture(store, checkout, point, previous, is_pulled)
             if commit or not previous or new.tree != previous.tree:
                 attached = trace_state.attach(store, attached, [new], commit.id if commit else "")
@@ -219,7 +224,7 @@ class Reconciler:
         store = self.store
         if steps:
             make_whole(store, self.trace)  # work done here never depends on a remote
-        clean = self._scrubber() if any(step.message for step in steps) else str
+        clean = self.scrubber().clean_label if any(step.message for step in steps) else str
         with store.db.transaction():
             now = store.traces.head(store.traces.get(self.trace.n))
             if now.attached != head.attached:
@@ -242,10 +247,10 @@ class Reconciler:
                 store.checkpoints.annotate(now, tests)
             git_folders.set_recorded(store, self.trace, Recorded(now.attached, marks))
 
-    def _scrubber(self) -> Callable[[str], str]:
+    def _new_scrubber(self) -> Scrubber:
         from overtrace.worktree.secrets.scrubber import Scrubber
 
-        return Scrubber.for_worktree(self.worktree, os.environ, self.store.folder).clean_label
+        return Scrubber.for_worktree(self.worktree, os.environ, self.store.folder)
 
 
 def _hash(state: State) -> str:

@@ -22,7 +22,7 @@ from overtrace.overlayfs.fuse.handlers import Handlers
 from overtrace.overlayfs.fuse.working_set import WorkingSet
 from overtrace.overlayfs.gitdir import pointers
 from overtrace.overlayfs.gitdir.monitor import Monitor
-from overtrace.overlayfs.gitdir.reconcile import try_reconcile
+from overtrace.overlayfs.gitdir.reconcile import reconcile
 from overtrace.overlayfs.layer.dependencies import Dependencies
 from overtrace.overlayfs.layer.nodes import Folder
 from overtrace.store import git_folders
@@ -185,7 +185,9 @@ class _Daemon:
             self.git.reset()
             await self.pacer.cut()
             is_done = await self.pacer.with_store(
-                lambda store: try_reconcile(store, self.trace, self.order.worktree)
+                lambda store: reconcile(
+                    store, self.trace, self.order.worktree, self.dependencies.scrubber.get
+                )
             )
             self.operations.capture.rules.base = self.store.traces.base(
                 self.store.traces.get(self.trace.n)
