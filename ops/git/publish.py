@@ -28,6 +28,8 @@ from .last_commit import Tip
 _PUBLISHED = "published.json"
 # Longer than any secret, for one that spans two chunks.
 _OVERLAP = 16 << 10
+# Git's own threshold for keeping a fetched pack whole.
+_UNPACK_LIMIT = 100
 _ANOTHER_NAME = "choose another with --name"
 
 
@@ -181,7 +183,7 @@ class Publication:
                 asked.write(b"\n".join([*parcel.listed, b""]))
                 asked.seek(0)
                 with tip.checkout.plumbing.stream("pack-objects", "--stdout", "-q", stdin=asked) as pack:
-                    tip.repositories.real.take_pack(pack, len(parcel.listed))
+                    tip.repositories.real.take_pack(pack, unpacks=len(parcel.listed) < _UNPACK_LIMIT)
 
     def _keep_in_submodule(self, parcel: _Parcel) -> None:
         """It gets a branch of the same name. Without a ref, `git gc` there would drop the commits."""

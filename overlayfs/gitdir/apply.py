@@ -130,8 +130,7 @@ def _write_objects(store: Store, checkout: Checkout, objects: list[StoredObject]
         pack.write(digest.digest())
         pack.seek(0)
         try:
-            with checkout.plumbing.stream("index-pack", "--stdin", "--strict", stdin=pack) as output:
-                output.read()
+            checkout.plumbing.take_pack(pack)
         except OvertraceError as error:
             if "No space left" in error.message:
                 raise

@@ -57,7 +57,11 @@ def sandbox_folders(folder: Path) -> list[tuple[Path, Path, Path]]:
     hooks.forbid_outside(folder)
     for checkout in Checkout.all(folder):
         with locked(checkout.folder):
-            if not (checkout.folder / "exchanged.json").exists():
+            # A command may have emptied the sandbox's folder.
+            is_whole = all(
+                os.path.lexists(checkout.inside / name) for name in ("config", "objects/info/alternates")
+            )
+            if not is_whole or not (checkout.folder / "exchanged.json").exists():
                 _set_up(checkout)
             _exchange(checkout)
         found.append((checkout.inside, checkout.outside, Path(checkout.start().pool)))
@@ -95,7 +99,7 @@ def ref_folders(git_dir: Path) -> Iterator[Path]:
 
 
 def _set_up(checkout: Checkout) -> None:
-    """No sandbox has seen the folder yet, so plain paths are safe here."""
+    """No sandbox has seen the new folder, so plain paths are safe here."""
     shutil.rmtree(checkout.inside, ignore_errors=True)
     (checkout.inside / "refs").mkdir(parents=True)
     hooks.hand_over(checkout)

@@ -13,9 +13,11 @@ from typing import IO, NamedTuple
 from overtrace.store.errors import OvertraceError
 from overtrace.store.files import CHUNK
 
+from .objects import describe
 from .repository import Worktree, git_environment
 
 _SETTINGS = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}", "--no-replace-objects")
+_PARTIAL = r"^(extensions\.partialclone|remote\..*\.promisor)$"
 
 
 class GitObject(NamedTuple):
@@ -63,25 +65,38 @@ class Git(NamedTuple):
         return self.text("hash-object", "-t", "tree", "--stdin")
 
     def missing(self, ids: Collection[str]) -> set[str]:
-        report = self.text("cat-file", "--batch-check", stdin=lines(ids)) if ids else ""
-        return {line.split()[0] for line in report.splitlines() if line.endswith(" missing")}
+        return set(ids) - describe(Worktree(self.work_tree, self.git_dir), ids).keys()
 
     def objects(self, ids: Collection[str]) -> Iterator[GitObject]:
         """In the order of `ids`. One that git lacks, as a partial clone may, is left out."""
-        if not ids:
-            return
+        waiting = list(ids)
+        while waiting:
+            answered = 0
+            try:
+                for found in self._read(waiting):
+                    answered += 1
+                    yield from [found] if found else []
+            except OvertraceError as error:
+                # Forbidden to download what a partial clone lacks, git 2.39 stops at that object.
+                if "promisor remote" not in error.message:
+                    raise
+            waiting = waiting[answered + 1 :]
+
+    def _read(self, ids: Iterable[str]) -> Iterator[GitObject | None]:
         with tempfile.TemporaryFile() as asked:
             asked.write(lines(ids))
             asked.seek(0)
-            with self.stream("cat-file", "--batch", "--buffer", stdin=asked) as output:
+            with self.stream("cat-file", "--batch", stdin=asked) as output:
                 while header := output.readline().split():
-                    if header[-1].isdigit():
-                        size = int(header[2])
-                        chunks = (output.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
-                        yield GitObject(header[0].decode(), header[1].decode(), size, chunks)
-                        for _ in chunks:
-                            pass
-                        output.readline()
+                    if not header[-1].isdigit():
+                        yield None
+                        continue
+                    size = int(header[2])
+                    chunks = (output.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
+                    yield GitObject(header[0].decode(), header[1].decode(), size, chunks)
+                    for _ in chunks:
+                        pass
+                    output.readline()
 
     @contextmanager
     def stream(self, *arguments: str, stdin: IO[bytes]) -> Iterator[IO[bytes]]:
@@ -93,11 +108,12 @@ class Git(NamedTuple):
                 errors.seek(0)
                 raise self._failure(arguments, errors.read())
 
-    def take_pack(self, pack: IO[bytes], count: int) -> None:
+    def take_pack(self, pack: IO[bytes], unpacks: bool = False) -> None:
         """Add a pack's objects, if git finds each well formed and all that they refer to present."""
-        # Git's own threshold for keeping a fetched pack whole.
-        command = ("unpack-objects", "-q") if count < 100 else ("index-pack", "--stdin", "--fix-thin")
-        with self.stream(*command, "--strict", stdin=pack) as output:
+        command = ("unpack-objects", "-q", "--strict") if unpacks else ("index-pack", "--stdin", "--strict")
+        if self.ask("config", "--get-regexp", _PARTIAL):
+            command = ("index-pack", "--stdin", "--fsck-objects")  # in a partial clone, blobs may be absent
+        with self.stream(*command, stdin=pack) as output:
             output.read()
 
     def _run(self, arguments: Iterable[str | bytes], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
@@ -113,7 +129,7 @@ class Git(NamedTuple):
             return subprocess.Popen(
                 ["git", *place, *_SETTINGS, *arguments],
                 cwd=self.work_tree,
-                env={**git_environment(), **self.environ},
+                env={**git_environment(), "LANGUAGE": "en", **self.environ},
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,

@@ -190,22 +190,35 @@ class Converter:
             return blob
         folders = self.repositories.lfs_folders
         if download and not lfs.find(folders, id):
-            # The worktree's own settings name the server and the login.
-            storage = ("-c", f"lfs.storage={folders[0]}", "-c", "lfs.skipdownloaderrors=false")
             try:
-                self._download(storage, path, text)
+                self._download(path, text)
             except OvertraceError as error:
                 error.hint = "run `git lfs fetch REMOTE REF`, and try again"
                 raise
         file = lfs.find(folders, id)
         return self.store.files.put_chunks(lfs.read(file), FILE) if file else blob
 
-    def _download(self, settings: Sequence[str], path: bytes, pointer: bytes) -> None:
+    @cached_property
+    def _downloader(self) -> Git:
+        """A git folder with the real one's settings, since git-lfs writes into the one that it is given."""
+        real, git = self.repositories.real, Git(self.scratch / "lfs.git", self.repositories.real.work_tree)
+        for name in ("objects", "refs"):
+            (git.git_dir / name).mkdir(parents=True)
+        (git.git_dir / "HEAD").write_text("ref: refs/heads/main\n")
+        settings = real.work_tree / real.text("rev-parse", "--git-path", "config")
+        git.run("config", "include.path", str(settings))
+        # By a link, since git-lfs would look for a file:// remote's objects under an absolute path too.
+        git.run("config", "--add", "lfs.storage", "lfs")
+        self.repositories.lfs_folders[0].mkdir(parents=True, exist_ok=True)
+        (git.git_dir / "lfs").symlink_to(self.repositories.lfs_folders[0])
+        return git
+
+    def _download(self, path: bytes, pointer: bytes) -> None:
         with tempfile.TemporaryFile() as asked:
             asked.write(pointer)
             asked.seek(0)
-            command = (*settings, "lfs", "smudge", "--", os.fsdecode(path))
-            with self.repositories.real.stream(*command, stdin=asked) as output:
+            command = ("-c", "lfs.skipdownloaderrors=false", "lfs", "smudge", "--", os.fsdecode(path))
+            with self._downloader.stream(*command, stdin=asked) as output:
                 while output.read(1 << 20):
                     pass
 

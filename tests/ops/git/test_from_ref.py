@@ -110,3 +110,21 @@ def test_any_worktree_gives_the_refs_files_and_any_files_give_their_commit(proje
     scramble(view)
     commit = api.branch(project.repo, "fix", message="x")["commit"]
     assert shell("git add -A; git write-tree", view) == project.git("rev-parse", f"{commit}^{{tree}}")
+
+
+def test_a_missing_lfs_object_is_downloaded_but_not_into_the_real_folder(project, tmp_path):
+    shell(
+        """git lfs install --skip-repo; git checkout -qb large; git lfs track '*.bin'; echo content > x.bin
+        git add -A; git commit -qm large; git checkout -q main; git clone -q "file://$PWD" ../clone""",
+        project.root,
+    )
+    before = contents(tmp_path / "clone/.git")
+    project.cli("fork", "origin/large", "fix", cwd=tmp_path / "clone")
+    assert project.cli("show", "fix:x.bin", cwd=tmp_path / "clone").stdout == "content\n"
+    assert contents(tmp_path / "clone/.git") == before
+
+
+def test_a_partial_clone_that_lacks_a_file_says_how_to_get_it(stable, tmp_path):
+    stable.git("config", "uploadpack.allowfilter", "true")
+    stable.git("clone", "-q", "--filter=blob:none", f"file://{stable.root}", tmp_path / "partial")
+    assert "partial clone" in stable.json("fork", "v1", "x", cwd=tmp_path / "partial", status=5)["hint"]
