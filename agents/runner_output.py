@@ -104,7 +104,13 @@ def _hides_failure(line: str) -> bool:
     line = re.sub(r"""(?s)\\.|'[^']*'|"[^"]*"|\d*>&\d|&>""", " ", line[:20_000]).strip().rstrip(";")
     if re.search(r"\$\?|PIPESTATUS", line):  # it handles the status itself
         return False
+    # A condition's status only chooses a branch, and `!` turns it round.
+    conditions = re.findall(r"(?:\b(?:if|elif|while|until)|(?<!\S)!) +([^;\n]*)", line)
+    if any(map(is_test_command, conditions)) and not re.search(r"\b(?:exit|false)\b", line):
+        return True
     stops_early = re.search(r"\bset -\w*e", line)
+    if not stops_early and any(map(is_test_command, re.findall(r"\bdo\b([^;\n]*)", line))):
+        return not re.search(r"\|\| *exit\b", line)  # a loop has the status of its last round
     *earlier, last = re.split(r"[;\n]|(?<![&|])&(?!&)", line)
     if not stops_early and any(map(is_test_command, earlier)):
         return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from overtrace.ops.run.tests import TestData
 
 _COLOURS = {"pass": "green", "fail": "red", "skip": "yellow"}
+# How far back to look for the checkpoints that were cut while tests ran in a sandbox.
+_MOST_STEPS = 50
 
 
 @command(
@@ -49,11 +52,15 @@ def test(cli: Invocation, arguments: Arguments) -> object:
     cli.exit_status, labels = data["exit_status"], data["annotations"]
     say_summary(cli, data, has_failed=bool(data["exit_status"]))
     state = f"{data['trace']} at {data['id'][:10]}"
+    if changed := data["changed_during_run"]:
+        cli.say(f"The tests passed, but {some(changed)} changed while they ran, so {state} keeps its labels.")
+        cli.say("Test again. If the tests write those files themselves, add them to .gitignore.")
+        return data
     if not labels:
         why = (
             "The tests did not run to their end"
             if cli.exit_status
-            else "Either the shell line hides the tests' own status, or code was edited while they ran"
+            else "The shell line hides the tests' own status"
         )
         cli.say(f"{why}, so {state} keeps its labels.")
         return data
@@ -68,7 +75,7 @@ def test(cli: Invocation, arguments: Arguments) -> object:
 def _test_inside(cli: Invocation, arguments: Arguments) -> TestData:
     """The command runs here, in the sandbox that we are in. Only its result goes outside."""
     from overtrace.ops.run.options import check_command
-    from overtrace.ops.run.tests import check_unconfined, forget_if_edited, run_here
+    from overtrace.ops.run.tests import check_unconfined, run_here
 
     check_command("test", arguments.rest)
     check_unconfined(confinement(arguments))
@@ -76,9 +83,12 @@ def _test_inside(cli: Invocation, arguments: Arguments) -> TestData:
     result = run_here(arguments.rest, Path(cli.folder), arguments.junit, output_streams(cli))
     if result.annotations.get("tests") == "pass":
         files = cli.call(api.diff, revision=start["id"], other=start["trace"])["files"]
-        forget_if_edited(
-            result.annotations, (file["old_path"] or file["path"] for file in files if file["old_mode"])
+        changed = (
+            path for file in files if file["type"] != "folder" for path in (file["path"], file["old_path"])
         )
+        newest = cli.call(api.log, trace=start["trace"], limit=_MOST_STEPS)["checkpoints"]
+        between = takewhile(lambda each: each["id"] != start["id"], newest)
+        result = result.unless_changed(filter(None, changed), (p for each in between for p in each["paths"]))
     cli.call(api.annotate, revision=start["id"], annotations=result.annotations)
     return result.to_data(start["trace"], start["id"])
 

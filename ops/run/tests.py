@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
+from overtrace.agents.runner_inputs import possible_inputs
 from overtrace.agents.runner_output import Tally, junit_counts, reports, result_annotations
 from overtrace.overlayfs.network.policy import Report, empty_report
 from overtrace.store.errors import Usage
@@ -31,10 +32,6 @@ if TYPE_CHECKING:
 Streams = tuple[int, int]
 # Enough to hold a runner's summary.
 _KEPT_OUTPUT = 100_000
-_CODE = re.compile(
-    r"\.(?:py[ix]?|[cm]?[jt]sx?|vue|svelte|rs|go|rb|php|java|kts?|scala|cs|fs|swift|[ch](?:c|h|pp|xx)?|mm?"
-    r"|exs?|erl|hs|ml|lua|p[lm]|dart|zig|jl|r|clj|(?:ba)?sh|bats|snap)\Z"
-)
 
 
 class TestData(Report):
@@ -44,15 +41,33 @@ class TestData(Report):
     exit_status: int
     # Empty if the command did not start or was interrupted, or if it is unknown whether this state passed.
     annotations: dict[str, str]
+    # The files that changed during the run, if a pass was not credited because of them.
+    changed_during_run: list[str]
 
 
 class Result(NamedTuple):
     status: int
     annotations: dict[str, str]
+    changed: Sequence[str] = ()
+
+    def unless_changed(self, changed: Iterable[str], touched: Iterable[str]) -> Result:
+        """Tests may have passed on an edit that was made while they ran, and not on the state at their start.
+
+        `changed` differ between the start and the end. `touched` were written, and perhaps put back.
+        """
+        inputs = possible_inputs(changed, touched, self.annotations.get("tests.command", ""))
+        return Result(self.status, {}, inputs) if inputs and self.annotations.get("tests") == "pass" else self
 
     def to_data(self, trace: str, id: str) -> TestData:
         kept = {key: value for key, value in self.annotations.items() if value}
-        return {"trace": trace, "id": id, "exit_status": self.status, "annotations": kept, **empty_report()}
+        return {
+            "trace": trace,
+            "id": id,
+            "exit_status": self.status,
+            "annotations": kept,
+            "changed_during_run": list(self.changed),
+            **empty_report(),
+        }
 
 
 class Tested(NamedTuple):
@@ -106,8 +121,7 @@ def test(
         )
     folder = repo.worktree_of(found).root / os.fsdecode(repo.path("."))
     result = run_here(command, folder, junit, streams)
-    _annotate(repo, found, start.id, result.annotations)
-    return result.to_data(found.name, start.id)
+    return _annotate(repo, found, start.id, result).to_data(found.name, start.id)
 
 
 def label_job(
@@ -123,7 +137,7 @@ def label_job(
     words = command.split() if isinstance(command, str) else command
     named = [job.outside(path) if path.is_absolute() else path for path in _named(words, junit)]
     result = _observe(launch, command, job.folder, named, streams)
-    _record(recording, job, start.id, result)
+    result = _record(recording, job, start.id, result)
     return Tested(outcomes[0], result.to_data(job.trace.name, start.id))
 
 
@@ -150,32 +164,30 @@ def label_shell_line(recording: Recording, job: Job, line: str, streams: Streams
     return outcome
 
 
-def _record(recording: Recording, job: Job, id: str, result: Result) -> None:
+def _record(recording: Recording, job: Job, id: str, result: Result) -> Result:
     if recording.is_cut_short:
         result.annotations.clear()
-    _annotate(recording.repo, job.trace, id, result.annotations)
+    result = _annotate(recording.repo, job.trace, id, result)
     recording.tests = result.annotations.get("tests")
     recording.tested_tree = _head(recording.repo, job.trace).tree
+    return result
 
 
-def _annotate(repo: Repo, trace: Trace, id: str, annotations: dict[str, str]) -> None:
+def _annotate(repo: Repo, trace: Trace, id: str, result: Result) -> Result:
     from overtrace.ops.core.revisions import resolve
     from overtrace.ops.history.checkpoints import annotate
     from overtrace.store.diff.trees import changes
 
-    if annotations.get("tests") == "pass":
-        found = changes(repo.store.trees, resolve(repo, id).tree, _head(repo, trace).tree)
-        forget_if_edited(annotations, (os.fsdecode(each.path) for each in found if each.old))
-    annotate(repo, id, annotations)
-
-
-def forget_if_edited(annotations: dict[str, str], edited: Iterable[str]) -> None:
-    """If code was edited while the tests ran, they may have passed on the edit, and not on the start.
-
-    Tests themselves rewrite reports and data, so other files do not count.
-    """
-    if annotations.get("tests") == "pass" and any(map(_CODE.search, edited)):
-        annotations.clear()
+    if result.annotations.get("tests") == "pass":
+        store, start, end = repo.store, resolve(repo, id), _head(repo, trace)
+        found = changes(store.trees, start.tree, end.tree)
+        changed = (each.path for each in found if not all(e.is_folder for e in (each.old, each.new) if e))
+        between = takewhile(lambda each: each.n > start.n, store.checkpoints.line(trace.n))
+        touched = {path for each in between for path in store.checkpoints.paths(each)}
+        touched = {path for path in touched if store.trees.find(start.tree, path)}
+        result = result.unless_changed(map(os.fsdecode, changed), map(os.fsdecode, touched))
+    annotate(repo, id, result.annotations)
+    return result
 
 
 def _head(repo: Repo, trace: Trace) -> Checkpoint:

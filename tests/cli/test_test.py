@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from overtrace import api
 from support.project import OVERTRACE
 from support.sandboxed import attempt, inside
@@ -59,6 +61,23 @@ def test_a_pipe_does_not_hide_a_failure(project):
         api.annotate(project.repo, "worktree", {"tests": ""})
     assert "hides the tests' own status" in project.cli("test", "--", "sh", "-c", "false | tail").stderr
     assert labels(project, "worktree")[0] is None
+
+
+@pytest.mark.parametrize(
+    ("script", "changed"),
+    [
+        ("echo 2 > expected.json", ["expected.json"]),
+        ("mkdir fixtures; echo > fixtures/new.csv", ["fixtures/new.csv"]),
+        ("echo > missing.py", ["missing.py"]),
+        ("cp check.sh ~/kept; echo >> check.sh; cp ~/kept check.sh", ["check.sh"]),
+        ("mkdir __pycache__ empty; touch __pycache__/a.pyc .coverage junit.xml Cargo.lock", []),
+    ],
+)
+def test_a_pass_is_not_credited_if_an_input_changed_during_the_run(project, script, changed):
+    project.write({"expected.json": "1", "check.sh": script})
+    (project.mount() / "tested").touch()
+    data = project.json("test", "work", "--", "sh", "check.sh")
+    assert data["changed_during_run"] == changed and bool(data["annotations"]) != bool(changed)
 
 
 def test_a_pass_is_not_credited_to_code_that_was_edited_during_the_run(project):
