@@ -119,6 +119,14 @@ class Checkpoints:
             each for each in self.where(condition, last.trace, last.step, path) if path in self.paths(each)
         ]
 
+    def written_by(self, last: Checkpoint, program: str) -> list[Checkpoint]:
+        """Those of its trace up to `last` that a process of this name wrote."""
+        return self.where("trace = ? AND step <= ? AND name = ?", last.trace, last.step, program)
+
+    def command_lines(self, program: str) -> list[str]:
+        """Those with which it has written to any trace."""
+        return [line for (line,) in self.db.rows("SELECT line FROM commands WHERE name = ?", program)]
+
     def paths(self, checkpoint: Checkpoint) -> list[bytes]:
         """What changed since its parent."""
         if checkpoint.kept_paths is not None:

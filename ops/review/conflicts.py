@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,10 +13,21 @@ from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.store.trees import join
 
+_STOPPED = "git stopped at a conflict in it"
+# The git commands that can write conflict markers.
+_MERGES = re.compile(
+    r" (?:merge\S*|rebase|pull|cherry-pick|revert|stash|am|apply|--merge|--conflict\S*|-m)(?: |\Z)"
+)
+
 
 def pending_conflicts(store: Store, trace: Trace) -> list[tuple[bytes, str]]:
     """Each path with its reason. Most traces have none, and load no merge code."""
     found = dict(_unmerged(store, trace, store.traces.head(trace)))
+    merging = set(filter(_MERGES.search, store.checkpoints.command_lines("git")))
+    if merging and trace.kind == OVERLAY:
+        from overtrace.store.merge.conflicts import written_by_git
+
+        found.update(dict.fromkeys(written_by_git(store, trace, merging), _STOPPED))
     if store.operations.has_conflicts():
         from overtrace.store.merge.conflicts import pending
 
@@ -41,6 +53,6 @@ def _unmerged(store: Store, trace: Trace, head: Checkpoint) -> Iterator[tuple[by
 
         base = store.traces.base(trace).tree
         if marker_count(store, head.tree, path) > marker_count(store, base, path):
-            yield path, "git stopped at a conflict in it"
+            yield path, _STOPPED
         elif not {2, 3} <= present and store.trees.find(head.tree, path) != store.trees.find(base, path):
             yield path, "git stopped because one side deleted it"

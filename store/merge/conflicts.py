@@ -1,9 +1,9 @@
-"""The conflicts that `--markers` wrote, and that a checkpoint still holds."""
+"""The conflicts that `--markers` or git wrote, and that a checkpoint still holds."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import file_changes
@@ -33,6 +33,36 @@ def pending(store: Store, trace: Trace) -> list[Clash]:
         return found
     changed = list(changed_paths(store.trees, store.traces.base(trace).tree, head.tree))
     return [clash for clash in found if is_among(clash.path, changed)]
+
+
+def written_by_git(store: Store, trace: Trace, commands: Container[str]) -> Iterator[bytes]:
+    """Where markers are left that one of these git commands wrote, even if staged or committed since."""
+    base, head = store.traces.base(trace).tree, store.traces.head(trace)
+    steps = [
+        each
+        for tip in ancestors(store, head).values()
+        for each in store.checkpoints.written_by(tip, "git")
+        if each.process and each.process.command in commands
+    ]
+    for step in steps:
+        if not (before := store.checkpoints.parent(step)):
+            continue
+        moved: dict[bytes, bytes] | None = None
+        for path in store.checkpoints.paths(step):
+            if not store.trees.find(before.tree, path):  # a conflict has two sides
+                continue
+            now = path
+            if not store.trees.find(head.tree, path):
+                if moved is None:
+                    moved = {each.old_path: each.path for each in file_changes(store, step.tree, head.tree)}
+                now = moved.get(path, path)
+            if (
+                store.trees.find(head.tree, now) != store.trees.find(base, path)
+                and (left := marker_count(store, head.tree, now))
+                and left > marker_count(store, base, path)
+                and marker_count(store, step.tree, path) > marker_count(store, before.tree, path)
+            ):
+                yield now
 
 
 def is_among(path: bytes, changed: Iterable[bytes]) -> bool:

@@ -303,3 +303,25 @@ def test_an_action_is_refused_if_what_was_chosen_has_changed_since_it_was_seen(p
     with pytest.raises(Refused) as refusal:
         api.accept(repo, "work", expect=seen)
     assert refusal.value.details["paths"] == ["p1"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git commit -qam ours; git merge side || git add -A",
+        "git commit -qam ours; git cherry-pick side || git commit -qam both",
+        "git stash -q; git merge -q side; git stash pop || git reset -q",
+    ],
+)
+def test_markers_that_git_wrote_are_a_conflict_also_once_staged_or_committed(project, script):
+    mount = project.mount()
+    shell("git checkout -qb side; echo theirs > a.txt; git commit -qam theirs; git checkout -q -", mount)
+    shell(f"echo ours > a.txt; {script}", mount)
+    api.fork(project.repo, "work", "fork")
+    for trace in ("work", "fork"):
+        assert [each["path"] for each in api.status(project.repo, trace)["conflicts"]] == ["a.txt"]
+        for operation in (api.accept, api.branch):
+            with pytest.raises(Refused, match="unresolved conflicts"):
+                operation(project.repo, trace)
+    (mount / "a.txt").write_text("both\n")
+    assert api.status(project.repo, "work")["conflicts"] == []
