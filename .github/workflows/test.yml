@@ -23,8 +23,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The migration tests run the released program from history.
-          fetch-depth: 0
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:

@@ -31,6 +31,9 @@ def status(cli: Invocation, arguments: Arguments) -> object:
     print_changes(cli, data["changes"])
     print_conflicts(cli, data["conflicts"])
     print_uncaptured(cli, data["uncaptured_reasons"])
+    if not data["is_uncaptured_known"]:
+        cli.print(styled("yellow", "Uncaptured files are not listed: "), "another version has it mounted.")
+        cli.print(f"  To see them: overtrace unmount {data['trace']}")
     if lost := data["lost_packages"]:
         cli.print(styled("yellow", "Changed in the worktree, and could not be kept: "), some(lost))
         cli.print(f"  Install them in the trace, or take the worktree's: overtrace pull {data['trace']}")

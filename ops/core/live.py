@@ -14,7 +14,6 @@ from overtrace.store.checkpoints import Checkpoint, Origin
 from overtrace.store.operations import Operation
 from overtrace.store.traces import UNIT, WORKTREE, Trace
 from overtrace.store.trees import Entry
-from overtrace.system import log
 from overtrace.system.ipc import OtherVersion
 
 from .repo import Repo
@@ -135,13 +134,12 @@ def uncaptured(repo: Repo, trace: Trace) -> list[Uncaptured]:
     return [Uncaptured(os.fsencode(path), *rest) for path, *rest in _ask(repo, trace, "uncaptured")]
 
 
-def uncaptured_to_show(repo: Repo, trace: Trace) -> list[Uncaptured]:
-    """For a listing, which can do with a warning where a guard must fail."""
+def uncaptured_to_show(repo: Repo, trace: Trace) -> list[Uncaptured] | None:
+    """For a listing, which can say that it does not know (None) where a guard must fail."""
     try:
         return uncaptured(repo, trace)
-    except OtherVersion as error:
-        log.warning("%s, so its uncaptured files are not listed until it is unmounted", error.message)
-        return []
+    except OtherVersion:
+        return None
 
 
 def store_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> dict[bytes, Entry]:

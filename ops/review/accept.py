@@ -98,7 +98,7 @@ def accept(
         found = live.settle(repo, found)
         require_kept(found)
         base, head = base_here(store, found).tree, store.traces.head(found).tree
-        uncaptured = live.uncaptured_to_show(repo, found)
+        uncaptured = live.uncaptured_to_show(repo, found) or []
         captured, named = _sort_paths(repo.paths(paths), uncaptured)
         is_only_named = named and not captured and not hunks
         taken = base if is_only_named else Selection(store, base, head, captured, hunks).taken()

@@ -44,6 +44,8 @@ class StatusData(TypedDict):
     # What the trace wrote that no checkpoint holds. A folder ends with a slash.
     uncaptured: list[str]
     uncaptured_reasons: dict[str, str]
+    # False while another version of overtrace has the trace mounted, which cannot be asked for them.
+    is_uncaptured_known: bool
     # What `--markers` or git wrote, and nobody has resolved. Each has `path` and `reason`.
     conflicts: list[dict[str, str]]
     # What its accepts have landed so far.
@@ -88,13 +90,15 @@ def describe_status(repo: Repo, trace: Trace, wanted: list[bytes], checks_packag
     changed = file_changes(store, traces.base(found).tree, traces.head(found).tree, wanted)
     states = accepted_states(store, found)
     landed = file_changes(store, states[0].tree, states[1].tree, wanted) if states else []
-    reasons = describe_uncaptured(live.uncaptured_to_show(repo, found))
+    uncaptured = live.uncaptured_to_show(repo, found)
+    reasons = describe_uncaptured(uncaptured or [])
     return {
         "trace": found.name,
         "state": found.state,
         "changes": list(map(describe_change, changed)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
+        "is_uncaptured_known": uncaptured is not None,
         "conflicts": [
             {"path": os.fsdecode(path), "reason": reason}
             for path, reason in pending_conflicts(store, found)

@@ -14,9 +14,11 @@ import apsw
 import pytest
 
 from overtrace import api
+from overtrace.ops.core import live
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
+from overtrace.system.ipc import OtherVersion
 from support.interruptions import WAYS, Disk
 from support.old_program import OldProgram
 from support.project import shell, wait_for
@@ -83,6 +85,16 @@ def test_several_processes_may_be_first(fresh_copy):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda each: Store(each).close(), [fresh_copy()] * 4))
     assert dump(folder / "store.db") == alone
+
+
+def test_status_says_when_an_older_daemon_cannot_list_the_uncaptured_files(project, monkeypatch):
+    def refuse(*_):
+        raise OtherVersion("work was mounted by another version of overtrace", "unmount it")
+
+    project.mount()
+    assert api.status(project.repo, "work")["is_uncaptured_known"]
+    monkeypatch.setattr(live, "uncaptured", refuse)
+    assert not api.status(project.repo, "work")["is_uncaptured_known"]
 
 
 def test_an_older_watcher_records_on_and_an_older_command_is_refused(project, tmp_path):

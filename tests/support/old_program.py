@@ -1,26 +1,21 @@
-"""Run the overtrace that wrote format 1, from this repository's history."""
+"""Run the overtrace that wrote format 1."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from .project import shell
 
-COMMIT = "f8cbc15"
-_REPOSITORY = Path(__file__).parents[2]
-_PACKAGES = "store worktree overlayfs story remote api cli"
+# `git archive` of the last commit that wrote format 1. It is kept here, since a clone may lack its history.
+_SOURCE = Path(__file__).parents[1] / "formats/program-1.tar.xz"
 
 
 class OldProgram:
     def __init__(self, folder):
-        if not shell(f"git rev-parse -q --verify {COMMIT}^{{commit}}", _REPOSITORY, check=False):
-            pytest.skip("this copy of the repository lacks its history")
         package = folder / "overtrace"
         package.mkdir(parents=True)
-        shell(f"git archive {COMMIT} {_PACKAGES} | tar -x -C {package}", _REPOSITORY)
+        shell(f"tar --no-same-owner -xf {_SOURCE}", package)
         (package / "__init__.py").touch()
         self.folder = folder
 
