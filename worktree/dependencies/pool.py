@@ -5,8 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-from collections.abc import Set
+import time
+from collections.abc import Callable, Set
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from overtrace.system import log
@@ -14,6 +16,8 @@ from overtrace.worktree.policy.names import Role
 
 from .manifest import Dependency
 
+# How long the process that links a file can be held up half way, on a busy machine.
+_LINKING_NANOSECONDS = 100_000_000
 _OPEN = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 # The ioctl that makes a reflink.
 _FICLONE = 0x40049409
@@ -57,7 +61,7 @@ class Pool:
         kept = () if entry.role is Role.OUTPUT else (self._files + name for name in self.names(entry))
         for path in (*kept, original):
             with suppress(OSError):  # the next place may have it
-                if is_same(entry, os.lstat(path), path is original):
+                if _has_bytes(entry, partial(os.lstat, path), path is original):
                     return path
         return None
 
@@ -75,7 +79,7 @@ class Pool:
                 with suppress(IsADirectoryError):
                     data = os.pread(descriptor, size, offset)
                     # After the read, so that a write during it is noticed too.
-                    if is_same(entry, os.fstat(descriptor), path is original):
+                    if _has_bytes(entry, partial(os.fstat, descriptor), path is original):
                         return data
             finally:
                 os.close(descriptor)
@@ -129,6 +133,24 @@ class Pool:
             return False
         self._copied += size
         return True
+
+
+def _has_bytes(entry: Dependency, look: Callable[[], os.stat_result], is_original: bool) -> bool:
+    """`is_same`, for a file that another process may be linking just now.
+
+    Linking changes the ctime before the link count, and `stat` can come between the two.
+    """
+    while not is_same(entry, status := look(), is_original):
+        is_only_ctime = (status.st_ino, status.st_size, status.st_mtime_ns) == (
+            entry.inode,
+            entry.size,
+            entry.mtime,
+        )
+        is_recent = abs(time.time_ns() - status.st_ctime_ns) < _LINKING_NANOSECONDS
+        if not (is_original and is_only_ctime and is_recent and entry.role is not Role.OUTPUT):
+            return False
+        time.sleep(0.001)
+    return True
 
 
 def is_same(entry: Dependency, status: os.stat_result, is_original: bool) -> bool:
