@@ -273,12 +273,14 @@ def result_annotations(
         return {}
     script = _script(command)
     failed = status or tally.is_broken or (counts and counts.failed)
+    is_whole = report or tally.is_one_line or not _DROPS_LINES.search(script)
     # The status of `pytest | tail` is tail's, so then only the runner's own words can tell of a pass.
     if not failed and (status is None or _hides_failure(script)):
         failed = tally.reports_failure or (tally.has_stack_trace and not counts)
-        is_whole = report or tally.is_one_line or not _DROPS_LINES.search(script)
         if not failed and not (counts and counts.passed != 0 and is_whole):
             return {}
+    # A filter that kept only the failures would make it look as if nothing had passed.
+    counts = counts if is_whole or (counts and counts.passed) else None
     numbers = zip(Counts._fields, counts or (None, None, None), strict=True)
     line = command if isinstance(command, str) else shlex.join(command)
     return {

@@ -16,7 +16,7 @@ from pathlib import Path
 from overtrace.story.land.fingerprints import essence, mark
 from overtrace.story.transcripts.files import TranscriptFolders
 from overtrace.story.types import Role
-from overtrace.story.write.english import is_go_ahead, is_prose_text, plan_title, words
+from overtrace.story.write.english import is_go_ahead, plan_title, words
 from overtrace.worktree.secrets.scrubber import Scrubber
 
 from .diffs import marks_of
@@ -44,6 +44,11 @@ def read_conversations(
             for entry in heapq.merge(*transcripts, key=lambda entry: entry.time):
                 reader.take(entry)
             reader.close()
+            # A sandbox, or a trace from another machine, can name any project's transcript.
+            folder = transcripts[0].parser.folder
+            is_own = not named or reader.edits_repository or (folder and _may_be_ours(Path(folder), places))
+            if not is_own and path not in folders.held_in(places, since):
+                continue
             stretch = _Stretch(reader, work, bool(named))
             if stretch.ours or named:
                 work.skipped_records += sum(each.skipped for each in transcripts)
@@ -63,6 +68,18 @@ def read_conversations(
         for turn in () if has_edits else stretch.ours:
             work.last_edit = max(work.last_edit, turn.last_edit)
             work.last_code_edit = max(work.last_code_edit, turn.last_code_edit)
+
+
+def _may_be_ours(folder: Path, places: Sequence[Path]) -> bool:
+    """A folder that is empty or gone may have been a mount, or this repository before it was moved."""
+    if any(map(folder.is_relative_to, places)):
+        return True
+    try:
+        return not any(folder.iterdir())
+    except FileNotFoundError:
+        return True
+    except (OSError, ValueError):
+        return False
 
 
 class _Stretch:
@@ -108,6 +125,9 @@ class _Stretch:
                     each.commits and not each.commits_work for each in self._turns[place:end]
                 )
                 is_ours = is_much or (not is_committed and new >= 3 and len(kept) >= 0.7 * len(turn.marks))
+                # Nothing touched the files after it, so its edits were committed in parts.
+                is_last = not any(each.files for each in self._turns[place + 1 :])
+                is_ours |= is_last and not is_committed and len(kept) >= max(3, size / 5)
             if is_ours:
                 proved.append(turn)
                 self.covered |= kept
@@ -177,7 +197,7 @@ class _Stretch:
         if turn in discussion:
             asked = words(ours.request.text[:2000]) if ours.request else set()
             is_taken_up = self._is_go_ahead(ours) or 2 * len(asked & words(said.text)) > len(asked)
-            return said._replace(role="proposal" if goal and turn is discussion[-1] and is_taken_up else "")
+            return said._replace(role="proposal" if turn is discussion[-1] and is_taken_up else "")
         return said._replace(role="afterword")
 
     def runs(self) -> list[Finding]:
@@ -188,43 +208,18 @@ class _Stretch:
         return [run for turn in (*between, *later) for run in turn.runs]
 
     def _goal(self) -> Finding | None:
-        """The request behind the first real part of the work, or the one that a go-ahead agrees to."""
+        """The plan or the request behind the first real part of the work. A go-ahead is neither."""
         most = max(len(turn.marks) for turn in self.ours)
-        for first in (turn for turn in self.ours if 10 * len(turn.marks) >= most):
-            discussion = self._discussion(first)
-            for turn in (first, *reversed(discussion if self._is_go_ahead(first) else [])):
-                if plans := [each for each in turn.said if each.role == "plan" and plan_title(each.text)]:
-                    return plans[-1]
-            # A go-ahead can still name what is wanted: "yes, and fall back to a plain pack".
-            asking = [
-                turn
-                for turn in (first, *reversed(discussion))
-                if (not self._is_go_ahead(turn) or len(words(self._prose(turn)) & self._named) > 1)
-                and (turn is first or not re.fullmatch(r"/\S+", self._prose(turn)))
-            ]
-            fits = {turn: self._fit(turn) * 0.9**place for place, turn in enumerate(asking)}
-            if not self._is_go_ahead(first):  # its own request gives way only to a far better one
-                fits[first] = 3 * fits[first] + 0.3 * bool(first.files and self._prose(first))
-            if first.continues and words(self._prose(first)).isdisjoint(self._named):
-                fits.pop(first, None)  # it was asked for an earlier commit, and the agent went on by itself
-            if fits and max(fits.values()) > 0:
-                return max(fits, key=fits.__getitem__).request
-        return None
-
-    def _fit(self, turn: Turn) -> float:
-        """How much a request is about the change. The words of its subjects and paths count most."""
-        said = words(self._prose(turn))
-        own = (len(said & self._topic) + 2 * len(said & self._named)) / (len(said) + 5) ** 0.5
-        # A user names a symptom, and the agent's answer the code.
-        answer = words(" ".join(each.text[:2000] for each in turn.said if each.role == "summary"))
-        return float(own + (len(said) > 3) * len(answer & self._named) / (len(self._named) + 1))
-
-    def _prose(self, turn: Turn) -> str:
-        text = turn.request.text if turn.request else ""
+        first = next(turn for turn in self.ours if 10 * len(turn.marks) >= most)
+        is_go_ahead = self._is_go_ahead(first)
+        for turn in (first, *reversed(self._discussion(first) if is_go_ahead else [])):
+            if plans := [each for each in turn.said if each.role == "plan" and plan_title(each.text)]:
+                return plans[-1]
+        if is_go_ahead or first.request is None:
+            return None
+        # After a commit, the agent may have gone on by itself to something that nobody asked for.
         return (
-            text
-            if len(text) < 300 and text.count("\n") < 2
-            else " ".join(filter(is_prose_text, text.split("\n\n")))
+            None if first.continues and self._named.isdisjoint(words(first.request.text)) else first.request
         )
 
     def _is_go_ahead(self, turn: Turn) -> bool:

@@ -177,6 +177,8 @@ def _git_work(
     """The worktree's own history tells what was tried, if it was recorded. Otherwise the commits do."""
     parent = context.history.commit(base) if base else None
     starts = [parent.time if parent else 0, *(commit.authored for commit in commits)]
+    if parent and starts[0] > min(starts):  # a rebase has given the parent a later time
+        starts.append(parent.authored)
     work = Work(float(max(0, min(starts))), float(until), diff)
     for trace in context.store.traces.all(WORKTREE, worktree=context.worktree.key):
         recorded = Work(work.since, until, diff)

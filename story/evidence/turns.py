@@ -81,6 +81,7 @@ class TurnReader:
         # The statements that no tool call has followed yet.
         self._just_said = 0
         self._has_ended = False
+        self.edits_repository = False
 
     def take(self, entry: Entry) -> None:
         self._learn_secrets(entry)
@@ -143,9 +144,10 @@ class TurnReader:
         said = self.turns[-1].said
         said.append(statement)
         if len(said) > MOST_STATEMENTS:
-            said.remove(min(said[:-2], key=lambda each: (bool(each.role), len(each.text))))
+            said.remove(min(said[1:-2], key=lambda each: (bool(each.role), len(each.text))))
 
     def _edit(self, entry: Entry, is_late: bool) -> None:
+        self.edits_repository |= self._is_in_repository(entry.path)
         path = self._changed_file(entry.path) or self._renamed_file(entry)
         if path is None or is_late or len(entry.text) > LARGEST_TEXT:
             # A plan, a note or a scratch script is part of a discussion.

@@ -49,8 +49,7 @@ class Claude(Parser):
             is_real = record["message"].get("model") != "<synthetic>"
             return self.said(False, block["text"]) if is_real else []
         elif block["type"] == "text" and not (record.get("isMeta") or record.get("isCompactSummary")):
-            slash = _SLASH_COMMAND.search(block["text"]) if block["text"].startswith("<command-") else None
-            return self.said(True, f"{slash[1]} {slash[2] or ''}".strip() if slash else block["text"])
+            return self.said(True, _typed(block["text"]))
         return []
 
     def _call(self, tool: str, given: Record) -> list[Entry]:
@@ -83,7 +82,26 @@ class Claude(Parser):
         # A command may also have been denied, or left running. Neither says how it went.
         status = exit_status(text) if not ok else None if _STILL_RUNNING.search(text[:500]) else 0
         return [
-            entry._replace(output=text, status=None if entry.status is None else status)
+            entry._replace(
+                output=text if ok else _once(text), status=None if entry.status is None else status
+            )
             for entry in entries
             if ok or entry.kind == "command"
         ]
+
+
+def _typed(text: str) -> str:
+    """A built-in command, such as `/context` or `/model opus`, asks the model for nothing."""
+    slash = _SLASH_COMMAND.search(text) if text.startswith("<command-") else None
+    if slash is None:
+        return text
+    is_built_in = text.startswith("<command-name>")  # a skill's record starts with its message
+    line = f"{slash[1]} {slash[2] or ''}".strip()
+    return "" if is_built_in and (len(line.split()) < 3 or slash[1] == "/compact") else line
+
+
+def _once(output: str) -> str:
+    """Some releases record a failed command's output twice, which would double its counts."""
+    status, _, body = output.partition("\n")
+    half = body[: len(body) // 2].strip()
+    return f"{status}\n{half}" if half == body[len(body) // 2 :].strip() else output

@@ -11,8 +11,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 # Calls whose result never came must not pile up.
 _MOST_REMEMBERED = 256
 _NOT_TYPED = re.compile(
-    r"\s*(?:<[a-z_-]+[ >]|# AGENTS\.md|\[Request interrupted|Caveat:|Stop hook feedback:)"
+    r"\s*(?:<[a-z_-]+[ >]|# AGENTS\.md|\[Request interrupted|Caveat:|Stop hook feedback:|Tool loaded\.$)"
 )
+# Editors and other programs that drive an agent put elements of their own before what the user typed.
+_PREAMBLE = re.compile(r"(?s)\A(?:\s*<(?!task-notification)([a-z_-]+)[ >].*?</\1>)+\s*")
 
 _V = TypeVar("_V")
 Record = dict[str, Any]
@@ -58,6 +60,7 @@ class Parser:
             self.time = max(0.0, datetime.fromisoformat(record["timestamp"]).timestamp())
 
     def said(self, from_user: bool, text: str) -> list[Entry]:
+        text = _PREAMBLE.sub("", text) if from_user else text
         if not text.strip() or (from_user and _NOT_TYPED.match(text)):
             return []
         return [Entry("request" if from_user else "statement", self.time, text)]

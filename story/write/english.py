@@ -121,6 +121,12 @@ def plan_title(text: str) -> str:
     return flat(found[1]) if found and re.search(r"(?m)^(?:#+ |[-*] |\d+\. )", text[found.end() :]) else ""
 
 
+def headings(text: str) -> list[str]:
+    """Those of some Markdown. A line that is all in bold serves as one."""
+    found = re.findall(r"(?m)^(?:#+ +(.+)|\*\*([^*\n]+)\*\*:? *)$", text)
+    return [flat("".join(each)).removesuffix(":") for each in found]
+
+
 def is_go_ahead(request: str, topic: Set[str]) -> bool:
     """Whether a request only answers the agent, and so does not itself say what is wanted."""
     if len(request) > 200:

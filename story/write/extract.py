@@ -10,19 +10,21 @@ from overtrace.story.types import RULES, Claim, Event, Section, Story
 from overtrace.worktree.secrets.scrubber import cut
 
 from .contradictions import abandoned_by, attempt_named, runs_behind
-from .english import flat, has, paragraphs, plan_title, sentences, words
-from .passages import LONGEST_PASSAGE, best_passages, blocks
+from .english import flat, has, paragraphs, sentences, words
+from .goal import find_goal
+from .passages import best_passages
 
 MOST_ATTEMPTS = 3
 MOST_RUNS = 3
-LONGEST_GOAL = 300
 LONGEST_SUMMARY = 160
 
 
 def write(story: Story) -> list[Claim]:
     # Evidence of the first rules has no roles, so what was quoted from it stays.
     quoted = [claim for claim in story.claims if story.rules < RULES and claim.section in ("goal", "said")]
-    goal = _goal(story) or [claim for claim in quoted if claim.section == "goal"]
+    goal = [claim for claim in quoted if claim.section == "goal"]
+    if (found := find_goal(story)) and (not goal or found.event.kind == "note"):
+        goal = [_stated("goal", found.text, found.event)]
     summary = _summary(story, goal)
     noted = list(_notes(story))
     attempts = [each for each in story.events_of("attempt") if not each.minor][-MOST_ATTEMPTS:]
@@ -104,34 +106,6 @@ def _summary(story: Story, goal: Sequence[Claim]) -> list[Claim]:
         if len(text) <= LONGEST_SUMMARY and runs is not None and not abandoned_by(story, event, text):
             return [_stated("summary", text, event, *runs)]
     return [observed("summary", event) for event in story.events_of("change") if "\n" not in event.text][:1]
-
-
-def _goal(story: Story) -> list[Claim]:
-    """What the agent reported as its goal, else a plan's title, else the request."""
-    for note in [each for each in story.events_of("note") if each.role == "goal"][:1]:
-        return [_stated("goal", flat(note.text), note)]
-    asked = [each for each in story.events_of("request") if each.role == "goal"]
-    # Where work lands in parts, the first request may have gone with an earlier part.
-    asked = asked or [each for each in story.events_of("request") if each.role == "correction"][:1]
-    if asked and (title := plan_title(asked[0].text)):
-        return [_stated("goal", title, asked[0])]
-    # A list of things to do is one request, of which no item is the goal.
-    if asked and re.match(r".{20,200}:\s*\n\s*(?:[-*]|1[.)]) ", asked[0].text):
-        return [_stated("goal", cut(flat(asked[0].text), LONGEST_PASSAGE).removesuffix(" …"), asked[0])]
-    topic = words("\n".join(each.text for each in story.events_of("commit"))).union(
-        story.vocabulary, story.context
-    )
-    parts = [(event, block) for event in asked for block in blocks(event.text)]
-    parts = parts or [(e, part) for e in asked for part in paragraphs(e.text) if len(part) < LONGEST_GOAL]
-    # Beside pasted output or a remark, the request proper is the first paragraph that is about the change.
-    about = [each for each in parts if len(words(each[1]) & topic) > 1 and len(each[1].split()) > 4]
-    for event, block in (about or parts)[:1]:
-        first, *rest = sentences(block)
-        text = cut(first, LONGEST_PASSAGE).removesuffix(" …")
-        while rest and len(text) + len(rest[0]) < LONGEST_GOAL:
-            text += f" {rest.pop(0)}"
-        return [_stated("goal", text, event)] if text else []
-    return []
 
 
 def _stated(section: Section, text: str, *events: Event) -> Claim:

@@ -33,9 +33,11 @@ _PLAN_OPENING = 8
 # A passage that weighs less, or that was said in passing, is shown only in a story that has little else.
 _CLEAR = 6.5
 _MOST_WITH_FAINT = 3
-_LIST_ITEM = r"[ \t]*(?:[-*•]|\d+[.)]) +"
+# A shorter passage that only names a problem is an agent's remark to itself.
+_LEAST_WORDS = 11
+LIST_ITEM = r"[ \t]*(?:[-*•]|\d+[.)]) +"
 _NOT_PROSE = re.compile(
-    r"\s*(?:#+ |\||[-=─*_`★]{3,}|`★|::|\*\*[^*]+\*\*:?\s*$|[\w-]+-(?i:by|id|to|checkpoint): )"
+    r"\s*(?:#+ |\||[-=─━*_`★]{3,}|`★|::|\*\*[^*]+\*\*:?\s*$|[\w-]+-(?i:by|id|to|checkpoint): )"
 )
 
 
@@ -76,11 +78,11 @@ def blocks(text: str) -> Iterator[str]:
                 runs[-1].append(line)
         for run in filter(None, runs):
             whole = "\n".join(run)
-            has_lead_in = not re.match(_LIST_ITEM, whole) and len(run[0].split()) > 5
+            has_lead_in = not re.match(LIST_ITEM, whole) and len(run[0].split()) > 5
             items = (
                 [whole]
                 if has_lead_in and len(whole) < LONGEST_PASSAGE
-                else re.split(f"(?m)^{_LIST_ITEM}", whole)
+                else re.split(f"(?m)^{LIST_ITEM}", whole)
             )
             yield from filter(is_prose_text, map(flat, items))
 
@@ -118,6 +120,7 @@ def _offered(story: Story, event: Event, focus: Set[str], topic: Set[str]) -> It
                 role == "afterword"
                 or reason < 1 + (role == "plan")
                 or len(text.split()) < 7
+                or (reason < 2 and len(said) < _LEAST_WORDS)
                 or len(said & topic) < 2
                 or (role != "edit" and len(said & focus) < min(2, len(focus) // 8))
             ):
@@ -169,6 +172,7 @@ def _last_word(passage: Passage, others: Sequence[Passage]) -> Passage:
         and not each.text.endswith("?")
         and len(each.text.split()) > 6
         and _is_same_subject(passage.text, each.text)
+        and len(words(passage.text) & words(each.text)) >= len(words(passage.text)) / 3
     ]
     return later[-1]._replace(weight=max(passage.weight, later[-1].weight)) if later else passage
 
@@ -179,4 +183,5 @@ def _is_same_subject(one: str, other: str) -> bool:
 
 
 def _is_repeat(passage: str, told: str) -> bool:
-    return flat(passage).lower().rstrip(".") in flat(told).lower()
+    passage, told = (flat(each).lower().rstrip(".") for each in (passage, told))
+    return passage in told or (told in passage and len(told) > 0.7 * len(passage))

@@ -15,7 +15,7 @@ from overtrace.story.types import REPORT, RULES, SPOKEN, Claim, Event, Story
 
 from .contradictions import abandoned_by, names_absent_code, names_landed_code, runs_behind
 from .cues import GUESS, NARRATION
-from .english import flat, has, paragraphs, plan_title, sentences, words
+from .english import flat, has, headings, paragraphs, plan_title, sentences, words
 from .extract import observed
 from .passages import blocks
 
@@ -131,7 +131,7 @@ def _statement(story: Story, claim: Claim, cited: Sequence[Event]) -> Claim:
 
 def _whole_sentences(quote: str, event: Event, claim: Claim) -> str | None:
     """Half a sentence can say the opposite of the whole: "use a lock", out of "do not use a lock"."""
-    if quote in (flat(event.text), plan_title(event.text)):
+    if quote in (flat(event.text), plan_title(event.text), *headings(event.text)):
         return quote
     for paragraph in (*blocks(event.text), *paragraphs(event.text), flat(event.text)):
         found, at = [], 0
@@ -154,7 +154,8 @@ def _whole_sentences(quote: str, event: Event, claim: Claim) -> str | None:
 def _misfit(story: Story, claim: Claim, event: Event, passage: str) -> str | None:
     """Why somebody's true words do not belong in this section."""
     if claim.section == "goal":
-        return None if event.kind == "request" or event.role == "goal" else "a goal must be a request"
+        is_said = event.kind in ("request", "statement") or event.role == "goal"
+        return None if is_said else "a goal must come from the conversation or the agent's report"
     if claim.section == "tests":
         return "test results come only from recorded runs"
     if claim.section == "said":

@@ -227,3 +227,40 @@ def test_a_command_that_says_nothing_of_this_code_is_no_test_run(shop, kind, com
     fix_payments(agent)
     agent.run(command, output, ok)
     assert landed(shop)["tests"] == []
+
+
+def test_another_projects_transcript_is_not_read_though_a_trace_names_it(shop, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/pay.py").write_text(KEYED)
+    agent = Claude(tmp_path / "other")
+    fix_payments(agent)
+    story = drafted(shop, transcript=str(agent.file))
+    assert (story["goal"], story["said"]) == (None, [])
+
+
+def test_a_transcript_from_a_mount_that_is_gone_is_read(shop, tmp_path):
+    agent = Claude(tmp_path / "mount")
+    fix_payments(agent)
+    assert drafted(shop, transcript=str(agent.file))["goal"]["text"] == REQUEST
+
+
+def test_what_a_driving_program_adds_is_no_request(shop):
+    agent = Claude(shop.root)
+    agent.ask(f"<system_instruction>\nYou work inside an app.\n</system_instruction>\n\n{REQUEST}")
+    agent.ask("<command-name>/context</command-name>\n<command-args></command-args>")
+    agent.edit("pay.py", BEFORE, KEYED)
+    assert landed(shop)["goal"]["text"] == REQUEST
+
+
+def test_the_output_of_a_failed_command_counts_once(shop):
+    agent = Claude(shop.root)
+    fix_payments(agent)
+    agent.run("bun test", "Exit code 1\n 9 pass\n 2 fail\n\n 9 pass\n 2 fail", ok=False)
+    assert texts(landed(shop), "tests") == ["The tests failed: 9 passed, 2 failed (`bun test`)"]
+
+
+def test_a_filter_for_failures_does_not_mean_that_nothing_passed(shop):
+    agent = Claude(shop.root)
+    fix_payments(agent)
+    agent.run("bun test | grep fail", " 2 fail")
+    assert texts(landed(shop), "tests") == ["The tests failed (`bun test | grep fail`)"]
