@@ -61,7 +61,9 @@ def _check(repo: Repo, common: Path, traces: list[Trace], checked: _Checked, is_
     if candidates:
         from .unlanded import close_if_landed
 
-        close_if_landed(repo, candidates, sorted(tips_now))
+        # The user may save such a branch without moving the main one, so these are looked at again.
+        kept = close_if_landed(repo, candidates, sorted(tips_now))
+        waiting = [each for each in waiting if each not in kept]
     still_open = {each.uid for each in store.traces.all(state=OPEN)}
     heads = checked["heads"] | {each.uid: each.head for each in waiting}
     checked["heads"] = {uid: head for uid, head in heads.items() if uid in still_open}

@@ -19,7 +19,9 @@ from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import OBJECTS, Stored, stored_objects
 
 
-def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) -> None:
+def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) -> list[Trace]:
+    """Returns those that only a branch or a stash keeps open."""
+    kept = []
     store, histories = repo.store, Histories(repo.worktree)
     for trace in traces:
         change = work(store, trace)
@@ -32,10 +34,13 @@ def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) ->
         landing = find_landing(
             store, repo.worktree_of(trace), base.tree, head.tree, known, tips, ALL, histories
         )
-        if landing and not next(only_copies(repo, trace), None):
+        if landing and next(only_copies(repo, trace), None):
+            kept.append(trace)
+        elif landing:
             with store.db.transaction():
                 if store.traces.get(trace.n) == trace:
                     store.traces.set_state(trace, LANDED)
+    return kept
 
 
 def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from overtrace.store import git_folders
-from overtrace.store.errors import OvertraceError
+from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FILE, Entry, join, parents
 from overtrace.system import log
@@ -24,6 +24,7 @@ from overtrace.worktree.git.trace_state import (
     State,
     Stored,
     describe,
+    is_well_formed,
     object_path,
     stored_objects,
 )
@@ -53,8 +54,7 @@ def read_state(checkout: Checkout) -> State:
     start, head, refs = checkout.start(), checkout.head(), checkout.refs()
     commit = refs.get(head, "") if head.startswith("refs/") else head
     changed = {name for name, _ in refs.items() ^ start.refs.items()}
-    merge_head = checkout.outside / "MERGE_HEAD"
-    return State(
+    state = State(
         *(start.path, head, commit),
         refs={
             name: [refs.get(name, ""), start.refs.get(name, "")]
@@ -62,13 +62,16 @@ def read_state(checkout: Checkout) -> State:
             if name.startswith(OWN_REFS)
         },
         stashes=stashes(checkout),
-        merging=merge_head.read_text().split() if merge_head.exists() else [],
+        merging=os.fsdecode(_read(checkout, "MERGE_HEAD")).split(),
         staged=index_state.staged_entries(
             Worktree(checkout.plumbing.work_tree, checkout.outside), commit or checkout.plumbing.empty_tree()
         ),
         start_head=start.head,
         origin=start.origin,
     )
+    if not is_well_formed(state):
+        raise Damaged(f"HEAD, MERGE_HEAD or the stash in {checkout.outside} names no commit")
+    return state
 
 
 def capture(
@@ -111,8 +114,9 @@ def commits_made(checkout: Checkout, since: int, head: str) -> tuple[list[Commit
         entries.pop()
     made = [entry[1].decode() for entry in entries if _makes_commit(entry[2])]
     subjects = {
-        each.id: b"".join(each.chunks).partition(b"\n\n")[2].partition(b"\n")[0].decode(errors="replace")
+        each.id: next(each.chunks).partition(b"\n\n")[2].partition(b"\n")[0].decode(errors="replace")
         for each in checkout.plumbing.objects(made)
+        if each.kind == "commit" and each.size
     }
     end = entries[-1].end() if entries else min(since, len(reflog))
     return [Commit(id, subjects[id]) for id in made if id in subjects], end

@@ -71,6 +71,9 @@ def reconcile(
     except (OvertraceError, OSError) as error:
         log.warning("git in %s is out of step with its checkpoints: %s", trace.name, error)
         return False
+    except Exception as error:  # a sandbox can write anything there, and must not end the mount by it
+        log.failure(f"git in {trace.name} cannot be recorded", error)
+        return False
     return True
 
 

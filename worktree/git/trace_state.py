@@ -174,14 +174,14 @@ def _parse(path: bytes, description: bytes) -> State:
     try:
         state = State(os.fsdecode(path), **json.loads(description))
         state = state._replace(staged=list(map(Staged._make, state.staged)))
-        if _is_well_formed(state):
+        if is_well_formed(state):
             return state
     except (ValueError, TypeError, AttributeError, RecursionError):
         pass
     raise Damaged("a checkpoint's git state is malformed", "`overtrace restore --in-place` an earlier one")
 
 
-def _is_well_formed(state: State) -> bool:
+def is_well_formed(state: State) -> bool:
     """Its values become git's arguments and input."""
     ids = [state.commit, state.first, state.upstream, *state.merging, *state.needs, *state.mains]
     ids += [id for value, real in state.refs.values() for id in (value, real)]

@@ -131,3 +131,16 @@ def test_git_is_not_started_where_it_did_nothing(project, monkeypatch):
     last, earlier = (project.repo.store.checkpoints.get(trace.head - n) for n in (0, 1))
     assert last.tree != earlier.tree and last.attached == earlier.attached
     assert project.repo.trace("work").head == trace.head
+
+
+@pytest.mark.parametrize("damage", ["printf '\\377 junk' > MERGE_HEAD", "echo junk > index", "rm -r ./*"])
+def test_a_sandbox_that_breaks_its_git_loses_no_file_and_a_restore_repairs_it(project, damage):
+    project.expects_damage = True
+    script = f"{THREE}; touch t; (cd $(git rev-parse --git-dir); {damage}); echo kept > kept"
+    project.cli("run", "work", "--", "sh", "-c", script)
+    assert project.cli("show", "work:kept").stdout == "kept\n"
+    assert api.status(project.repo, "work")["state"] == "open"
+    api.restore(project.repo, commits(project)["c2"]["id"], in_place=True)
+    assert (
+        project.cli("run", "work", "--", "sh", "-c", "git status -s; git log -1 --format=%s").stdout == "c2\n"
+    )
