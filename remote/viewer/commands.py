@@ -7,7 +7,7 @@ import shlex
 from typing import NamedTuple
 
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY, REMOTE_WORKTREE, UNIT, Trace
+from overtrace.store.traces import ACCEPTED, LANDED, OPEN, OVERLAY, REMOTE_WORKTREE, UNIT, Trace
 
 
 class Command(NamedTuple):
@@ -25,6 +25,8 @@ def for_trace(trace: Trace) -> list[Command]:
     patch = command("Export patch", "export", name, "--patch")
     if trace.kind != OVERLAY:
         return [fork, patch] if trace.kind == UNIT else [fork]
+    if trace.state == LANDED:
+        return [fork, patch]
     if trace.state != OPEN:
         return [
             command("Undo accept" if trace.state == ACCEPTED else "Undo discard", "undo", name),
