@@ -14,6 +14,11 @@ from typing import Any, NamedTuple
 START, PROMPT, BEFORE, AFTER, STOP, END = "start", "prompt", "before", "after", "stop", "end"
 # The agent has stopped to ask the user, as for a permission.
 ASK = "ask"
+_CURSOR_REPLIES = {
+    "sessionStart": "additional_context",
+    "postToolUse": "additional_context",
+    "stop": "followup_message",
+}
 WORKTREE_KINDS = CREATE_WORKTREE, REMOVE_WORKTREE = "create-worktree", "remove-worktree"
 
 # The events of all four, in small letters.
@@ -134,6 +139,10 @@ def answer(event: Event, context: str) -> bytes:
     """What the hook prints, so that the model reads `context`. At a stop, that makes the agent go on."""
     if not context or event.kind == END:
         return b""
+    if event.agent == "cursor":
+        # It blocks an action whose hook replies outside that event's schema.
+        key = _CURSOR_REPLIES.get(event.name)
+        return json.dumps({key: context}).encode() if key else b""
     if event.kind == STOP:
         return json.dumps({"decision": "block", "reason": context}).encode()
     if event.kind == BEFORE and event.tool in REPORT_TOOLS:
@@ -144,8 +153,6 @@ def answer(event: Event, context: str) -> bytes:
             "permissionDecisionReason": context,
         }
         return json.dumps({"hookSpecificOutput": allow}).encode()
-    if event.agent == "cursor":
-        return json.dumps({"additional_context": context}).encode()
     specific = {"hookEventName": event.name, "additionalContext": context}
     return json.dumps({"hookSpecificOutput": specific}).encode()
 

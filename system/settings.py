@@ -12,10 +12,11 @@ REPOSITORY_FILE = ".overtrace.toml"
 LARGEST_FILE = 1 << 20
 _LARGEST_NUMBER = 10**9
 
-# Each file's keys. A table lists its own, except [story], which its reader checks.
+# Each file's keys. A table lists its own, except those that their readers check.
 _Keys = dict[str, tuple[str, ...]]
 REPOSITORY_KEYS: _Keys = {"allow": (), "retention": ("days",), "story": ()}
 USER_KEYS: _Keys = {
+    "agents": (),
     "hooks": ("background", "ask"),
     "retention": ("days",),
     "runs": ("notify",),

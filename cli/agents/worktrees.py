@@ -28,9 +28,11 @@ def handle(cli: Invocation, event: Event) -> object:
 def _create(cli: Invocation, wanted: str) -> object:
     """Claude Code takes the last line of stdout for the folder. The same name reopens the same trace."""
     name = re.sub(r"[^\w.+-]+", "-", wanted).lstrip(".+-")[:80] or f"claude-{os.urandom(3).hex()}"
-    if not _can_mount():
+    if cli.socket:
+        data: Mapping[str, object] = {"path": str(_git_worktree(Path(cli.folder), name))}
+    elif not _can_mount():
         # Printing no folder would fail the agent. A checkout of its own serves as well as git's would have.
-        data: Mapping[str, object] = cli.call(api.restore, revision=WORKTREE)
+        data = cli.call(api.restore, revision=WORKTREE)
     else:
         # A subagent of an agent that is in an overlay itself starts from that agent's work.
         if cli.repo.is_mount and not cli.repo.find_trace(name):
@@ -40,9 +42,22 @@ def _create(cli: Invocation, wanted: str) -> object:
     return data
 
 
+def _git_worktree(folder: Path, name: str) -> Path:
+    """A sandbox can mount nothing, so it gets what Claude Code would have made, in the trace's own git."""
+    from overtrace.worktree.git.repository import Worktree
+
+    checkout = Worktree.at(
+        next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    )
+    path = checkout.root / ".claude/worktrees" / name
+    if not path.exists():
+        checkout.git("worktree", "add", "-B", f"worktree-{name}", str(path))
+    return path
+
+
 def _remove(cli: Invocation, path: str) -> object:
     """Only the folder goes. The trace stays open, to be accepted, discarded or mounted again."""
-    mount = table.around(Path(os.path.realpath(path))) if path else None
+    mount = table.around(Path(os.path.realpath(path))) if path and not cli.socket else None
     if mount is None:
         return None
     cli.folder = str(mount.path)

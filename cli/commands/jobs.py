@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from overtrace.ops.run.confinement import Confinement
 
 CONFINEMENT = (
-    option("--agent", metavar="NAME", help="give CMD the state of claude, codex, cursor or gemini"),
+    option("--agent", metavar="NAME", help="give CMD the login and settings of this agent, such as claude"),
     *network.OPTIONS,
     option("--readable", action="append", default=[], metavar="PATH", help="show one more path"),
     option("--writable", action="append", default=[], metavar="PATH", help="let CMD write there, for real"),

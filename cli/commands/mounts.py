@@ -50,6 +50,13 @@ def mount(cli: Invocation, arguments: Arguments) -> object:
             "your Python environment has an editable install of the worktree, and would import that. ",
             f"In the mount, first: export PYTHONPATH={shlex.quote(sources)}",
         )
+    for relative, place in data["missing_siblings"].items():
+        link = os.path.normpath(os.path.join(data["path"], relative))
+        cli.say(
+            styled("yellow", "note: "),
+            f"the project depends on {relative}, which is not there from the mount. ",
+            f"Use `overtrace run`, or: ln -s {shlex.join([place, link])}",
+        )
     cli.print(data["path"])
     return data
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from overtrace import api
-from overtrace.agents.catalog import AGENTS
 from overtrace.cli.agents import installing
+from overtrace.cli.agents.quick_hook import AGENTS
 from overtrace.cli.command import Arguments, command, option
 from overtrace.cli.invocation import Invocation
 

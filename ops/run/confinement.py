@@ -7,7 +7,7 @@ from typing import TypedDict
 
 
 class Confinement(TypedDict, total=False):
-    # Whose state the command gets, when its name does not say: claude, codex, cursor or gemini.
+    # Whose state the command gets, when its name does not say: a name from `agents.catalog`.
     agent: str | None
     # Both are on unless they are turned off.
     network: bool

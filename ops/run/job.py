@@ -10,11 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from overtrace.agents.catalog import choose_agent, profiles
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs import gitdir, sandbox
 from overtrace.overlayfs.mount import client, table
 from overtrace.overlayfs.network import client as network
 from overtrace.overlayfs.network.policy import Policy, Report
+from overtrace.overlayfs.sandbox import late_masks
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.traces import Trace
 from overtrace.worktree.dependencies import pnpm
@@ -64,7 +66,9 @@ class Jobs:
             self.options = _options(repo, choices)
             self.options.check(repo.worktree.root, self._masked())
             settings, root = repo.user_settings.table("sandbox"), repo.worktree.root
-            self.policy = network_policy(choices, settings, command, root, _home(repo), repo.environ)
+            name = choose_agent(self.options.agent, command, self.options.profiles)
+            agent = self.options.profiles[name] if name else None
+            self.policy = network_policy(choices, agent, settings, command, root, _home(repo), repo.environ)
             sandbox.check()
             if self.policy:
                 network.check(self.policy)
@@ -105,7 +109,25 @@ class Jobs:
                 if self.policy:
                     plan.environ = network.environment(self.policy, plan.environ)
                 confined = Confined(plan, self.policy, spare, environ, mount["hidden"], self.on_network)
-                yield Job(trace, mount, confined, top / here, plan.outside, plan.dropped)
+                launch = partial(self._masking, confined)
+                yield Job(trace, mount, launch, top / here, plan.outside, plan.dropped)
+
+    def _masking(
+        self,
+        confined: Confined,
+        *,
+        capture: bool = False,
+        streams: tuple[int, int] = (1, 2),
+        on_spawn: Callable[[int], None] | None = None,
+    ) -> sandbox.Outcome:
+        with late_masks.masking(confined.plan, self.repo.worktree.common_dir, self._masked) as follow:
+
+            def spawned(pid: int) -> None:
+                follow(pid)
+                if on_spawn:
+                    on_spawn(pid)
+
+            return confined(capture=capture, streams=streams, on_spawn=spawned)
 
     def _spare_network(self, name: str | None, stack: ExitStack) -> network.Spare | None:
         trace = self.repo.find_trace(name) if name else None
@@ -157,6 +179,7 @@ def _options(repo: Repo, choices: Confinement) -> sandbox.Options:
         readable=paths("readable", choices.get("readable", ())),
         writable=paths("writable", choices.get("writable", ())),
         env=[*settings.strings("env"), *choices.get("env", ())],
+        profiles=profiles(repo.user_settings),
     )
 
 

@@ -38,6 +38,8 @@ class MountData(TypedDict):
     python_path: str | None
     # Those that differ between `from_ref` and the worktree, whose packages the trace has.
     lock_files: list[str]
+    # Relative paths to other projects that lead nowhere from the mount, and where they should lead.
+    missing_siblings: dict[str, str]
 
 
 class UnmountData(TypedDict):
@@ -59,7 +61,10 @@ def mount(
     """
     name = _name(repo, trace)
     with client.mounting_lock(repo.store, name):
-        return _mount(repo, name, at, allow_other, from_ref, keep=True)
+        data = _mount(repo, name, at, allow_other, from_ref, keep=True)
+    root = repo.worktree_of(repo.trace(name)).root
+    data["missing_siblings"] = _link_siblings(repo, root, Path(data["path"]))
+    return data
 
 
 @contextmanager
@@ -143,13 +148,30 @@ def _describe(repo: Repo, trace: Trace, scan: Scan, lock_files: list[str]) -> Mo
         "dependencies": sorted(map(os.fsdecode, scan.visible)),
         "python_path": editable.python_path(Path(daemon["path"])) if editable else None,
         "lock_files": lock_files,
+        "missing_siblings": {},
     }
 
 
 def _default_path(repo: Repo, name: str) -> Path:
     # No spaces, which a script's first line cannot hold.
     project = re.sub(r"[^\w.-]", "-", repo.worktree.root.name)[:40]
-    return repo.home / "mounts" / f"{project}-{repo.store.folder.name[:6]}" / name
+    path = repo.home / "mounts" / f"{project}-{repo.store.folder.name[:6]}" / name
+    return path.with_name(f"{name}~") if path.is_symlink() else path  # see `_link_siblings`
+
+
+def _link_siblings(repo: Repo, root: Path, mount: Path) -> dict[str, str]:
+    """Make `../shared` lead from the mount to where it leads from the worktree. Returns what is missing."""
+    from overtrace.worktree.dependencies.siblings import siblings
+
+    missing = {}
+    for sibling in siblings(root):
+        relative = Path(os.path.relpath(sibling, root))
+        if mount.is_relative_to(repo.home / "mounts") and relative.parts.count("..") == 1:
+            with suppress(FileExistsError):
+                (mount.parent / relative.parts[1]).symlink_to(root.parent / relative.parts[1])
+        if os.path.realpath(mount / relative) != os.path.realpath(sibling):
+            missing[str(relative)] = str(sibling)
+    return missing
 
 
 def _check_mountpoint(repo: Repo, path: Path) -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from overtrace.agents.catalog import AGENTS, choose_agent
+from overtrace.agents.catalog import Agent
 from overtrace.overlayfs.network import endpoints
 from overtrace.overlayfs.network.policy import Policy, host_rules, is_loopback, joined, port_numbers
 from overtrace.store.errors import Usage
@@ -19,6 +19,7 @@ _LOGIN_WORDS = {"login", "auth", "signin", "authorize"}
 
 def network_policy(
     choices: Confinement,
+    agent: Agent | None,
     settings: Settings,
     command: Sequence[str],
     root: Path,
@@ -43,8 +44,6 @@ def network_policy(
     if "--no-net" in limits or (usual["no_net"] and not limits):
         return Policy("none", host_ports=ports)
 
-    name = choose_agent(choices.get("agent"), command)
-    agent = AGENTS[name] if name else None
     found = list(endpoints.of_agent(agent, command, root, home, environ)) if agent else []
     logs_in = bool(agent or _LOGIN_WORDS.intersection(map(os.path.basename, command)))
     if not hosts and not usual_hosts:
@@ -54,7 +53,8 @@ def network_policy(
     # A proxy, a registry or an MCP server would each be a way round the list.
     apis = {(each.host, each.port) for each in found if each.is_api}
     remote = [joined(host, port) for host, port in apis if not is_loopback(host)]
-    hosts = tuple(sorted({*hosts, *usual_hosts, *remote, *(agent.api_hosts if agent else ())}))
+    remote += host_rules(agent.api_hosts if agent else (), f"api_hosts in {settings.file}")
+    hosts = tuple(sorted({*hosts, *usual_hosts, *remote}))
     proxies = endpoints.http_proxies(environ)
     return Policy("listed", hosts, ports, tuple(sorted(apis)), tuple(sorted(proxies.items())), logs_in)
 

@@ -42,6 +42,8 @@ _REGISTRY_FILES = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"),
     *(".cargo/config.toml", ".condarc", ".config/go/env", "/etc/pip.conf"),
 )
+# In YAML, or JSON with comments.
+_SETTING = re.compile(r"""(?m)^(?!\s*(?:#|//))[^#\n]*?([\w-]+)["']?\s*:\s*["']?(\w+://[^\s"',}]+)""")
 _URL = re.compile(r"https?://[^\s\"',|]+")
 # Where `codex --oss` finds Ollama and LM Studio.
 _LOCAL_MODELS = (11434, 1234)
@@ -100,10 +102,14 @@ def of_agent(
         elif word == "--oss":
             yield from (Endpoint("localhost", port, True) for port in _LOCAL_MODELS)
     state = agent.state_folder(home, environ)
-    files = [state / name for name in agent.settings_files]
+    files = [agent.path(name, home, environ) for name in agent.settings_files]
     if agent.mixed_file:
         files.append((state if environ.get(agent.moved_by) else home) / agent.mixed_file)
     for file in files:
+        if file.suffix in (".yml", ".yaml", ".jsonc"):
+            for key, url in _SETTING.findall(_read(file)):
+                yield from _endpoint(key.replace("-", "_"), url)
+            continue
         try:
             text = _read(file) or ("" if file.suffix == ".toml" else "{}")
             yield from _within("", tomllib.loads(text) if file.suffix == ".toml" else json.loads(text), root)

@@ -144,7 +144,9 @@ def _mount(place: Place, slot: Path, caches: Caches) -> list[str | Path]:
             return ["--ro-bind-try", source, path]
         case Kind.TRACE_READ:
             return ["--ro-bind", source, path]
-        case Kind.CACHE:
+        case Kind.TOOLCHAIN if caches is Caches.EMPTY:
+            return ["--ro-bind-try", source, path]
+        case Kind.CACHE | Kind.TOOLCHAIN:
             upper, work, merged = cache_folders(place, slot)
             if caches is Caches.BY_BUBBLEWRAP:
                 return ["--overlay-src", source, "--overlay", upper, work, path]

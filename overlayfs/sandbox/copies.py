@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import secrets
 import stat
 from contextlib import suppress
@@ -63,14 +64,14 @@ def reconcile(copy: Copy, folder: Path, relative: str, agreed: dict[str, str]) -
         if _digest(ours.get(key)) != agreed.get(key) or (private is None and key in ours):
             new_theirs.pop(key, None)
             new_theirs.update({key: ours[key]} if key in ours else {})
-        elif may_leave and theirs.get(key):
+        elif may_leave and theirs.get(key) and _commands(theirs[key]) <= _commands(ours.get(key, b"")):
             new_ours[key] = theirs[key]
     if new_theirs != theirs:
         _write(folder, relative, _joined(copy, new_theirs), mode)
     if new_ours != ours:
         target = Path(os.path.realpath(copy.path))
         target.parent.mkdir(0o700, parents=True, exist_ok=True)
-        _write(target.parent, target.name, _joined(copy, new_ours), mode)
+        _write(target.parent, target.name, _joined(copy, new_ours), mode, is_durable=True)
     agreed.clear()
     agreed.update({key: digest for key, part in new_ours.items() if (digest := _digest(part))})
 
@@ -83,7 +84,8 @@ def _parts(copy: Copy, data: bytes | None) -> dict[str, bytes] | None:
     """None for a file that should be JSON and is not."""
     if data is None:
         return {}
-    if copy.way in (Way.IN, Way.SCRUBBED):
+    # Gemini's login is encrypted.
+    if copy.way in (Way.IN, Way.SCRUBBED) or (copy.way is Way.LOGIN and re.fullmatch(rb"[\w:+/=]+\n?", data)):
         return {"": data}
     try:
         fields = json.loads(data)
@@ -96,6 +98,20 @@ def _parts(copy: Copy, data: bytes | None) -> dict[str, bytes] | None:
         if isinstance(fields, dict)
         else None
     )
+
+
+def _commands(login: bytes) -> set[str]:
+    """pi runs a key that starts with `!`, and OpenCode loads settings from a `wellknown` login's address."""
+    try:
+        parsed = json.loads(login)
+        text = json.dumps(parsed)
+    except (ValueError, RecursionError):
+        return set()
+    logins = parsed.items() if isinstance(parsed, dict) else ()
+    remote = {
+        address for address, each in logins if isinstance(each, dict) and each.get("type") == "wellknown"
+    }
+    return remote | set(re.findall(r'"!(?:[^"\\]|\\.)*"', text))
 
 
 def _joined(copy: Copy, parts: dict[str, bytes]) -> bytes | None:
@@ -120,7 +136,7 @@ def _read(folder: Path, relative: str) -> bytes | None:
     return None
 
 
-def _write(folder: Path, relative: str, data: bytes | None, mode: int) -> None:
+def _write(folder: Path, relative: str, data: bytes | None, mode: int, is_durable: bool = False) -> None:
     with parent_of(folder, relative, create=True) as (parent, name):
         if data is None:
             with suppress(FileNotFoundError):
@@ -132,5 +148,6 @@ def _write(folder: Path, relative: str, data: bytes | None, mode: int) -> None:
         ) as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if is_durable:
+                os.fsync(file.fileno())
         os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)

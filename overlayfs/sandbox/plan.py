@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.agents.catalog import AGENTS, SELF_UPDATING_FOLDERS, SETTINGS_FOLDERS, Agent, choose_agent
+from overtrace.agents.catalog import (
+    AGENTS,
+    SELF_UPDATING_FOLDERS,
+    SETTINGS_FOLDERS,
+    SHARED_SETTINGS,
+    Agent,
+    choose_agent,
+)
 from overtrace.overlayfs.gitdir.checkout import Checkout, short_name
 from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.worktree.dependencies.siblings import hidden_in, siblings
 
 from . import known
 from .copies import Copy, Way
 from .environment import filter_environment
-from .programs import show_overtrace, show_path, show_program
+from .programs import Programs, show_link_targets
+from .system_files import stand_ins
 from .view import ROOT, Kind, Place, View, resolved
 
 SOCKET_FOLDER = Path("/run/overtrace/socket")
@@ -25,6 +35,9 @@ PROGRAM_FOLDER = Path("/run/overtrace/bin")
 
 # Settings are small. A larger file in an agent's folder is a log or a database.
 _LARGEST_SETTING = 1 << 20
+_DATABASE = re.compile(r"\.(?:sqlite|db\b)")
+# A login shell, as Codex starts for each command, sets PATH anew in /etc/profile.
+_PROFILE = b'[ -z "${OVERTRACE_PATH-}" ] || export PATH="$OVERTRACE_PATH"\n'
 
 
 @dataclass(frozen=True)
@@ -35,10 +48,11 @@ class Options:
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     env: Sequence[str] = ()
+    profiles: Mapping[str, Agent] = field(default_factory=lambda: AGENTS)
 
     def check(self, root: Path, masked: Sequence[Path]) -> None:
         """Refuse what `plan` would, before there is a trace to plan for."""
-        choose_agent(self.agent, ())
+        choose_agent(self.agent, (), self.profiles)
         if any(not variable or "=" in variable for variable in self.env):
             raise Usage(
                 "--env takes a variable's name, without a value", "set it first: NAME=value overtrace run ..."
@@ -111,11 +125,11 @@ class Plan:
 
     @property
     def caches(self) -> list[Place]:
-        return [place for place in self.places if place.kind is Kind.CACHE]
+        return [place for place in self.places if place.kind in (Kind.CACHE, Kind.TOOLCHAIN)]
 
     def stand_in(self, text: str) -> Path:
         """Named by its content, so that it never changes under another run."""
-        return self.folder / "system" / short_name(text.encode())
+        return self.folder / "system" / short_name(os.fsencode(text))
 
     def outside(self, path: Path) -> Path:
         """Where we find a file that the command has written at this path."""
@@ -128,15 +142,20 @@ def plan(
 ) -> Plan:
     """`cwd` is a path in the worktree."""
     options.check(site.root, [*site.masked, site.folder])
-    name = choose_agent(options.agent, command)
-    kept, dropped = filter_environment(environ, AGENTS[name].variables if name else (), options.env)
+    name = choose_agent(options.agent, command, options.profiles)
+    agent = options.profiles[name] if name else None
+    kept, dropped = filter_environment(environ, agent.variables if agent else (), options.env)
     view = View([*site.masked, site.root, site.folder])
+    site = replace(site, system_files={**stand_ins(), **site.system_files})
     result = Plan(site, command, cwd, name, kept, dropped, view)
 
     _add_system(result, home, environ)
     _add_tools(result, home, environ)
-    if name:
-        _add_agent(result, AGENTS[name], home, environ)
+    _add_settings(result, home, environ)
+    if agent:
+        _add_agent(result, agent, home, environ)
+    for path in sorted(view.secrets):
+        view.mask(path)
     for paths, kind in ((options.readable, Kind.READ), (options.writable, Kind.WRITE)):
         for path in paths:
             for at in (view.find(path), resolved(path)):
@@ -191,27 +210,63 @@ def _listening_sockets() -> set[Path]:
 
 
 def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
-    view = plan.view
-    for path in (*known.locate(known.TOOLCHAINS + known.SETTINGS, home, environ), *plan.site.git_files):
+    view, site = plan.view, plan.site
+    toolchains = known.locate(known.TOOLCHAINS, home, environ)
+    for path in (*toolchains, *known.named_by(known.ENVIRONMENT_VARIABLES, environ)):
+        if os.path.exists(path):
+            view.show(path, Kind.TOOLCHAIN if _can_overlay(path) else Kind.READ)
+    for path in known.locate(known.SETTINGS, home, environ):
+        _show_settings(view, path)
+    for path in (*site.git_files, *known.named_by(known.FILE_VARIABLES, environ)):
         view.show(path)
-    for name in known.FILE_VARIABLES:
-        if environ.get(name, "").startswith("/"):
-            view.show(Path(environ[name]))
-    search = environ.get("PATH", os.defpath)
-    show_path(view, [Path(entry) for entry in search.split(":") if entry.startswith("/")])
-    show_overtrace(view)
+    programs, search = Programs(view, home), environ.get("PATH", os.defpath)
+    programs.show_path(Path(entry) for entry in search.split(":") if entry.startswith("/"))
+    programs.show_prefixes(environ)
+    programs.show_overtrace()
     first = plan.command[0]
     if program := shutil.which(os.path.join(plan.cwd, first) if "/" in first else first, path=search):
-        show_program(view, plan.cwd / program)
+        programs.show(plan.cwd / program)
     # The project's own environment may lead to an interpreter anywhere.
     for name in (".venv", "venv"):
-        show_program(view, plan.site.root / name / "bin/python")
-    for path in plan.site.git_needs:
-        view.show(path) if path.is_dir() else show_program(view, path)
+        programs.show(site.root / name / "bin/python")
+    for path in site.git_needs:
+        _show_settings(view, path) if path.is_dir() else programs.show(path)
     for path in known.locate(known.CACHES, home, environ):
         _add_cache(view, path)
-    plan.copies += [Copy(path, Way.SCRUBBED) for path in known.locate(known.PACKAGE_SETTINGS, home, environ)]
+    for path in siblings(site.root):
+        is_missing = not view.is_forbidden(resolved(path)) and not view.shows(view.find(path))
+        if is_missing and (hidden := hidden_in(path)) is not None:
+            view.show(path)
+            view.secrets.update(hidden)
+
+
+def _add_settings(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
+    files = [name for name in known.TOOL_SETTINGS if not name.endswith("/")]
+    paths = [*known.locate(files, home, environ), *known.named_by(known.SETTINGS_VARIABLES, environ)]
+    for folder in known.locate([name for name in known.TOOL_SETTINGS if name.endswith("/")], home, environ):
+        with suppress(OSError):  # most are missing
+            paths += [path for path in sorted(folder.iterdir()) if _is_setting(path)]
+    plan.copies += [Copy(path, Way.SCRUBBED) for path in paths if not plan.view.is_forbidden(path)]
     plan.copies.append(Copy(home / ".gitconfig", Way.IN, content=plan.site.git_config))
+    plan.copies += [Copy(home / name, Way.IN, content=_PROFILE) for name in (".profile", ".zprofile")]
+
+
+def _is_setting(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= _LARGEST_SETTING and not _DATABASE.search(path.name)
+
+
+def _show_settings(view: View, path: Path) -> None:
+    if os.path.exists(path):
+        view.show(path)
+        show_link_targets(view, path)
+
+
+def _can_overlay(path: Path) -> bool:
+    """One that cannot would cost every other overlay of the run too."""
+    if not path.is_dir() or not os.access(path, os.W_OK):
+        return False
+    inner = bytes(resolved(path)).replace(b" ", rb"\040")
+    return b" %b/" % inner not in Path("/proc/self/mountinfo").read_bytes()
 
 
 def _add_cache(view: View, path: Path) -> None:
@@ -225,23 +280,28 @@ def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str])
         return
     _make_private(plan, state)
     for name in SETTINGS_FOLDERS:
-        view.show(state / name)
-    for name in SELF_UPDATING_FOLDERS:
-        _add_cache(view, state / name)
+        _show_settings(view, state / name)
+    for name in (*(f"{each}/" for each in SELF_UPDATING_FOLDERS), *SHARED_SETTINGS, *agent.settings):
+        path = agent.path(name, home, environ)
+        if name.endswith("/"):
+            _add_cache(view, path)
+            show_link_targets(view, path)
+        else:
+            plan.copies.append(Copy(path, Way.IN))
     for name in agent.transcripts:
         plan.shared[plan.sessions / name] = Shared(resolved(state / name), name.endswith("/"))
         view.add(view.find(state / name), Kind.TRACE, plan.sessions / name)
     for name in agent.kept_private:
         _make_private(plan, state / name)
 
-    special = [Copy(home / name[2:] if name[0] == "~" else state / name, Way.LOGIN) for name in agent.logins]
+    special = [Copy(agent.path(name, home, environ), Way.LOGIN) for name in agent.logins]
     if agent.mixed_file:
         beside = state if environ.get(agent.moved_by) else home
         special.append(Copy(beside / agent.mixed_file, Way.BY_KEY, keys=agent.harmless_keys))
     plan.copies += special
     with suppress(FileNotFoundError):
         for path in sorted(set(state.iterdir()) - {copy.path for copy in special}):
-            if path.is_file() and path.stat().st_size <= _LARGEST_SETTING and ".sqlite" not in path.name:
+            if _is_setting(path) and path.name not in agent.withheld:
                 plan.copies.append(Copy(path, Way.IN))
 
 
@@ -282,6 +342,7 @@ def _add_trace(plan: Plan, home: Path) -> None:
         PWD=str(plan.cwd),
         TMPDIR="/tmp",
         PATH=f"{search}:{PROGRAM_FOLDER}",
+        OVERTRACE_PATH=f"{search}:{PROGRAM_FOLDER}",
         OVERTRACE_TRACE=site.trace,
     )
     if site.socket:

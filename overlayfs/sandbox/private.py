@@ -110,7 +110,8 @@ def _make_sources(plan: Plan) -> None:
     for text in plan.site.system_files.values():
         if not (file := plan.stand_in(text)).exists():
             file.parent.mkdir(exist_ok=True)
-            file.with_suffix(".new").write_text(text)
+            file.with_suffix(".new").write_bytes(os.fsencode(text))
+            file.with_suffix(".new").chmod(0o644)
             file.with_suffix(".new").replace(file)
     (plan.folder / "bin").mkdir(exist_ok=True)
     if plan.site.program:

@@ -13,6 +13,7 @@ class Kind(Enum):
     READ = "the user's files, read-only"
     WRITE = "the user's files"
     CACHE = "the user's files, with writes kept in the trace"
+    TOOLCHAIN = "the same, or read-only where the machine cannot do that"
     PRIVATE = "a folder that lasts as long as the trace"
     EMPTY = "a folder that lasts as long as the run"
     MASK = "nothing, read-only"
@@ -21,7 +22,7 @@ class Kind(Enum):
 
 
 ROOT = Path("/")
-_USERS = (Kind.READ, Kind.WRITE, Kind.CACHE)
+_USERS = (Kind.READ, Kind.WRITE, Kind.CACHE, Kind.TOOLCHAIN)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class View:
         """No place that holds the user's files may show anything in `forbidden`."""
         self._places: dict[Path, Place] = {}
         self.forbidden = [resolved(path) for path in forbidden]
+        # Files and folders to mask once everything that shows is known.
+        self.secrets: set[Path] = set()
 
     def places(self) -> list[Place]:
         return sorted(self._places.values(), key=lambda place: place.path.parts)
@@ -72,7 +75,7 @@ class View:
     def is_forbidden(self, path: Path) -> bool:
         return any(path.is_relative_to(other) for other in self.forbidden)
 
-    def show(self, path: Path) -> None:
+    def show(self, path: Path, kind: Kind = Kind.READ) -> None:
         """Make a path readable if it exists, unless that would open up a whole hidden place."""
         if not os.path.exists(path):
             return
@@ -83,13 +86,20 @@ class View:
         ):
             return
         for at in (self.find(path), source):
-            if not self.shows(at):
-                self.add(at, Kind.READ, source)
+            holder = self.holder(at)
+            if not self.shows(at) or (kind is not Kind.READ and holder and holder.kind is Kind.READ):
+                self.add(at, kind, source)
+                # Two overlays of one folder would not see each other's writes.
+                kind = Kind.READ
 
     def mask(self, source: Path) -> None:
         """Hide one of the user's files or folders wherever it shows."""
-        for place in list(self._places.values()):
-            if place.kind in _USERS and source.is_relative_to(place.source):
-                at = place.path / source.relative_to(place.source)
-                if self.holder(at) == place and os.path.exists(source):
-                    self.add(at, Kind.MASK, source)
+        for at in self.showings(source):
+            if os.path.exists(source):
+                self.add(at, Kind.MASK, source)
+
+    def showings(self, source: Path) -> list[Path]:
+        """Each path at which one of the user's files or folders shows."""
+        around = (p for p in self._places.values() if p.kind in _USERS and source.is_relative_to(p.source))
+        found = ((place, place.path / source.relative_to(place.source)) for place in around)
+        return [at for place, at in found if self.holder(at) == place]

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from overtrace import api
+from overtrace.agents.catalog import AGENTS, choose_agent
 from overtrace.ops.run.network_policy import network_policy
 from overtrace.overlayfs.network import dns
 from overtrace.overlayfs.network.policy import Policy, host_rule
@@ -18,7 +19,8 @@ from support.project import write
 def policy(tmp_path, home):
     def make(command=("true",), environ=None, settings=None, **choices):
         table = Settings(tmp_path / "config.toml", settings or {})
-        return network_policy(choices, table, command, tmp_path / "root", home, environ or {})
+        agent = AGENTS.get(choose_agent(choices.get("agent"), command, AGENTS))
+        return network_policy(choices, agent, table, command, tmp_path / "root", home, environ or {})
 
     return make
 

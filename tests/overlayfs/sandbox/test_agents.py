@@ -16,6 +16,7 @@ from support.project import wait_for
         ("/opt/bin/codex", "codex"),
         ("npx -y @google/gemini-cli@latest", "gemini"),
         ("env A=1 cursor-agent", "cursor"),
+        ("uv tool run aider-chat", "aider"),
         ("grep claude", None),
     ],
 )
@@ -28,7 +29,7 @@ def test_an_unknown_agent_is_refused(box):
         box.plan("true", agent="clod")
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [name for name, each in AGENTS.items() if each.logins and each.transcripts])
 def test_transcripts_and_logins_last_and_settings_do_not(box, name):
     agent = AGENTS[name]
     state = box.home / agent.folder
@@ -86,7 +87,7 @@ def test_the_real_codex_edits_a_file_and_keeps_its_transcript(box):
     assert "edit it" in transcript.read_text()
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [name for name, each in AGENTS.items() if each.transcripts])
 def test_sessions_outside_the_sandbox_can_be_neither_read_nor_overwritten(box, name):
     state, paths = box.home / AGENTS[name].folder, AGENTS[name].transcripts
     files = [state / path for path in paths if path[-1] != "/"]

@@ -50,7 +50,7 @@ def test_folders_that_stand_in_for_the_home_folder_are_private_too(box, system_f
 
 def test_programs_on_the_path_run_with_what_they_load(box):
     box.write("tools/real/lib/data", "loaded")
-    box.write("tools/real/notes", "hunter2")
+    box.write("tools/real/.env", "hunter2")
     script = '#!/bin/sh\ncat "$(dirname "$(readlink -f "$0")")/../lib/data"'
     box.write(".local/bin/.env", "hunter2")
     box.write(".local/share/keyrings/login", "hunter2")

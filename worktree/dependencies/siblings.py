@@ -1,0 +1,92 @@
+"""Find the projects outside the worktree that it depends on by a relative path, such as `file:../shared`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from overtrace.store.errors import OvertraceError
+from overtrace.system import log
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.policy.rules import Kind, Rules, read_start
+
+_MANIFESTS = frozenset(
+    str.split("""
+    package.json pnpm-workspace.yaml Cargo.toml go.mod go.work pyproject.toml setup.py requirements.txt
+    requirements-dev.txt Gemfile composer.json pubspec.yaml mix.exs pom.xml settings.gradle
+    settings.gradle.kts CMakeLists.txt Package.swift
+""")
+)
+_WORKSPACES = ("apps", "crates", "libs", "modules", "packages", "services")
+_RELATIVE = re.compile(rb"""(?<![\w.])\.\./[^\s"',;<>()\[\]{}*#\\\0]+""")
+_LARGEST_MANIFEST = 1 << 18
+_MOST_FOLDERS = 300
+_MOST_SIBLINGS = 20
+_MOST_ENTRIES = 50_000
+
+
+def siblings(root: Path) -> list[Path]:
+    """Also those that they depend on. Each has a manifest, so a repository cannot name just any folder."""
+    found = [root]
+    for project in found:
+        for path in _named_by(project):
+            if (
+                len(found) > _MOST_SIBLINGS
+                or any(map(path.is_relative_to, found))
+                or root.is_relative_to(path)
+            ):
+                continue
+            below = Path(os.path.relpath(path, root)).parts
+            is_dotted = any(part.startswith(".") and part != ".." for part in below)
+            if not is_dotted and _MANIFESTS.intersection(_names(path)):
+                found.append(path)
+    return found[1:]
+
+
+def hidden_in(sibling: Path) -> list[Path] | None:
+    """What a trace of that project would not show. None if that cannot be told, or not quickly."""
+    try:
+        real = Path(os.path.realpath(sibling))
+        top = next((each for each in (real, *real.parents) if os.path.lexists(each / ".git")), real)
+        rules = Rules(Worktree.at(top)).ignore_broken_settings()
+        waiting, hidden, count = [real], [], 0
+        for folder in waiting:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if (count := count + 1) > _MOST_ENTRIES:
+                        return None
+                    path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
+                    name = bytes(path.relative_to(top))
+                    kind = rules.classify(name, is_folder)
+                    if kind is Kind.HIDDEN or (
+                        kind is Kind.VISIBLE and not is_folder and rules.is_private(name)
+                    ):
+                        hidden += [] if entry.is_symlink() else [path]
+                    elif is_folder and kind is Kind.CAPTURED:
+                        waiting.append(path)
+    except (OSError, OvertraceError) as error:
+        log.debug("cannot read %s: %s", sibling, error)
+        return None
+    return hidden
+
+
+def _named_by(project: Path) -> Iterator[Path]:
+    folders = [project]
+    for folder in folders:
+        names = _names(folder)
+        for name in sorted(_MANIFESTS.intersection(names)):
+            for relative in _RELATIVE.findall(read_start(bytes(folder / name), _LARGEST_MANIFEST)):
+                path = Path(os.path.normpath(folder / os.fsdecode(relative)))
+                yield path.parent if path.name in _MANIFESTS else path
+        if folder == project or (folder.parent == project and folder.name in _WORKSPACES):
+            inner = (name for name in names if "." not in name and name != "node_modules")
+            folders += [folder / name for name in inner][: max(0, _MOST_FOLDERS - len(folders))]
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:  # it is missing, or no folder
+        return []
