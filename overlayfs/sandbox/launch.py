@@ -35,6 +35,15 @@ def launch(
     `entry` is the program that puts the sandbox in a private network. Without one it has the host's.
     """
     order = Order(plan.command, plan.environ, plan.cwd, capture, streams, on_spawn)
+
+    def attempt(caches: Caches) -> Outcome:
+        while True:
+            try:
+                return _attempt(plan, entry, order, slot, caches)
+            except NotStarted:
+                if not plan.view.drop_vanished():
+                    raise
+
     with furnished(plan) as slot:
         for place in plan.caches:
             for folder in bubblewrap.cache_folders(place, slot):
@@ -43,10 +52,8 @@ def launch(
             # Old bubblewrap, AppArmor and some filesystems each refuse one of these, and only trying tells.
             for caches in (Caches.BY_BUBBLEWRAP, Caches.BEFOREHAND) if plan.caches else ():
                 with suppress(NotStarted):
-                    return _attempt(plan, entry, order, slot, caches)
-            return replace(
-                _attempt(plan, entry, order, slot, Caches.EMPTY), caches_were_empty=bool(plan.caches)
-            )
+                    return attempt(caches)
+            return replace(attempt(Caches.EMPTY), caches_were_empty=bool(plan.caches))
         except NotStarted as error:
             raise bubblewrap.failure(str(error)) from None
         finally:

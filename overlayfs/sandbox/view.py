@@ -98,6 +98,14 @@ class View:
             if os.path.exists(source):
                 self.add(at, Kind.MASK, source)
 
+    def drop_vanished(self) -> bool:
+        """Leave out the user's files that have gone since they were planned. False if none has."""
+        theirs = (place for place in self._places.values() if place.kind in (*_USERS, Kind.MASK))
+        gone = [place.path for place in theirs if not os.path.exists(place.source)]
+        for path in gone:
+            del self._places[path]
+        return bool(gone)
+
     def showings(self, source: Path) -> list[Path]:
         """Each path at which one of the user's files or folders shows."""
         around = (p for p in self._places.values() if p.kind in _USERS and source.is_relative_to(p.source))

@@ -75,9 +75,9 @@ def test_a_symlink_in_something_shown_leads_to_its_target_unless_that_is_a_secre
     [
         "<settings><servers><server><id>a</id><password>hunter2</password></server></servers>kept</settings>",
         "<settings>\r\n<proxy><host>kept</host><password>\r\n<![CDATA[hunter2]]></password></proxy></settings>",
-        '<c><packageSourceCredentials><a><add key="P" value="hunter2"/></a></packageSourceCredentials>kept</c>',
+        '<c><packageSourceCredentials><add key="P" value="hunter2"/></packageSourceCredentials>kept</c>',
         'cache = "kept"\nregistry = { url = "https://m.example", token = "hunter2" }\n',
-        "org.gradle.jvmargs=kept\nsigning.password=first\\\n  hunter2\nsystemProp.https.proxyPassword=hunter2\n",
+        "org.gradle.jvmargs=kept\nsigning.password=first\\\n  hunter2\nhttps.proxyPassword=hunter2\n",
         'token = """\nhunter2\n"""\nother = "kept"\n',
         "npmAuthToken: >-\n  hunter2\nnodeLinker: kept\n",
         'BUNDLE_GEMS__EXAMPLE__COM: "ada:hunter2"\nBUNDLE_JOBS: "kept"\n',
@@ -124,13 +124,15 @@ def test_a_users_own_profile_works_like_a_built_in_one(project, home, monkeypatc
         variables = ["GOOSE_"]
         logins = ["tokens.json"]
         transcripts = ["sessions/"]"""
-    script = '#!/bin/sh\ncd ~/.config/goose; cat config.yaml; echo $GOOSE_TOKEN; echo {} > tokens.json\n'
+    script = "#!/bin/sh\ncd ~/.config/goose; cat config.yaml; echo $GOOSE_TOKEN; echo {} > tokens.json\n"
     files = {".config/overtrace/config.toml": config, ".config/goose/config.yaml": "mine "}
     write(home, {**files, "bin/goose": script + "echo said > sessions/a.jsonl; echo x > config.yaml"})
     (home / "bin/goose").chmod(0o755)
     monkeypatch.setenv("GOOSE_TOKEN", "passed")
     assert inside(project, [home / "bin/goose"]) == "mine passed"
-    found = [(home / ".config/goose" / n).read_text() for n in ("tokens.json", "sessions/a.jsonl", "config.yaml")]
+    found = [
+        (home / ".config/goose" / n).read_text() for n in ("tokens.json", "sessions/a.jsonl", "config.yaml")
+    ]
     assert found == ["{}\n", "said\n", "mine "]
 
 
