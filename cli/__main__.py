@@ -7,22 +7,41 @@ import sys
 
 from overtrace.system import log
 
+# These start no program but through `system.caller`, and read nothing from the terminal.
+_HANDED_OVER = ("run", "accept", "discard", "status", "list")
+
 
 def main() -> None:
     # Imports and scans make many objects and no garbage, so looking for some as often as usual is waste.
     gc.set_threshold(50_000)
     _open_standard_streams()
-    log.to_stderr()
     # A hook that a watcher takes is over sooner than the rest of the command line could be imported.
     if sys.argv[1:2] == ["hook"]:
         from overtrace.cli.agents.quick_hook import hand_over
 
+        log.to_stderr()
         hand_over(sys.argv[2:])
-    from .main import run_to_the_end
+    if _command(sys.argv[1:]) in _HANDED_OVER:
+        from overtrace.system import resident
 
-    status = run_to_the_end(sys.argv[1:])
+        resident.hand_over("overtrace.cli.__main__")
+    status = work()
     gc.freeze()  # or leaving would walk every object once more
     sys.exit(status)
+
+
+def work() -> int:
+    """The whole command: here, or in a worker of the resident process."""
+    from .main import run_to_the_end
+
+    log.to_stderr()
+    return run_to_the_end(sys.argv[1:])
+
+
+def _command(words: list[str]) -> str:
+    while words[:1] in (["--json"], ["-C"]):
+        words = words[1 + (words[0] == "-C") :]
+    return words[0] if words else ""
 
 
 def _open_standard_streams() -> None:

@@ -30,7 +30,9 @@ def main() -> None:
         log.to_file(store.trace_folder(trace) / "daemon.log")
     _tune_interpreter()
     worktree = Worktree.at(Path(order["root"]))
-    details = daemon.Order(trace, worktree, Path(order["path"]), order["allow_other"], order["is_kept"])
+    details = daemon.Order(
+        trace, worktree, Path(order["path"]), order["allow_other"], order["is_kept"], order["keeper"]
+    )
     daemon.serve(open_store, details, process.ready)
 
 

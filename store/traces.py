@@ -102,6 +102,22 @@ class Traces:
             raise NotFound("that trace has been pruned", "`overtrace list --all` shows those that remain")
         return found[0]
 
+    def newest(self) -> int | None:
+        number: int | None = self.db.value("SELECT max(n) FROM traces")
+        return number
+
+    def adopt(self, spare: Trace, name: str) -> Trace:
+        """Turn a throwaway that nothing has used into a trace that begins now."""
+        with self.db.transaction():
+            if self.find(name):
+                raise Refused(f"a trace named {name} exists", "choose another name")
+            now = time.time_ns()
+            update = "UPDATE traces SET name = ?, kind = ?, created = ? WHERE n = ?"
+            self.db.run(update, name, OVERLAY, now, spare.n)
+            self.db.run("UPDATE checkpoints SET time = ? WHERE n = ?", now, spare.base)
+            self.db.run("UPDATE origins SET time = ? WHERE checkpoint = ?", now, spare.base)
+            return self.get(spare.n)
+
     def head(self, trace: Trace) -> Checkpoint:
         return self.checkpoints.get(trace.head)
 

@@ -59,7 +59,7 @@ def listen(path: str | os.PathLike[str]) -> socket.socket:
 
 def is_listening(path: str | os.PathLike[str]) -> bool:
     try:
-        _connect(path).close()
+        connect(path).close()
     except NotListening:
         return False
     return True
@@ -79,9 +79,21 @@ def call(path: str | os.PathLike[str], operation: str, arguments: Mapping[str, o
     return reply["result"]
 
 
+def notify(path: str | os.PathLike[str], operation: str) -> None:
+    """Send a request without arguments, and wait for nothing. It may never arrive."""
+    try:
+        connection = connect(path)
+        try:
+            connection.sendall(HEADER + b'["%b", {}]\n' % operation.encode())
+        finally:
+            connection.close()
+    except (NotListening, OSError) as error:
+        log.debug("%s was not told: %r", path, error)
+
+
 def exchange(path: str | os.PathLike[str], body: bytes) -> bytes:
     """Send a request's body, and return the reply's."""
-    connection = _connect(path)
+    connection = connect(path)
     chunks = []
     try:
         try:
@@ -142,7 +154,7 @@ def _encode(fields: Mapping[str, object]) -> bytes:
     return HEADER + json.dumps(fields, default=str).encode() + b"\n"
 
 
-def _connect(path: str | os.PathLike[str]) -> _socket.socket:
+def connect(path: str | os.PathLike[str]) -> _socket.socket:
     if not IS_SUPPORTED:
         raise NotListening
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)

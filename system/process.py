@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 from overtrace.store.database import Busy, lock
 from overtrace.store.errors import OvertraceError, error_from_json
 
-from . import log
+from . import log, resident
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -26,13 +26,38 @@ def command_for(module: str, arguments: Sequence[str | Path]) -> list[str | Path
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
+class Started:
+    """A background process, and the pipes to it unless its output goes to a file. Leaving closes them."""
+
+    def __init__(self) -> None:
+        self.stdin: IO[bytes] | None = None
+        self.stdout: IO[bytes] | None = None
+        # None for a fork of the resident process.
+        self.child: Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for pipe in filter(None, (self.stdin, self.stdout)):
+            with suppress(BrokenPipeError):
+                pipe.close()
+
+    def kill(self) -> None:
+        if self.child:
+            self.child.kill()
+
+
 def start(
     module: str,
     arguments: Sequence[str | Path],
     environ: Mapping[str, str],
     output: Path | None = None,
     is_urgent: bool = True,
-) -> Popen[bytes]:
+) -> Started:
     """Run a module out of the terminal's reach.
 
     With no `output` file it gets pipes: pass the result to `wait_until_ready`, or close it with `with`.
@@ -41,27 +66,42 @@ def start(
     import threading
 
     log.debug("starting %s %s", module, arguments)
+    started = Started()
     with ExitStack() as stack:
-        process = subprocess.Popen(
+        if output:
+            stdin = stack.enter_context(open(os.devnull, "rb")).fileno()
+            stdout = stack.enter_context(open(output, "ab")).fileno()
+        else:
+            (stdin, orders), (answers, stdout) = os.pipe(), os.pipe()
+            started.stdin, started.stdout = open(orders, "wb"), open(answers, "rb")  # noqa: SIM115
+            stack.callback(os.close, stdin)
+            stack.callback(os.close, stdout)
+        if resident.fork(module, list(map(str, arguments)), environ, [stdin, stdout, stdout], is_urgent):
+            return started
+        started.child = child = subprocess.Popen(
             command_for(module, arguments),
             cwd="/",
             env=environ,
-            stdin=subprocess.DEVNULL if output else subprocess.PIPE,
-            stdout=stack.enter_context(open(output, "ab")) if output else subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stdout,
             start_new_session=True,
         )
     if not is_urgent and hasattr(os, "setpriority"):  # from here, so that even its imports yield to a mount
-        os.setpriority(os.PRIO_PROCESS, process.pid, 19)
-    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie while we live
-    return process
+        os.setpriority(os.PRIO_PROCESS, child.pid, 19)
+    threading.Thread(target=child.wait, daemon=True).start()  # or it would stay a zombie while we live
+    return started
 
 
-def wait_until_ready(process: Popen[bytes], name: str, order: bytes = b"") -> None:
+def wait_until_ready(process: Started, name: str, order: bytes = b"") -> None:
     """Send `order` to its stdin, and return once it calls `ready`. An error that stops it is raised here."""
     import json
 
-    last = b"".join(process.communicate(order)[0].splitlines(keepends=True)[-1:])
+    assert process.stdin and process.stdout
+    with process:
+        with suppress(BrokenPipeError), process.stdin:  # its last words say why it has ended
+            process.stdin.write(order)
+        last = b"".join(process.stdout.readlines()[-1:])
     if last.startswith(_FAILED):
         raise error_from_json(json.loads(last.removeprefix(_FAILED)))
     if last != _READY:
@@ -78,6 +118,11 @@ def run_as_daemon(main: Callable[[], None]) -> None:
     """The entry point of a background process. The fork takes it out of its starter's process tree."""
     if hasattr(os, "fork") and os.fork():
         os._exit(0)
+    run_reporting(main)
+
+
+def run_reporting(main: Callable[[], None]) -> None:
+    """An error that ends it goes to its starter."""
     try:
         main()
     except OvertraceError as error:

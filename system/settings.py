@@ -19,7 +19,7 @@ USER_KEYS: _Keys = {
     "agents": (),
     "hooks": ("background", "ask"),
     "retention": ("days",),
-    "runs": ("notify",),
+    "runs": ("notify", "resident"),
     "sandbox": ("readable", "writable", "env", "host_ports", "allow_hosts", "host_net", "no_net"),
 }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from overtrace.ops.run import residents
 from overtrace.store.store import Store
 from support.project import Project
 
@@ -12,6 +13,8 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# With OVERTRACE_RESIDENT=1, every test's runs go through the resident process and take its spares.
+RESIDENT = os.environ.get("OVERTRACE_RESIDENT", "0")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -36,8 +39,10 @@ def home(tmp_path, monkeypatch):
     # It holds traces and writes in its own time. Tests that want it use the `sidecar` fixture.
     monkeypatch.setenv("OVERTRACE_SIDECAR", "0")
     monkeypatch.setenv("OVERTRACE_HOME", str(tmp_path / "overtrace"))
+    monkeypatch.setenv("OVERTRACE_RESIDENT", RESIDENT)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    return folder
+    yield folder
+    residents.stop(tmp_path / "overtrace")
 
 
 @pytest.fixture

@@ -55,13 +55,16 @@ def run(cli: Invocation, arguments: Arguments) -> object:
         _say_steps_once(cli, steps | {f"stop {name}": "end it", "ps": "see which runs wait for you"})
         cli.print(name)
         return start
-    data = api.run(
-        *(cli.repo, arguments.rest, arguments.trace),
-        streams=output_streams(cli),
-        on_start=lambda start: _say_start(cli, start, "Running"),
-        on_network=network.say_news(cli),
-        **options,
-    )
+    from overtrace.ops.run import residents
+
+    with residents.preparing_next(cli.repo, options.get("sandbox", True)):
+        data = api.run(
+            *(cli.repo, arguments.rest, arguments.trace),
+            streams=output_streams(cli),
+            on_start=lambda start: _say_start(cli, start, "Running"),
+            on_network=network.say_news(cli),
+            **options,
+        )
     cli.exit_status = data["exit_status"] or int(bool(arguments.test) and data["tests"] != "pass")
     _say_summary(cli, data, arguments.accept)
     return data

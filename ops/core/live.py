@@ -31,7 +31,7 @@ class Uncaptured(NamedTuple):
 
 def mount_path(repo: Repo, trace: Trace) -> Path | None:
     found = table.of_trace(repo.store.folder.name, trace.n)
-    return found[0].path if found and client.is_served(repo.store, trace) else None
+    return found[0].shown_at if found and client.is_served(repo.store, trace) else None
 
 
 def settle(repo: Repo, trace: Trace) -> Trace:

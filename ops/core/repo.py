@@ -67,10 +67,7 @@ class Repo:
 
     @cached_property
     def user_settings(self) -> Settings:
-        folder = self.environ.get("XDG_CONFIG_HOME") or Path(
-            self.environ.get("HOME") or Path.home(), ".config"
-        )
-        return Settings.read(Path(folder, "overtrace", "config.toml"), USER_KEYS)
+        return user_settings(self.environ)
 
     @property
     def is_mount(self) -> bool:
@@ -184,6 +181,11 @@ class Repo:
             store.worktrees.set_root(worktree.key, worktree.root)
             _tell_mounts_of_move(store, worktree)
         return store, worktree
+
+
+def user_settings(environ: Mapping[str, str]) -> Settings:
+    folder = environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME") or Path.home(), ".config")
+    return Settings.read(Path(folder, "overtrace", "config.toml"), USER_KEYS)
 
 
 def _tell_mounts_of_move(store: Store, worktree: Worktree) -> None:

@@ -38,9 +38,9 @@ class Snapshot(NamedTuple):
     rules: Rules
 
 
-def read_worktree(repo: Context, rules: Rules) -> Scan:
+def read_worktree(repo: Context, rules: Rules, entering: Callable[[bytes], None] = lambda _: None) -> Scan:
     with repo.progress("Reading the worktree") as progress:
-        return scan(repo.store, rules, progress=progress)
+        return scan(repo.store, rules, progress=progress, entering=entering)
 
 
 def snapshot(repo: Context, worktree: Worktree, cause: str = "edit") -> Snapshot:

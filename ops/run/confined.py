@@ -11,6 +11,7 @@ from overtrace.overlayfs import sandbox
 from overtrace.overlayfs.network import client
 from overtrace.overlayfs.network.policy import Policy, Report
 from overtrace.overlayfs.sandbox.refused_paths import refused_paths
+from overtrace.system import caller
 
 from .tee import relayed
 
@@ -72,10 +73,6 @@ def _keeping_errors(streams: tuple[int, int], kept: bytearray) -> Iterator[tuple
 
 def _is_users_terminal(file: int) -> bool:
     """As opposed to the one that `test` relays its command's output through."""
-    if not os.isatty(file):
-        return False
-    try:
-        os.tcgetpgrp(file)
-    except OSError:  # it is not the controlling terminal
-        return os.isatty(0) and os.ttyname(0) == os.ttyname(file)
-    return True
+    return caller.is_terminal(file) or (
+        os.isatty(file) and os.isatty(0) and os.ttyname(0) == os.ttyname(file)
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -13,17 +14,18 @@ from typing import NamedTuple, Protocol
 from overtrace.agents.catalog import choose_agent, profiles
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs import gitdir, sandbox
-from overtrace.overlayfs.mount import client, table
+from overtrace.overlayfs.mount import client, links, table
 from overtrace.overlayfs.network import client as network
 from overtrace.overlayfs.network.policy import Policy, Report
 from overtrace.overlayfs.sandbox import late_masks
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.traces import Trace
+from overtrace.system import caller
 from overtrace.worktree.dependencies import pnpm
 
 from .confined import Confined
 from .confinement import Confinement, network_limits
-from .mount import MountData, mounted
+from .mount import MountData, SpareWanted, mounted
 from .network_policy import network_policy
 from .sandbox_rpc import Caller, serving
 
@@ -57,6 +59,7 @@ class Jobs:
     def __init__(self, repo: Repo, command: Sequence[str], choices: Confinement) -> None:
         self.repo = repo
         self.command = command
+        self._began = caller.remote.began if caller.remote else time.monotonic()
         self.options: sandbox.Options | None = None
         # None for the host's network.
         self.policy: Policy | None = None
@@ -69,7 +72,7 @@ class Jobs:
             name = choose_agent(self.options.agent, command, self.options.profiles)
             agent = self.options.profiles[name] if name else None
             self.policy = network_policy(choices, agent, settings, command, root, _home(repo), repo.environ)
-            sandbox.check()
+            sandbox.check(repo.home / "sandbox-checked")
             if self.policy:
                 network.check(self.policy)
         elif limits := network_limits(choices):
@@ -79,9 +82,16 @@ class Jobs:
     def ready(self, name: str | None, from_ref: str | None = None) -> Iterator[Job]:
         """Mount the trace, or a new one, for as long as the job is in use."""
         with ExitStack() as stack:
-            # First, so that the network gets ready beside the mount.
-            spare = self._spare_network(name, stack)
-            mount = stack.enter_context(mounted(self.repo, name, from_ref))
+            spare: network.Spare | None = None
+
+            def start_network() -> None:
+                """So that it gets ready beside the mount."""
+                nonlocal spare
+                spare = self._spare_network(name, stack)
+
+            with_network = self.policy is not None and self.policy.egress == "open"
+            wanted = SpareWanted(self._began, with_network) if self.options else None
+            mount = stack.enter_context(mounted(self.repo, name, from_ref, wanted, start_network))
             trace, top = self.repo.trace(mount["trace"]), Path(mount["path"])
             root = self.repo.worktree_of(trace).root
             here = os.fsdecode(self.repo.path("."))
@@ -100,8 +110,8 @@ class Jobs:
                 launch = partial(sandbox.launch_unconfined, self.command, top / here, environ)
                 yield Job(trace, mount, launch, top / here)
                 return
-            caller = Caller(trace.n, root, top, {**self.repo.environ, "OVERTRACE_HOME": str(self.repo.home)})
-            with serving(self.repo.store.trace_folder(trace) / "gateway", caller) as socket:
+            asker = Caller(trace.n, root, top, {**self.repo.environ, "OVERTRACE_HOME": str(self.repo.home)})
+            with serving(self.repo.store.trace_folder(trace) / "gateway", asker) as socket:
                 site = self._site(trace, top, socket)
                 environ = dict(self.repo.environ)
                 plan = sandbox.plan(site, self.command, root / here, self.options, _home(self.repo), environ)
@@ -157,6 +167,7 @@ class Jobs:
             *worktree.all_roots(),
             *filter(None, [worktree.common_dir]),
             *(mount.path for mount in table.mounts()),
+            links.folder(self.repo.environ),
         ]
 
 

@@ -5,22 +5,33 @@ from __future__ import annotations
 import json
 import os
 import re
-import subprocess
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories import queue
-from overtrace.overlayfs.mount import client, fusermount, table
+from overtrace.overlayfs.mount import client, fusermount, links, table
 from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.traces import OVERLAY, Trace, check_name
-from overtrace.system import ipc, process
+from overtrace.system import caller, ipc, log, process, resident
 from overtrace.worktree.scan import Scan
+
+from . import residents
+
+# A shorter run has ended before the sidecar would have anything to do, and need not share the cores with it.
+_SIDECAR_AFTER_SECONDS = 2
+
+
+class SpareWanted(NamedTuple):
+    # By the monotonic clock. What the worktree held at any time since then will do.
+    since: float
+    with_network: bool
 
 
 class MountData(TypedDict):
@@ -64,28 +75,51 @@ def mount(
         data = _mount(repo, name, at, allow_other, from_ref, keep=True)
     root = repo.worktree_of(repo.trace(name)).root
     data["missing_siblings"] = _link_siblings(repo, root, Path(data["path"]))
+    _attend(repo, repo.trace(name), data)
     return data
 
 
 @contextmanager
-def mounted(repo: Repo, trace: str | None = None, from_ref: str | None = None) -> Iterator[MountData]:
-    """Have a trace mounted for a while. The last to leave unmounts it, unless `mount` started it."""
+def mounted(
+    repo: Repo,
+    trace: str | None = None,
+    from_ref: str | None = None,
+    spare: SpareWanted | None = None,
+    before_mounting: Callable[[], None] = lambda: None,
+) -> Iterator[MountData]:
+    """Have a trace mounted for a while. The last to leave unmounts it, unless `mount` started it.
+
+    `before_mounting` is called unless the spare has become the trace.
+    """
     name = _name(repo, trace)
     with ExitStack() as using:
         with client.mounting_lock(repo.store, name):
-            data = _mount(repo, name, None, False, from_ref, keep=False)
+            if not (data := _take_spare(repo, name, spare) if spare and from_ref is None else None):
+                before_mounting()
+                data = _mount(repo, name, None, False, from_ref, keep=False)
             found = repo.trace(name)
             using.enter_context(client.users_lock(repo.store, found, shared=True))
+        attending = threading.Timer(_SIDECAR_AFTER_SECONDS, _attend, (repo, found, data))
+        attending.start()
         try:
             yield data
         finally:
-            with client.mounting_lock(repo.store, name), suppress(Refused):
+            attending.cancel()
+            attending.join()
+            _attend(repo, found, data)
+            with ExitStack() as mounting, suppress(Refused):
+                mounting.enter_context(client.mounting_lock(repo.store, name))
                 using.close()
                 daemon = client.tell_daemon(repo.store, found, "describe")
-                if not daemon or not daemon["is_kept"]:
-                    _unmount(repo, found, force=False)
-                else:  # what a sandbox has installed names the worktree
+                if daemon and daemon["is_kept"]:  # what a sandbox has installed names the worktree
                     client.tell_daemon(repo.store, found, "use_here")
+                elif not (daemon and caller.remote and _unmount_soon(repo, found, mounting)):
+                    _unmount(repo, found, force=False)
+
+
+def mount_spare(repo: Repo, trace: Trace, path: Path) -> None:
+    """It is unmounted when this process ends, unless a trace has taken it over."""
+    _order_mount(repo, _start_daemon(repo), trace, path, False, False, os.getpid())
 
 
 def unmount(repo: Repo, trace: str | None = None, force: bool = False) -> UnmountData:
@@ -126,18 +160,33 @@ def _mount(
         trace, scan, lock_files = prepare(repo, name, from_ref)
         if starting:
             _order_mount(repo, starting, trace, path, allow_other, keep)
-    return _describe(repo, trace, scan, lock_files)
-
-
-def _describe(repo: Repo, trace: Trace, scan: Scan, lock_files: list[str]) -> MountData:
-    from overtrace.worktree.dependencies.editable import outside_editable
-
     daemon = client.tell_daemon(repo.store, trace, "describe")
     if daemon is None:
-        log = repo.store.trace_folder(trace) / "daemon.log"
-        raise OvertraceError(f"the daemon of {trace.name} ended as it started", f"see {log}")
+        output = repo.store.trace_folder(trace) / "daemon.log"
+        raise OvertraceError(f"the daemon of {trace.name} ended as it started", f"see {output}")
+    return describe(repo, trace, daemon, scan, lock_files)
+
+
+def _take_spare(repo: Repo, name: str, wanted: SpareWanted) -> MountData | None:
+    from .new_trace import find_mountable
+
+    path = _default_path(repo, name)
+    if not resident.parent or find_mountable(repo, name) or os.path.lexists(path):
+        return None
+    data: MountData | None = residents.ask_spare(
+        repo.home, "give", need=residents.need_of(repo), name=name, link=str(path), **wanted._asdict()
+    )
+    return data
+
+
+def _attend(repo: Repo, trace: Trace, data: MountData) -> None:
     if trace.kind == OVERLAY:
-        queue.attend(repo, daemon["pid"], trace)
+        queue.attend(repo, data["pid"], trace)
+
+
+def describe(repo: Repo, trace: Trace, daemon: Any, scan: Scan, lock_files: list[str]) -> MountData:
+    from overtrace.worktree.dependencies.editable import outside_editable
+
     editable = outside_editable(repo.worktree_of(trace).root, repo.environ)
     return {
         "trace": trace.name,
@@ -175,6 +224,8 @@ def _link_siblings(repo: Repo, root: Path, mount: Path) -> dict[str, str]:
 
 
 def _check_mountpoint(repo: Repo, path: Path) -> None:
+    if path.is_symlink() and links.is_spares(path.readlink()):  # a crash has left it
+        path.unlink()
     roots = repo.store.worktrees.roots().values()
     elsewhere = "choose a folder elsewhere, or leave out --at"
     if any(path.is_relative_to(root) for root in (*roots, repo.home / "stores")):
@@ -189,15 +240,21 @@ def _check_mountpoint(repo: Repo, path: Path) -> None:
         raise OvertraceError(f"cannot create {path}: {error.strerror}", elsewhere) from None
 
 
-def _start_daemon(repo: Repo) -> subprocess.Popen[bytes]:
+def _start_daemon(repo: Repo) -> process.Started:
     return process.start("overtrace.daemons.mount", [], repo.environ)
 
 
 def _order_mount(
-    repo: Repo, starting: subprocess.Popen[bytes], trace: Trace, path: Path, allow_other: bool, keep: bool
+    repo: Repo,
+    starting: process.Started,
+    trace: Trace,
+    path: Path,
+    allow_other: bool,
+    keep: bool,
+    keeper: int | None = None,
 ) -> None:
     order = {"store": str(repo.store.folder), "trace": trace.n, "root": str(repo.worktree_of(trace).root)}
-    order |= {"path": str(path), "allow_other": allow_other, "is_kept": keep}
+    order |= {"path": str(path), "allow_other": allow_other, "is_kept": keep, "keeper": keeper}
     process.wait_until_ready(starting, f"the daemon of {trace.name}", json.dumps(order).encode() + b"\n")
 
 
@@ -205,13 +262,17 @@ def _clear_stale(repo: Repo, trace: Trace) -> Path | None:
     """Remove the mount that a dead daemon left, and say where it was."""
     with client.layer_lock(repo.store, trace, wait=BUSY_SECONDS):
         stale = table.of_trace(repo.store.folder.name, trace.n)
+        place = stale[0].shown_at if stale else None
         for each in stale:
             fusermount.unmount(each.path, lazily=True)
-    return stale[0].path if stale else None
+            if links.is_spares(each.path):
+                links.remove_mountpoint(each.path)
+    return place
 
 
 def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
     found = table.of_trace(repo.store.folder.name, trace.n)
+    place = found[0].shown_at if found else None
     if client.is_served(repo.store, trace):
         # A daemon of any version saves and ends once the kernel has unmounted it.
         with suppress(ipc.OtherVersion):
@@ -233,7 +294,42 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
     if found and found[0].path.is_relative_to(repo.home / "mounts"):
         with suppress(OSError):  # someone has put something there since
             found[0].path.rmdir()
-    return found[0].path if found else None
+    return place
+
+
+def _unmount_soon(repo: Repo, trace: Trace, mounting: ExitStack) -> bool:
+    """Hide a former spare, and unmount it in a thread that takes over the locks. False for other mounts.
+
+    The kernel takes a while to drop warm caches. Commands that need the layer wait for its lock meanwhile.
+    """
+    found = table.of_trace(repo.store.folder.name, trace.n)
+    if len(found) != 1 or not links.is_spares(found[0].path) or not (link := found[0].shown_at):
+        return False
+    try:
+        mounting.enter_context(client.users_lock(repo.store, trace, shared=False))
+    except Busy:  # another run is using it
+        return True
+    socket = repo.store.trace_folder(trace) / client.SOCKET
+    hidden = socket.replace(socket.with_suffix(".ending"))
+    links.hide(found[0].path)
+    locks = mounting.pop_all()
+
+    def finish() -> None:
+        try:
+            with locks:
+                ipc.call(hidden, "stop_warming", {})
+                if _detach(found[0], force=False):
+                    ipc.notify(hidden, "stop")
+                    hidden.unlink()
+                else:
+                    links.show(found[0].path, link)
+                    hidden.replace(socket)
+        except (OSError, ipc.NotListening, ipc.NoReply) as error:  # its daemon unmounts what is abandoned
+            log.debug("%s was not unmounted: %r", trace.name, error)
+
+    threading.Thread(target=finish).start()
+    packages.release_soon(repo, trace)
+    return True
 
 
 def _detach(mount: table.Mounted, force: bool) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Callable
 from contextlib import suppress
 
 from overtrace.ops.core import packages
@@ -46,7 +47,15 @@ def find_mountable(repo: Repo, name: str) -> Trace | None:
     return trace
 
 
-def prepare(repo: Repo, name: str, from_ref: str | None = None) -> tuple[Trace, Scan, list[str]]:
+def prepare(
+    repo: Repo,
+    name: str,
+    from_ref: str | None = None,
+    *,
+    kind: str = OVERLAY,
+    entering: Callable[[bytes], None] = lambda _: None,
+    on_scan: Callable[[Scan, Rules], None] = lambda *_: None,
+) -> tuple[Trace, Scan, list[str]]:
     """The trace, with its layer and its private git folders, and the worktree as it is now.
 
     With `from_ref` it is a new one from that git ref, and the last value lists the lock files that differ.
@@ -61,14 +70,15 @@ def prepare(repo: Repo, name: str, from_ref: str | None = None) -> tuple[Trace, 
         rules = Rules(worktree)
         # A scan reads the settings only if it meets an untracked file. Say now what is wrong with them.
         _ = rules.allowed
-        scan = read_worktree(repo, rules)
+        scan = read_worktree(repo, rules, entering)
+        on_scan(scan, rules)
         if from_ref is not None:
             from overtrace.ops.git.from_ref import check_start, start_from
 
             trace, lock_files = start_from(repo, name, check_start(repo, name, from_ref), scan)
         origin = None if trace else origin_of(store, worktree)
         with store.db.transaction():
-            trace = trace or store.traces.create(name, scan.tree, worktree.key, origin=origin)
+            trace = trace or store.traces.create(name, scan.tree, worktree.key, kind=kind, origin=origin)
             # A fork starts from the worktree's files too, so that those it shares keep their real times.
             start_layer(store, trace, scan.tree, scan.times)
     packages.hold_still(repo, trace, scan, had_layer)

@@ -25,24 +25,24 @@ def throwaway(repo: Repo, checkpoint: Checkpoint) -> Iterator[str]:
     name = f"throwaway-{os.urandom(4).hex()}"
     environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home)}
     with process.start("overtrace.daemons.throwaway_cleaner", [repo.worktree.root], environ) as cleaner:
-        with _owning(repo, name, wait=0):
+        with owning(repo, name, wait=0):
             try:
                 fork(repo, checkpoint.id, name, kind=THROWAWAY)
                 yield name
             finally:
-                _remove(repo, name)
+                remove(repo, name)
         cleaner.kill()
 
 
 def remove_abandoned(repo: Repo, wait: float = 0) -> None:
     """Remove the forks whose owner has gone."""
     for trace in repo.store.traces.all(THROWAWAY):
-        with suppress(Busy), _owning(repo, trace.name, wait):
-            _remove(repo, trace.name)
+        with suppress(Busy), owning(repo, trace.name, wait):
+            remove(repo, trace.name)
 
 
 @contextmanager
-def _owning(repo: Repo, name: str, wait: float) -> Iterator[None]:
+def owning(repo: Repo, name: str, wait: float) -> Iterator[None]:
     with repo.store.lock(name, wait=wait):
         try:
             yield
@@ -50,7 +50,7 @@ def _owning(repo: Repo, name: str, wait: float) -> Iterator[None]:
             (repo.store.folder / f"{name}.lock").unlink(missing_ok=True)
 
 
-def _remove(repo: Repo, name: str) -> None:
+def remove(repo: Repo, name: str) -> None:
     store = repo.store
     trace = store.traces.find(name)
     if trace is None:

@@ -16,13 +16,13 @@ from overtrace.ops.core.scrubbing import scrubber_for
 from overtrace.store.errors import OvertraceError
 from overtrace.store.runs import ENDED, RUN, WAITING, Run, Runs
 from overtrace.store.traces import Trace
-from overtrace.system import log
+from overtrace.system import caller, log
 
 from . import processes
 from .agent_state import RUN_VARIABLE
 from .notify import Notifier
 from .runs import output_file
-from .terminal import Activity, Terminal, has_terminal
+from .terminal import Activity, Terminal
 from .waiting import WaitDetector
 
 _TICK = 0.25
@@ -68,7 +68,9 @@ class Recording:
         self._run: Run | None = None
         self._supervisor: str | None = None
         # `nohup` asks to outlive the terminal.
-        self._ends_with_terminal = has_terminal() and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+        self._ends_with_terminal = (
+            caller.has_terminal() and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+        )
         self._done = threading.Event()
         self._ending = threading.Lock()
         self._monitor = threading.Thread(target=self._watch, daemon=True)
@@ -113,7 +115,7 @@ class Recording:
             kind=self._kind,
             command=scrubber.shorten(shlex.join(words), _LONGEST_COMMAND),
             detached=self._output is not None,
-            owner=processes.identity(os.getpid()),
+            owner=processes.identity(caller.pid()),
             started=time.time_ns(),
             batch=self._batch,
         )
@@ -143,7 +145,7 @@ class Recording:
 
     def _has_hung_up(self) -> bool:
         is_orphan = self._parent is not None and not processes.pid_of(self._parent)
-        return is_orphan or (self._ends_with_terminal and not has_terminal())
+        return is_orphan or (self._ends_with_terminal and not caller.has_terminal())
 
     def _watch(self) -> None:
         terminal, detector = Terminal.find(), WaitDetector(time.monotonic())

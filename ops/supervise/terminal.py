@@ -1,4 +1,4 @@
-"""Observe the terminal of this process, without reading from it or writing to it."""
+"""Observe the caller's terminal, without reading from it or writing to it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import termios
 import time
 from contextlib import suppress
 from typing import NamedTuple
+
+from overtrace.system import caller
 
 from . import processes
 
@@ -27,15 +29,6 @@ class Activity(NamedTuple):
     output: bool
 
 
-def has_terminal() -> bool:
-    """Whether this process has a controlling terminal. A hangup takes it away."""
-    try:
-        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
-    except OSError:
-        return False
-    return True
-
-
 class Terminal:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -44,11 +37,7 @@ class Terminal:
 
     @classmethod
     def find(cls) -> Terminal | None:
-        for descriptor in (0, 1, 2):
-            with suppress(OSError):  # it is not our controlling terminal
-                os.tcgetpgrp(descriptor)
-                return cls(descriptor)
-        return None
+        return next((cls(descriptor) for descriptor in (0, 1, 2) if caller.is_terminal(descriptor)), None)
 
     def activity(self) -> Activity:
         """Sets the times back by one step, so that the next read or write shows at once."""
@@ -61,8 +50,8 @@ class Terminal:
 
     def is_being_read(self, supervisor: int) -> bool:
         """Whether the command has the terminal, and sleeps until something is typed."""
+        group = caller.foreground_group()
         try:
-            group = os.tcgetpgrp(self._descriptor)
             is_raw = not termios.tcgetattr(self._descriptor)[3] & termios.ICANON
         except (OSError, termios.error):  # it has hung up
             return False

@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple, TypedDict
 
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.run.residents import without_spare
 from overtrace.overlayfs.layer.verify import layer_roots
 from overtrace.store.errors import Damaged
 from overtrace.store.gc.references import checkpoint_roots, table_roots
@@ -46,7 +47,7 @@ def check(repo: Repo, repair: bool = False) -> CheckData:
     """
     store = repo.store
     repaired = 0
-    with store.lock("prune", shared=not repair):
+    with without_spare(repo.home), store.lock("prune", shared=not repair):
         if repair and sqlite_problems(store):
             store.db.reindex()
         if problems := sqlite_problems(store):

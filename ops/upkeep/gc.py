@@ -13,6 +13,7 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.scrubbing import check_name
 from overtrace.ops.git.landing import close_landed
 from overtrace.ops.git.unlanded import only_copies
+from overtrace.ops.run.residents import without_spare
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.ops.supervise.runs import forget_pruned
 from overtrace.overlayfs.mount import client
@@ -110,7 +111,7 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
     for trace in named:
         _check_prunable(repo, trace)
     result = GcData(dry_run=dry_run, pruned=[], trimmed={}, kept=[], objects=0, freed=0)
-    with store.lock("prune", shared=dry_run):
+    with without_spare(repo.home), store.lock("prune", shared=dry_run):
         size = 0 if dry_run else folder_size(store.folder)
         for trace in named or store.traces.all():
             if trace.kind in (WORKTREE, REMOTE_WORKTREE):

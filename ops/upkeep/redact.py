@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.run.residents import without_spare
 from overtrace.overlayfs.layer.redaction import LayerRedaction
 from overtrace.overlayfs.mount import client
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Usage
@@ -53,7 +54,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
             "name the files or folders to remove", "for example: overtrace redact -- config/keys.json"
         )
     # With this lock no sweep runs, so new trees are safe before anything refers to them.
-    with store.lock("prune"), ExitStack() as remount:
+    with without_spare(repo.home), store.lock("prune"), ExitStack() as remount:
         for trace in store.traces.with_layers():
             live.settle(repo, trace)
         # What git tracks belongs to the project, even if a leaked file began as a copy of it.

@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.run.residents import without_spare
 from overtrace.ops.watch.control import require_worktree, watch
 from overtrace.ops.watch.service import stop_watchers, watcher
 from overtrace.overlayfs.mount import table
@@ -45,9 +46,10 @@ def stores(repo: Repo | None = None, environ: Mapping[str, str] = os.environ) ->
     """Every store, the most recently used first. It needs no `Repo`, so it works from any folder."""
     home = repo.home if repo else Path(data_folder(environ))
     places = registry.places(home)
-    found = [_describe(folder, places) for folder in _folders(home)]
-    for each in found:
-        each["size"] = folder_size(Path(each["folder"]))
+    with without_spare(home):
+        found = [_describe(folder, places) for folder in _folders(home)]
+        for each in found:
+            each["size"] = folder_size(Path(each["folder"]))
     return {"stores": sorted(found, key=lambda each: each["updated"] or "", reverse=True)}
 
 
@@ -79,8 +81,9 @@ def remove_store(id: str, force: bool = False, environ: Mapping[str, str] = os.e
         why = why if found["orphaned"] else f"belongs to {found['path']}"
         raise Refused(f"the store {folder.name} {why}", "add --force to delete it for good all the same")
     stop_watchers(folder)
-    registry.forget(home, folder.name)
-    remove_folder(folder)
+    with without_spare(home):
+        registry.forget(home, folder.name)
+        remove_folder(folder)
     return stores(environ=environ)
 
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
@@ -14,9 +13,6 @@ from overtrace.store.database import Busy
 from overtrace.store.errors import Refused
 from overtrace.system import hook_socket, ipc, process
 from overtrace.system.process import Running, Service
-
-if TYPE_CHECKING:
-    from subprocess import Popen
 
 
 def watcher(repo: Repo) -> Service:
@@ -55,6 +51,6 @@ def watch_for_hooks(repo: Repo) -> None:
         spawn(repo, "serve", watcher(repo).log_file)
 
 
-def spawn(repo: Repo, mode: str, output: Path | None = None) -> Popen[bytes]:
+def spawn(repo: Repo, mode: str, output: Path | None = None) -> process.Started:
     environ = {**os.environ, "OVERTRACE_HOME": str(repo.home)}
     return process.start("overtrace.daemons.watcher", [repo.worktree.root, mode], environ, output)

@@ -40,6 +40,7 @@ class Monitor:
         self._has_changed = True
         self._looked = 0.0
         self._urged = trio.Event()
+        self._sleep = trio.CancelScope()
         self._git_dirs: list[Path] = []
         self._events: Inotify | None = None
         try:
@@ -90,7 +91,7 @@ class Monitor:
 
     async def _wait_for_git(self, waiting: trio.CancelScope) -> None:
         while self._events and not self._has_changed:
-            with trio.move_on_after(_POLL_SECONDS):  # `has_changed` can take the events first
+            with trio.CancelScope() as self._sleep:
                 await trio.lowlevel.wait_readable(self._events.fileno())
             self._look()
         if self._events:
@@ -105,3 +106,5 @@ class Monitor:
             holder, _, name = event.path.rpartition(b"/")
             is_ours = holder.rpartition(b"/")[0] == bytes(self.folder / "git") and name != b"sandboxed"
             self._has_changed |= not is_ours and not event.path.endswith(_NOISE)
+        if self._has_changed:  # these events no longer wake `_wait_for_git`
+            self._sleep.cancel()

@@ -30,10 +30,10 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.promises import is_copy
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.system import ipc, log
+from overtrace.system import ipc, linux, log
 from overtrace.worktree.git.repository import Worktree
 
-from . import client, fusermount, table
+from . import client, fusermount, links, table
 from .output_watch import OutputWatch
 from .requests import Operations, check_head, record_move
 
@@ -41,6 +41,9 @@ MAX_REQUEST = 64 << 20
 # Long enough for a command that is reading the unmounted layer to finish.
 _LOCK_SECONDS = 60
 _ABANDONED_SECONDS = 1
+# A spare stops warming at this size. With the other resident processes, that stays under 200 MB.
+_LARGEST_SPARE = 110 << 20
+_MEMORY_CHECK_SECONDS = 0.1
 
 
 class Order(NamedTuple):
@@ -50,6 +53,12 @@ class Order(NamedTuple):
     allow_other: bool
     # Started by `mount`: it outlasts any `run`, and programs use it at its own path.
     is_kept: bool
+    # For a spare, the id of the process that keeps it.
+    keeper: int | None = None
+
+    @property
+    def shown_at(self) -> Path:
+        return links.shown_at(self.path) or self.path
 
 
 def serve(open_store: Callable[[], Store], order: Order, on_ready: Callable[[], None]) -> None:
@@ -80,6 +89,7 @@ class _Daemon:
         self.stopping = trio.Event()
         self.warming = trio.CancelScope()
         self.has_warmed = trio.Event()
+        self.unused = trio.CancelScope()
         # Held by a command while it changes the layer.
         self.change_lock = trio.Lock()
 
@@ -122,6 +132,8 @@ class _Daemon:
             os.close(device.descriptor)
             for mount in table.of_trace(self.store.folder.name, self.trace.n):
                 fusermount.unmount(mount.path, lazily=True)
+            if links.is_spares(path):
+                links.remove_mountpoint(path)
 
     async def _serve_kernel(self, device: Device, handlers: Handlers) -> None:
         await device.serve(handlers.answer, self.pacer.idle)
@@ -134,7 +146,10 @@ class _Daemon:
         self.has_warmed.set()
 
     async def _end_when_abandoned(self) -> None:
-        """A `run` that is killed cannot unmount what it mounted."""
+        """A `run` that is killed cannot unmount what it mounted, and nor can a spare's keeper."""
+        if self.order.keeper:
+            with self.unused, suppress(ProcessLookupError):
+                await self._be_spare(self.order.keeper)
         while not self.order.is_kept:
             await trio.sleep(_ABANDONED_SECONDS)
             with (
@@ -146,8 +161,18 @@ class _Daemon:
                     await self.do_stop_warming()
                     await trio.to_thread.run_sync(self._unmount_if_free)
 
+    async def _be_spare(self, keeper: int) -> None:
+        """Until the keeper has ended. Once the caches are warm, nothing wakes this process."""
+        with open(linux.pidfd_open(keeper), "rb", buffering=0) as ending:
+            while not self.has_warmed.is_set():
+                await trio.sleep(_MEMORY_CHECK_SECONDS)
+                if linux.resident_memory() > _LARGEST_SPARE:
+                    await self.do_stop_warming()
+            await trio.lowlevel.wait_readable(ending)
+
     def _unmount_if_free(self) -> None:
         if fusermount.unmount(self.order.path):
+            links.hide(self.order.path)
             with suppress(OSError):  # someone has put something there since
                 self.order.path.rmdir()
 
@@ -222,10 +247,12 @@ class _Daemon:
             return ipc.error_reply(error, f"see {self.folder / 'daemon.log'}")
 
     def _reset_dependencies(self) -> None:
-        self.dependencies.reset(pointers(self.folder), self.order.path if self.is_used_here else None)
+        self.dependencies.reset(pointers(self.folder), self.order.shown_at if self.is_used_here else None)
 
     def _point_launchers(self) -> None:
-        self.operations.launchers.point_at(self.order.path if self.is_used_here else self.order.worktree.root)
+        self.operations.launchers.point_at(
+            self.order.shown_at if self.is_used_here else self.order.worktree.root
+        )
 
     async def do_describe(self, keep: bool = False) -> dict[str, object]:
         await self.output.catch_up()  # a run starts with this request
@@ -233,7 +260,18 @@ class _Daemon:
             self.order = self.order._replace(is_kept=True)
             await self.do_use_here()
         options = {"is_kept": self.order.is_kept, "allow_other": self.order.allow_other}
-        return {"pid": os.getpid(), "path": str(self.order.path), **options}
+        return {"pid": os.getpid(), "path": str(self.order.shown_at), **options}
+
+    async def do_adopt(self, name: str, link: str) -> dict[str, object]:
+        """Turn this spare into a new trace."""
+        links.show(self.order.path, Path(link))
+        try:
+            self.trace = self.store.traces.adopt(self.trace, name)
+        except OvertraceError:
+            links.hide(self.order.path)
+            raise
+        self.unused.cancel()
+        return await self.do_describe()
 
     async def do_use_here(self) -> None:
         if not self.is_used_here:

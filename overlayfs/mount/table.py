@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from . import links
+
 SUBTYPE = "overtrace"
 # A file in the trace's folder, which lists the paths at which programs have seen the trace.
 PLACES = "places"
@@ -20,12 +22,22 @@ class Mounted(NamedTuple):
     # The kernel's name for the connection.
     minor: int
 
+    @property
+    def shown_at(self) -> Path | None:
+        """The path by which users know it. None for a spare, and for one that is being taken down."""
+        return links.shown_at(self.path)
+
 
 def source_name(store: str, trace: int) -> str:
     return f"{store}.{trace}"
 
 
 def mounts() -> list[Mounted]:
+    """Without the hidden ones."""
+    return [mount for mount in _all() if mount.shown_at]
+
+
+def _all() -> list[Mounted]:
     try:
         table = Path("/proc/self/mountinfo").read_bytes()
     except FileNotFoundError:  # not Linux
@@ -38,11 +50,11 @@ def mounts() -> list[Mounted]:
 
 
 def around(folder: Path) -> Mounted | None:
-    return next((mount for mount in reversed(mounts()) if folder.is_relative_to(mount.path)), None)
+    return next((mount for mount in reversed(_all()) if folder.is_relative_to(mount.path)), None)
 
 
 def of_trace(store: str, trace: int) -> list[Mounted]:
-    return [mount for mount in mounts() if (mount.store, mount.trace) == (store, trace)]
+    return [mount for mount in _all() if (mount.store, mount.trace) == (store, trace)]
 
 
 def _unescape(path: bytes) -> str:

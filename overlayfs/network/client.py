@@ -6,7 +6,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +67,7 @@ class Spare:
         process.wait_until_ready(self._process, "the private network", order)
 
     def close(self) -> None:
-        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
-            with suppress(BrokenPipeError):
-                pipe.close()
+        self._process.close()
 
 
 class Member:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from overtrace.overlayfs.gitdir.checkout import short_name
 from overtrace.store.errors import OvertraceError
+from overtrace.store.objects import object_id
+from overtrace.system import circumstances
 
 from .plan import Plan
 from .view import ROOT, Kind, Place
@@ -55,8 +57,18 @@ def find() -> str:
     return program
 
 
-def check() -> None:
-    """Refuse, with the remedy, unless a sandbox can start on this machine."""
+def check(record: Path | None = None) -> None:
+    """Refuse, with the remedy, unless a sandbox can start on this machine.
+
+    A success is noted in `record`, and holds for as long as all that could decide it stays the same.
+    """
+    program = os.stat(find())
+    switches = [_switch(name) for name in (*(name for name, _, _ in _SWITCHES), "kernel.random.boot_id")]
+    facts = program.st_ino, program.st_ctime_ns, switches, circumstances.of(os.getpid(), {})
+    known = object_id(repr(facts).encode())
+    with suppress(OSError):  # there is none yet
+        if record and record.read_bytes() == known:
+            return
     trial = [
         find(),
         *_NAMESPACES,
@@ -74,6 +86,16 @@ def check() -> None:
     done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise failure(done.stderr.decode(errors="replace").strip())
+    with suppress(OSError):  # the next run tries again
+        if record:
+            record.write_bytes(known)
+
+
+def _switch(name: str) -> str:
+    try:
+        return Path("/proc/sys", name.replace(".", "/")).read_text().strip()
+    except OSError:  # this kernel lacks it
+        return ""
 
 
 def failure(complaint: str) -> NoSandbox:
@@ -82,9 +104,8 @@ def failure(complaint: str) -> NoSandbox:
         return NoSandbox(f"the sandbox cannot start: {cause}", f"see `overtrace doctor`; {_WAY_ROUND}")
     remedy = "in a container, allow them with --security-opt seccomp=unconfined and systempaths=unconfined"
     for switch, blocking, cure in _SWITCHES:
-        with suppress(OSError):
-            if Path("/proc/sys", switch.replace(".", "/")).read_text().strip() == blocking:
-                remedy = cure
+        if _switch(switch) == blocking:
+            remedy = cure
     return NoSandbox(
         f"the sandbox cannot start, because user namespaces are denied ({cause})", f"{remedy}; {_WAY_ROUND}"
     )

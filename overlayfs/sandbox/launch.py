@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from overtrace.overlayfs import gitdir
 from overtrace.store.errors import OvertraceError
@@ -71,7 +72,7 @@ def launch_unconfined(
 ) -> Outcome:
     order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, capture, streams, on_spawn)
     try:
-        return run_job(order, (), (), lambda: None)
+        return run_job(order, (), lambda: None)
     except NotStarted as error:
         raise OvertraceError(f"the command cannot start: {error}", "see `overtrace doctor`") from None
 
@@ -89,13 +90,6 @@ def _attempt(plan: Plan, entry: Sequence[str], order: Order, slot: Path, caches:
     # Through a file, so that `ps` shows the command and not a page of mounts.
     with memory_file(rules or b"") as seccomp, memory_file(os.fsencode("\0".join([*arguments, ""]))) as words:
         # With no filter, the only safe terminal is one that the command does not control.
-        guard = ["--seccomp", str(seccomp.fileno())] if rules else ["--new-session"]
-        wrapper = [
-            *entry,
-            *bubblewrap.program(plan, slot, caches),
-            "--args",
-            str(words.fileno()),
-            *guard,
-            "--",
-        ]
-        return run_job(order, wrapper, [words.fileno(), *([seccomp.fileno()] if rules else [])], tick)
+        guard: list[str | IO[bytes]] = ["--seccomp", seccomp] if rules else ["--new-session"]
+        program = bubblewrap.program(plan, slot, caches)
+        return run_job(order, [*entry, *program, "--args", words, *guard, "--"], tick)

@@ -1,16 +1,23 @@
 """The first process in the sandbox. It starts the command in a process group of its own and waits for it.
 
 This file runs as a script on a bare interpreter, so it imports nothing of ours and nothing slow.
-Its arguments are three open files: a socket to `job`, the order, and the command's standard error.
+Its arguments are the file that it was loaded from, the command's standard error, and the two that
+`system.job_control` adds. The loader sets `ORDER`.
 """
 
 import ctypes
-import marshal
 import os
-import signal
 import sys
 import time
-from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+
+    # The command, its environment, its folder, and whether it is in a sandbox.
+    ORDER: tuple[list[bytes], dict[bytes, bytes], bytes, bool] = ([], {}, b"", False)
+else:  # the public module's enums would double the time that this process takes to start
+    import _signal as signal
 
 READY = b"\0"
 _HOOK_SECONDS = 5
@@ -33,7 +40,7 @@ def _close_abstract_sockets() -> None:
     os.close(ruleset)
 
 
-def _become(command: list[bytes], environ: dict[bytes, bytes], mask: set[int | signal.Signals]) -> None:
+def _become(command: list[bytes], environ: dict[bytes, bytes], mask: "set[int | signal.Signals]") -> None:
     # Python ignores these two, and a child would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -51,19 +58,28 @@ def _wait_for_hooks() -> None:
     """Codex starts its last hook and exits, and whatever is left in the sandbox ends with this process."""
     deadline = time.monotonic() + _HOOK_SECONDS
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
-            while time.monotonic() < deadline and _is_hook(pid):
-                time.sleep(0.005)
+        while time.monotonic() < deadline and _is_hook(pid):
+            time.sleep(0.005)
 
 
 def _is_hook(pid: str) -> bool:
-    with open(f"/proc/{pid}/cmdline", "rb") as file:
-        words = file.read(8192)
-    if words:
-        return b"overtrace\0hook\0" in words
-    # It has no arguments for a moment while a program is loaded, and none once it has ended.
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return not file.read().rpartition(b") ")[2].startswith(b"Z")
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as file:
+            words = file.read(8192)
+        if words:
+            return b"overtrace\0hook\0" in words
+        # It has no arguments for a moment while a program is loaded, and none once it has ended.
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return not file.read().rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return False
+
+
+def _take_terminal() -> None:
+    try:
+        os.tcsetpgrp(0, os.getpid())
+    except OSError:  # it has hung up
+        return
 
 
 def _has_terminal() -> bool:
@@ -77,16 +93,17 @@ def _has_terminal() -> bool:
 def _wait_for_orphans() -> None:
     """After a hangup, `run` ends what the command left behind. It finds them as our descendants."""
     deadline = time.monotonic() + _ORPHAN_SECONDS
-    with suppress(ChildProcessError):
+    try:
         while time.monotonic() < deadline:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 time.sleep(0.01)
+    except ChildProcessError:
+        return
 
 
 def main() -> int:
-    channel, order, errors = map(int, sys.argv[1:])
-    with open(order, "rb") as file:
-        command, environ, cwd, takes_terminal, confined = marshal.load(file)
+    errors, channel, takes_terminal = map(int, sys.argv[2:])
+    command, environ, cwd, confined = ORDER
     os.chdir(cwd)
     if confined and closes_abstract_sockets():
         _close_abstract_sockets()
@@ -95,13 +112,12 @@ def main() -> int:
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
     if takes_terminal:
-        with suppress(OSError):
-            os.tcsetpgrp(0, os.getpid())
+        _take_terminal()
     os.dup2(errors, 2)
     os.close(errors)
     os.set_inheritable(channel, False)
     _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+    ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
     child = os.fork()
     if not child:
         _become(command, environ, mask)
@@ -120,4 +136,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    os._exit(main())

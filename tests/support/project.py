@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from overtrace import api
+from overtrace.ops.run import residents
 from overtrace.ops.stories import queue
 from overtrace.overlayfs.mount import table
 from overtrace.store.errors import Damaged
@@ -119,6 +120,7 @@ class Project:
         if not self.root.exists():
             return
         with self.repo as repo:
+            residents.stop(repo.home)
             api.stop_watching(repo)
             for mount in table.mounts():
                 if mount.store == repo.store.folder.name:

@@ -1,0 +1,120 @@
+"""What commands do about the resident process and its spare trace: start them, ask them, and end them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from overtrace.ops.core.repo import Repo, user_settings
+from overtrace.store.database import lock
+from overtrace.store.errors import OvertraceError
+from overtrace.system import ipc, log, process, resident
+
+SPARE = "overtrace.daemons.spare"
+# With time for the spare to be taken down, all is gone ten minutes after the last use.
+IDLE_SECONDS = 570
+# Making a spare would slow a short job down. A longer one is an agent, and the next may start beside it.
+_LONG_RUN_SECONDS = 20
+# Besides the secrets, these decide what a trace is given: by git, by a remote, or by a proxy.
+_RULING = ("AWS_", "GIT_", "HOME", "OVERTRACE_", "PATH", "SSL_", "XDG_CONFIG_", "XDG_DATA_", "XDG_RUNTIME_")
+_OF_ONE_RUN = ("OVERTRACE_ATTEMPT", "OVERTRACE_HOME", "OVERTRACE_RUN", "OVERTRACE_TRACE")
+
+
+def are_wanted(environ: Mapping[str, str]) -> bool:
+    with suppress(OvertraceError):  # the command reports a broken settings file
+        return environ.get(resident.SWITCH) != "0" and user_settings(environ).table("runs").get(
+            "resident", True
+        )
+    return False
+
+
+@contextmanager
+def preparing_next(repo: Repo, is_sandboxed: bool) -> Iterator[None]:
+    """Put it around a run. A spare is made when that ends, and also during one that lasts."""
+    if not is_sandboxed:
+        yield
+        return
+    timer = threading.Timer(_LONG_RUN_SECONDS, prepare_next, (repo,))
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+    prepare_next(repo)
+
+
+def prepare_next(repo: Repo) -> None:
+    """Have the next run in this worktree find all ready. It does not wait, and never fails."""
+    if not are_wanted(repo.environ):
+        return
+    environ = {name: value for name, value in repo.environ.items() if name not in _OF_ONE_RUN}
+    environ["OVERTRACE_HOME"] = str(repo.home)
+    folder, root = repo.home / resident.FOLDER, str(repo.worktree.root)
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with open(os.devnull) as nothing, open(output := folder / "resident.log", "ab") as said:
+            if not resident.fork(SPARE, [root], environ, [nothing.fileno(), *[said.fileno()] * 2], True):
+                process.start("overtrace.daemons.resident", [root], environ, output)
+    except OSError as error:
+        log.debug("nothing stays resident: %s", error)
+
+
+def need_of(repo: Repo) -> list[object]:
+    """A spare serves only a command for which this is the same."""
+    from overtrace.store.objects import object_id
+    from overtrace.worktree.secrets.patterns import is_secret_variable
+
+    variables = sorted(
+        (name, value)
+        for name, value in repo.environ.items()
+        if name not in _OF_ONE_RUN
+        and (name.startswith(_RULING) or name.lower().endswith("_proxy") or is_secret_variable(name))
+    )
+    digest = object_id(ascii(variables).encode()).hex()
+    return [resident.parent and resident.parent[0], str(repo.store.folder), str(repo.worktree.root), digest]
+
+
+def ask_spare(home: Path, operation: str, **arguments: object) -> Any:
+    """None if there is no spare."""
+    try:
+        return ipc.call(spare_socket(home), operation, arguments)
+    except (ipc.NotListening, ipc.NoReply, ipc.OtherVersion):
+        return None
+
+
+@contextmanager
+def without_spare(home: Path) -> Iterator[None]:
+    """For work on a whole store, which would meet the spare. None is made meanwhile."""
+    if not (home / resident.FOLDER).exists():
+        yield
+        return
+    with lock(spare_ban(home), shared=True):
+        spare_service(home).stop()
+        yield
+
+
+def stop(home: Path) -> None:
+    """End all that is resident, and wait for that."""
+    from overtrace.system.nofollow import locked
+
+    if (home / resident.FOLDER).exists():
+        (home / resident.SOCKET).unlink(missing_ok=True)
+        with locked(home / resident.FOLDER):
+            spare_service(home).stop()
+
+
+def spare_service(home: Path) -> process.Service:
+    return process.Service(home / resident.FOLDER, "spare")
+
+
+def spare_socket(home: Path) -> Path:
+    return home / resident.FOLDER / "spare.sock"
+
+
+def spare_ban(home: Path) -> Path:
+    return home / resident.FOLDER / "no-spare.lock"

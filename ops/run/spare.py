@@ -1,0 +1,99 @@
+"""A spare: a throwaway trace of the worktree, mounted out of sight, which the next new trace takes over.
+
+It is made by the same steps as any trace, and is given away only if those would still give the same result.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from overtrace.ops.core import packages
+from overtrace.ops.core.repo import Repo
+from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.mount import client, fusermount, links, table
+from overtrace.overlayfs.network import client as network
+from overtrace.overlayfs.network.policy import Policy
+from overtrace.store.errors import OvertraceError
+from overtrace.store.traces import THROWAWAY
+from overtrace.system import log
+from overtrace.worktree.policy.rules import Rules
+from overtrace.worktree.scan import Scan
+from overtrace.worktree.secrets.private_files import find_private_files
+from overtrace.worktree.watch.unchanged import Witness
+
+from . import mount, new_trace, residents, throwaway
+
+# The network's process reads this as it starts.
+_RESOLVER = b"/etc/resolv.conf"
+
+
+class Spare:
+    def __init__(self, repo: Repo, name: str, stack: ExitStack) -> None:
+        self.repo = repo
+        self.need = residents.need_of(repo)
+        self.witness = stack.enter_context(closing(Witness(repo.worktree)))
+        self.trace, self.scan, _ = new_trace.prepare(
+            repo, name, kind=THROWAWAY, entering=self.witness.enter, on_scan=self._follow
+        )
+        self.network = stack.enter_context(closing(network.Spare(Policy(), repo.environ)))
+        gitdir.sandbox_folders(repo.store.trace_folder(self.trace))
+        self.path = links.new_mountpoint(repo.environ)
+        stack.callback(links.remove_mountpoint, self.path)
+        mount.mount_spare(repo, self.trace, self.path)
+        # When the last check began, and what it found.
+        self._checked = 0.0, False
+
+    def check(self, since: float | None = None) -> bool:
+        """Whether a trace made now would be the same. A check that began after `since` is not repeated."""
+        if since is None or self._checked[0] < since:
+            self._checked = time.monotonic(), self.witness.is_unchanged()
+        # Traces are listed in the order of their numbers.
+        return self._checked[1] and self.repo.store.traces.newest() == self.trace.n
+
+    def give(self, name: str, link: Path, with_network: bool) -> mount.MountData | None:
+        """The caller holds the mounting lock of the name. None if the spare's daemon has gone."""
+        store = self.repo.store
+        daemon = client.tell_daemon(store, self.trace, "adopt", name=name, link=str(link))
+        if daemon is None:
+            return None
+        if with_network:
+            with suppress(OvertraceError):  # the run starts one of its own, and reports why that fails
+                self.network.give_to(store.trace_folder(self.trace), 0)
+        return mount.describe(self.repo, self.trace._replace(name=name), daemon, self.scan, [])
+
+    def _follow(self, scan: Scan, rules: Rules) -> None:
+        private = find_private_files(self.repo.worktree, self.repo.store.folder)
+        self.witness.finish(scan, rules, [*private, _RESOLVER])
+
+
+@contextmanager
+def kept(repo: Repo) -> Iterator[Spare]:
+    """Leaving removes it, unless it has been given away."""
+    throwaway.remove_abandoned(repo)
+    name = f"spare-{os.urandom(4).hex()}"
+    with throwaway.owning(repo, name, wait=0), ExitStack() as stack:
+        try:
+            yield Spare(repo, name, stack)
+        finally:
+            _remove(repo, name)
+
+
+def _remove(repo: Repo, name: str) -> None:
+    store = repo.store
+    if not (trace := store.traces.find(name)):
+        return
+    if not residents.spare_service(repo.home).folder.exists():
+        time.sleep(1)  # the data folder is being deleted, and a new file in it would make that fail
+    if store.db.path.exists():
+        throwaway.remove(repo, name)
+        (store.folder / "mounting" / f"{name}.lock").unlink(missing_ok=True)
+        if repo.worktree.root.is_dir():
+            packages.free_soon(repo, trace)
+        return
+    log.debug("%s has been deleted", store.folder)
+    for each in table.of_trace(store.folder.name, trace.n):
+        fusermount.unmount(each.path, lazily=True)

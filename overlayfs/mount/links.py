@@ -1,0 +1,80 @@
+"""Mountpoints for spares, which are mounted before their trace has a name.
+
+They lie outside overtrace's data folder, so that a spare never keeps that from being deleted. A trace that
+takes one over gets a symlink at its usual path. Beside the mountpoint, another symlink says where that is,
+and without it the mount is hidden.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from overtrace.store.errors import OvertraceError
+
+_FOLDER = "overtrace-spares-"
+# An empty mountpoint of this age is what a crash has left.
+_ABANDONED_SECONDS = 3600
+
+
+def folder(environ: Mapping[str, str]) -> Path:
+    runtime = environ.get("XDG_RUNTIME_DIR", "")
+    base = runtime if runtime.startswith("/") and os.access(runtime, os.W_OK) else "/tmp"
+    return Path(os.path.realpath(base), f"{_FOLDER}{os.geteuid()}")
+
+
+def new_mountpoint(environ: Mapping[str, str]) -> Path:
+    holder = folder(environ)
+    holder.mkdir(mode=0o700, exist_ok=True)
+    status = holder.lstat()
+    if (status.st_mode, status.st_uid) != (stat.S_IFDIR | 0o700, os.geteuid()):
+        raise OvertraceError(f"{holder} is not a private folder of yours", "remove it")
+    # By its name, since a look at a stuck mount would hang.
+    for name in filter(str.isdigit, os.listdir(holder)):
+        if time.time_ns() - int(name) > _ABANDONED_SECONDS * 10**9:
+            remove_mountpoint(holder / name)
+    (path := holder / str(time.time_ns())).mkdir()
+    return path
+
+
+def remove_mountpoint(path: Path) -> None:
+    """With its links, unless something is mounted there."""
+    with suppress(OSError):
+        path.rmdir()
+        hide(path)
+
+
+def is_spares(path: Path) -> bool:
+    return path.parent.name.startswith(_FOLDER)
+
+
+def shown_at(path: Path) -> Path | None:
+    """The path by which users know a mountpoint. None if it is hidden."""
+    if not is_spares(path):
+        return path
+    try:
+        return _marker(path).readlink()
+    except OSError:
+        return None
+
+
+def show(path: Path, link: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(path)
+    _marker(path).symlink_to(link)
+
+
+def hide(path: Path) -> None:
+    if is_spares(path) and (link := shown_at(path)):
+        with suppress(OSError):  # someone has removed it, or put something else there
+            if link.readlink() == path:
+                link.unlink()
+        _marker(path).unlink(missing_ok=True)
+
+
+def _marker(path: Path) -> Path:
+    return path.with_suffix(".shown")

@@ -1,0 +1,192 @@
+"""What stays resident between runs must change no result."""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from overtrace import api
+from overtrace.ops.run import residents
+from overtrace.overlayfs.mount import table
+from overtrace.system import ipc, resident
+from support.project import OVERTRACE, wait_for
+
+# Each path with its kind, mode, size and time, each file's content, and git's view.
+LOOK = r"""find . -path ./.git -prune -o -type d -printf '%p %m\n' -o -printf '%p %y %m %s %T@ %l\n' | sort
+find . -type f ! -name .git | sort | xargs -d '\n' cat
+git status --short --branch; git for-each-ref; git config user.name"""
+
+
+@pytest.fixture(autouse=True)
+def is_resident(home, monkeypatch):
+    monkeypatch.delenv("OVERTRACE_RESIDENT")
+
+
+@pytest.fixture
+def project(project):
+    project.write({".gitignore": "node_modules/\nbuild/\n", "node_modules/p/lib/x.js": "x\n", "notes": "n\n"})
+    project.write({"package.json": "{}", "build/out.js": "out\n"})
+    return project
+
+
+def spare(project):
+    """Wait for a spare that is up to date, and return its number."""
+
+    def find():
+        found = project.repo.store.traces.where("kind = 'throwaway'")
+        return found and residents.ask_spare(project.repo.home, "check") and found[0].n
+
+    while True:
+        project.cli("run", "--", "true")
+        try:
+            return wait_for(find, 10)
+        except AssertionError:  # files that are too new get no spare
+            assert len(api.list_traces(project.repo)["traces"]) < 20
+
+
+def look(project, name, **variables):
+    return project.cli("run", name, "--", "sh", "-c", LOOK, env=os.environ | variables).stdout
+
+
+def is_gone(project, n):
+    home, store = project.repo.home, project.repo.store.folder.name
+    return not table.of_trace(store, n) and not ipc.is_listening(residents.spare_socket(home))
+
+
+def test_a_new_trace_takes_the_spare_and_cannot_be_told_from_another(project):
+    n = spare(project)
+    assert table.of_trace(project.repo.store.folder.name, n)
+    assert not any(each["path"] for each in project.json("list", "--all")["traces"])
+    assert "spare" not in project.cli("list", "--all").stdout
+    warm = project.json(
+        "run", "warm", "--", "sh", "-c", "echo new > new.txt; git commit -qam edit; exit 3", status=3
+    )
+    assert project.repo.trace("warm").n == n
+    assert not any(each["path"] for each in project.json("list")["traces"])
+    assert not list(project.repo.home.glob("mounts/*/*"))
+    cold = project.json(
+        *("run", "cold", "--", "sh", "-c", "echo new > new.txt; git commit -qam edit; exit 3"),
+        status=3,
+        env=os.environ | {"OVERTRACE_RESIDENT": "0"},
+    )
+    assert warm | {"trace": "cold", "run": cold["run"], "similar": cold["similar"]} == cold
+    project.cli("accept", "warm")
+    assert (project.root / "new.txt").read_text() == "new\n"
+
+
+def _through_a_link(project):
+    os.link(project.root / "b.txt", link := project.root.parent / f"link{random.random()}")
+    link.write_text("linked\n")
+
+
+CHANGES = {
+    "edit": lambda p: p.write({"dir/sub/two.txt": "TWO\n"}),
+    "add": lambda p: p.write({"dir/new/three.txt": "3\n"}),
+    "remove": lambda p: shutil.rmtree(p.root / "dir/sub"),
+    "chmod": lambda p: (p.root / "a.txt").chmod(0o755),
+    "hard link": _through_a_link,
+    "ignore": lambda p: p.write({".gitignore": "node_modules/\nbuild/\nnotes\n"}),
+    "exclude": lambda p: p.write({".git/info/exclude": "notes\n"}),
+    "global ignore": lambda p: p.write({f"{os.environ['HOME']}/.config/git/ignore": "notes\n"}),
+    "package": lambda p: p.write({"node_modules/p/lib/x.js": "y\n"}),
+    "output": lambda p: p.write({"build/more.js": "more\n"}),
+    "commit": lambda p: p.commit(),
+    "branch": lambda p: p.git("branch", "a/b"),
+    "setting": lambda p: p.git("config", "--global", "user.name", "Other"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_spare_shows_nothing_stale(project, change):
+    spare(project)
+    CHANGES[change](project)
+    assert look(project, "warm") == look(project, "cold", OVERTRACE_RESIDENT="0")
+
+
+def test_the_command_inherits_from_its_own_caller(project):
+    spare(project)
+    script = "echo $MARK; umask; ulimit -n; grep SigIgn /proc/self/status; cat; ls /proc/self/fd"
+
+    def differ():
+        os.umask(0o027)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (333, 333))
+
+    for prepare in (lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN), differ):
+        said = [
+            project.cli(
+                *("run", "--", "sh", "-c", script),
+                env=os.environ | {"MARK": "mine", "OVERTRACE_RESIDENT": switch},
+                preexec_fn=prepare,
+                input="typed\n",
+            ).stdout
+            for switch in "10"
+        ]
+        assert said[0] == said[1]
+    assert said[0].startswith("mine\n0027\n333\n") and "typed" in said[0]
+
+
+def test_a_running_former_spare_is_at_its_usual_path_and_ends_with_a_killed_run(project):
+    n = spare(project)
+    command = [OVERTRACE, "run", "live", "--", "sh", "-c", "echo w > w.txt; echo up; sleep 100"]
+    with subprocess.Popen(command, cwd=project.root, stdout=subprocess.PIPE) as run:
+        assert run.stdout.readline() == b"up\n"
+        path = Path(project.json("list")["traces"][-1]["path"])
+        assert (path.name, path.parents[1]) == ("live", project.repo.home / "mounts")
+        assert [each["path"] for each in project.json("status", cwd=path)["changes"]] == ["w.txt"]
+        run.kill()
+        assert run.stdout.read() == b""
+    wait_for(lambda: is_gone(project, n) and not os.path.lexists(path))
+    assert project.cli("run", "live", "--", "cat", "w.txt").stdout == "w\n"
+
+
+def test_work_on_the_whole_store_does_not_meet_the_spare(project):
+    spare(project)
+    checked = project.json("check")
+    assert checked == project.json("check")
+    spare(project)
+    assert not any("spare" in name for name in project.json("redact", "--", "notes")["traces"])
+    n = spare(project)
+    project.cli("stores", "--remove", project.repo.store.folder.name, "--force")
+    assert is_gone(project, n) and not project.repo.store.folder.exists()
+    project.repo.close()
+    del project.repo
+
+
+@pytest.mark.parametrize("doomed", ["repository", "data"])
+def test_deleting_a_folder_ends_the_spare(project, doomed):
+    n = spare(project)
+    wait_for(lambda: list(project.repo.store.folder.glob("packages/manifests/*.kept")))
+    folder = project.root if doomed == "repository" else project.repo.home
+    project.repo.close()
+    shutil.rmtree(folder)
+    wait_for(lambda: is_gone(project, n))
+    assert not folder.exists()
+    del project.repo
+
+
+def test_the_setting_turns_it_off(project, home):
+    n = spare(project)
+    project.write({f"{home}/.config/overtrace/config.toml": "[runs]\nresident = false\n"})
+    project.cli("run", "plain", "--", "true")
+    assert project.repo.trace("plain").n != n
+    wait_for(lambda: is_gone(project, n))
+    assert not (project.repo.home / resident.SOCKET).exists()
+
+
+def test_changed_code_is_noticed(tmp_path):
+    (tmp_path / "demo.py").write_text("")
+    script = """import time; time.sleep(0.1)
+import demo
+from overtrace.system.circumstances import Code
+code = Code()
+before = code._look()
+open(demo.__file__, "w").write("edited = True")
+print(code._look() != before, code.is_current())"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "True False\n"

@@ -1,0 +1,188 @@
+"""Tell, in a fraction of a scan's time, whether a worktree is exactly as one scan found it.
+
+Each captured file's change time is compared, which also notices a write through a mapping or another hard
+link. Dependencies are too many for that, so their folders are watched.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from overtrace.store.errors import OvertraceError
+from overtrace.store.trees import join
+from overtrace.worktree.git import index_state
+from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.policy.names import IGNORE_FILE
+from overtrace.worktree.policy.rules import Rules
+from overtrace.worktree.scan import Scan
+
+from .events import Happened
+from .inotify import Inotify
+
+# Their times are fine-grained, and every change to them is made on this machine.
+_LOCAL = frozenset(b"bcachefs btrfs ext4 f2fs overlay tmpfs xfs zfs".split())
+# A write can leave a file's times as they were if it comes within one tick of the filesystem's clock.
+_TICK = 20_000_000
+# These bound the memory. Editors and bundlers need watches too, so most of the user's limit is left to them.
+_MOST_FILES, _MOST_WATCHES, _SHARE_OF_WATCHES = 150_000, 30_000, 4
+# What a trace's git folder does not take from these, or takes in another way.
+_NOT_COPIED = frozenset(("objects", "lfs", "logs", "hooks", "modules", "worktrees", "rr-cache"))
+
+
+class CannotTell(OvertraceError):
+    """The worktree is too large, is on a network disk, or was changing."""
+
+
+class Witness:
+    """Give `enter` to the scan, and the scan to `finish`."""
+
+    def __init__(self, worktree: Worktree) -> None:
+        self.worktree = worktree
+        self.events = Inotify()
+        self._root = bytes(worktree.root)
+        self._local = _local_devices()
+        # Change times, by path in the worktree.
+        self._changed: dict[bytes, int] = {}
+        self._others: dict[bytes, object] = {}
+        self._checkouts: list[Worktree] = []
+        self._git: object = None
+        self._tops: set[bytes] = set()
+        self._has_heard = False
+        self.events.add(self._root)
+
+    def close(self) -> None:
+        self.events.close()
+
+    def enter(self, folder: bytes) -> None:
+        absolute = self._root + b"/" + folder
+        with suppress(OSError):  # the scan meets that too
+            self._note(folder, os.lstat(absolute))
+            for name in os.listdir(absolute):
+                with suppress(FileNotFoundError):
+                    if name != b".git":
+                        self._note(join(folder, name), os.lstat(absolute + b"/" + name))
+        if len(self._changed) > _MOST_FILES:
+            raise CannotTell("the worktree has too many files", "")
+
+    def finish(self, scan: Scan, rules: Rules, others: Iterable[bytes]) -> None:
+        """Call it before anything is taken from git. `others` are more files to follow, by absolute path."""
+        files = [self._root, *others]
+        for path in (*scan.hidden, *scan.visible):
+            self._changed.pop(path.rstrip(b"/"), None)
+        # A folder can be ignored by a file of its own.
+        files += [rules.absolute(path + IGNORE_FILE) for path in scan.hidden if path.endswith(b"/")]
+        if -1 in self._changed.values():
+            raise CannotTell("the worktree is changing", "")
+        self._tops = set(map(rules.absolute, scan.visible))
+        files += self._watch(self._tops, scan.started - _TICK)
+        checkouts = index_state.checkouts(self.worktree, scan.nested)
+        for path in checkouts:
+            files += map(bytes, rules.scope(path).repository.exclude_files)
+        self._others = {file: _version(file) for file in files}
+        self._checkouts = list(checkouts.values())
+        self._git = self._read_git()
+        indexes = [os.fsencode(f"{checkout.git_dir}/index") for checkout in self._checkouts]
+        for file in (*files[1:], *indexes):
+            with suppress(OSError):
+                if os.stat(file).st_mtime_ns > scan.started - _TICK:
+                    raise CannotTell("the worktree is changing", "")
+
+    def has_heard(self) -> bool:
+        """Whether an event has told of a change. Call it when `events` is readable."""
+        for path, happened in self.events.read():
+            # At the top, only dependencies and the end of the repository count.
+            is_at_top = path.rpartition(b"/")[0] == self._root and not path.endswith(b"/.git")
+            self._has_heard |= happened is Happened.OVERFLOW or not is_at_top or path in self._tops
+        return self._has_heard
+
+    def is_unchanged(self) -> bool:
+        lstat = os.lstat
+        try:
+            root = os.open(self._root, os.O_PATH)
+            try:
+                times = [lstat(path or b".", dir_fd=root).st_ctime_ns for path in self._changed]
+            finally:
+                os.close(root)
+            return (
+                times == list(self._changed.values())
+                and all(_version(file) == version for file, version in self._others.items())
+                and self._read_git() == self._git
+                and not self.has_heard()
+            )
+        except OSError:  # something has gone
+            return False
+
+    def _note(self, path: bytes, status: os.stat_result) -> None:
+        if stat.S_ISDIR(status.st_mode):
+            self._check_device(status)
+        self._changed.setdefault(
+            path, status.st_ctime_ns if status.st_ctime_ns < time.time_ns() - _TICK else -1
+        )
+
+    def _check_device(self, status: os.stat_result) -> None:
+        # Btrfs gives each subvolume a number that no mount has.
+        if not self._local.get(status.st_dev, True):
+            raise CannotTell("the worktree is not on a local disk", "")
+
+    def _watch(self, tops: Iterable[bytes], since: int) -> list[bytes]:
+        """Watch these folders and all under them. Returns those of `tops` that are no folders."""
+        limit = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // _SHARE_OF_WATCHES
+        folders: list[bytes] = []
+        files: list[bytes] = []
+        for top in tops:
+            (folders if stat.S_ISDIR(os.lstat(top).st_mode) else files).append(top)
+        for folder in folders:
+            if len(folders) > min(limit, _MOST_WATCHES):
+                raise CannotTell("the worktree's dependencies have too many folders", "")
+            self.events.add(folder)
+            self._check_device(status := os.lstat(folder))
+            newest = status.st_ctime_ns
+            with suppress(PermissionError), os.scandir(folder) as entries:
+                for entry in entries:
+                    folders += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+                    # Not the change time, which each new hard link moves.
+                    newest = max(newest, entry.stat(follow_symlinks=False).st_mtime_ns)
+            if since < newest < time.time_ns() + _TICK:
+                raise CannotTell("the worktree's dependencies are changing", "")
+        return files
+
+    def _read_git(self) -> object:
+        folders = {
+            str(each) for checkout in self._checkouts for each in (checkout.git_dir, checkout.common_dir)
+        }
+        found = {path: version for folder in folders for path, version in _git_files(folder)}
+        for folder in folders:
+            for objects in filter(os.path.isdir, (f"{folder}/objects", f"{folder}/lfs/objects")):
+                found |= {entry.path: entry.stat().st_mtime_ns for entry in os.scandir(objects)}
+        # Git alone knows which files its settings include.
+        return found, [checkout.git("config", "--list", "--includes", "-z") for checkout in self._checkouts]
+
+
+def _git_files(folder: str) -> Iterator[tuple[str, object]]:
+    waiting = [folder]
+    for each in waiting:
+        for entry in list(os.scandir(each)):
+            if entry.is_dir(follow_symlinks=False):
+                waiting += [] if each == folder and entry.name in _NOT_COPIED else [entry.path]
+            elif not entry.name.endswith(".lock"):
+                yield entry.path, _version(os.fsencode(entry.path))
+
+
+def _version(file: bytes) -> object:
+    """Without the change time, since keeping a dependency gives it a hard link."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns
+
+
+def _local_devices() -> dict[int, bool]:
+    rows = re.findall(rb"(?m)^\d+ \d+ (\d+):(\d+) .* - (\S+) ", Path("/proc/self/mountinfo").read_bytes())
+    return {os.makedev(int(major), int(minor)): kind in _LOCAL for major, minor, kind in rows}
