@@ -14,12 +14,12 @@ from pathlib import Path
 from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs import gitdir
-from overtrace.overlayfs.mount import client, fusermount, links, table
+from overtrace.overlayfs.mount import client, links
 from overtrace.overlayfs.network import client as network
 from overtrace.overlayfs.network.policy import Policy
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import THROWAWAY
-from overtrace.system import log
+from overtrace.system.disk import remove_folder
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
 from overtrace.worktree.secrets.private_files import find_private_files
@@ -29,6 +29,7 @@ from . import mount, new_trace, residents, throwaway
 
 # The network's process reads this as it starts.
 _RESOLVER = b"/etc/resolv.conf"
+_DELETION_SECONDS = 0.05
 
 
 class Spare:
@@ -84,16 +85,21 @@ def kept(repo: Repo) -> Iterator[Spare]:
 
 def _remove(repo: Repo, name: str) -> None:
     store = repo.store
-    if not (trace := store.traces.find(name)):
+    if not (trace := store.traces.find(name)) or _is_being_deleted(repo):
         return
-    if not residents.spare_service(repo.home).folder.exists():
-        time.sleep(1)  # the data folder is being deleted, and a new file in it would make that fail
-    if store.db.path.exists():
-        throwaway.remove(repo, name)
-        (store.folder / "mounting" / f"{name}.lock").unlink(missing_ok=True)
-        if repo.worktree.root.is_dir():
-            packages.free_soon(repo, trace)
-        return
-    log.debug("%s has been deleted", store.folder)
-    for each in table.of_trace(store.folder.name, trace.n):
-        fusermount.unmount(each.path, lazily=True)
+    throwaway.remove(repo, name)
+    (store.folder / "mounting" / f"{name}.lock").unlink(missing_ok=True)
+    if repo.worktree.root.is_dir():
+        packages.free_soon(repo, trace)
+
+
+def _is_being_deleted(repo: Repo) -> bool:
+    """Then a new file in the data folder would make that fail. Our daemon unmounts when we end."""
+    time.sleep(_DELETION_SECONDS)  # the resident process ends as its first file goes
+    store = repo.store
+    if not store.db.path.exists():
+        remove_folder(store.folder)  # whatever making the spare has put back meanwhile
+        with suppress(OSError):  # they are in use
+            store.folder.parent.rmdir()
+            repo.home.rmdir()
+    return not store.db.path.exists() or not residents.spare_ban(repo.home).exists()

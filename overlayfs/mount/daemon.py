@@ -89,6 +89,10 @@ class _Daemon:
         self.stopping = trio.Event()
         self.warming = trio.CancelScope()
         self.has_warmed = trio.Event()
+        # Until then a spare writes nothing, so that it is no obstacle to deleting the store.
+        self.is_adopted = trio.Event()
+        if not order.keeper:
+            self.is_adopted.set()
         self.unused = trio.CancelScope()
         # Held by a command while it changes the layer.
         self.change_lock = trio.Lock()
@@ -114,7 +118,7 @@ class _Daemon:
                 nursery.start_soon(self._serve_kernel, device, handlers)
                 nursery.start_soon(self.pacer.run)
                 nursery.start_soon(self.output.run)
-                nursery.start_soon(self.git.run, self._record_git_locked)
+                nursery.start_soon(self._follow_git)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
                 on_ready()
@@ -124,7 +128,8 @@ class _Daemon:
                 await self.stopping.wait()
                 await self.do_stop_warming()
                 handlers.working_set.save()
-                await self._save_for_good()
+                if self.is_adopted.is_set():
+                    await self._save_for_good()
                 nursery.cancel_scope.cancel()
         finally:
             (self.folder / client.SOCKET).unlink(missing_ok=True)
@@ -150,6 +155,9 @@ class _Daemon:
         if self.order.keeper:
             with self.unused, suppress(ProcessLookupError):
                 await self._be_spare(self.order.keeper)
+            if not self.is_adopted.is_set():
+                self.stopping.set()
+                return
         while not self.order.is_kept:
             await trio.sleep(_ABANDONED_SECONDS)
             with (
@@ -161,11 +169,19 @@ class _Daemon:
                     await self.do_stop_warming()
                     await trio.to_thread.run_sync(self._unmount_if_free)
 
+    async def _follow_git(self) -> None:
+        if self.order.keeper:
+            await self._record_git_locked()
+        await self.is_adopted.wait()
+        await self.git.run(self._record_git_locked)
+
     async def _be_spare(self, keeper: int) -> None:
         """Until the keeper has ended. Once the caches are warm, nothing wakes this process."""
         with open(linux.pidfd_open(keeper), "rb", buffering=0) as ending:
             while not self.has_warmed.is_set():
-                await trio.sleep(_MEMORY_CHECK_SECONDS)
+                with trio.move_on_after(_MEMORY_CHECK_SECONDS):
+                    await trio.lowlevel.wait_readable(ending)
+                    return
                 if linux.resident_memory() > _LARGEST_SPARE:
                     await self.do_stop_warming()
             await trio.lowlevel.wait_readable(ending)
@@ -270,6 +286,7 @@ class _Daemon:
         except OvertraceError:
             links.hide(self.order.path)
             raise
+        self.is_adopted.set()
         self.unused.cancel()
         return await self.do_describe()
 

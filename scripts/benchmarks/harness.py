@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from overtrace import api
+from overtrace.ops.run import residents
 from overtrace.overlayfs.mount import table
 from overtrace.store.database import lock
 
@@ -139,6 +140,8 @@ def open_bench(source: Path, rounds: int, only: str) -> Iterator[Bench]:
         with ExitStack() as cleanup:
             yield Bench(source, scratch, rounds, only, cleanup)
     finally:
+        for home in scratch.glob("home*"):
+            residents.stop(home)
         for mount in table.mounts():
             if mount.path.is_relative_to(scratch):
                 with api.Repo(mount.path) as repo:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from overtrace import api
 from overtrace.ops.run import residents
 from overtrace.overlayfs.mount import table
 from overtrace.system import ipc, resident
@@ -42,12 +41,8 @@ def spare(project):
         found = project.repo.store.traces.where("kind = 'throwaway'")
         return found and residents.ask_spare(project.repo.home, "check") and found[0].n
 
-    while True:
-        project.cli("run", "--", "true")
-        try:
-            return wait_for(find, 10)
-        except AssertionError:  # files that are too new get no spare
-            assert len(api.list_traces(project.repo)["traces"]) < 20
+    project.cli("run", "--", "true")
+    return wait_for(find)
 
 
 def look(project, name, **variables):
@@ -102,11 +97,15 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_spare_shows_nothing_stale(project, change):
-    spare(project)
-    CHANGES[change](project)
-    assert look(project, "warm") == look(project, "cold", OVERTRACE_RESIDENT="0")
+@pytest.mark.parametrize("changes", [list(CHANGES)[:6], list(CHANGES)[6:]])
+def test_a_spare_shows_nothing_stale(project, changes):
+    for number, change in enumerate(changes):
+        project.write({"notes": "n\n", ".git/info/exclude": "", ".gitignore": "node_modules/\nbuild/\n"})
+        project.git("rm", "-q", "--cached", "--ignore-unmatch", "notes")
+        spare(project)
+        CHANGES[change](project)
+        cold = f"cold{number}"
+        assert look(project, f"warm{number}") == look(project, cold, OVERTRACE_RESIDENT="0"), change
 
 
 def test_the_command_inherits_from_its_own_caller(project):
@@ -167,7 +166,7 @@ def test_deleting_a_folder_ends_the_spare(project, doomed):
     shutil.rmtree(folder)
     wait_for(lambda: is_gone(project, n))
     assert not folder.exists()
-    del project.repo
+    shutil.rmtree(project.root, ignore_errors=True)
 
 
 def test_the_setting_turns_it_off(project, home):
