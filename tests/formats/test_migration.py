@@ -15,6 +15,7 @@ import pytest
 
 from overtrace import api
 from overtrace.ops.core import live
+from overtrace.ops.stories import queue
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
@@ -117,3 +118,18 @@ def test_an_older_watcher_records_on_and_an_older_command_is_refused(project, tm
         finally:
             watcher.terminate()
         assert "Traceback" not in watcher.stdout.read()
+
+
+def test_an_older_sidecar_takes_no_job_that_it_cannot_do(sidecar, project, tmp_path):
+    old, folder = OldProgram(tmp_path / "old"), tmp_path / "mount"
+    old.run(project, "mount", "work", "--at", str(folder))
+    [store] = (tmp_path / "overtrace/stores").iterdir()
+    wait_for(lambda: (store / "sidecar.lock").exists())
+    with queue.sidecar(project.repo.store).claim():  # so that only the older one could take it
+        queue.draft(project.repo, project.repo.trace("work"))
+        api.unmount(project.repo, "work")
+        with project.repo.store.lock("sidecar", wait=120):
+            assert [job.name[:5] for job in queue.jobs_folder(project.repo.store).iterdir()] == ["draft"]
+    queue.draft(project.repo, project.repo.trace("work"))
+    for log in (*store.glob("traces/*/daemon.log"), store / "sidecar.log"):
+        log.write_text("")  # the older processes complained of the new format
