@@ -14,7 +14,7 @@ from typing import Any
 
 from overtrace.ops.core.repo import Repo
 from overtrace.store.errors import OvertraceError
-from overtrace.store.store import Store
+from overtrace.store.store import FORMAT, Store
 from overtrace.store.traces import Trace
 from overtrace.system.process import Service, start_time
 
@@ -49,7 +49,8 @@ def ask_model(repo: Repo, ids: Iterable[str]) -> None:
 
 
 def jobs_folder(store: Store) -> Path:
-    return store.folder / "story-jobs"
+    """One for each format: the sidecar of an older version may still run, and would take jobs and fail."""
+    return store.folder / f"story-jobs-{FORMAT}"
 
 
 def sidecar(store: Store) -> Service:
