@@ -122,6 +122,8 @@ def _write_objects(store: Store, checkout: Checkout, objects: list[StoredObject]
     missing = [by_id[id] for id in sorted(checkout.plumbing.missing(by_id))]
     if not missing:
         return
+    # Git never calls the empty tree missing, though `git fsck` needs it stored. `git stash -u` often has it.
+    missing += [each for each in by_id.values() if each.kind == "tree" and not each.entry.size]
     digest = hashlib.new("sha1" if len(missing[0].id) == 40 else "sha256", usedforsecurity=False)
     with tempfile.TemporaryFile(dir=checkout.folder) as pack:
         for piece in _pack(store, missing):
