@@ -98,7 +98,7 @@ def _versions(store: Store, trace: Trace, path: bytes) -> Iterator[Version]:
     for step in reversed(steps):
         entry = store.trees.find(step.tree, path)
         # An editor empties a file before it writes it.
-        if entry and entry.size and not entry.is_folder and step.cause not in ("base", "fork"):
+        if (not entry or (entry.size and not entry.is_folder)) and step.cause not in ("base", "fork"):
             yield Version(entry, bool(step.process and step.process.name == "git"))
 
 

@@ -24,7 +24,8 @@ _NAMED_PATHS = 100
 
 
 class Version(NamedTuple):
-    entry: Entry
+    # None where the file was removed.
+    entry: Entry | None
     is_by_git: bool
 
 
@@ -77,8 +78,10 @@ class _Judge:
         _, old, new = change
         if old is None or new is None:
             return not self._is_version(old, blob) if old else self._is_version(new, blob)
-        if blob is None or old.id == new.id or self._is_version(old, blob):
+        if old.id == new.id or self._is_version(old, blob):
             return False
+        if blob is None:
+            return self.history is not None and _was_replaced(self.history(self.prefix + change.path), old)
         if self.history is None:
             return self._is_version(new, blob)
         return (
@@ -97,6 +100,8 @@ class _Judge:
         stashed: Entry | None = None
         last = old
         for entry, is_by_git in (*versions, Version(new, False)):
+            if entry is None:
+                continue
             if stashed:
                 is_back = entry.id == stashed.id or self._holds_edits(blob, old, entry)
                 stashed = None if is_back else stashed
@@ -161,6 +166,19 @@ class _Judge:
 
     def _read_blob(self, blob: str) -> bytes | None:
         return objects.read_blob(self.checkout, blob, MAX_TEXT_SIZE)
+
+
+def _was_replaced(versions: Iterable[Version], old: Entry) -> bool:
+    """Whether git removed an untracked file, as `stash -u` and `clean` do, and another took its name."""
+    removed: Entry | None = None
+    last: Entry | None = old
+    for entry, is_by_git in versions:
+        if entry is None and is_by_git:
+            removed = removed or last
+        elif entry and removed and (entry.id == removed.id or is_by_git):
+            removed = None
+        last = entry
+    return bool(removed and last)
 
 
 def _with_lf(lines: list[bytes]) -> list[bytes]:

@@ -339,3 +339,19 @@ def test_discarding_paths_and_hunks_keeps_the_rest(project):
     api.discard(project.repo, "work", paths=["moved", "new/deep/x"])
     assert pending(project) == [("modified", "a.txt")]
     assert text(project, "a.txt") == numbered(l38="y")
+
+
+@pytest.mark.parametrize(
+    ("script", "is_refused"),
+    [
+        ("git stash -qu; echo other > notes.txt", True),
+        ("git clean -fdq; echo other > notes.txt", True),
+        ("git stash -qu; git stash pop -q; echo more >> notes.txt", False),
+        ("rm notes.txt; echo rewritten > notes.txt", False),
+    ],
+)
+def test_an_untracked_file_that_git_removed_is_not_replaced_by_its_namesake(project, script, is_refused):
+    project.write({"notes.txt": "mine\n"})
+    shell(script, project.mount())
+    project.cli("accept", "work", status=4 if is_refused else 0)
+    assert ((project.root / "notes.txt").read_text() == "mine\n") == is_refused
