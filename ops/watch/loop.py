@@ -21,6 +21,7 @@ from overtrace.system import hook_socket, ipc
 from overtrace.worktree import registry
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.scan import Progress
+from overtrace.worktree.secrets.scrubber import CurrentScrubber
 from overtrace.worktree.watch.incremental_scan import Follower
 from overtrace.worktree.watch.source import open_file_events
 
@@ -51,6 +52,7 @@ class Watcher:
         self._retry_at = 0.0
         self._last_error = ""
         self._head: int | None = None
+        self._secrets = CurrentScrubber(lambda: repo.worktree, {}, repo.store.folder)
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until a signal comes, or the worktree is gone. Call it in the main thread."""
@@ -116,6 +118,7 @@ class Watcher:
             return
         try:
             self.settle()
+            self._secrets.get()  # a value that was just pasted stays known when it has left its hidden file
             self._last_error = ""
         except OvertraceError as error:
             self.follower.distrust()

@@ -17,13 +17,14 @@ from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import Block, File, FileVersion, Folder, Node, Version
 from overtrace.store.checkpoints import KEPT_PATHS
 from overtrace.store.diff.trees import changed_paths
-from overtrace.store.errors import OvertraceError
+from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.files import CHUNK
 from overtrace.store.layers import LAST_POSITION
 from overtrace.store.segments import SMALLEST, Extent
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import EMPTY, Entry
+from overtrace.worktree.secrets.patterns import is_secret_name
 
 from .capture import Capture
 from .recorder import Cut, Recorder
@@ -61,6 +62,8 @@ class Batch(NamedTuple):
     root: Version | None
     next_inode: int
     has_uncut: bool
+    # Whether a file that is named like a secret has changed.
+    has_secrets: bool
 
 
 class Written(NamedTuple):
@@ -113,6 +116,7 @@ class Saver:
         batch = Batch(
             *(self.recorder.cuts, nodes, links, unlinks, layer.forgotten, dead),
             *(layer.root.version, layer.next_inode, layer.root.is_queued),
+            has_secrets=any(is_secret_name(name) for node in layer.unsaved_nodes for _, name in node.links),
         )
         self.recorder.cuts, layer.forgotten = [], []
         layer.unsaved_nodes, layer.unsaved_links = set(), set()
@@ -191,7 +195,9 @@ def write(store: Store, trace: Trace, batch: Batch, durable: bool = False, recor
             tree = resolver.resolve(cut.versions).id
             if tree != before and record:
                 paths = list(islice(changed_paths(store.trees, before, tree), KEPT_PATHS + 1))
-                checkpoints.append((cut, tree, paths, cut.writer.describe() if cut.writer else None))
+                checkpoints.append((cut, tree, paths))
+                if cut.writer and not batch.has_secrets:
+                    cut.writer.describe()  # it keeps the result, so that the transaction is short
             before = tree
         for state in batch.nodes:
             if state.is_captured and not state.version:
@@ -199,13 +205,26 @@ def write(store: Store, trace: Trace, batch: Batch, durable: bool = False, recor
         extents = _append_blocks(store, batch, resolver)
         store.segments.sync()
         with store.db.transaction(durable):
-            for cut, tree, paths, process in checkpoints:
-                store.traces.append(trace, tree, cut.cause, process=process, when=cut.time, paths=paths)
             _write_names(store, trace, batch, resolver)
             rows = _write_blocks(store, trace, batch, resolver, extents)
+            if batch.has_secrets:
+                _remember_secrets(store, trace)
+            for cut, tree, paths in checkpoints:
+                process = cut.writer.describe() if cut.writer else None
+                store.traces.append(trace, tree, cut.cause, process=process, when=cut.time, paths=paths)
             root = resolver.entry(batch.root).id if batch.root else EMPTY
             store.layers.set_state(trace, root, batch.next_inode, batch.has_uncut if record else -1)
         return Written(resolver, rows)
+
+
+def _remember_secrets(store: Store, trace: Trace) -> None:
+    """From then on every scrubber of this store knows those of the trace's own `.env`."""
+    from overtrace.worktree.secrets.scrubber import Scrubber
+
+    try:
+        Scrubber(store_folder=store.folder).learn_trace(store, trace.n)
+    except Damaged as error:  # that must not cost the other files their save
+        _log.warning("a file of secrets cannot be read: %s", error.message)
 
 
 def _store_streamed(resolver: Resolver, state: _NodeState) -> None:

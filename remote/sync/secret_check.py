@@ -53,7 +53,7 @@ class Gate:
     @cached_property
     def scrubber(self) -> Scrubber:
         """Knows the hidden files of every worktree and trace, whose values may have been copied anywhere."""
-        scrubber = Scrubber()
+        scrubber = Scrubber(store_folder=self.store.folder)
         for root in filter(os.path.isdir, set(self.worktree.all_roots())) if self.worktree else ():
             scrubber.learn_files(find_private_files(Worktree.at(root), self.store.folder))
         for trace in traces_with_layers(self.store):

@@ -6,9 +6,11 @@ import json
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, quote_plus
 
+from .remembered import Remembered
 from .values import Value
 
 if TYPE_CHECKING:
@@ -34,8 +36,15 @@ class Match(NamedTuple):
 
 
 class KnownValues:
-    def __init__(self) -> None:
+    def __init__(self, store_folder: Path | None = None) -> None:
+        """With a store, it also knows the secrets that hidden files held earlier, in their plain spelling."""
         self._values: dict[bytes, Value] = {}
+        self._remembered = Remembered(store_folder) if store_folder else None
+
+    def add_from_file(self, values: Iterable[Value]) -> None:
+        self.add(found := set(values))
+        if self._remembered:
+            self._remembered.add(to_bytes(value.text) for value in found if value.is_secret)
 
     def add(self, values: Iterable[Value]) -> None:
         for value in set(values):
@@ -48,6 +57,10 @@ class KnownValues:
 
     def find(self, data: bytes) -> Iterator[Match]:
         """Every place that holds a value. They may overlap."""
+        for start, end in self._remembered.find(data) if self._remembered else ():
+            found = Match(start, end, Value(data[start:end].decode(errors="surrogateescape"), True))
+            if not _is_part_of_word(data, found):
+                yield found
         if not self._values:
             return
         automaton, values = self._automaton

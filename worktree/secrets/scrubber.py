@@ -35,14 +35,15 @@ _log = logging.getLogger(__name__)
 class Scrubber:
     """Removes whatever looks like a secret, and the values that this repository is known to keep private."""
 
-    def __init__(self, known: Iterable[str] = ()) -> None:
-        self._known = KnownValues()
+    def __init__(self, known: Iterable[str] = (), store_folder: Path | None = None) -> None:
+        """With `store_folder`, the secrets of files are remembered there, and earlier ones are known."""
+        self._known = KnownValues(store_folder)
         self.learn(known)
 
     @classmethod
     def for_worktree(cls, worktree: Worktree, environ: Mapping[str, str], store_folder: Path) -> Scrubber:
         """Knows the values in the worktree's hidden files, and the secrets among the variables."""
-        scrubber = cls()
+        scrubber = cls(store_folder=store_folder)
         scrubber.learn_variables(environ)
         scrubber.learn_files(find_private_files(worktree, store_folder))
         return scrubber
@@ -61,11 +62,11 @@ class Scrubber:
 
     def learn_files(self, files: Iterable[bytes]) -> None:
         for file in filter(os.path.isfile, files):
-            self._known.add(_values_in_file(file))
+            self._known.add_from_file(_values_in_file(file))
 
     def learn_content(self, path: bytes, data: bytes) -> None:
         """From a hidden file that is not on the disk."""
-        self._known.add(read_values(path, data[:LARGEST_PRIVATE_FILE]))
+        self._known.add_from_file(read_values(path, data[:LARGEST_PRIVATE_FILE]))
 
     def learn_trace(self, store: Store, trace: int) -> None:
         """From the secret-named files that a trace has made for itself, as its mount last saved them."""
@@ -181,7 +182,7 @@ class CurrentScrubber:
         self._versions: dict[bytes, tuple[int, ...]] | None = None
         self._relist_at = 0.0
         # It forgets nothing: a key that has been replaced is still a secret.
-        self._scrubber = Scrubber()
+        self._scrubber = Scrubber(store_folder=store_folder)
 
     def get(self) -> Scrubber:
         files = list(self._versions or ())
