@@ -12,13 +12,16 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.run.residents import without_spare
 from overtrace.overlayfs.layer.redaction import LayerRedaction
 from overtrace.overlayfs.mount import client
+from overtrace.store.database import Database
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Usage
-from overtrace.store.gc.redaction import Found, History, find, rewrite_text
+from overtrace.store.gc.redaction import Found, History, find, rewrite_runs, rewrite_text
 from overtrace.store.gc.sweep import sweep, without_writers
+from overtrace.store.runs import Runs
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.trees import join
 from overtrace.story.db.redaction import forget_paths
+from overtrace.system.durable import replace_file
 from overtrace.worktree.git.index_state import STAGE_FOLDERS
 from overtrace.worktree.secrets.patterns import is_secret_name
 from overtrace.worktree.secrets.scrubber import Scrubber
@@ -79,12 +82,13 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
         if dry_run:
             store.objects.drop_pending()
         else:
+            secrets = _secrets_of(store, found, layers)
             if is_known:
                 _unmount(repo, [layer.trace for layer in layers], remount)
-                _commit(store, doomed, history, _secrets_of(store, found))
-                _forget_output(store, result["traces"])
+                _commit(store, doomed, history, secrets)
             # Also when nothing refers to the file: a deleted one can linger in free pages.
-            _wipe(store, doomed)
+            _forget_runs(repo, result["traces"], secrets)
+            _wipe(store, doomed, secrets)
     if not is_known:
         raise NotFound(
             f"no checkpoint or trace holds {', '.join(_sorted(wanted))}",
@@ -121,9 +125,14 @@ def _commit(store: Store, paths: Collection[bytes], history: History, secrets: S
             store.add_redactions(paths)
 
 
-def _secrets_of(store: Store, found: Found) -> Scrubber:
-    """The values in the leaked files, which prompts and messages may repeat."""
-    scrubber = Scrubber()
+def _secrets_of(store: Store, found: Found, layers: Iterable[LayerRedaction]) -> Scrubber:
+    """The values in the leaked files, which prompts and messages may repeat.
+
+    They are remembered, so that they stay out of later text too, and an interrupted redaction can go on.
+    """
+    scrubber = Scrubber(store_folder=store.folder)
+    for layer in layers:
+        scrubber.learn_trace(store, layer.trace.n)
     for path, id in found.versions:
         if 0 < (store.objects.size(id) or 0) <= _LARGEST_SETTINGS:
             ending = os.path.splitext(path)[1]
@@ -134,21 +143,32 @@ def _secrets_of(store: Store, found: Found) -> Scrubber:
     return scrubber
 
 
-def _forget_output(store: Store, traces: Collection[str]) -> None:
-    """What their runs printed may show the file."""
-    for trace in filter(None, map(store.traces.find, traces)):
+def _forget_runs(repo: Repo, traces: Collection[str], secrets: Scrubber) -> None:
+    """What the runs of these traces printed may show the file. Any run may have repeated a value."""
+    store = repo.store
+    for trace in store.traces.where():
         for file in store.trace_folder(trace).glob("output/*.txt"):
-            file.unlink(missing_ok=True)
+            if trace.name in traces:
+                file.unlink(missing_ok=True)
+            elif secrets.holds_secret(text := file.read_bytes()):
+                replace_file(file, secrets.without_secrets(text.decode()).encode())
+    with Runs(repo.home) as runs:
+        rewrite_runs(runs, store, secrets.without_secrets)
+        _rebuild(runs.db)
 
 
-def _wipe(store: Store, paths: Collection[bytes]) -> None:
-    forget_paths(store.folder, paths)
+def _wipe(store: Store, paths: Collection[bytes], secrets: Scrubber) -> None:
+    forget_paths(store.folder, paths, secrets.without_secrets)
     for cache in store.folder.glob("summaries-*.cache"):  # they name changed files
         cache.unlink(missing_ok=True)
     sweep(store, other_roots)
-    if not store.db.rebuild():
+    _rebuild(store.db)
+
+
+def _rebuild(db: Database) -> None:
+    if not db.rebuild():
         raise OvertraceError(
-            f"another process keeps reading {store.db.path}, so its log may still hold the bytes",
+            f"another process keeps reading {db.path}, so its log may still hold the bytes",
             "end that process, and run the same command again",
         )
 

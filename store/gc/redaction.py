@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from overtrace.store.diff.trees import changes
 from overtrace.store.git_folders import COMMIT, GIT
+from overtrace.store.runs import Runs
 from overtrace.store.store import Store
 from overtrace.store.times import decode_times, encode_times
 from overtrace.store.trees import EMPTY, Entry, is_within, join, parents
@@ -93,6 +94,13 @@ def rewrite_text(store: Store, clean: Callable[[str], str]) -> None:
     for command, line in db.rows("SELECT n, line FROM commands"):
         if clean(line) != line:
             store.checkpoints.forget_command_line(command)
+
+
+def rewrite_runs(runs: Runs, store: Store, clean: Callable[[str], str]) -> None:
+    """The same for the command lines of this store's runs."""
+    with runs.db.transaction():
+        for id, command in runs.db.rows("SELECT id, command FROM runs WHERE store = ?", store.folder.name):
+            runs.db.run("UPDATE runs SET command = ? WHERE id = ?", clean(command), id)
 
 
 class Folder(NamedTuple):

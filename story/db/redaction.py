@@ -1,15 +1,19 @@
-"""Forget the code that stories have quoted from a file that `redact` removes."""
+"""Forget what stories and memory have quoted from a file that `redact` removes."""
 
 from __future__ import annotations
 
+import json
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from overtrace.store.wording import printable
+from overtrace.story.memory.store import store_change
 from overtrace.story.types import CODE, Redaction, Story
 from overtrace.story.write.unknowns import unknowns
 from overtrace.story.write.validator import validate
@@ -17,8 +21,15 @@ from overtrace.story.write.validator import validate
 from . import records
 from .database import StoryDatabase
 
+# The fields by which records are found and read, which hold nobody's words.
+_NAMES = {
+    *("id", "ref", "folder", "commit", "head", "story", "origin", "evidence"),
+    *("kind", "type", "state", "section", "role", "fate"),
+}
 
-def forget_paths(store_folder: Path, paths: Iterable[bytes]) -> None:
+
+def forget_paths(store_folder: Path, paths: Iterable[bytes], clean: Callable[[str], str]) -> None:
+    """`clean` takes the files' secrets out of a text."""
     if not StoryDatabase.exists(store_folder):
         return
     redactions = [Redaction(printable(os.fsdecode(path)), time.time()) for path in paths]
@@ -27,6 +38,7 @@ def forget_paths(store_folder: Path, paths: Iterable[bytes]) -> None:
             for each in redactions:
                 records.save(database, each)
             apply(database, redactions)
+            _clean_records(database, clean)
         wipe(database)
 
 
@@ -42,6 +54,27 @@ def apply(database: StoryDatabase, news: Sequence[Story | Redaction]) -> None:
         story = records.load_story(database, id)
         if _forget(story, redactions):
             records.save(database, story)
+
+
+def _clean_records(database: StoryDatabase, clean: Callable[[str], str]) -> None:
+    """Each keeps its key and gets a newer version, so that it also replaces the copies in other clones."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item if key in _NAMES else cleaned(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(cleaned, value))
+        return clean(value) if isinstance(value, str) else value
+
+    query = "SELECT kind, key, owner FROM records WHERE kind IN ('story', 'note', 'link', 'memory')"
+    for kind, key, owner in database.db.rows(query):
+        version, text = database.stored(kind, key)
+        if (new := cleaned(old := json.loads(text))) == old:
+            continue
+        if kind == "memory":
+            store_change(database, new, version + 1)
+        else:
+            database.put(kind, key, owner, msgspec.json.encode(new).decode(), version=version + 1)
 
 
 def wipe(database: StoryDatabase) -> None:

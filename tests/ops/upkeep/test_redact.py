@@ -233,3 +233,17 @@ def test_rewriting_removes_just_those_paths(tmp_path_factory, files, removed):
     with Store(tmp_path_factory.mktemp("store")) as store:
         tree = store.trees.edit(EMPTY, {path + b"/file": store.files.put(path, FILE) for path in files})
         assert Rewriter(store, removed).tree(tree) == store.trees.edit(tree, dict.fromkeys(removed))
+
+
+def test_a_leaked_value_leaves_runs_stories_and_memory_and_stays_out(project):
+    value, repo = "walrus-Pony-jumps9", project.repo
+    record(project, "work", {"conf.json": f'{{"password": "{value}"}}'.encode(), "b.txt": "kept"})
+    api.run(repo, ["true", value], "other")
+    api.story_note(repo, f"Use {value} because the server wants it", trace="work")
+    api.story_draft(repo, "work")
+    project.cli("memory", "write", f"the server wants {value}")
+    api.redact(repo, ["conf.json"])
+    assert shell(f"grep -rlF {value} {repo.home}", project.root, check=False) == ""
+    assert "Use [redacted] because" in project.cli("story", "draft", "work").stdout
+    assert "wants [redacted]" in project.cli("memory", "search", "server").stdout
+    assert api.annotate(repo, "work", {"why": value})["annotations"]["why"] == "[redacted]"
