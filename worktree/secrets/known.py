@@ -101,6 +101,8 @@ def _spellings(value: Value) -> Iterator[bytes]:
             forms.update(map(to_bytes, _escaped(text, raw)))
         if len(raw) >= 8:
             forms.update((raw.hex().encode(), *_in_base64(raw)))
+            # As .NET and Windows keep text. Without its last byte, ASCII is the same in both byte orders.
+            forms.add(text.encode("utf-16-le", "surrogatepass")[:-1])
     for form in forms:
         last = max(0, len(form) - LONGEST)
         yield from (form[at : at + LONGEST] for at in (*range(0, last, LONGEST), last))

@@ -88,6 +88,11 @@ def test_ordinary_settings_stop_no_sync():
     assert scrubber.secrets_in(" ".join(settings.values()).encode()) == set()
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_secret_is_found_in_wide_text_that_has_no_byte_order_mark(encoding):
+    assert knowing(".env", "A=plum-Tiger-swims7").holds_secret("key: plum-Tiger-swims7".encode(encoding))
+
+
 def test_a_short_secret_counts_only_as_a_word():
     scrubber = knowing(".env", "PIN=a7f3")
     assert scrubber.without_known("a7f3 in commit 9a7f3c") == "[redacted] in commit 9a7f3c"
