@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -30,6 +31,8 @@ _FEW_ENTRIES, _SMALL_MANIFEST = 200, 32 << 10
 _LOCK = "packages"
 # A background process can wait for another that is working through a large environment.
 _LOCK_SECONDS = 600
+# How long a command waits for packages to be kept, and the size of a manifest that takes longer than that.
+_KEEPING_SECONDS, _LARGE_MANIFEST = 1.0, 1 << 20
 
 
 def hold_still(repo: Repo, trace: Trace, scan: Scan, had_layer: bool) -> None:
@@ -52,12 +55,29 @@ def hold_still(repo: Repo, trace: Trace, scan: Scan, had_layer: bool) -> None:
     _keep_soon(repo, trace, baseline)
 
 
+def wait_until_kept(repo: Repo, trace: Trace) -> None:
+    """For a command that returns to a script whose next line may be `rm -r node_modules`.
+
+    The trace is already in use by then. Nobody waits for an environment that is known to be large.
+    """
+    baseline, pool = Baseline.read(repo.store.trace_folder(trace)), Pool(repo.store.folder)
+    if not baseline or not baseline.manifest:
+        return
+    deadline = time.monotonic() + _KEEPING_SECONDS
+    while not pool.mark_of_completion(baseline.manifest).exists() and time.monotonic() < deadline:
+        with suppress(FileNotFoundError):  # one was freed just now
+            if any(each.stat().st_size > _LARGE_MANIFEST for each in pool.folder.glob("manifests/*")):
+                return
+        time.sleep(0.005)
+
+
 def renew(repo: Repo, trace: Trace, scan: Scan) -> None:
     """The trace has pulled this scan, and now gets the dependencies that go with it."""
     folder = repo.store.trace_folder(trace)
     if old := Baseline.read(folder):
         pulled = old._replace(output_time=scan.started, base_time=_base_time(repo, trace))
         _keep_soon(repo, trace, _begin(folder, scan, pulled))
+        wait_until_kept(repo, trace)
 
 
 def lost(repo: Repo, trace: Trace, checks_files: bool) -> list[str]:

@@ -73,6 +73,7 @@ def mount(
     name = _name(repo, trace)
     with client.mounting_lock(repo.store, name):
         data = _mount(repo, name, at, allow_other, from_ref, keep=True)
+    packages.wait_until_kept(repo, repo.trace(name))
     root = repo.worktree_of(repo.trace(name)).root
     data["missing_siblings"] = _link_siblings(repo, root, Path(data["path"]))
     _attend(repo, repo.trace(name), data)

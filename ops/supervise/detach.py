@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
+from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.run.run import RunOptions, StartData, check_run
 from overtrace.store.errors import OvertraceError, Refused, Usage, error_from_json
@@ -113,7 +114,10 @@ def start_all(repo: Repo, orders: Sequence[Order]) -> list[StartData]:
                 if report := _answer(waiting[descriptor]):
                     started[descriptor] = report
                     del waiting[descriptor]
-        return [started[each.listener.fileno()] for each in starting]
+    runs = [started[descriptor] for descriptor in exits.values()]
+    for run in runs:
+        packages.wait_until_kept(repo, repo.trace(run["trace"]))
+    return runs
 
 
 @contextmanager

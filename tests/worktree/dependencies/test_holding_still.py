@@ -40,6 +40,7 @@ def only_links(monkeypatch):
 @pytest.fixture
 def keeper_is_late(monkeypatch):
     monkeypatch.setattr(packages, "_keep_soon", lambda *_: None)
+    monkeypatch.setattr(packages, "_KEEPING_SECONDS", 0)
 
 
 def installed(folder):
@@ -120,6 +121,21 @@ def test_what_changes_before_the_links_are_made_never_shows(project, keeper_is_l
     api.unmount(project.repo, "work")
     reinstall(project)
     assert installed(project.mount()) == expected
+
+
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_packages_are_kept_by_the_time_that_a_start_returns(project, monkeypatch, is_detached):
+    monkeypatch.setattr(packages, "_KEEPING_SECONDS", 60)
+    many = {f"node_modules/many/{n}.js": str(n) for n in range(300)}
+    project.write(many)
+    if is_detached:
+        api.run_detached(project.repo, ["true"], "work")
+    else:
+        project.mount()
+    shutil.rmtree(project.root / "node_modules")
+    if is_detached:
+        api.wait(project.repo, ["work"])
+    assert installed(project.mount()) == INSTALLED | many and lost(project) == []
 
 
 def test_many_packages_are_kept_in_the_background_once_and_freed_with_the_last_trace(project):
