@@ -67,10 +67,6 @@ def commit_made(store: Store, checkpoint: Checkpoint) -> str | None:
     return next((name.decode() for name in names if name.isalnum()), None)
 
 
-def redacted_paths(store: Store) -> set[bytes]:
-    return {path for (path,) in store.db.rows("SELECT path FROM redactions")}
-
-
 def commit_checkpoints(store: Store, trace: Trace) -> list[Checkpoint]:
     """Newest first."""
     return store.checkpoints.where("trace = ? AND cause = ? ORDER BY step DESC", trace.n, COMMIT)

@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from overtrace.store import git_folders
 from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, FILE, Entry, join, parents
@@ -197,7 +196,7 @@ class _Copier:
     def copy(self, wanted: Mapping[str, bytes], folder: bytes, *others: bytes) -> None:
         """Make these folders hold exactly the wanted objects."""
         store, top = self.store, os.fsencode(self.checkout.start().path)
-        if redacted := git_folders.redacted_paths(store):
+        if redacted := set(store.redactions()):
             paths = {id: join(top, path) for id, path in wanted.items()}
             wanted = {id: wanted[id] for id, p in paths.items() if redacted.isdisjoint((p, *parents(p)))}
         for each in self.checkout.plumbing.objects(wanted.keys() - self.known.keys()):
