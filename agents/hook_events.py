@@ -44,6 +44,8 @@ _SHELL_TOOLS = ("Bash", "PowerShell", "Shell", "run_shell_command")
 _IMPLIED_TOOLS = {"afterFileEdit": "Write", "beforeShellExecution": "Shell", "afterShellExecution": "Shell"}
 # The tool through which an agent answers overtrace's question, as `install` and as the plugin name it.
 REPORT_TOOLS = ("mcp__overtrace__story_report", "mcp__plugin_overtrace_overtrace__story_report")
+# The tools with which Claude Code, now and in earlier releases, runs a subagent.
+SUBAGENT_TOOLS = ("Agent", "Task")
 _LONGEST_NAME = 200
 _LONGEST_PATH = 4096
 LONGEST_TEXT = 20_000
@@ -81,6 +83,7 @@ class Event(NamedTuple):
     worktree: str = ""
     # For a stop: a hook has already made the agent go on.
     is_continued: bool = False
+    by_subagent: bool = False
 
 
 def read_event(agent: str, payload: bytes) -> Event | None:
@@ -120,6 +123,7 @@ def read_event(agent: str, payload: bytes) -> Event | None:
         began=_uuid_time(_text(fields, "turn-id")),
         worktree=_text(fields, "worktree_path", "name")[:_LONGEST_PATH],
         is_continued=bool(fields.get("stop_hook_active")),
+        by_subagent=bool(_text(fields, "agent_id")),
     )
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from overtrace.agents.catalog import AGENTS
-from overtrace.agents.hook_events import REPORT_TOOLS
+from overtrace.agents.hook_events import REPORT_TOOLS, SUBAGENT_TOOLS
 from overtrace.store.errors import NotFound
 
 from .settings_files import Changes, parse_toml, unusable
@@ -31,7 +31,8 @@ _EVENTS = {
         **dict.fromkeys(("SessionStart", "UserPromptSubmit", "Stop", "SessionEnd"), ""),
         **dict.fromkeys(("PermissionRequest", "Notification"), ""),
         "PreToolUse": "|".join([_CLAUDE_TOOLS, *REPORT_TOOLS]),
-        **dict.fromkeys(("PostToolUse", "PostToolUseFailure"), _CLAUDE_TOOLS),
+        "PostToolUse": "|".join([_CLAUDE_TOOLS, *SUBAGENT_TOOLS]),
+        "PostToolUseFailure": _CLAUDE_TOOLS,
     },
     "cursor": {
         **dict.fromkeys(("sessionStart", "beforeSubmitPrompt", "afterFileEdit", "stop", "sessionEnd"), ""),

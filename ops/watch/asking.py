@@ -10,7 +10,16 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from overtrace.agents.hook_events import AFTER, BEFORE, PROMPT, REPORT_TOOLS, STOP, Event, is_commit
+from overtrace.agents.hook_events import (
+    AFTER,
+    BEFORE,
+    PROMPT,
+    REPORT_TOOLS,
+    STOP,
+    SUBAGENT_TOOLS,
+    Event,
+    is_commit,
+)
 from overtrace.ops.core.repo import Repo
 from overtrace.store.traces import WORKTREE, Trace
 from overtrace.story.db import questions
@@ -37,6 +46,7 @@ def question_for(repo: Repo, trace: Trace, event: Event, changed: Sequence[str])
     """What to put to the agent at this event, if anything. `changed` holds the files that it changed."""
     commits = event.kind == AFTER and event.status in (0, None) and is_commit(event.command)
     is_news = event.kind in (PROMPT, STOP) or commits or (event.kind == BEFORE and event.tool in REPORT_TOOLS)
+    is_news |= event.kind == AFTER and event.tool in SUBAGENT_TOOLS
     if not event.session or not (changed or (is_news and StoryDatabase.exists(repo.store.folder))):
         return ""
     if not is_wanted(repo):
@@ -50,22 +60,31 @@ def question_for(repo: Repo, trace: Trace, event: Event, changed: Sequence[str])
         if question is None and not changed:
             return ""
         question = question or Question(event.session, trace.uid, _base(repo, trace), time.time(), [])
-        text = _wording(repo, database, event, question, commits) if question.state == "due" else ""
+        text = _wording(repo, database, trace, event, question, commits) if question.state == "due" else ""
         files = list(dict.fromkeys([*question.files, *changed]))
         questions.save(database, question._replace(files=files, state="asked" if text else question.state))
     return text
 
 
-def _wording(repo: Repo, database: StoryDatabase, event: Event, question: Question, commits: bool) -> str:
+def _wording(
+    repo: Repo, database: StoryDatabase, trace: Trace, event: Event, question: Question, commits: bool
+) -> str:
+    if event.by_subagent:  # it knows only its own part, and the question would be used up
+        return ""
     if event.name in _HEARD and commits:
         return _QUESTION.format(when="Now that it is committed", then=_UNCHANGED)
     if event.name in _HEARD and not _is_interactive(repo, event):
         return _QUESTION.format(when="When the work is done, just before your final answer", then=_UNCHANGED)
     if event.name == "Stop" and not event.is_continued and _is_interactive(repo, event):
-        notes = database.owned_by("note", "")
+        notes = (each for each in database.owned_by("note", "") if _is_of(trace, each["origin"]))
         if not any(note["event"]["time"] >= question.began for note in notes):
             return _QUESTION.format(when="Before you stop", then="Then stop, without another summary.")
     return ""
+
+
+def _is_of(trace: Trace, origin: str) -> bool:
+    """A note by an agent that works in parallel says nothing of this work."""
+    return not origin.startswith("trace:") if trace.kind == WORKTREE else origin == f"trace:{trace.uid}"
 
 
 def _is_interactive(repo: Repo, event: Event) -> bool:

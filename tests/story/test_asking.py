@@ -11,6 +11,7 @@ import pytest
 from overtrace import api
 from overtrace.cli.agents.installing import PLUGIN
 from overtrace.store.errors import Usage
+from support.history import record
 from support.model_endpoint import Call, ModelEndpoint
 from support.project import wait_for, wait_for_sidecar, write
 from support.stories import BEFORE, KEY_NOTE, KEYED, LOCK_NOTE, LOCKED, Claude, Codex, blamed, texts
@@ -108,6 +109,14 @@ def test_what_spares_it_the_question(shop, home, monkeypatch, how):
     assert session.send("Stop") == ""
 
 
+def test_a_note_in_another_trace_does_not_spare_it_the_question(shop):
+    session = Session(shop)
+    session.edit()
+    record(shop, "other", {"cart.py": "items = {}\n"})
+    api.story_note(shop.repo, "Use a dict, because lookups are by id.", trace="other")
+    assert ASKED in session.send("Stop")
+
+
 def test_an_answer_after_a_commit_is_that_commits_whatever_else_is_uncommitted(shop, sidecar):
     shop.write({"scratch.txt": "mine\n"})
     session = Session(shop)
@@ -163,6 +172,8 @@ def test_the_real_agent_is_asked_once_and_its_answer_outlives_a_squash(shop, sid
             ]
             # The hooks are the ones that this test installed. A person would trust them with /hooks.
             options = ["--dangerously-bypass-hook-trust", f"--add-dir={shop.root / '.git'}"]
+            # Codex starts its servers in the background, and a script is quicker than any model.
+            options.append("--config=mcp_servers.overtrace.required=true")
             command = model.codex_command("Fix the retry.", *options, model=None)
         else:
             options = [f"--plugin-dir={PLUGIN}"] if agent == "plugin" else []
@@ -189,6 +200,18 @@ def test_the_real_agent_is_asked_once_and_its_answer_outlives_a_squash(shop, sid
     assert story["commit"] == shop.git("rev-parse", "HEAD").strip()
     assert_reported(story)
     assert story["skipped_records"] == 0
+
+
+def test_the_agent_is_asked_about_its_subagents_work_and_the_subagent_is_not(shop):
+    shop.cli("install", "claude")
+    file = {"file_path": str(shop.root / "pay.py")}
+    with ModelEndpoint() as model:
+        model.script(Call("Agent", {"description": "fix", "prompt": "Fix it.", "run_in_background": False}))
+        model.script(Call("Read", file), Call("Write", {**file, "content": KEYED}), "Fixed.", "Done.")
+        command = model.claude_command("Fix the retry.", "--allowedTools=Agent")
+        environment = {**os.environ, **model.claude_environment()}
+        subprocess.run(command, cwd=shop.root, env=environment, input=b"", capture_output=True, check=True)
+    assert [json.dumps(each["messages"]).count(ASKED) for each in model.requests] == [0, 0, 0, 0, 1]
 
 
 def test_claude_code_at_a_terminal_is_asked_when_it_stops(shop, home):
