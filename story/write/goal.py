@@ -18,17 +18,7 @@ from overtrace.worktree.secrets.scrubber import cut
 
 from .contradictions import abandoned_by, names_absent_code
 from .cues import NARRATION, TEST_REPORT
-from .english import (
-    counts_in,
-    flat,
-    has,
-    headings,
-    is_prose_text,
-    paragraphs,
-    plan_title,
-    sentences,
-    words,
-)
+from .english import counts_in, flat, has, headings, is_prose_text, paragraphs, plan_title, sentences, words
 from .passages import LIST_ITEM, LONGEST_PASSAGE, blocks
 
 LONGEST_GOAL = 300
@@ -60,13 +50,10 @@ def find_goal(story: Story) -> Goal | None:
     score, best = max(_scored(story), key=lambda each: each[0], default=(0.0, None))
     if score >= _LEAST_SCORE:
         return best
-    return (
-        next(
-            (Goal(asked, text) for text in _requested(asked) if len(text) < 100 or is_prose_text(text)), None
-        )
-        if asked
-        else None
-    )
+    # A user who names a symptom, or writes in another language, shares no word with the change.
+    if asked and (parts := _requested(asked)) and (len(parts[0]) < 100 or is_prose_text(parts[0])):
+        return Goal(asked, parts[0])
+    return None
 
 
 def _scored(story: Story) -> Iterator[tuple[float, Goal]]:
@@ -122,6 +109,9 @@ def _restated(story: Story, event: Event) -> list[str]:
             said = dropwhile(lambda each: len(words(each)) < 3 or _is_aside(each), sentences(block))
             found.append(_opening(" ".join(takewhile(lambda each: not _is_aside(each), said)), LONGEST_GOAL))
     told = [each for each in found if len(words(each)) > 2 and len(each) <= LONGEST_GOAL][:MOST_OPENINGS]
+    # An agent that reports its commit only repeats the message.
+    subjects = [each.headline for each in story.events_of("commit") if len(each.headline.split()) > 3]
+    told = [each for each in told if not any(subject in each for subject in subjects)]
     return [
         each for each in told if not names_absent_code(story, each) and not abandoned_by(story, event, each)
     ]

@@ -47,9 +47,10 @@ def test_a_heading_of_the_summary_can_be_the_goal_and_its_details_cannot(shop):
     assert goal(shop) == "One idempotency key for payment retries"
 
 
-def test_there_is_no_goal_if_nothing_that_was_said_is_about_the_change(shop):
+@pytest.mark.parametrize("said", ["The branch is clean, and the remote is updated.", f"I made “{SUBJECT}”."])
+def test_there_is_no_goal_if_nothing_but_its_commit_tells_of_the_change(shop, said):
     agent = Claude(shop.root)
     agent.ask("Go ahead.")
     agent.edit("pay.py", BEFORE, KEYED)
-    agent.say("The branch is clean, and the remote has been updated.")
+    agent.say(said)
     assert goal(shop) is None
