@@ -37,6 +37,11 @@ def load() -> None:
 
 def _compile_patterns() -> None:
     """Those that every run uses, and that are compiled when they are first needed."""
+    from overtrace.worktree.secrets import patterns, values
     from overtrace.worktree.secrets.scrubber import Scrubber
 
     Scrubber().shorten("sh -c 'TOKEN=example true'", 100)
+    patterns.is_secret_path(b"folder/file")
+    patterns.find_credential(b"text")
+    for name in (b".env", b"setup.cfg", b"settings.json", b".npmrc"):
+        list(values.read_values(name, b"[table]\nname = https://example.invalid/value\n"))

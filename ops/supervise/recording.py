@@ -59,6 +59,8 @@ class Recording:
         self.repo = copy(repo)
         self.repo.environ = {**repo.environ, RUN_VARIABLE: self.id}
         self.command = command
+        # Now, while a spare is checking itself or daemons are starting.
+        self._scrubber = scrubber_for(repo)
         self.exit_status: int | None = None
         self._was_stopped = False
         self._kind, self._output, self._batch, self._parent = kind, output, batch, parent
@@ -107,7 +109,8 @@ class Recording:
 
     def begin(self, trace: Trace) -> None:
         repo = self.repo
-        scrubber = scrubber_for(repo, trace)
+        scrubber = self._scrubber if trace.worktree == repo.worktree.key else scrubber_for(repo, trace)
+        scrubber.learn_trace(repo.store, trace.n)
         # Before quoting, which would hide where a value ends, and again after, for `--token VALUE`.
         words = (scrubber.shorten(os.fspath(word), _LONGEST_COMMAND) for word in self.command[:100])
         run = Run(

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from pathlib import Path
 
 
@@ -37,10 +38,16 @@ def resolved(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def _is_within(path: Path, folder: Path) -> bool:
+    """A plan asks thousands of times, and `Path.is_relative_to` takes twenty times as long."""
+    return path.parts[: len(folder.parts)] == folder.parts
+
+
 class View:
     def __init__(self, forbidden: Iterable[Path]) -> None:
         """No place that holds the user's files may show anything in `forbidden`."""
-        self._places: dict[Path, Place] = {}
+        self._places: dict[tuple[str, ...], Place] = {}
+        self._resolved = cache(lambda parts: resolved(Path(*parts)).parts)
         self.forbidden = [resolved(path) for path in forbidden]
         # Files and folders to mask once everything that shows is known.
         self.secrets: set[Path] = set()
@@ -49,31 +56,30 @@ class View:
         return sorted(self._places.values(), key=lambda place: place.path.parts)
 
     def add(self, path: Path, kind: Kind, source: Path) -> None:
-        self._places[path] = Place(path, kind, source)
+        self._places[path.parts] = Place(path, kind, source)
 
     def cover(self, path: Path, source: Path) -> None:
         """Put a part of the trace over everything at and below a path."""
-        self._places = {at: place for at, place in self._places.items() if not at.is_relative_to(path)}
+        self._places = {at: place for at, place in self._places.items() if not _is_within(place.path, path)}
         self.add(path, Kind.TRACE, source)
 
     def holder(self, path: Path) -> Place | None:
         """The place that a path falls in."""
-        return next((self._places[at] for at in (path, *path.parents) if at in self._places), None)
+        return self._holder(path.parts)
 
     def shows(self, path: Path) -> bool:
-        holder = self.holder(path)
-        return holder is not None and holder.kind in _USERS
+        return self._shows(path.parts)
 
     def find(self, path: Path) -> Path:
         """Where a program inside ends up when it opens a path. It follows the symlinks that it can see."""
-        found = Path("/")
-        for part in Path(os.path.normpath(path)).parts[1:]:
-            is_visible = len(found.parts) == 1 or self.shows(found)
-            found = resolved(found / part) if is_visible else found / part
-        return found
+        found: tuple[str, ...] = ("/",)
+        for part in filter(None, os.path.normpath(path).split("/")):
+            is_visible = len(found) == 1 or self._shows(found)
+            found = self._resolved((*found, part)) if is_visible else (*found, part)
+        return path if found == path.parts else Path(*found)
 
     def is_forbidden(self, path: Path) -> bool:
-        return any(path.is_relative_to(other) for other in self.forbidden)
+        return any(_is_within(path, other) for other in self.forbidden)
 
     def show(self, path: Path, kind: Kind = Kind.READ) -> None:
         """Make a path readable if it exists, unless that would open up a whole hidden place."""
@@ -82,7 +88,7 @@ class View:
         source = resolved(path)
         hiding = (place.path for place in self._places.values() if place.kind in (Kind.PRIVATE, Kind.EMPTY))
         if self.is_forbidden(source) or (
-            not self.shows(source) and any(at.is_relative_to(source) for at in hiding)
+            not self.shows(source) and any(_is_within(at, source) for at in hiding)
         ):
             return
         for at in (self.find(path), source):
@@ -103,11 +109,20 @@ class View:
         theirs = (place for place in self._places.values() if place.kind in (*_USERS, Kind.MASK))
         gone = [place.path for place in theirs if not os.path.exists(place.source)]
         for path in gone:
-            del self._places[path]
+            del self._places[path.parts]
         return bool(gone)
 
     def showings(self, source: Path) -> list[Path]:
         """Each path at which one of the user's files or folders shows."""
-        around = (p for p in self._places.values() if p.kind in _USERS and source.is_relative_to(p.source))
+        around = (p for p in self._places.values() if p.kind in _USERS and _is_within(source, p.source))
         found = ((place, place.path / source.relative_to(place.source)) for place in around)
         return [at for place, at in found if self.holder(at) == place]
+
+    def _holder(self, parts: tuple[str, ...]) -> Place | None:
+        while parts and parts not in self._places:
+            parts = parts[:-1]
+        return self._places.get(parts)
+
+    def _shows(self, parts: tuple[str, ...]) -> bool:
+        holder = self._holder(parts)
+        return holder is not None and holder.kind in _USERS
