@@ -15,7 +15,7 @@ _PACKAGES = (
 _MODULES = (
     *("cli.__main__", "cli.main", "cli.commands.run", "cli.commands.accept", "cli.commands.listing"),
     *(
-        "daemons.run",
+        "daemons.detached",
         "daemons.story_jobs",
         "overlayfs.mount.users",
         "store.layer_files",

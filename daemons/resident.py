@@ -1,10 +1,10 @@
 """The resident process: it loads the code once, and forks whenever a command or a daemon would have to.
 
 It has one thread and no open database, so forking is safe, and it does no work itself. A fork differs from a
-fresh process in nothing that matters: the resident ends as soon as a command comes from other code or other
-circumstances (`system/circumstances`), and that command then does its own work.
+fresh process in nothing that matters: a command that comes from other code or other circumstances
+(`system/circumstances`) is refused, and does its own work.
 
-Its argument is the worktree for which to prepare the first spare.
+Its argument, if any, is the worktree for which to prepare the first spare.
 """
 
 from __future__ import annotations
@@ -45,6 +45,8 @@ class Resident:
         self.circumstances = circumstances.of(os.getpid(), os.environ)
         self.listener = listener
         self._inode = self.address.stat().st_ino
+        # Only runs and accepts count: an editor that polls `list` must not keep a spare for ever.
+        self._used = _now()
         resident.parent = os.getpid(), str(self.address)
 
     def serve(self) -> None:
@@ -52,12 +54,10 @@ class Resident:
         with closing(Inotify()) as events:
             for folder in (self.address.parent, self.address.parents[1]):
                 events.add(bytes(folder))
-            deadline = _now() + residents.IDLE_SECONDS
-            while self._is_reachable() and (left := deadline - _now()) > 0:
+            while self._is_reachable() and (left := self._used + residents.IDLE_SECONDS - _now()) > 0:
                 ready = select.select([self.listener.fileno(), events.fileno()], [], [], left)[0]
                 events.read()
                 if self.listener.fileno() in ready:
-                    deadline = _now() + residents.IDLE_SECONDS
                     with self.listener.accept()[0] as connection, suppress(OSError):  # the command has gone
                         if not self._answer(connection):
                             return
@@ -95,27 +95,26 @@ class Resident:
             if kind == "daemon":
                 # The command that asks has been checked, unless it came from an earlier resident.
                 if origin == os.getpid():
+                    self._used = _now() if module == residents.SPARE else self._used
                     self.start_daemon(module, arguments, environ, rest[0], files)
                     channel.send(())
                 return True
             began = time.monotonic()
-            if "run" in arguments[:4]:  # so that the spare checks itself while the worker starts
-                ipc.notify(residents.spare_socket(self.address.parents[1]), "check")
-            if origin != resident.program() or not self._suits(pid, environ):
+            if not self.code.is_current() or not residents.are_wanted(environ):
                 return False
+            is_run = "run" in arguments[:4]
+            if (origin, circumstances.of(pid, environ)) != (resident.program(), self.circumstances):
+                return not is_run  # a run starts a resident process that suits it
+            if is_run:
+                self._used = _now()
+                # So that the spare checks itself while the worker starts.
+                ipc.notify(residents.spare_socket(self.address.parents[1]), "check")
             worker = _Worker(caller.Remote(pid, channel, began), module, *files[3:])
             _fork("overtrace.worker", arguments, environ, [*files, channel.fileno()], worker.run)
             return True
         finally:
             for file in files:
                 os.close(file)
-
-    def _suits(self, pid: int, environ: Mapping[str, str]) -> bool:
-        return (
-            circumstances.of(pid, environ) == self.circumstances
-            and self.code.is_current()
-            and residents.are_wanted(environ)
-        )
 
 
 class _Worker:
@@ -230,7 +229,8 @@ def _reside(home: Path) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with closing(Resident(home, listener, code)) as server, open(os.devnull) as nothing:
-        server.start_daemon(residents.SPARE, sys.argv[1:], dict(os.environ), True, [nothing.fileno(), 1, 2])
+        for root in sys.argv[1:]:
+            server.start_daemon(residents.SPARE, [root], dict(os.environ), True, [nothing.fileno(), 1, 2])
         server.serve()
 
 

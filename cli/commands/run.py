@@ -45,6 +45,15 @@ def run(cli: Invocation, arguments: Arguments) -> object:
         "accept": arguments.accept,
         "from_ref": arguments.from_ref,
     }
+    from overtrace.ops.run import residents
+
+    if arguments.no_sandbox:
+        return _run(cli, arguments, options)
+    with residents.preparing_next(cli.repo, is_wanted_now=arguments.attempts is not None):
+        return _run(cli, arguments, options)
+
+
+def _run(cli: Invocation, arguments: Arguments, options: RunOptions) -> object:
     if arguments.attempts is not None:
         return _run_attempts(cli, arguments, options)
     if arguments.detach:
@@ -55,16 +64,13 @@ def run(cli: Invocation, arguments: Arguments) -> object:
         _say_steps_once(cli, steps | {f"stop {name}": "end it", "ps": "see which runs wait for you"})
         cli.print(name)
         return start
-    from overtrace.ops.run import residents
-
-    with residents.preparing_next(cli.repo, options.get("sandbox", True)):
-        data = api.run(
-            *(cli.repo, arguments.rest, arguments.trace),
-            streams=output_streams(cli),
-            on_start=lambda start: _say_start(cli, start, "Running"),
-            on_network=network.say_news(cli),
-            **options,
-        )
+    data = api.run(
+        *(cli.repo, arguments.rest, arguments.trace),
+        streams=output_streams(cli),
+        on_start=lambda start: _say_start(cli, start, "Running"),
+        on_network=network.say_news(cli),
+        **options,
+    )
     cli.exit_status = data["exit_status"] or int(bool(arguments.test) and data["tests"] != "pass")
     _say_summary(cli, data, arguments.accept)
     return data

@@ -33,11 +33,13 @@ def are_wanted(environ: Mapping[str, str]) -> bool:
 
 
 @contextmanager
-def preparing_next(repo: Repo, is_sandboxed: bool) -> Iterator[None]:
-    """Put it around a run. A spare is made when that ends, and also during one that lasts."""
-    if not is_sandboxed:
-        yield
-        return
+def preparing_next(repo: Repo, is_wanted_now: bool) -> Iterator[None]:
+    """Put it around a run. A spare is made when that ends, and also during one that lasts.
+
+    With `is_wanted_now`, the run starts so many processes that the resident one pays off at once.
+    """
+    if is_wanted_now and not resident.parent:
+        prepare_next(repo, with_spare=False)
     timer = threading.Timer(_LONG_RUN_SECONDS, prepare_next, (repo,))
     timer.daemon = True
     timer.start()
@@ -48,7 +50,7 @@ def preparing_next(repo: Repo, is_sandboxed: bool) -> Iterator[None]:
     prepare_next(repo)
 
 
-def prepare_next(repo: Repo) -> None:
+def prepare_next(repo: Repo, with_spare: bool = True) -> None:
     """Have the next run in this worktree find all ready. It does not wait, and never fails."""
     if not are_wanted(repo.environ):
         return
@@ -58,8 +60,12 @@ def prepare_next(repo: Repo) -> None:
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         with open(os.devnull) as nothing, open(output := folder / "resident.log", "ab") as said:
-            if not resident.fork(SPARE, [root], environ, [nothing.fileno(), *[said.fileno()] * 2], True):
-                process.start("overtrace.daemons.resident", [root], environ, output)
+            if with_spare and resident.fork(
+                SPARE, [root], environ, [nothing.fileno(), *[said.fileno()] * 2], True
+            ):
+                return
+        if not ipc.is_listening(repo.home / resident.SOCKET):
+            process.start("overtrace.daemons.resident", [root] * with_spare, environ, output)
     except OSError as error:
         log.debug("nothing stays resident: %s", error)
 

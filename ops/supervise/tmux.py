@@ -17,7 +17,18 @@ from .runs import terminal_socket
 
 _TIMEOUT = 60
 # What tmux and a Python interpreter need. The command's own environment does not pass through tmux.
-_PASSED = ("HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PATH", "PYTHON", "TERMINFO", "OVERTRACE_LOG")
+_PASSED = (
+    "HOME",
+    "LANG",
+    "LC_",
+    "LD_",
+    "PATH",
+    "PYTHON",
+    "TERMINFO",
+    "OVERTRACE_LOG",
+    "OVERTRACE_RESIDENT",
+    "XDG_CONFIG_HOME",
+)
 
 
 def find(environ: Mapping[str, str]) -> str:
