@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from overtrace.ops.run import residents
 from overtrace.store.store import Store
-from support.project import Project
+from overtrace.system import process
+from support.project import Project, wait_for
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -41,6 +42,12 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("OVERTRACE_HOME", str(tmp_path / "overtrace"))
     monkeypatch.setenv("OVERTRACE_RESIDENT", RESIDENT)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    if RESIDENT == "1":
+        (tmp_path / "overtrace/resident").mkdir(parents=True)
+        process.start(
+            "overtrace.daemons.resident", [], os.environ, tmp_path / "overtrace/resident/resident.log"
+        )
+        wait_for((tmp_path / "overtrace/resident/socket").exists)
     yield folder
     residents.stop(tmp_path / "overtrace")
 
