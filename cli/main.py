@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 
 from overtrace.store.errors import NotFound, OvertraceError, Usage
-from overtrace.system import resident
 
 from .catalog import COMMANDS, SECTIONS
 from .command import DEFINED, Command
@@ -49,10 +48,10 @@ def _run(invocation: Invocation, words: Sequence[str], split: int) -> int:
         data = _dispatch(invocation, own, words[split + 1 :])
         if "repo" in vars(invocation) and own[0] != "gc":
             prune_if_due(invocation.repo)
-            if own[0] == "accept" and resident.parent:  # the worktree is no longer as the spare has it
-                from overtrace.ops.run.residents import prepare_next
+            if own[0] == "accept":
+                from overtrace.ops.run.residents import after_accept
 
-                prepare_next(invocation.repo)
+                after_accept(invocation.repo)
             if own[0] in _REVIEWS:
                 _warn_of_sync(invocation)
             if own[0] in (*_REVIEWS, "log"):

@@ -45,7 +45,7 @@ class Resident:
         self.circumstances = circumstances.of(os.getpid(), os.environ)
         self.listener = listener
         self._inode = self.address.stat().st_ino
-        # Only runs and accepts count: an editor that polls `list` must not keep a spare for ever.
+        # Only a run or a new spare counts: an editor that polls `list` must not keep a spare for ever.
         self._used = _now()
         resident.parent = os.getpid(), str(self.address)
 

@@ -38,7 +38,9 @@ class _Keeper:
             ready = select.select([listener.fileno(), witness.events.fileno(), *ends], [], [])[0]
             if listener.fileno() in ready:
                 with listener.accept()[0] as connection, suppress(ConnectionError):
-                    connection.sendall(self._answer(ipc.receive(connection, _LARGEST_REQUEST)))
+                    # Without a message, someone only looked whether we are listening.
+                    if message := ipc.receive(connection, _LARGEST_REQUEST):
+                        connection.sendall(self._answer(message))
             elif witness.has_heard() or any(end in ready for end in ends):
                 return
 

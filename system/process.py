@@ -51,6 +51,16 @@ class Started:
             self.child.kill()
 
 
+# By module, with the environment that each was given.
+_ahead: dict[str, tuple[Started, dict[str, str]]] = {}
+
+
+def start_ahead(module: str, environ: Mapping[str, str]) -> None:
+    """Let a daemon that takes no arguments import its code now. It ends with us if `start` never wants it."""
+    if not resident.parent:
+        _ahead[module] = start(module, [], environ), dict(environ)
+
+
 def start(
     module: str,
     arguments: Sequence[str | Path],
@@ -65,6 +75,9 @@ def start(
     import subprocess
     import threading
 
+    ahead = _ahead.pop(module, None)
+    if ahead and ahead[1].items() <= environ.items():
+        return ahead[0]
     log.debug("starting %s %s", module, arguments)
     started = Started()
     with ExitStack() as stack:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
@@ -11,6 +12,7 @@ from overtrace import api
 from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, has_colour, some, styled
+from overtrace.system import process
 
 from . import network
 from .jobs import CONFINEMENT, confinement, output_streams, say_next
@@ -45,6 +47,8 @@ def run(cli: Invocation, arguments: Arguments) -> object:
         "accept": arguments.accept,
         "from_ref": arguments.from_ref,
     }
+    if sys.platform == "linux" and not (cli.socket or arguments.detach or arguments.attempts):
+        process.start_ahead("overtrace.daemons.mount", os.environ)  # its imports take as long as ours
     from overtrace.ops.run import residents
 
     if arguments.no_sandbox:

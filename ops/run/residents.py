@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -48,6 +49,12 @@ def preparing_next(repo: Repo, is_wanted_now: bool) -> Iterator[None]:
     finally:
         timer.cancel()
     prepare_next(repo)
+
+
+def after_accept(repo: Repo) -> None:
+    """A spare no longer matches the worktree, so it is made afresh. One accept is often followed by another."""
+    if sys.platform == "linux":
+        prepare_next(repo, with_spare=ipc.is_listening(spare_socket(repo.home)))
 
 
 def prepare_next(repo: Repo, with_spare: bool = True) -> None:

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from overtrace.agents.runner_output import is_test_command, shell_line
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.review.accept import AcceptData
-from overtrace.ops.review.accept import accept as accept_trace
 from overtrace.ops.review.status import StatusData, describe_status
 from overtrace.overlayfs.network.policy import Report
 from overtrace.store.errors import OvertraceError, Usage
@@ -21,6 +19,7 @@ from .options import check_command, jobs_for
 from .tests import Streams, label_job, label_shell_line
 
 if TYPE_CHECKING:
+    from overtrace.ops.review.accept import AcceptData
     from overtrace.ops.supervise.recording import Recording
     from overtrace.overlayfs.sandbox import Outcome
 
@@ -149,6 +148,8 @@ def run_recorded(
         outcome.status == 0 and not recording.is_cut_short and (not line or recording.tests == "pass")
     )
     if options.get("accept") and has_succeeded:
+        from overtrace.ops.review.accept import accept as accept_trace
+
         try:
             data["accepted"] = accept_trace(repo, name)
         except OvertraceError as error:
