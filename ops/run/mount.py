@@ -218,7 +218,7 @@ def _link_siblings(repo: Repo, root: Path, mount: Path) -> dict[str, str]:
         relative = Path(os.path.relpath(sibling, root))
         if mount.is_relative_to(repo.home / "mounts") and relative.parts.count("..") == 1:
             with suppress(FileExistsError):
-                (mount.parent / relative.parts[1]).symlink_to(root.parent / relative.parts[1])
+                (mount.resolve().parent / relative.parts[1]).symlink_to(root.parent / relative.parts[1])
         if os.path.realpath(mount / relative) != os.path.realpath(sibling):
             missing[str(relative)] = str(sibling)
     return missing

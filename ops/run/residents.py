@@ -52,7 +52,7 @@ def preparing_next(repo: Repo, is_wanted_now: bool) -> Iterator[None]:
 
 
 def after_accept(repo: Repo) -> None:
-    """A spare no longer matches the worktree, so it is made afresh. One accept is often followed by another."""
+    """Replace the spare, which no longer matches the worktree. Without one, be ready for more accepts."""
     if sys.platform == "linux":
         prepare_next(repo, with_spare=ipc.is_listening(spare_socket(repo.home)))
 

@@ -187,8 +187,7 @@ class _Daemon:
             await trio.lowlevel.wait_readable(ending)
 
     def _unmount_if_free(self) -> None:
-        if fusermount.unmount(self.order.path):
-            links.hide(self.order.path)
+        if fusermount.unmount(self.order.path) and not links.is_spares(self.order.path):
             with suppress(OSError):  # someone has put something there since
                 self.order.path.rmdir()
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from overtrace.store.errors import OvertraceError
 
 _FOLDER = "overtrace-spares-"
+_MOUNTPOINT = ".trace"
 # An empty mountpoint of this age is what a crash has left.
 _ABANDONED_SECONDS = 3600
 
@@ -36,8 +37,9 @@ def new_mountpoint(environ: Mapping[str, str]) -> Path:
     # By its name, since a look at a stuck mount would hang.
     for name in filter(str.isdigit, os.listdir(holder)):
         if time.time_ns() - int(name) > _ABANDONED_SECONDS * 10**9:
-            remove_mountpoint(holder / name)
-    (path := holder / str(time.time_ns())).mkdir()
+            remove_mountpoint(holder / name / _MOUNTPOINT)
+    # In a folder of its own, where links to the worktree's siblings can go.
+    (path := holder / str(time.time_ns()) / _MOUNTPOINT).mkdir(parents=True)
     return path
 
 
@@ -46,10 +48,13 @@ def remove_mountpoint(path: Path) -> None:
     with suppress(OSError):
         path.rmdir()
         hide(path)
+        for link in path.parent.iterdir():
+            link.unlink()
+        path.parent.rmdir()
 
 
 def is_spares(path: Path) -> bool:
-    return path.parent.name.startswith(_FOLDER)
+    return path.name == _MOUNTPOINT and path.parent.parent.name.startswith(_FOLDER)
 
 
 def shown_at(path: Path) -> Path | None:
@@ -77,4 +82,4 @@ def hide(path: Path) -> None:
 
 
 def _marker(path: Path) -> Path:
-    return path.with_suffix(".shown")
+    return path.with_name(".shown")

@@ -113,7 +113,30 @@ class Project:
         reply = json.loads(self.cli("--json", *arguments, status=status, **options).stdout)
         return reply["data"] if reply["ok"] else reply["error"]
 
+    def wait_for_spare(self):
+        """Returns its number, once it is up to date."""
+
+        def find():
+            found = self.repo.store.traces.where("kind = 'throwaway'")
+            return found and residents.ask_spare(self.repo.home, "check") and found[0].n
+
+        return wait_for(find)
+
+    def mount_spare(self, trace):
+        """A run takes the spare over, and `mount` keeps it."""
+        residents.stop(self.repo.home)
+        residents.prepare_next(self.repo)
+        n = self.wait_for_spare()
+        command = [OVERTRACE, "run", trace, "--", "sh", "-c", "echo; cat"]
+        with subprocess.Popen(command, cwd=self.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+            run.stdout.readline()
+            path = Path(api.mount(self.repo, trace)["path"])
+        assert self.repo.trace(trace).n == n
+        return path.resolve()
+
     def mount(self, trace="work"):
+        if os.environ.get("OVERTRACE_RESIDENT") == "1" and not self.repo.find_trace(trace):
+            return self.mount_spare(trace)
         return Path(api.mount(self.repo, trace)["path"])
 
     def finish(self):

@@ -32,7 +32,7 @@ _TICK = 20_000_000
 # These bound the memory. Editors and bundlers need watches too, so most of the user's limit is left to them.
 _MOST_FILES, _MOST_WATCHES, _SHARE_OF_WATCHES = 150_000, 30_000, 4
 # What a trace's git folder does not take from these, or takes in another way.
-_NOT_COPIED = frozenset(("objects", "lfs", "logs", "hooks", "modules", "worktrees", "rr-cache"))
+_NOT_COPIED = frozenset(("objects", "lfs", "logs", "modules", "worktrees", "rr-cache"))
 
 
 class CannotTell(OvertraceError):
@@ -51,6 +51,7 @@ class Witness:
         self._changed: dict[bytes, int] = {}
         self._others: dict[bytes, object] = {}
         self._checkouts: list[Worktree] = []
+        self._git_folders: set[str] = set()
         self._git: object = None
         self._tops: set[bytes] = set()
         self._has_heard = False
@@ -84,8 +85,12 @@ class Witness:
         checkouts = index_state.checkouts(self.worktree, scan.nested)
         for path in checkouts:
             files += map(bytes, rules.scope(path).repository.exclude_files)
-        self._others = {file: _version(file) for file in files}
+        self._others = {file: self._version(file) for file in files}
         self._checkouts = list(checkouts.values())
+        for checkout in self._checkouts:
+            self._git_folders |= {str(checkout.git_dir), str(checkout.common_dir)}
+            for hooks in checkout.config(r"^core\.hookspath$").values():
+                self._git_folders.add(str(checkout.root / os.path.expanduser(os.fsdecode(hooks))))
         self._git = self._read_git()
         indexes = [os.fsencode(f"{checkout.git_dir}/index") for checkout in self._checkouts]
         for file in (*files[1:], *indexes):
@@ -111,7 +116,7 @@ class Witness:
                 os.close(root)
             return (
                 times == list(self._changed.values())
-                and all(_version(file) == version for file, version in self._others.items())
+                and all(self._version(file) == version for file, version in self._others.items())
                 and self._read_git() == self._git
                 and not self.has_heard()
             )
@@ -152,10 +157,12 @@ class Witness:
                 raise CannotTell("the worktree's dependencies are changing", "")
         return files
 
+    def _version(self, file: bytes) -> object:
+        """Of a dependency, without the change time: keeping it gives it a hard link."""
+        return _version(file)[: -1 if file in self._tops else None]
+
     def _read_git(self) -> object:
-        folders = {
-            str(each) for checkout in self._checkouts for each in (checkout.git_dir, checkout.common_dir)
-        }
+        folders = list(filter(os.path.isdir, self._git_folders))
         found = {path: version for folder in folders for path, version in _git_files(folder)}
         for folder in folders:
             for objects in filter(os.path.isdir, (f"{folder}/objects", f"{folder}/lfs/objects")):
@@ -174,13 +181,19 @@ def _git_files(folder: str) -> Iterator[tuple[str, object]]:
                 yield entry.path, _version(os.fsencode(entry.path))
 
 
-def _version(file: bytes) -> object:
-    """Without the change time, since keeping a dependency gives it a hard link."""
+def _version(file: bytes) -> tuple[int, ...]:
     try:
         status = os.stat(file)
     except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns
+        return ()
+    return (
+        status.st_dev,
+        status.st_ino,
+        status.st_mode,
+        status.st_size,
+        status.st_mtime_ns,
+        status.st_ctime_ns,
+    )
 
 
 def _local_devices() -> dict[int, bool]:

@@ -19,7 +19,7 @@ from support.project import OVERTRACE, wait_for
 # Each path with its kind, mode, size and time, each file's content, and git's view.
 LOOK = r"""find . -path ./.git -prune -o -type d -printf '%p %m\n' -o -printf '%p %y %m %s %T@ %l\n' | sort
 find . -type f ! -name .git | sort | xargs -d '\n' cat
-git status --short --branch; git for-each-ref; git config user.name"""
+git status --short --branch; git for-each-ref; git config user.name; ls $(git rev-parse --git-path hooks)"""
 
 
 @pytest.fixture(autouse=True)
@@ -35,14 +35,8 @@ def project(project):
 
 
 def spare(project):
-    """Wait for a spare that is up to date, and return its number."""
-
-    def find():
-        found = project.repo.store.traces.where("kind = 'throwaway'")
-        return found and residents.ask_spare(project.repo.home, "check") and found[0].n
-
     project.cli("run", "--", "true")
-    return wait_for(find)
+    return project.wait_for_spare()
 
 
 def look(project, name, **variables):
@@ -91,6 +85,7 @@ CHANGES = {
     "global ignore": lambda p: p.write({f"{os.environ['HOME']}/.config/git/ignore": "notes\n"}),
     "package": lambda p: p.write({"node_modules/p/lib/x.js": "y\n"}),
     "output": lambda p: p.write({"build/more.js": "more\n"}),
+    "hook": lambda p: p.write({".git/hooks/pre-commit": "exit 1\n"}),
     "commit": lambda p: p.commit(),
     "branch": lambda p: p.git("branch", "a/b"),
     "setting": lambda p: p.git("config", "--global", "user.name", "Other"),
@@ -142,6 +137,14 @@ def test_a_running_former_spare_is_at_its_usual_path_and_ends_with_a_killed_run(
         assert run.stdout.read() == b""
     wait_for(lambda: is_gone(project, n) and not os.path.lexists(path))
     assert project.cli("run", "live", "--", "cat", "w.txt").stdout == "w\n"
+
+
+def test_a_former_spare_can_be_kept_mounted(project):
+    mount = project.mount_spare("kept")
+    (mount / "b.txt").write_text("kept\n")
+    assert Path(project.json("unmount", "kept")["path"]).name == "kept"
+    assert not mount.parent.exists() and not list(project.repo.home.glob("mounts/*/*"))
+    assert (project.mount("kept") / "b.txt").read_text() == "kept\n"
 
 
 def test_work_on_the_whole_store_does_not_meet_the_spare(project):
