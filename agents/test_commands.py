@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from .runner_inputs import possible_inputs
 from .runner_output import is_test_command, result_annotations
 
 _INTERRUPTED = 130
 
 
 def results_of(
-    command: str, status: int | None, output: str, is_ours: Callable[[str], bool], has_changed_files: bool
+    command: str,
+    status: int | None,
+    output: str,
+    is_ours: Callable[[str], bool],
+    has_changed_files: bool,
+    changed: Iterable[str] = (),
 ) -> dict[str, str]:
     """Annotations for the state after the command, since agents often edit and test in one line.
 
-    `is_ours` tells whether an absolute path is in the repository.
+    `is_ours` tells whether an absolute path is in the repository. `changed` are the paths that anyone
+    changed while the line ran.
     """
     if not is_test_command(command):
         return {}
@@ -30,12 +37,14 @@ def results_of(
         or not all(_stays_inside(folder, is_ours) for folder in folders)
         or (may_have_changed and not is_test_command(steps[-1]))
     )
-    if ran_on_other_files:
+    runs = sum(map(is_test_command, steps))
+    only_tests = len(steps) == len(folders) + runs
+    # The line edits nothing, so someone else did, and the tests may have read the files before that.
+    if ran_on_other_files or (only_tests and possible_inputs(changed, (), command)):
         return {}
     # A line's status is that of the tests only if nothing else in it can have decided it.
     is_one_chain = not re.search(r"[|;\n]|(?<![&>])&(?![&>])", command.strip())
-    runs = sum(map(is_test_command, steps))
-    is_theirs = is_one_chain and (status == 0 or len(steps) == len(folders) + runs)
+    is_theirs = is_one_chain and (status == 0 or only_tests)
     status = status if is_theirs or status == _INTERRUPTED else None
     # The counts of several runs may add up or repeat each other, and the last may hide a failure.
     is_repeated = runs > 1 or re.search(r"\bdo\b(?s:.*)\bdone\b", command)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 from overtrace.agents.runner_inputs import possible_inputs
 from overtrace.agents.runner_output import Tally, junit_counts, reports, result_annotations
 from overtrace.overlayfs.network.policy import Report, empty_report
+from overtrace.store.diff.trees import changed_files
 from overtrace.store.errors import Usage
 from overtrace.store.runs import TEST
 from overtrace.store.traces import OVERLAY, WORKTREE, Trace
@@ -159,6 +160,7 @@ def label_shell_line(recording: Recording, job: Job, line: str, streams: Streams
         *(line, outcome.status, tail.decode(errors="replace")),
         is_ours=lambda path: Path(os.path.normpath(path)).is_relative_to(root),
         has_changed_files=end.tree != start.tree,
+        changed=map(os.fsdecode, changed_files(repo.store.trees, start.tree, end.tree)),
     )
     _record(recording, job, end.id, Result(outcome.status, annotations))
     return outcome
@@ -176,12 +178,10 @@ def _record(recording: Recording, job: Job, id: str, result: Result) -> Result:
 def _annotate(repo: Repo, trace: Trace, id: str, result: Result) -> Result:
     from overtrace.ops.core.revisions import resolve
     from overtrace.ops.history.checkpoints import annotate
-    from overtrace.store.diff.trees import changes
 
     if result.annotations.get("tests") == "pass":
         store, start, end = repo.store, resolve(repo, id), _head(repo, trace)
-        found = changes(store.trees, start.tree, end.tree)
-        changed = (each.path for each in found if not all(e.is_folder for e in (each.old, each.new) if e))
+        changed = changed_files(store.trees, start.tree, end.tree)
         between = takewhile(lambda each: each.n > start.n, store.checkpoints.line(trace.n))
         touched = {path for each in between for path in store.checkpoints.paths(each)}
         touched = {path for path in touched if store.trees.find(start.tree, path)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -110,7 +110,7 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
         labelled = _work_of(repo, trace, event, session, arrived) if has_worked else []
         for checkpoint in labelled:
             store.checkpoints.annotate(checkpoint, {**_labels(event), "prompt": session.prompt})
-        now = time.time_ns()
+        now, began = time.time_ns(), session.calls.get(event.call)
         if event.kind == BEFORE:
             session.calls[event.call] = now
         elif event.kind == AFTER:
@@ -121,7 +121,8 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
 
         has_changed_files = any(map(store.checkpoints.paths, labelled))
         is_ours = partial(_is_in_repository, repo)
-        results = results_of(event.command, event.status, event.output, is_ours, has_changed_files)
+        during = _changed_since(repo, trace, began) if began else ()
+        results = results_of(event.command, event.status, event.output, is_ours, has_changed_files, during)
         # Most commands change and test nothing, and need not wait for the search for secrets.
         command = _scrubbed(repo, event.command, _MAX_COMMAND) if labelled or results else ""
         with store.db.transaction():
@@ -176,6 +177,15 @@ def _work_of(repo: Repo, trace: Trace, event: Event, session: Session, arrived: 
             named.add(repo.path(path))
     touching = [each for each in unclaimed if not named.isdisjoint(checkpoints.paths(each))] if named else []
     return touching or unclaimed
+
+
+def _changed_since(repo: Repo, trace: Trace, began: int) -> Iterator[str]:
+    """By anyone, such as the user or a parallel call."""
+    from overtrace.store.diff.trees import changed_files
+
+    store = repo.store
+    if before := next((each for each in store.checkpoints.line(trace.n) if each.time < began), None):
+        yield from map(os.fsdecode, changed_files(store.trees, before.tree, store.traces.head(trace).tree))
 
 
 def _is_in_repository(repo: Repo, path: str) -> bool:

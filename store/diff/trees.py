@@ -53,3 +53,10 @@ def changed_paths(trees: Trees, old: bytes, new: bytes) -> Iterator[bytes]:
 def _compare(trees: Trees, folder: bytes, old: bytes, new: bytes) -> Iterator[Change]:
     for name, before, after in trees.differences(old, new):
         yield Change(join(folder, name), before, after)
+
+
+def changed_files(trees: Trees, old: bytes, new: bytes) -> Iterator[bytes]:
+    """The paths that differ, other than folders."""
+    for change in changes(trees, old, new):
+        if any(entry and not entry.is_folder for entry in (change.old, change.new)):
+            yield change.path

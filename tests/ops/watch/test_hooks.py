@@ -107,6 +107,13 @@ def test_a_result_is_recorded_only_where_it_surely_is_that_of_these_files(
     assert api.show(project.repo, "worktree")["annotations"].get("tests") == result
 
 
+@pytest.mark.parametrize(("path", "result"), [("a.txt", None), ("new.py", None), ("junit.xml", "pass")])
+def test_an_edit_that_someone_makes_while_the_agent_tests_is_not_credited(project, path, result):
+    agent = Claude(project.root)
+    call(agent, agent.shell("pytest -q | tail", "2 passed in 0.01s"), {path: "untested"})
+    assert api.show(project.repo, "worktree")["annotations"].get("tests") == result
+
+
 def test_parallel_calls_each_label_their_own_file(project):
     first, second = Claude(project.root, "first"), Claude(project.root, "second")
     one, two = first.edit("a.txt"), second.edit("b.txt")
