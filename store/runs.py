@@ -83,6 +83,11 @@ class Runs:
     def of_batch(self, store: str, batch: str) -> list[Run]:
         return self._where("store = ? AND batch = ?", store, batch)
 
+    def latest_of_each_sort(self, store: str) -> list[Run]:
+        """For each trace of a store, its last run and test, detached and not, and its last in each batch."""
+        latest = "SELECT max(rowid) FROM runs WHERE store = ? GROUP BY trace, kind, detached, batch"
+        return self._where(f"rowid IN ({latest})", store)
+
     def newest(self, store: str) -> list[Run]:
         """The last run of each trace of a store."""
         return self._where("rowid IN (SELECT max(rowid) FROM runs WHERE store = ? GROUP BY trace)", store)

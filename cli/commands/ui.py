@@ -11,7 +11,7 @@ from overtrace.cli.invocation import Invocation
 
 @command("ui", option("--port", type=int, default=0, metavar="N", help="default: a free one"))
 def ui(cli: Invocation, arguments: Arguments) -> object:
-    """Serve a live, read-only view of traces, diffs, files and stories, until it is interrupted.
+    """Serve a live board of runs and traces, where you review, comment and accept, until it is interrupted.
 
     It listens on this machine only. The address that it prints holds a token, which is new each time.
     """

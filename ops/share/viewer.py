@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable
 from functools import partial
-
-from starlette.routing import Mount, Router
 
 from overtrace.ops.core.open_store import open_store
 from overtrace.ops.core.repo import Repo
@@ -16,6 +13,8 @@ from overtrace.remote.server.tokens import OneToken
 from overtrace.remote.viewer.app import viewer
 from overtrace.remote.viewer.visit import Site
 from overtrace.store.errors import Usage
+
+from .viewer_controls import LocalControls
 
 
 def ui(
@@ -31,8 +30,6 @@ def ui(
     if not 0 <= port < 1 << 16:
         raise Usage(f"{port} is not a port", "give one up to 65535, or none for a free one")
     tokens = OneToken()
-    site = Site(repo.worktree.root.name, partial(open_store, repo.store.folder, repo.environ))
-    # The cookie is for a path that an agent's development server on another port cannot guess.
-    pages = f"/{secrets.token_hex(8)}/"
-    app = Guard(Router([Mount(pages, viewer(site))]), tokens, pages)
+    store = partial(open_store, repo.store.folder, repo.environ)
+    app = Guard(viewer(Site(repo.worktree.root.name, store, LocalControls(repo))), tokens, "/")
     host(app, f"127.0.0.1:{port}", lambda url: on_ready(f"{url}/?token={tokens.token}"), on_request)

@@ -23,10 +23,11 @@ from overtrace.remote.errors import Invalid, ReadOnly, Stale
 from overtrace.remote.format.log import Position, Repository, fetch_index
 from overtrace.remote.format.packs import MAX_PACK, read_pack
 from overtrace.remote.format.records import MAX_RECORD, PACK_NAME, Record
-from overtrace.remote.viewer.repositories import PAGES, Repositories
+from overtrace.remote.viewer.app import ERROR_PAGES
 from overtrace.store.errors import OvertraceError, Refused, Usage
 
 from .auth import Guard, refusal
+from .repositories import PAGES, Repositories
 from .tokens import Tokens
 
 # Bodies wait on disk, and only this many are in memory at once, however many clients there are.
@@ -63,7 +64,8 @@ class _Server:
                 self._route("POST", "sweep", self._sweep),
                 self._route("POST", "access", self._access),
                 *Repositories(bucket, scratch / "views").routes(),
-            ]
+            ],
+            exception_handlers=ERROR_PAGES,
         )
 
     def _route(self, method: str, path: str, handler: _Handler) -> Route:

@@ -22,12 +22,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from overtrace.store.errors import OvertraceError, Usage
 
+from .auth import split_session
+
 _BACKLOG = 1024
 _IDLE_SECONDS = 30
 
 
 class Served(NamedTuple):
-    """One line of the request log. It leaves out the query, which may hold a token."""
+    """One line of the request log. It leaves out the session, and the query, which may hold a token."""
 
     time: int
     client: str
@@ -136,7 +138,7 @@ def _logged(app: ASGIApp, on_request: Callable[[Served], None]) -> ASGIApp:
             else:
                 await _finish(message, receive, send)
 
-        method, path = scope["method"], scope["path"]
+        method, path = scope["method"], split_session(scope["path"])[1]
         try:
             await app(scope, receive, counting)
         except trio.BusyResourceError:  # the client hung up while the answer was on its way

@@ -48,11 +48,13 @@ def cookie_for(token: str) -> str:
 
 
 class OneToken:
-    """A read-only token that lasts as long as the process."""
+    """A token for the viewer's pages that lasts as long as the process."""
+
+    advice = "Paste the address that `overtrace ui` printed. Its token is new each time."
 
     def __init__(self) -> None:
         self.token = new_token()
-        self._grant = Grant("ui", (EVERY_REPOSITORY,), read_only=True)
+        self._grant = Grant("ui", (EVERY_REPOSITORY,), read_only=False)
 
     def check(self, token: str) -> Grant | None:
         return self.check_cookie(cookie_for(token))
@@ -62,6 +64,8 @@ class OneToken:
 
 
 class Tokens:
+    advice = "Paste a token. Whoever runs this server makes one with `overtrace token create --read-only`."
+
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
 

@@ -1,1 +1,4 @@
-"""A read-only web view of a store: pages rendered here, and one script that keeps them live."""
+"""The web view of a store: pages rendered here, and scripts that keep them live. Start with `app.py`.
+
+It only reads. `overtrace ui` hands in `controls.Controls`, through which its buttons act.
+"""

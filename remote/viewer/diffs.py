@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.diff.hunks import Hunk, hunks, text_lines
 from overtrace.store.diff.lines import Lines
+from overtrace.store.objects import object_id
+from overtrace.store.reviews import version_of
 
 from .files import MAX_TEXT, ROWS, image_type
 from .highlighting import Highlighter, Line, mark_change, mark_invisible
-from .visit import Visit
+from .review import Placed, Review
+from .sizes import lines_of, size_of
+from .visit import Pager, Visit
 
 FILES = 100
 # The bytes that one page compares. A file that does not fit gets a page to itself.
@@ -31,77 +37,135 @@ class Row(NamedTuple):
     line: Line
     lacks_newline: bool
 
+    @property
+    def key(self) -> tuple[bool, int]:
+        """Whether it is only on the old side, and its number."""
+        return not self.new, self.new or self.old
+
 
 class ShownHunk(NamedTuple):
     id: str
     header: str
     rows: list[Row]
 
+    @property
+    def groups(self) -> list[list[Row]]:
+        """Runs of unchanged lines, and of changed ones. Side by side, each run starts level."""
+        return [list(rows) for _, rows in groupby(self.rows, lambda row: row.sign == " ")]
+
 
 @dataclass
 class FileDiff:
     change: FileChange
-    # Why no lines show: "binary", "image", "large", "folded", or "" if none changed.
+    # Why no lines show: "binary", "image", "large", "folded", "seen", or "" if none changed.
     reason: str = ""
     added: int = 0
     removed: int = 0
     hunks: list[ShownHunk] = field(default_factory=list)
-    # The row at which the next page starts, or 0.
-    next_row: int = 0
+    # How many the whole file has.
+    hunk_count: int = 0
+    # Set if its rows take several pages.
+    pager: Pager | None = None
+    # By `Row.key`.
+    comments: dict[tuple[bool, int], list[Placed]] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return file_id(self.change)
+
+    @property
+    def version(self) -> str:
+        return version_of(self.change.new)
+
+
+def file_id(change: FileChange) -> str:
+    """It outlasts updates of the page. A file that became an empty folder is two changes at one path."""
+    return f"file-{object_id(change.path + b'/' * change.is_folder)[:6].hex()}"
 
 
 class Diff:
     """The query may name a `path`, and say how many files to `skip` and at which `row` to start."""
 
-    def __init__(self, visit: Visit, old: Checkpoint, new: Checkpoint) -> None:
-        self.old, self.new = old, new
-        self.path, self.skip, self.row = visit.path(), visit.number("skip"), visit.number("row")
-        self._store = visit.store
+    def __init__(self, visit: Visit, old: Checkpoint, new: Checkpoint, review: Review | None = None) -> None:
+        self.old, self.new, self.review = old, new, review
+        self.path = visit.path()
+        self._visit, self._store = visit, visit.store
         self._highlighter = Highlighter()
         self._rows_left, self._bytes_left = ROWS, _COMPARED
-        changed = file_changes(visit.store, old.tree, new.tree, [self.path] if self.path else ())
+        everything = file_changes(visit.store, old.tree, new.tree)
+        changed = [each for each in everything if each.is_within([self.path])] if self.path else everything
         # A file that became a folder shares its path with what is now under it.
         changed = [each for each in changed if each.path == self.path and not each.is_folder] or changed
-        self.total = len(changed)
-        self.next_skip = self.skip + FILES if self.skip + FILES < self.total else 0
-        self.files = [self._file(change) for change in changed[self.skip : self.skip + FILES]]
-        self.added = sum(file.added for file in self.files)
-        self.removed = sum(file.removed for file in self.files)
-        self.is_counted = len(self.files) == self.total and all(
-            file.added or file.removed for file in self.files if file.reason in ("folded", "large")
-        )
+        self.size = size_of(visit.store, everything)
+        self.seen = sum(map(review.is_seen, everything)) if review else 0
+        self._is_alone = len(changed) == 1
+        shown, self.pager = visit.portion(changed, FILES)
+        # Where the whole change goes on, if only a path is shown.
+        self.whole = visit.here(path="", row="", skip="")
+        if self.path and self._is_alone:
+            at = everything.index(changed[0])
+            self.whole = f"{visit.here(path='', row='', skip=at // FILES * FILES)}#{file_id(changed[0])}"
+            previous, following = (
+                visit.here(path=everything[each].path, row="", skip="") if 0 <= each < len(everything) else ""
+                for each in (at - 1, at + 1)
+            )
+            self.pager = Pager(previous, following, at + 1, at + 1, len(everything))
+        elif visit.reading:
+            shown = self._with_those_read(changed)
+        self.files = [self._file(change) for change in shown]
+
+    def _with_those_read(self, changed: list[FileChange]) -> list[FileChange]:
+        """Files that come or go above must not push the ones in view onto another page."""
+        read = [at for at, each in enumerate(changed) if file_id(each) in self._visit.reading]
+        start, end = self.pager.first - 1, self.pager.last
+        if read and not start <= read[0] <= read[-1] < end:
+            start = read[0] if read[0] < start else max(read[-1] + 1 - FILES // 2, 0)
+            end = min(start + FILES, len(changed))
+            previous = self._visit.here(skip=max(start - FILES, 0)) if start else ""
+            following = self._visit.here(skip=end) if end < len(changed) else ""
+            self.pager = Pager(previous, following, start + 1, end, len(changed))
+        return changed[start:end]
 
     def _file(self, change: FileChange) -> FileDiff:
         path, _, old, new = change
-        if change.is_folder or (old and new and (old.id, old.size) == (new.id, new.size)):
-            return FileDiff(change)
-        if image_type(self._store, path, new or old):
-            return FileDiff(change, "image")
+        file = FileDiff(change)
+        if self.size.added is not None:
+            file.added, file.removed = lines_of(self._store, change)
         sizes = [entry.size for entry in (old, new) if entry]
+        may_fold = not self._is_alone and file.id not in self._visit.reading
+        if self.review and self.review.is_seen(change):
+            return replace(file, reason="seen")
+        if change.is_folder or (old and new and (old.id, old.size) == (new.id, new.size)):
+            return file
+        if image_type(self._store, path, new or old):
+            return replace(file, reason="image")
         if max(sizes) > MAX_TEXT:
-            return FileDiff(change, "large")
-        is_alone = self.total == 1
-        if not is_alone and sum(sizes) > self._bytes_left:
-            return FileDiff(change, "folded")
+            return replace(file, reason="large")
+        if may_fold and sum(sizes) > self._bytes_left:
+            return replace(file, reason="folded")
         self._bytes_left -= sum(sizes)
         before, after = text_lines(self._store.files, old), text_lines(self._store.files, new)
         if before is None or after is None:
-            return FileDiff(change, "binary")
+            return replace(file, reason="binary")
         found = hunks(path, before, after)
-        added, removed = (sum(hunk.tally(sign) for hunk in found) for sign in (b"+", b"-"))
-        file = FileDiff(change, "", added, removed)
         rows = sum(len(hunk.lines) for hunk in found)
-        if not is_alone and rows > min(self._rows_left, _ROWS_AMONG_OTHERS):
-            file.reason = "folded"
-            return file
+        if may_fold and rows > min(self._rows_left, _ROWS_AMONG_OTHERS):
+            return replace(file, reason="folded")
         self._rows_left -= rows
-        start = self.row if is_alone else 0
-        file.next_row = start + ROWS if start + ROWS < rows else 0
+        start = min(self._visit.number("row") if self._is_alone else 0, max(rows - 1, 0) // ROWS * ROWS)
+        file.hunk_count = len(found)
+        if rows > ROWS:
+            end, page = min(start + ROWS, rows), partial(self._visit.here, path=path, skip="")
+            previous = page(row=max(start - ROWS, 0)) if start else ""
+            file.pager = Pager(previous, page(row=end) if end < rows else "", start + 1, end, rows)
         for hunk in found:
             if -ROWS < start < len(hunk.lines):
                 shown = list(self._rows(change, hunk, before, after, max(start, 0), start + ROWS))
                 file.hunks.append(ShownHunk(hunk.id, hunk.header, _with_endings(_with_marks(shown))))
             start -= len(hunk.lines)
+        if self.review:
+            lines = {row.key for hunk in file.hunks for row in hunk.rows}
+            file.comments = self.review.comments_on(change, lines)
         return file
 
     def _rows(

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from starlette.responses import Response, StreamingResponse
 
+from overtrace.store.browsing import has_every
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.hunks import is_binary
 from overtrace.store.diff.lines import split_lines
@@ -17,12 +18,12 @@ from overtrace.store.errors import NotFound, Usage
 from overtrace.store.files import CHUNK
 from overtrace.store.store import Store
 from overtrace.store.trees import EMPTY, Entry, join, parents
-from overtrace.story.db import queries
+from overtrace.story.db import index, queries
 
 from .highlighting import Highlighter, Line
+from .line_stories import stories_by_line
 from .rendering import SAFETY
-from .search import has_every
-from .visit import Visit
+from .visit import Pager, Visit
 
 # No more of a file is shown, and no larger one is compared.
 MAX_TEXT = 4 << 20
@@ -31,7 +32,7 @@ ENTRIES = 500
 _MAX_IMAGE = 16 << 20
 # Without SVG, which can hold scripts.
 _IMAGES = {b"png": "png", b"jpg": "jpeg", b"jpeg": "jpeg", b"gif": "gif", b"webp": "webp"}
-_STORIES = 5
+_STORIES = 20
 
 
 class Listed(NamedTuple):
@@ -43,11 +44,11 @@ class Listed(NamedTuple):
 
 
 class Text(NamedTuple):
-    # Lines skipped before these.
-    skip: int
     lines: list[Line]
-    has_more: bool
+    pager: Pager
     is_cut: bool
+    # The id of the story behind a line, by its number.
+    stories: dict[int, str]
 
 
 def image_type(store: Store, path: bytes, entry: Entry | None) -> str | None:
@@ -60,29 +61,29 @@ def image_type(store: Store, path: bytes, entry: Entry | None) -> str | None:
 def browse(visit: Visit) -> Response:
     store, path = visit.store, visit.path()
     checkpoint, entry = _find(visit)
-    database = visit.database if path else None
+    trace = store.traces.get(checkpoint.trace)
+    is_image = not entry.is_folder and bool(image_type(store, path, entry))
+    text = None if entry.is_folder or is_image else _text(visit, path, entry)
+    behind = list(dict.fromkeys(text.stories.values())) if text else []
+    others = _other_stories(visit, path, behind)
     values = {
         "checkpoint": checkpoint,
-        "trace": store.traces.get(checkpoint.trace),
+        "trace": trace,
+        "head": store.traces.head(trace),
         "path": path,
         "name": path.rpartition(b"/")[2],
         "entry": entry,
         "above": [(folder, folder.rpartition(b"/")[2]) for folder in reversed([*parents(path)]) if folder],
-        "stories": [
-            queries.show(database, id, brief=True)
-            for id in queries.touching(database, [os.fsdecode(path)])[:_STORIES]
-        ]
-        if database
-        else [],
+        "behind": {story["id"]: story for story in visit.stories(behind)},
+        "stories": visit.stories(others[:_STORIES]),
+        "more_stories": len(others[_STORIES:]),
     }
     if not entry.is_folder:
-        is_image = bool(image_type(store, path, entry))
-        text = None if is_image else _text(store, path, entry, visit.number("line"))
-        return visit.page("file", text=text, is_image=is_image, rows=ROWS, most=MAX_TEXT, **values)
+        return visit.page("file", text=text, is_image=is_image, most=MAX_TEXT, **values)
     found = (
         _named(store, path, entry, visit.search) if visit.search else _listing(store, checkpoint, path, entry)
     )
-    listed, pager = visit.portion(found, ENTRIES)
+    listed, pager = visit.portion(list(found), ENTRIES)
     return visit.page("folder", listed=listed, search=visit.search, pager=pager, **values)
 
 
@@ -135,18 +136,25 @@ def _named(store: Store, path: bytes, folder: Entry, search: str) -> Iterator[Li
             yield Listed(inner, join(path, inner), entry)
 
 
-def _text(store: Store, path: bytes, entry: Entry, line: int) -> Text | None:
-    """The page that holds this line. None for a binary file."""
-    if is_binary(store.files, entry):
+def _other_stories(visit: Visit, path: bytes, behind: list[str]) -> list[str]:
+    """Those that changed the path and are behind none of the lines shown. Discarded work changed nothing."""
+    database = visit.database
+    if database is None or not path:
+        return []
+    ids = queries.touching(database, [os.fsdecode(path)])
+    return [id for id in ids if id not in behind and index.state_of(database, id) != "discarded"]
+
+
+def _text(visit: Visit, path: bytes, entry: Entry) -> Text | None:
+    """The page that holds the query's `line`. None for a binary file."""
+    if is_binary(visit.store.files, entry):
         return None
-    skip = max(line - 1, 0) // ROWS * ROWS
-    read, count = [], 0
-    for chunk in islice(store.files.chunks(entry), MAX_TEXT // CHUNK):
-        read.append(chunk)
-        count += chunk.count(b"\n")
-        if count > skip + ROWS:
-            break
-    lines = split_lines(b"".join(read))
-    has_more = len(lines) > skip + ROWS
-    shown = Highlighter().lines(path, lines, skip, skip + ROWS)
-    return Text(skip, shown, has_more, not has_more and entry.size > MAX_TEXT)
+    content = b"".join(islice(visit.store.files.chunks(entry), MAX_TEXT // CHUNK))
+    lines = split_lines(content)
+    skip = max(min(visit.number("line"), len(lines)) - 1, 0) // ROWS * ROWS
+    end = min(skip + ROWS, len(lines))
+    previous = visit.here(line=skip) if skip else ""
+    pager = Pager(previous, visit.here(line=end + 1) if lines[end:] else "", skip + 1, end, len(lines))
+    is_cut = entry.size > MAX_TEXT
+    stories = {} if is_cut or entry.is_symlink else stories_by_line(visit, path, content, skip + 1, end)
+    return Text(Highlighter().lines(path, lines, skip, end), pager, is_cut, stories)

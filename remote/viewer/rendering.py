@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+from base64 import b64encode
+from functools import partial
+from hashlib import sha256
+from itertools import cycle
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -20,8 +25,13 @@ from . import commands
 
 _HERE = Path(__file__).parent
 
-STATIC = {file.name: file.read_bytes() for file in (_HERE / "static").iterdir()}
-_STATIC_HASHES = {name: object_id(content)[:6].hex() for name, content in STATIC.items()}
+STATIC = {
+    file.name: file.read_bytes() for file in sorted([*_HERE.glob("static/*"), *_HERE.glob("vendor/*.js")])
+}
+# One hash for all, since scripts import each other by relative names.
+_STATIC_HASH = object_id(b"".join(STATIC.values()))[:6].hex()
+# What a page holds in itself where no file can be fetched.
+_INLINE = {"style": STATIC["frame.css"], "script": STATIC["early.js"] + STATIC["sign-in.js"]}
 
 SAFETY = {
     "content-security-policy": (
@@ -31,7 +41,8 @@ SAFETY = {
     ),
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
-    "referrer-policy": "no-referrer",
+    # With `no-referrer`, a form would not name its origin.
+    "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
     # What is pruned or redacted must not stay behind in a browser's cache.
     "cache-control": "no-store",
@@ -42,11 +53,28 @@ def render(template: str, status: int, **values: object) -> Response:
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values), status, SAFETY)
 
 
+def plain_page(status: int, message: str, hint: str, sign_in_to: str = "") -> Response:
+    """An error that needs no other file, so it shows at any address and without a token.
+
+    With `sign_in_to`, it asks for a token and then returns to that address.
+    """
+    policy = SAFETY["content-security-policy"]
+    for kind, content in _INLINE.items():
+        digest = b64encode(sha256(content).digest()).decode()
+        policy = policy.replace(f"{kind}-src 'self'", f"{kind}-src 'sha256-{digest}'")
+    inline = {kind: Markup(content.decode()) for kind, content in _INLINE.items()}
+    page = render("plain", status, message=message, hint=hint, sign_in_to=sign_in_to, **inline)
+    page.headers["content-security-policy"] = policy
+    return page
+
+
 def http_status(error: OvertraceError) -> int:
-    return {"usage": 400, "refused": 403, "not_found": 404}.get(error.code, 503)
+    return {"usage": 400, "refused": 403, "not_found": 404, "conflict": 409, "moved": 409}.get(
+        error.code, 503
+    )
 
 
-def url(page: str, **query: object) -> str:
+def url(page: str, /, **query: object) -> str:
     """Empty values are left out."""
     given = {
         key: os.fsencode(value) if isinstance(value, str) else value for key, value in query.items() if value
@@ -57,6 +85,13 @@ def url(page: str, **query: object) -> str:
 def legible(text: str) -> str:
     """Spell out what is invisible or reorders text, but keep lines and tabs."""
     return text if text.isprintable() else re.sub(r"[^\t\n -~]+", lambda run: wording.escape(run[0]), text)
+
+
+def with_code(text: str) -> Markup:
+    """What is in backticks becomes code."""
+    pieces = legible(text).split("`") if text.count("`") % 2 == 0 and "``" not in text else [legible(text)]
+    shapes = cycle([Markup("{}"), Markup("<code>{}</code>")])
+    return Markup().join(next(shapes).format(piece) for piece in pieces)
 
 
 def _finalize(value: object) -> object:
@@ -79,8 +114,11 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals.update(
     url=url,
-    static=lambda name: f"-/{name}?{_STATIC_HASHES[name]}",
+    static=lambda name: f"-/{_STATIC_HASH}/{name}",
     commands=commands,
+    with_code=with_code,
+    as_json=partial(json.dumps, indent=2, ensure_ascii=False),
+    some=wording.some,
     count=wording.count,
     size=wording.size,
     timestamp=timestamp,

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, cast
 
 from starlette.responses import Response
 
-from overtrace.store.checkpoints import SHORTEST_PREFIX, Checkpoint
-from overtrace.store.store import Store
-from overtrace.store.traces import THROWAWAY
+from overtrace.store import browsing
+from overtrace.store.errors import NotFound, Usage
 from overtrace.story.db import queries
-from overtrace.story.memory.store import Memory
+from overtrace.story.db.database import StoryDatabase
+from overtrace.story.memory.store import Change, Memory
 
 from .steps import Step
 from .visit import Visit
@@ -20,55 +20,57 @@ from .visit import Visit
 _RESULTS = 50
 
 
-def has_every(words: Sequence[str], *fields: str | bytes | None) -> bool:
-    """The words must be casefolded."""
-    text = "\n".join([os.fsdecode(field) for field in fields if field]).casefold()
-    return all(word in text for word in words)
-
-
-def matching(store: Store, search: str, condition: str, *values: object) -> list[Checkpoint]:
-    """As `Checkpoints.where`, among those that have every word. KEY=VALUE finds an annotation."""
-    words = search.casefold().split()
-    if not words:
-        return store.checkpoints.where(condition, *values)
-
-    def has_words(*row: Any) -> bool:
-        n, id, paths, *texts = row
-        others = [word for word in words if len(word) < SHORTEST_PREFIX or not id.startswith(word)]
-        if paths is None:
-            paths = b"\0".join(store.checkpoints.paths(store.checkpoints.get(n)))
-        return has_every(others, paths, *texts)
-
-    # SQL's own matching knows the case of ASCII letters only, and stops at the NUL between two paths.
-    store.db.connection.create_scalar_function("has_words", has_words)
-    label = "key || '=' || value" if "=" in search else "value"
-    labels = f"(SELECT group_concat({label}, ' ') FROM annotations WHERE checkpoint = c.n)"
-    fields = f"c.n, lower(hex(id)), paths, cause, message, name, line, {labels}"
-    return store.checkpoints.where(f"has_words({fields}) AND {condition}", *values)
-
-
 def everything(visit: Visit) -> Response:
-    store, search, before = visit.store, visit.search, visit.number("before")
-    traces = {each.n: each for each in store.traces.where("kind != ?", THROWAWAY)}
-    # A unit's copy stands in for the worktree's original.
-    condition = """c.n < ? AND c.n NOT IN (SELECT original FROM unit_copies)
-        AND trace IN (SELECT n FROM traces WHERE kind != ?) ORDER BY c.n DESC LIMIT ?"""
-    found = matching(store, search, condition, before or 1 << 62, THROWAWAY, _RESULTS + 1) if search else []
+    """The first results of each kind or, with `kind`, any page of one."""
+    store, search, database = visit.store, visit.search, visit.database
     words = search.casefold().split()
-    is_first_page = bool(search) and not before
-    database = visit.database if is_first_page else None
+
+    def traces() -> Sequence[Any]:
+        return [each for each in reversed(browsing.traces(store)) if browsing.has_every(words, each.name)]
+
+    finders: dict[str, Callable[[], Sequence[Any]]] = {
+        "traces": traces,
+        "stories": lambda: _stories(database, search) if database else [],
+        "memory": lambda: _memories(database, search) if database else [],
+        "checkpoints": lambda: browsing.matching_checkpoints(store, search),
+    }
+    shown: dict[str, Sequence[Any]] = {}
+    pagers = {}
+    for kind, find in finders.items():
+        is_wanted = search and visit.text("kind") in ("", kind)
+        shown[kind], pagers[kind] = visit.portion(find() if is_wanted else [], _RESULTS, kind=kind)
+    checkpoints = map(store.checkpoints.get, shown["checkpoints"])
     return visit.page(
         "search",
         search=search,
-        traces=[each for each in traces.values() if is_first_page and has_every(words, each.name)][
-            -_RESULTS:
-        ],
-        steps=[
-            (traces[each.trace], Step.of(store, each)) for each in found[:_RESULTS] if each.trace in traces
-        ],
-        older=found[_RESULTS - 1].n if found[_RESULTS:] else 0,
-        stories=[queries.show(database, id, brief=True) for id in queries.search(database, search)]
-        if database
-        else [],
-        memories=Memory(database).search(search, False)[:_RESULTS] if database else [],
+        kind=visit.text("kind"),
+        pagers=pagers,
+        traces=shown["traces"],
+        stories=visit.stories(shown["stories"]),
+        memories=shown["memory"],
+        steps=[(store.traces.get(each.trace), Step.of(store, each)) for each in checkpoints],
     )
+
+
+def _stories(database: StoryDatabase, search: str) -> list[str]:
+    """The id of a story, or of its commit, finds it too."""
+    named: list[str] = []
+    with suppress(NotFound):  # most searches are no id
+        try:
+            named = [queries.find(database, search)]
+        except Usage as several:
+            named = cast(list[str], several.details["candidates"])
+    return list(dict.fromkeys([*named, *queries.search(database, search, -1)]))
+
+
+def _memories(database: StoryDatabase, search: str) -> list[Change]:
+    """`#word` finds a tag, or that very text."""
+    memory, words = Memory(database), search.lower().split()
+    found = memory.search(" ".join(word.removeprefix("#") for word in words), False)
+
+    def has_tags(change: Change) -> bool:
+        record = change["record"] or {}
+        tags = {f"#{tag.lower().removeprefix('#')}" for tag in record.get("tags", ())}
+        return all(word in tags or word in record["content"].lower() for word in words if word[0] == "#")
+
+    return list(filter(has_tags, found))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
+from overtrace.store import browsing
 from overtrace.store.checkpoints import KEPT_PATHS, Checkpoint
+from overtrace.store.diff.files import file_changes
 from overtrace.store.store import Store
 from overtrace.store.wording import some
 
@@ -15,6 +18,7 @@ _TITLES = {
     "discard": "Discarded",
     "restore": "Restored",
     "apply": "Applied a checkpoint",
+    "revert": "Reverted a checkpoint",
     "merge": "Merged",
     "pull": "Pulled the worktree",
     "follow": "Followed the worktree",
@@ -28,10 +32,18 @@ _LONGEST_TITLE = 200
 class Step(NamedTuple):
     checkpoint: Checkpoint
     labels: dict[str, str]
+    # For an accept or a discard of only some of the pending work, the paths that it took.
+    part: list[bytes]
 
     @classmethod
     def of(cls, store: Store, checkpoint: Checkpoint) -> Step:
-        return cls(checkpoint, store.checkpoints.annotations(checkpoint))
+        old, new = change_of(store, checkpoint) if checkpoint.cause == "accept" else (checkpoint, checkpoint)
+        part = []
+        if checkpoint.cause == "discard":
+            part = store.checkpoints.paths(checkpoint)
+        elif new.tree != checkpoint.tree:
+            part = [change.path for change in file_changes(store, old.tree, new.tree)]
+        return cls(checkpoint, store.checkpoints.annotations(checkpoint), part)
 
     @property
     def title(self) -> str:
@@ -39,12 +51,13 @@ class Step(NamedTuple):
         kept = self.checkpoint.kept_paths
         if message := self.checkpoint.message.strip():
             return message.splitlines()[0][:_LONGEST_TITLE]
+        if self.part:
+            return f"{_TITLES[self.checkpoint.cause]} part: {_names(self.part)}"
         if self.is_operation:
             return _TITLES[self.checkpoint.cause]
         if kept is None:
             return f"More than {KEPT_PATHS} files"
-        paths = kept.decode(errors="surrogateescape").split("\0")
-        return some([path.rpartition("/")[2] for path in paths] if paths[1:] else paths, 3) or "No change"
+        return _names(kept.split(b"\0")) or "No change"
 
     @property
     def is_operation(self) -> bool:
@@ -82,3 +95,20 @@ class Step(NamedTuple):
         if self.tests:
             shown |= {"tests", "tests.command", *(f"tests.{name}" for name in _COUNTED)}
         return {key: value for key, value in self.labels.items() if key not in shown}
+
+
+def change_of(store: Store, checkpoint: Checkpoint) -> tuple[Checkpoint, Checkpoint]:
+    """The two states that show what a step did. A base changes nothing, whatever it branched from."""
+    before = browsing.previous(store, checkpoint) or checkpoint
+    if before.tree == checkpoint.tree:
+        # An accept and its undo change no file of the trace. They move its base by what they wrote.
+        if checkpoint.cause in ("accept", "undo") and before.base != checkpoint.base:
+            return store.traces.base_of(before), store.traces.base_of(checkpoint)
+        # Discarding a whole trace drops all that was pending.
+        if checkpoint.cause == "discard":
+            return checkpoint, store.traces.base_of(checkpoint)
+    return before, checkpoint
+
+
+def _names(paths: list[bytes]) -> str:
+    return some([os.fsdecode(path.rpartition(b"/")[2] if paths[1:] else path) for path in paths], 3)

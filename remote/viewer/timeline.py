@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from bisect import bisect_left
 from typing import NamedTuple
 
+from overtrace.store import browsing
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.store import Store
-from overtrace.store.traces import THROWAWAY, Trace
+from overtrace.store.traces import Trace
 
-from .search import matching
 from .steps import Step
 
 STEPS = 100
 _CELLS = 36
-_NEWEST = 1 << 62
 
 
 class Cell(NamedTuple):
@@ -22,68 +21,57 @@ class Cell(NamedTuple):
 
     first: int
     last: int
-    # The checkpoint that it leads to: its last tested one, or else its last.
+    # The checkpoint that it leads to: its last failing one, or else its last passing one, or else its last.
     id: str
     tests: str
+    # Whether tests passed after that failure.
+    has_recovered: bool
     has_fork: bool
 
 
 class Timeline(NamedTuple):
     # Newest first.
     steps: list[Step]
-    # The `before` of this page, and of its neighbours. It is 0 for the newest page, and None for none.
+    # The `before` of this page, and of its neighbours. It is 0 for the newest page.
     before: int
-    newer: int | None
-    older: int | None
+    newer: int
+    older: int
+    # How many steps lie above this page, and below it.
+    above: int
+    below: int
 
 
 def timeline(store: Store, trace: Trace, search: str, before: int, chosen: Checkpoint | None) -> Timeline:
     """The page before that step. Without a step, it is the newest page, or else the one around `chosen`."""
-
-    def page(condition: str, step: int, limit: int) -> list[Checkpoint]:
-        return matching(store, search, f"trace = ? AND {condition} LIMIT ?", trace.n, step, limit)
-
-    earlier = "step < ? ORDER BY step DESC"
-    found = page(earlier, before or _NEWEST, STEPS + 1)
-    if not before and found[STEPS:] and chosen and (chosen.step or 0) <= (found[STEPS].step or 0):
-        before = (chosen.step or 0) + STEPS // 2
-        found = page(earlier, before, STEPS + 1)
-    later = page("step >= ? ORDER BY step", before, STEPS + 1) if before else []
+    steps = browsing.matching_steps(store, trace, search)
+    if not before and chosen and bisect_left(steps, chosen.step or 0) < len(steps) - STEPS:
+        before = steps[bisect_left(steps, chosen.step or 0) + STEPS // 2]
+    end = bisect_left(steps, before) if before else len(steps)
+    start = max(end - STEPS, 0)
+    found = filter(None, (browsing.at_step(store, trace, step) for step in reversed(steps[start:end])))
     return Timeline(
-        [Step.of(store, each) for each in found[:STEPS]],
+        [Step.of(store, each) for each in found],
         before,
-        newer=later[STEPS].step if later[STEPS:] else 0 if later else None,
-        older=found[STEPS - 1].step if found[STEPS:] else None,
+        newer=steps[end + STEPS] if end + STEPS < len(steps) else 0,
+        older=steps[start] if start else 0,
+        above=len(steps) - end,
+        below=start,
     )
-
-
-def forks(store: Store) -> dict[int, list[tuple[Checkpoint, Trace]]]:
-    """For each trace, the checkpoints that others were forked from, with those others."""
-    found = defaultdict(list)
-    has_parent = "(SELECT parent FROM checkpoints WHERE trace = traces.n AND step = 0)"
-    for trace in store.traces.where(f"kind != ? AND {has_parent}", THROWAWAY):
-        if source := store.traces.source(trace):
-            found[source.trace].append((source, trace))
-    return found
 
 
 def strip(store: Store, trace: Trace, forked: list[tuple[Checkpoint, Trace]]) -> list[Cell]:
     """Oldest first."""
     first, last = store.traces.first(trace).step or 0, store.traces.head(trace).step or 0
     stride = -(-(last - first + 1) // _CELLS)
-    # With max(), SQLite takes the other columns from the row that has the maximum.
-    rows = store.db.rows(
-        """SELECT (step - ?2) / ?3, max(step), id, value
-        FROM checkpoints CROSS JOIN annotations ON checkpoint = n
-        WHERE trace = ?1 AND step >= 0 AND key = 'tests' AND value IN ('pass', 'fail') GROUP BY 1""",
-        *(trace.n, first, stride),
-    )
-    tested = {cell: (id, result) for cell, _, id, result in rows}
+    results = {(each.stretch, each.value): each for each in browsing.results(store, trace, first, stride)}
     with_fork = {((point.step or 0) - first) // stride for point, _ in forked}
     cells = []
     for cell, start in enumerate(range(first, last + 1, stride)):
         end = min(start + stride - 1, last)
-        last_id = "SELECT id FROM checkpoints WHERE trace = ? AND step = ?"
-        id, result = tested.get(cell) or (store.db.value(last_id, trace.n, end) or b"", "")
-        cells.append(Cell(start, end, id.hex(), result, cell in with_fork))
+        failed, passed = results.get((cell, "fail")), results.get((cell, "pass"))
+        tested = failed or passed
+        target = tested or browsing.at_step(store, trace, end)
+        has_recovered = bool(failed and passed and passed.step > failed.step)
+        id, tests = target.id if target else "", tested.value if tested else ""
+        cells.append(Cell(start, end, id, tests, has_recovered, cell in with_fork))
     return cells

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple, TypeVar
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
 from starlette.responses import Response
 
+from overtrace.store import browsing
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.objects import object_id
 from overtrace.store.revisions import find_revision
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
+from overtrace.story.db import queries
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.exchange import position
+from overtrace.story.db.queries import StoryData
 
-from .rendering import render
+from .controls import Activity, Controls, Notice
+from .rendering import http_status, render, url
 
 MAX_SEARCH = 500
 
@@ -33,23 +36,34 @@ class Site(NamedTuple):
     title: str
     # Called in a worker thread for each request. It may block.
     open_store: Callable[[], Store]
+    # Without them it is read-only.
+    controls: Controls | None = None
 
 
 class Pager(NamedTuple):
-    """The addresses of the neighbouring pages. One that does not exist is empty."""
+    """Which part of a list a page shows."""
 
+    # The addresses of the neighbouring pages. One that does not exist is empty.
     previous: str
     next: str
+    # Counted from 1.
+    first: int
+    last: int
+    total: int
 
 
 class Visit(ExitStack):
-    def __init__(self, site: Site, store: Store, query: bytes) -> None:
+    def __init__(self, site: Site, store: Store, name: str, query: bytes, notice: Notice | None) -> None:
         super().__init__()
         self.site = site
         self.store = store
+        self._name = name
+        self._notice = notice
         # Values are bytes, as file names are.
         pairs = parse_qsl(query.decode("latin-1"), encoding="latin-1")
         self._query = {key: value.encode("latin-1") for key, value in pairs}
+        # The ids of the files that are in view, which a live update must go on showing.
+        self.reading = self._query.pop("reading", b"").decode(errors="replace").split()
 
     def path(self, key: str = "path") -> bytes:
         return self._query.get(key, b"").strip(b"/")
@@ -70,12 +84,18 @@ class Visit(ExitStack):
             raise Usage(f"the search is longer than {MAX_SEARCH} characters", "use fewer words")
         return typed
 
-    def portion(self, items: Iterable[_T], size: int) -> tuple[list[_T], Pager]:
-        """One page of a list, after the items that the query says to `skip`."""
-        skip = self.number("skip")
-        found = list(islice(items, skip, skip + size + 1))
-        previous, next = (f"?{urlencode({**self._query, 'skip': max(skip + by, 0)})}" for by in (-size, size))
-        return found[:size], Pager(previous if skip else "", next if found[size:] else "")
+    def here(self, **changes: object) -> str:
+        """This page's address, with some values changed. An empty one is taken out."""
+        return url(self._name or "./", **{**self._query, **changes})
+
+    def portion(self, items: Sequence[_T], size: int, **changes: object) -> tuple[Sequence[_T], Pager]:
+        """One page of a list, after the items that the query says to `skip`. Past the end, it is the last."""
+        total = len(items)
+        skip = min(self.number("skip"), max(total - 1, 0) // size * size)
+        end = min(skip + size, total)
+        previous = self.here(skip=max(skip - size, 0), **changes) if skip else ""
+        following = self.here(skip=end, **changes) if end < total else ""
+        return items[skip:end], Pager(previous, following, skip + 1, end, total)
 
     def trace(self, name: str) -> Trace:
         found = self.store.traces.find(name)
@@ -94,18 +114,22 @@ class Visit(ExitStack):
         folder = self.store.folder
         return self.enter_context(StoryDatabase(folder)) if StoryDatabase.exists(folder) else None
 
+    def stories(self, ids: Iterable[str]) -> list[StoryData]:
+        """Each in brief."""
+        return [queries.show(self.database, id, brief=True) for id in ids] if self.database else []
+
+    @cached_property
+    def activity(self) -> Mapping[int, Activity]:
+        return self.site.controls.activity() if self.site.controls else {}
+
     @cached_property
     def version(self) -> str:
         """Changes whenever a page may have. It is read before the page, so that no change is missed."""
-        db = self.store.db
-        state = [
-            db.rows("SELECT seq FROM sqlite_sequence WHERE name IN ('traces', 'checkpoints', 'amended')"),
-            db.rows("SELECT count(*), max(closed), count(closed), total(head), total(base) FROM traces"),
-            db.rows("SELECT * FROM holds"),
-            db.rows("SELECT max(time) FROM pruned"),
-            self.database and position(self.database),
-        ]
+        state = [browsing.state(self.store), self.database and position(self.database), self.activity]
         return object_id(repr(state).encode())[:8].hex()
 
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
-        return render(template, status, site=self.site, version=self.version, **values)
+        if self._notice and self._notice.error:
+            status = http_status(self._notice.error)
+        common = {"site": self.site, "version": self.version, "notice": self._notice, "here": self.here}
+        return render(template, status, **common | values)

@@ -6,9 +6,11 @@ import subprocess
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from .project import OVERTRACE
+
+_MARKUP = r'(?s)<(style|script)>.*?</\1>|<code class="twin".*?</code>|<[^>]*>'
 
 
 class Answer(NamedTuple):
@@ -19,17 +21,21 @@ class Answer(NamedTuple):
     @property
     def text(self):
         """What the page says, without its markup."""
-        return html.unescape(" ".join(re.sub(r"<[^>]*>", "", self.body.decode()).split()))
+        return html.unescape(" ".join(re.sub(_MARKUP, "", self.body.decode()).split()))
 
     def attributes(self, pattern):
         return [html.unescape(value) for value in re.findall(pattern, self.body.decode())]
 
+    def buttons(self, label):
+        """The value of each button that acts and has this label."""
+        return self.attributes(rf'name="do" value="([^"]*)"[^>]*>{label}<')
 
-def request(url, method="GET", **headers):
+
+def request(url, method="GET", body=None, **headers):
     parts = urlsplit(url)
     connection = HTTPConnection(parts.netloc)
     try:
-        connection.request(method, f"{parts.path}?{parts.query}", headers=headers)
+        connection.request(method, f"{parts.path}?{parts.query}", body, headers=headers)
         answer = connection.getresponse()
         return Answer(answer.status, dict(answer.headers), answer.read())
     finally:
@@ -44,6 +50,15 @@ class Viewer:
 
     def get(self, page, status=200):
         answer = request(self.pages + page, authorization=f"Bearer {self.token}")
+        assert answer.status == status, answer.text
+        return answer
+
+    def post(self, page, action, status=200, **typed):
+        """Press a button. `action` is its value."""
+        body = urlencode({"do": action, **typed})
+        answer = request(
+            self.pages + page, "POST", body, authorization=f"Bearer {self.token}", origin=self.origin
+        )
         assert answer.status == status, answer.text
         return answer
 

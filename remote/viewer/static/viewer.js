@@ -1,107 +1,50 @@
-// Every page works without this script. It adds live updates, keys, copying and local times.
+// Pages can be read, and their buttons act, without scripts. These add live updates, keys and comments.
 
-const POLL_MILLISECONDS = 1000;
-const TOAST_MILLISECONDS = 5000;
+import { all, one, toast } from "./dom.js";
+import { fetchPage, isBusy, patch, poll, showStatus } from "./live.js";
+import { filesInView, notePlace, returnTo } from "./place.js";
+import { act, closeComposer, closeMenus, commentOn, commentOnHunk, dismissNotice } from "./review.js";
+import { showTimes } from "./times.js";
 
-const one = (selector, root = document) => root.querySelector(selector);
-const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+// History. Browsers restore only the page's own scrolling, and only by pixels.
 
-// Times
+history.scrollRestoration = "manual";
+// The address whose content is on the page. Going back changes `location` before that.
+let shown = new URL(location.href);
 
-const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-const formats = {
-  full: new Intl.DateTimeFormat(undefined, { year: "numeric", month: "short", day: "numeric", ...CLOCK }),
-  today: new Intl.DateTimeFormat(undefined, CLOCK),
-  earlier: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...CLOCK, second: undefined }),
-  ago: new Intl.RelativeTimeFormat("en"),
-};
-const UNITS = Object.entries({ year: 31_536_000, month: 2_592_000, day: 86_400, hour: 3600, minute: 60 });
-
-function timeText(date, style) {
-  if (style === "full") return formats.full.format(date);
-  if (style === "clock") {
-    return formats[date.toDateString() === new Date().toDateString() ? "today" : "earlier"].format(date);
-  }
-  const seconds = (Date.now() - date) / 1000;
-  const [unit, length] = UNITS.find(([, length]) => seconds >= length) ?? [];
-  return unit ? formats.ago.format(-Math.floor(seconds / length), unit) : "just now";
-}
-
-function showTimes(root) {
-  for (const time of all("time", root)) {
-    const date = new Date(time.dateTime);
-    if (isNaN(date)) continue;
-    time.textContent = timeText(date, time.dataset.style);
-    time.title = formats.full.format(date);
+function savePlace() {
+  if (!one("#main")) return;
+  try {
+    sessionStorage.setItem(shown.href, JSON.stringify(notePlace()));
+  } catch {
+    sessionStorage.clear(); // It is full of the places of earlier pages.
   }
 }
 
-// Regions: the parts of a page that are replaced by those of a newer copy
+const savedPlace = () => JSON.parse(sessionStorage.getItem(location.href));
 
-// Each as the server sent it, so that one which has not changed is left alone.
-const sent = new Map(all("[data-region]").map((region) => [region.id, region.innerHTML]));
-const layoutOf = (page) => all("[data-region]", page).map((region) => region.id).join();
-let loading = null;
-
-// Unlike fetch, this parses a page with no string ever becoming HTML, which the content policy forbids.
-function fetchPage(url) {
-  loading?.abort();
-  const request = (loading = new XMLHttpRequest());
-  request.responseType = "document";
-  request.open("GET", url);
-  request.send();
-  return new Promise((resolve) => {
-    request.onloadend = () => {
-      if (loading === request) loading = null;
-      resolve(request.response);
-    };
-  });
-}
-
-function replaceRegion(region, fresh) {
-  const focusable = (root) => all("a, button, input, summary, [tabindex]", root);
-  const focused = region.contains(document.activeElement) ? document.activeElement : null;
-  const place = focusable(region).indexOf(focused);
-  const opened = all("details[open]", region).map((details) => details.id);
-  // Rows that arrive above must not push away the ones being read.
-  const top = region.getBoundingClientRect().top;
-  const anchor = region.scrollTop && all("[data-id]", region).find((row) => row.getBoundingClientRect().top >= top);
-  const anchorTop = anchor && anchor.getBoundingClientRect().top;
-
-  sent.set(region.id, fresh.innerHTML);
-  region.replaceChildren(...fresh.childNodes);
-  showTimes(region);
-
-  for (const id of opened) document.getElementById(id)?.setAttribute("open", "");
-  const sameRow = anchor && document.getElementById(anchor.id);
-  if (sameRow) region.scrollTop += sameRow.getBoundingClientRect().top - anchorTop;
-  if (focused) (document.getElementById(focused.id) ?? focusable(region)[place])?.focus({ preventScroll: true });
-}
-
-// Resolves to false if the request failed, or a later one took its place.
-async function update() {
-  const page = await fetchPage(location.href);
-  if (!page) return false;
-  if (layoutOf(page) !== layoutOf(document)) location.reload();
-  for (const fresh of all("[data-region]", page)) {
-    const region = document.getElementById(fresh.id);
-    if (region && sent.get(fresh.id) !== fresh.innerHTML) replaceRegion(region, fresh);
-  }
-  document.title = page.title;
-  document.body.dataset.version = page.body.dataset.version;
-  return true;
-}
+addEventListener("pagehide", savePlace);
 
 // Moving along a timeline
 
 const showChosen = (block) => one("#timeline [aria-current]")?.scrollIntoView({ block, container: "nearest" });
 
-let arrivedAt = location.search;
-
-async function arrive() {
-  arrivedAt = location.search;
-  if (!(await update())) return;
+// The address changes only once its page is here. `commit` changes it.
+async function arrive(url, commit, place) {
+  const page = await fetchPage(url);
+  if (page === null) {
+    showStatus("offline");
+    toast("Not loaded", "The viewer did not answer. Is it still running?");
+  }
+  if (!page) return;
+  const [, timeline] = notePlace();
+  savePlace();
+  commit();
+  shown = new URL(location.href);
+  if (!patch(page, { keepsPlace: false })) return location.reload();
+  if (place) return returnTo(place);
   one("#main").scrollTop = 0;
+  returnTo([notePlace()[0], timeline]);
   showChosen("nearest");
 }
 
@@ -112,65 +55,40 @@ function choose(link, stretch, remember) {
   const start = history.state?.start ?? here.get("at") ?? one("#timeline [aria-current]")?.dataset.id;
   const stretches = stretch && start && link.dataset.id && link.dataset.id !== start;
   if (stretches) url.searchParams.set("since", start);
-  history[remember ? "pushState" : "replaceState"](stretches ? { start } : null, "", url);
-  arrive();
+  arrive(url, () => history[remember ? "pushState" : "replaceState"](stretches ? { start } : null, "", url));
 }
 
-// Staying live
-
-function showStatus(status) {
-  const live = one("#live");
-  if (live.dataset.status !== status) live.textContent = live.dataset.status = status;
-}
-
-// What is being selected or typed must not be replaced under the reader's hands.
-function isBusy() {
-  return getSelection().type === "Range" || document.activeElement?.matches("[data-region] input");
-}
-
-async function poll() {
-  if (!document.hidden) {
-    try {
-      const answer = await fetch("version");
-      const version = await answer.text();
-      // A token that was refused stays refused, and asking again would count against the rate limit.
-      if (answer.status === 401) return showStatus("signed out");
-      const isBehind = answer.ok && version !== document.body.dataset.version;
-      showStatus(!answer.ok ? "offline" : isBehind && isBusy() ? "paused" : "live");
-      if (isBehind && !isBusy() && !loading) await update();
-    } catch {
-      showStatus("offline");
-    }
+addEventListener("popstate", () => {
+  const place = savedPlace();
+  // A link to a part of the page is a step in history too, but needs no request.
+  if (location.search === shown.search) {
+    shown = new URL(location.href);
+    return location.hash || !place ? one(":target")?.scrollIntoView() : returnTo(place);
   }
-  setTimeout(poll, POLL_MILLISECONDS);
-}
+  // If this fails, the next poll that gets through loads it.
+  document.body.dataset.version = "";
+  arrive(location.href, () => {}, place);
+});
 
-// Copying
+// Copying and choices
 
-let toastTimer;
-
-async function copy(command) {
-  const toast = one("#toast");
-  const [label, code] = toast.children;
-  code.textContent = command;
-  label.textContent = "Copied";
-  toast.hidden = false;
-  clearTimeout(toastTimer);
+async function copy(text) {
   try {
-    await navigator.clipboard.writeText(command);
-    toastTimer = setTimeout(() => (toast.hidden = true), TOAST_MILLISECONDS);
+    await navigator.clipboard.writeText(text);
+    toast("Copied", text);
   } catch {
     // Browsers keep the clipboard from a page that came over plain HTTP from another host.
-    label.textContent = "Copy this, then press Escape";
-    getSelection().selectAllChildren(code);
+    getSelection().selectAllChildren(toast("Copy this, then press Escape", text, true));
   }
 }
 
-function switchTheme() {
-  const root = document.documentElement;
+function toggle(choice) {
+  const choices = document.documentElement.dataset;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  root.dataset.theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
-  localStorage.setItem("overtrace-theme", root.dataset.theme);
+  const next = { theme: (choices.theme || system) === "dark" ? "light" : "dark", split: choices.split ? "" : "on" };
+  const place = notePlace();
+  localStorage.setItem(`overtrace-${choice}`, (choices[choice] = next[choice]));
+  returnTo(place);
 }
 
 // Keys and clicks
@@ -192,6 +110,11 @@ function moveRow(step, stretch) {
 
 const moveFile = (step) => focusNext(all("[data-file]"), step)?.scrollIntoView({ block: "start" });
 
+function markSeen() {
+  const file = document.activeElement.closest("[data-file]") ?? document.getElementById(filesInView()[0]);
+  file?.querySelector("[data-seen]")?.click();
+}
+
 const KEYS = {
   j: () => moveRow(1, false),
   k: () => moveRow(-1, false),
@@ -199,18 +122,25 @@ const KEYS = {
   K: () => moveRow(-1, true),
   n: () => moveFile(1),
   p: () => moveFile(-1),
+  v: markSeen,
 };
 let prefix = "";
 
 addEventListener("keydown", (event) => {
+  const isTyping = event.target.matches("input, textarea");
   if (event.key === "Escape") {
     one("#toast").hidden = true;
-    if (event.target.matches("input")) event.target.blur();
+    closeMenus(null);
+    if (isTyping) event.target.blur();
+    else dismissNotice();
   }
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input")) return;
+  const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+  if (event.key === "Enter" && hasModifier) event.target.closest("#composer")?.requestSubmit();
+  if (hasModifier || isTyping) return;
   const key = prefix + event.key;
   prefix = key === "g" ? "g " : "";
-  const target = all("[data-key]").find((element) => element.dataset.key === key);
+  // The diff's pages come before the timeline's.
+  const target = [...all("#main [data-key]"), ...all("[data-key]")].find((element) => element.dataset.key === key);
   if (!target && !Object.hasOwn(KEYS, key)) return;
   event.preventDefault();
   if (!target) KEYS[key]();
@@ -218,22 +148,43 @@ addEventListener("keydown", (event) => {
   else target.click();
 });
 
+const CLICKS = {
+  "[data-copy]": (button) => copy(button.dataset.copy),
+  "[data-toggle]": (button) => toggle(button.dataset.toggle),
+  "[data-comment]": commentOnHunk,
+  "[data-cancel]": closeComposer,
+  "[data-dismiss]": dismissNotice,
+  // Without this browser's own session.
+  "#share": () => copy(location.href.replace(ownSession ?? "", "")),
+};
+
 addEventListener("click", (event) => {
-  const button = event.target.closest("[data-copy]");
+  closeMenus(event.target);
+  // The first click of a double click may have put another button under the pointer.
+  if (event.detail > 1 && event.target.closest("[name=do]")) event.preventDefault();
+  for (const [selector, handle] of Object.entries(CLICKS)) {
+    const element = event.target.closest(selector);
+    if (element) handle(element);
+  }
+  // A line's number belongs to the row itself, and its text to a child.
+  if (event.target.matches(".code > [data-new]")) commentOn(event.target);
   const link = event.target.closest("a[data-swap]");
-  if (button) copy(button.dataset.copy);
-  if (event.target.closest("#theme")) switchTheme();
   if (link && one("#timeline") && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     if (event.shiftKey) getSelection().removeAllRanges();
     choose(link, event.shiftKey, true);
-  }
+  } else if (event.target.closest("a[href^='#']")) savePlace();
 });
 
-// A link to a place on the page is a step in history too, but needs no request.
-addEventListener("popstate", () => location.search === arrivedAt || arrive());
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  event.preventDefault();
+  act(event.target, event.submitter);
+});
 
 showTimes(document);
 setInterval(() => isBusy() || showTimes(document), 30_000);
-showChosen("center");
+const isReturn = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+if (isReturn && savedPlace()) returnTo(savedPlace());
+else showChosen("center");
 if (one("#live")) poll();

@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import threading
@@ -207,25 +208,25 @@ def test_a_browser_s_cookie_opens_the_viewer_alone_until_its_token_is_revoked(
 ):
     token = api.create_token(str(storage), [name])["token"]
     answer = request(server, "GET", f"//elsewhere.invalid/?a=1&token={token}")
-    assert answer.headers["location"] == "/view/?a=1"
+    pages, _, query = answer.headers["location"].partition("?")
+    session = pages.removesuffix("/view/")
+    assert re.fullmatch("/~[0-9a-f]{32}", session) and query == "a=1"
     cookie, *attributes = answer.headers["set-cookie"].split("; ")
-    assert {"HttpOnly", "Path=/view/", "SameSite=lax"} <= set(attributes)
+    assert {"HttpOnly", f"Path={session}/", "SameSite=lax"} <= set(attributes)
     key, _, value = cookie.partition("=")
     for method, path in (("GET", "log"), ("POST", "sweep")):
-        assert request(server, method, f"/v1/{name}/{path}", cookie=cookie).status == 401
+        assert request(server, method, f"{session}/v1/{name}/{path}", cookie=cookie).status == 401
         for part in (value, *(f"overtrace_{half}" for half in value.split("."))):
             assert request(server, method, f"/v1/{name}/{path}", part).status == 401
+    assert request(server, "GET", "/view/", cookie=cookie).status == 401
+    assert session[2:] not in server.log.read_text()
     digest = value.partition(".")[0]
     stored = json.loads((storage / "tokens" / digest).read_bytes())["cookie"]
-    assert request(server, "GET", "/view/", cookie=f"{key}={digest}.{stored}").status == 401
+    assert request(server, "GET", pages, cookie=f"{key}={digest}.{stored}").status == 401
     with serving(storage, tmp_path / "second.log") as second:
-        assert [request(each, "GET", "/view/", cookie=cookie).status for each in (server, second)] == [
-            200
-        ] * 2
+        assert [request(each, "GET", pages, cookie=cookie).status for each in (server, second)] == [200] * 2
         api.revoke_token(str(storage), token)
-        assert [request(each, "GET", "/view/", cookie=cookie).status for each in (server, second)] == [
-            401
-        ] * 2
+        assert [request(each, "GET", pages, cookie=cookie).status for each in (server, second)] == [401] * 2
 
 
 def test_a_file_is_no_storage(tmp_path):

@@ -1,65 +1,25 @@
-"""The viewer in real Chromium, from `ui` and from `serve`."""
+"""The viewer in real browsers: reading, and staying live."""
 
 import base64
 import os
 import re
-import shutil
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from overtrace import api
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.records import save
 from overtrace.story.types import Call
+from support.browsers import enter, press
+from support.editing import numbered
 from support.history import record
 from support.project import shell
-from support.remotes import serving, sync
 from support.stories import KEY_NOTE, KEYED, land_payments, results, work_on_payments
-from support.viewer import request
 
-# Chromium must not call home.
-FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync"""
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw==")
 HOSTILE = """"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"""
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    assert program, "Chromium is missing; `scripts/setup test` installs it"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS.split())
-
-
-@pytest.fixture
-def page(browser):
-    """A script error, a breach of the content policy, a dialog or a request to another host is a failure."""
-    noise = []
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        page = context.new_page()
-        page.on("pageerror", noise.append)
-        page.on("dialog", lambda dialog: (noise.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: line.text.startswith("Failed to load") or noise.append(line.text))
-        page.on("request", lambda asked: asked.url.startswith("http://127.0.0.1:") or noise.append(asked.url))
-        yield page
-    assert noise == []
-
-
-def enter(page, ui, path=""):
-    page.goto(ui.address)
-    page.goto(ui.pages + path)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
 
 
 def test_a_mount_s_edits_tests_and_forks_appear_as_they_happen(project, ui, page):
@@ -119,7 +79,7 @@ def test_everything_can_be_reached_by_keyboard(project, ui, page):
     expect(title).to_have_text("All changes")
     page.wait_for_load_state()
     press(page, "n", "n")
-    expect(page.locator("#file-2")).to_be_focused()
+    expect(page.locator(".file").nth(1)).to_be_focused()
     press(page, "j")
     expect(title).to_have_text("dir/three.py")
     press(page, "J", "J")
@@ -164,6 +124,8 @@ def test_a_diff_has_colours_and_marks_and_shows_pictures(project, ui, page):
     expect(page.locator(":target")).to_have_text("def total(prices):")
 
 
+# Firefox cannot be told the system's theme.
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 def test_the_theme_follows_the_system_until_it_is_chosen_and_a_phone_fits(project, ui, page):
     work_on_payments(project)
     enter(page, ui, "trace?at=work")
@@ -208,17 +170,18 @@ def test_names_contents_and_notes_stay_text_and_a_copied_command_runs(project, u
 
     page.goto(ui.pages + "files?at=work")
     page.get_by_role("link", name=spelled).click()
-    expect(page.locator(".code")).to_have_text(HOSTILE + r"\x1b[2J\xfe")
+    expect(page.locator(".code code")).to_have_text(HOSTILE + r"\x1b[2J\xfe")
     page.get_by_role("button", name="Print").click()
-    expect(page.locator("#toast")).to_contain_text("Copied")
-    command = page.evaluate("navigator.clipboard.readText()")
+    expect(page.locator("#toast")).to_contain_text("Cop")
+    command = page.locator("#toast code").text_content()
     assert os.fsencode(shell(command, project.root)) == content
     assert not (project.root / "hit").exists()
     # A link that someone passes on leads to the same file, through the sign-in.
     address = page.url
     page.context.clear_cookies()
     page.goto(f"{address}&token={ui.token}")
-    assert page.url == address
+    assert page.url.partition("/files")[2] == address.partition("/files")[2]
+    expect(page.locator(".code")).to_contain_text(HOSTILE)
 
 
 def test_a_story_leads_to_its_evidence_its_successor_and_what_was_sent(project, ui, page):
@@ -249,69 +212,100 @@ def test_a_story_leads_to_its_evidence_its_successor_and_what_was_sent(project, 
     expect(page.locator("h1")).to_contain_text("Key by order")
 
 
-def test_another_server_on_this_machine_is_not_given_the_cookie(project, ui, page):
-    cookies = []
+def many_files(project, count=30, lines=30):
+    files = {
+        f"m/{n:03}.txt": "".join(f"file {n} line {line}\n" for line in range(lines)) for n in range(count)
+    }
+    record(project, "work", files)
+    return files
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 1
 
-        def do_GET(self):
-            cookies.append(self.headers["cookie"])
-            self.send_response(200)
-            self.end_headers()
+def line(page, text):
+    return page.locator("ins", has_text=re.compile(f"^{text}$"))
 
-        def log_message(self, *_):
-            pass
 
+def top(locator):
+    return locator.bounding_box()["y"]
+
+
+@pytest.mark.parametrize(("address", "width"), [("trace?name=work", 1280), ("compare?new=work", 700)])
+def test_the_same_lines_stay_in_view_while_things_above_grow(project, ui, page, address, width):
+    files = many_files(project)
+    page.set_viewport_size({"width": width, "height": 700})
+    enter(page, ui, address)
+    read = line(page, "file 20 line 15")
+    read.evaluate("row => row.scrollIntoView({block: 'center'})")
+    place = top(read)
+    # Enough to use up the page's rows, and to push the file past the page's last.
+    grown = {f"a/{n:03}.txt": "x\n" * 20 for n in range(95)}
+    for edits, sign in [
+        ({"m/020.txt": "new\n" * 9 + files["m/020.txt"], "m/001.txt": "short\n"}, "+880"),
+        (grown, "125 files changed"),
+    ]:
+        record(project, "work", edits)
+        expect(page.locator("#diff-top")).to_contain_text(sign)
+        assert top(read) == pytest.approx(place, abs=2)
+
+
+def test_a_row_of_the_board_stays_where_it_is(project, ui, page):
+    for n in range(25):
+        record(project, f"t{n}", {"b.txt": "x\n"})
     enter(page, ui)
-    with HTTPServer(("127.0.0.1", 0), Handler) as other:
-        threading.Thread(target=other.serve_forever, args=(0.01,), daemon=True).start()
-        page.goto(f"http://127.0.0.1:{other.server_port}/")
-        other.shutdown()
-    assert set(cookies) == {None}
+    row = page.get_by_role("link", name="t8", exact=True)
+    row.evaluate("row => row.scrollIntoView({block: 'center'})")
+    place = top(row)
+    record(project, "t2", {"b.txt": "y\n"})
+    record(project, "newest", {"b.txt": "x\n"})
+    expect(page.get_by_role("link", name="newest", exact=True)).to_be_attached()
+    assert top(row) == pytest.approx(place, abs=2)
 
 
-def test_a_server_shows_what_is_synced_to_those_whose_token_covers_it(clone, page, tmp_path):
-    storage = str(tmp_path / "storage")
-    (tmp_path / "token").write_text(api.create_token(storage, ["shop"])["token"])
-    reader, stranger, admin = (
-        api.create_token(storage, [name], True)["token"] for name in ("shop", "x", "*")
-    )
-    with serving(storage, tmp_path / "log") as server:
-        page.goto(f"{server.url}/?token={reader}")
-        expect(page.get_by_role("alert")).to_contain_text("nothing has been synced to shop yet")
-        sender = clone(f"{server.url}/shop", token_file=str(tmp_path / "token"))
-        land_payments(sender)
-        record(sender, "next", {"leak.txt": "private words\n", "a.py": "x = 1\n"})
-        sync(sender)
+def test_back_and_reload_keep_the_place_and_links_keep_the_filter(project, ui, page):
+    api.annotate(project.repo, record(project, "work", {"b.txt": "1\n"}).id, results(1))
+    many_files(project)
+    enter(page, ui, "trace?name=work&q=b.txt")
+    read = line(page, "file 20 line 15")
+    read.evaluate("row => row.scrollIntoView({block: 'center'})")
+    place = top(read)
 
-        page.reload()
-        assert page.url == f"{server.url}/view/shop/"
-        page.get_by_role("link", name="next", exact=True).click()
-        expect(page.locator("ins")).to_have_text(["x = 1", "private words"])
-        api.annotate(sender.repo, record(sender, "next", {"a.py": "x = 2\n"}).id, results(3))
-        sync(sender)
-        expect(page.locator(".step").first).to_contain_text("3 passed")
-        api.redact(sender.repo, ["leak.txt"])
-        sync(sender)
-        expect(page.locator("ins")).to_have_text(["x = 2"])
-        page.get_by_role("link", name="Browse files").click()
-        page.get_by_role("link", name="pay.py").click()
-        page.get_by_role("link", name="Stop double charges").click()
-        expect(page.locator("main")).to_contain_text(KEY_NOTE)
+    def is_back():
+        expect(read).to_be_in_viewport()
+        assert top(read) == pytest.approx(place, abs=2)
 
-        def status(path, token):
-            return request(f"{server.url}/view/{path}", authorization=f"Bearer {token}").status
+    page.reload()
+    is_back()
+    page.locator(".step").first.click()
+    expect(page.locator("ins")).to_have_text(["1"])
+    page.evaluate("history.back()")
+    is_back()
+    page.get_by_role("link", name="Memory").click()
+    expect(page.locator("h1")).to_have_text("Memory")
+    page.evaluate("history.back()")
+    is_back()
+    page.get_by_role("link", name="last passing").click()
+    expect(page.locator(".detail h2")).to_contain_text("From")
+    expect(page.get_by_label("Filter the timeline")).to_have_value("b.txt")
+    expect(page.locator(".step")).to_have_count(1)
 
-        assert [status("shop/raw?at=next&path=b.txt", each) for each in (admin, stranger, "")] == [
-            200,
-            403,
-            401,
-        ]
-        assert [status(path, admin) for path in ("absent/", "..%2fshop/", "SHOP/")] == [404, 400, 400]
-        api.revoke_token(storage, reader)
-        expect(page.locator("#live")).to_have_text("signed out")
-        page.goto(f"{server.url}/?token={admin}")
-        page.get_by_placeholder("its name").fill("shop")
-        press(page, "Enter")
-        expect(page.get_by_role("link", name="next", exact=True)).to_be_visible()
+
+def test_a_click_while_offline_says_so_and_keeps_the_address(project, ui, page):
+    record(project, "work", {"b.txt": "1\n"})
+    enter(page, ui, "trace?name=work")
+    ui.process.terminate()
+    ui.process.wait()
+    page.locator(".step").first.click()
+    expect(page.locator("#toast")).to_contain_text("Not loaded")
+    expect(page.locator("#live")).to_have_text("offline")
+    assert page.url.endswith("trace?name=work")
+    page.get_by_role("button", name="Accept").first.click()
+    expect(page.locator("#toast")).to_contain_text("Failed")
+
+
+def test_side_by_side_sets_each_change_level_and_is_remembered(project, ui, page):
+    record(project, "work", {"a.txt": numbered(l2="two", l3="", l6="six\nmore").replace("\n\n", "\n")})
+    enter(page, ui, "trace?name=work")
+    press(page, "s")
+    page.reload()
+    for old, new in (("2", "two"), ("6", "six")):
+        left, right = page.locator("del", has_text=old).bounding_box(), line(page, new).bounding_box()
+        assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"] + 1

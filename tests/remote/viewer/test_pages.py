@@ -23,6 +23,7 @@ from support.viewer import request
 
 STEP = r'data-id="(\w+)"'
 NEXT = r'href="([^"]*)" rel="next"'
+NEXT_ROWS = r'href="([^"]*row=[^"]*)" rel="next"'
 PREVIOUS = r'href="([^"]*)" rel="prev"'
 
 
@@ -35,21 +36,22 @@ def follow(ui, page, link):
 
 
 def code(answer, tag=r"\w+"):
-    rows = answer.attributes(rf"<{tag} [^>]*data-new=[^>]*><code>(.*)</code>")
+    rows = answer.attributes(rf"<{tag} [^>]*data-new=[^>]*><code>(.*?)</code>")
     return [re.sub(r"</?(span|mark)[^>]*>", "", row) for row in rows]
 
 
 def copied(answer, label):
-    return answer.attributes(rf'data-copy="([^"]*)"[^>]*>{label}<')
+    """The command that a button copies, or that it stands for."""
+    return answer.attributes(rf'title="(?:Copy: )?(overtrace [^"]*)"[^>]*>{label}<')
 
 
-def test_nothing_is_served_without_the_token_and_nothing_can_be_written(project, ui):
+def test_nothing_is_served_without_the_token(project, ui):
     record(project, "work", {"a.txt": "private\n"})
     assert ui.origin.startswith("http://127.0.0.1:")
     for page in ("", "version", "raw?at=work&path=a.txt", "-/viewer.js"):
         assert request(ui.pages + page).status == 401
         assert request(ui.pages + page, authorization=f"Bearer {ui.token[:-1]}é").status == 401
-        assert request(ui.pages + page, "POST", authorization=f"Bearer {ui.token}").status == 405
+        assert request(ui.pages + page, "POST").status == 401
         assert ui.get(page).headers["x-content-type-options"] == "nosniff"
     policy = ui.get("").headers["content-security-policy"]
     assert policy.startswith("default-src 'none';")
@@ -196,7 +198,7 @@ def test_the_pages_of_a_large_diff_hold_every_line_and_file(project, ui):
     record(project, "work", {"long.txt": "\n".join(new) + "\n", "b.txt": "small\n"})
     together = ui.get("trace?at=work")
     assert code(together, "ins") == ["small"]
-    pages = list(follow(ui, together.attributes(r'href="([^"]*)">Show this diff')[0], NEXT))
+    pages = list(follow(ui, together.attributes(r'href="([^"]*)">Show this diff')[0], NEXT_ROWS))
     assert all(len(code(page)) <= files.ROWS for page in pages)
     for tag, side, lines, others in (("del", "old", old, set(new)), ("ins", "new", new, set(old))):
         shown = [line for page in pages for line in code(page, tag)]
@@ -206,16 +208,16 @@ def test_the_pages_of_a_large_diff_hold_every_line_and_file(project, ui):
     paths = [f"many/{n:03}" for n in range(diffs.FILES * 2 + 1)]
     record(project, "work", dict.fromkeys(paths, "x\n"))
     pages = follow(ui, "compare?old=work~1&new=work", NEXT)
-    assert [path for page in pages for path in page.attributes(r'#file-\d+">([^<]*)')] == paths
+    assert [path for page in pages for path in page.attributes(r'#file-\w+">([^<]*)')] == paths
 
 
 def test_the_pages_of_a_large_folder_hold_every_name(project, ui):
     names = [f"{n:04}" for n in range(files.ENTRIES + 1)]
     record(project, "work", {b"\xff/" + name.encode(): "" for name in names})
     first = ui.get("files?at=work&path=%ff")
-    second = ui.get("files" + first.attributes(NEXT)[0])
+    second = ui.get(first.attributes(NEXT)[0])
     assert [name for page in (first, second) for name in page.attributes(r'"grow">(\d+)<')] == names
-    assert ui.get("files" + second.attributes(PREVIOUS)[0]).body == first.body
+    assert ui.get(second.attributes(PREVIOUS)[0]).body == first.body
     assert not second.attributes(NEXT)
 
 
@@ -297,13 +299,13 @@ def test_each_command_that_is_offered_runs(project, ui):
     assert run("files?at=next&path=%ff%0a", "Print", "Log", "Restore to a folder")[0] == "2\n"
     assert "Remember" in run("memory", "Show")[0]
     assert story["summary"] in run(f"story?id={story['id']}", "Show", "Validate")[0]
-    run("trace?name=next", "Accept hunk", "Diff", "Export patch", "Fork")
+    run("trace?name=next", "Accept hunk", "Diff", "Export patch")
     assert (project.root / "a.txt").read_text() == numbered(l2="x")
     page = ui.get("trace?name=next")
     shell(f"{copied(page, 'Accept')[1]}; {copied(page, 'Discard')[3]}", project.root)
     assert (project.root / "-it's $(x)").read_text() == "1\n"
     assert pending(project, "next") == [("modified", "a.txt")]
-    run("trace?at=next", "Fork from here", "Rewind to here")
+    run("trace?at=next", "Rewind to here")
     run("trace?name=next", "Discard")
     run("trace?name=next", "Undo discard")
     run("trace?name=next", "Accept")

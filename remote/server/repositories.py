@@ -13,14 +13,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from overtrace.remote.backends.buckets import Bucket
 from overtrace.remote.format.log import Position, Repository
-from overtrace.remote.server.auth import refusal
-from overtrace.remote.server.cache import Cache
-from overtrace.remote.server.tokens import EVERY_REPOSITORY, Grant
+from overtrace.remote.viewer.app import static, viewer
+from overtrace.remote.viewer.rendering import SAFETY, http_status, render
+from overtrace.remote.viewer.visit import Site
 from overtrace.store.errors import NotFound, OvertraceError, Refused
 
-from .app import static, viewer
-from .rendering import SAFETY, http_status, render
-from .visit import Site
+from .auth import refusal_for
+from .cache import Cache
+from .tokens import EVERY_REPOSITORY, Grant
 
 PAGES = "/view/"
 
@@ -37,7 +37,7 @@ class Repositories:
         return [
             Route(PAGES, self._front_page),
             # No repository's name starts with a dash.
-            Route(PAGES + "-/{name}", static),
+            Route(PAGES + "-/{name:path}", static),
             Mount(PAGES + "{repository}", self._view),
         ]
 
@@ -55,14 +55,17 @@ class Repositories:
                 return RedirectResponse(f"{wanted}/", 303, SAFETY)
             except OvertraceError as error:
                 problem = f"{error.message}; {error.hint}"
-        site, covers_all = SimpleNamespace(title="server"), EVERY_REPOSITORY in grant.repositories
+        site, covers_all = (
+            SimpleNamespace(title="server", controls=None),
+            EVERY_REPOSITORY in grant.repositories,
+        )
         return render("repositories", 200, site=site, names=names, covers_all=covers_all, problem=problem)
 
     async def _view(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             app = await self._viewer(scope["grant"], scope["path_params"]["repository"])
         except OvertraceError as error:
-            app = refusal(http_status(error), error.code, error.message, error.hint)
+            app = refusal_for(Request(scope), http_status(error), error.code, error.message, error.hint)
         await app(scope, receive, send)
 
     async def _viewer(self, grant: Grant, name: str) -> ASGIApp:

@@ -1,0 +1,68 @@
+"""The size of a change, as `diff --stat` counts it. Live pages ask again and again, so it is remembered."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+from overtrace.store.diff.files import FileChange, file_changes
+from overtrace.store.overview import line_counts
+from overtrace.store.store import Store
+
+# A page does not wait for the lines of a larger change to be counted.
+_MOST_BYTES = 64 << 20
+
+_T = TypeVar("_T")
+
+
+class Size(NamedTuple):
+    files: int
+    # None if they were not counted.
+    added: int | None
+    removed: int | None
+
+
+class _Memo(Generic[_T]):
+    """Its keys name content, so they hold in every store. `functools.lru_cache` would keep the store open."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._known: OrderedDict[Hashable, _T] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, work_out: Callable[[], _T]) -> _T:
+        found = self._known.get(key) or work_out()
+        with self._lock:
+            self._known[key] = found
+            self._known.move_to_end(key)
+            if len(self._known) > self._size:
+                self._known.popitem(last=False)
+        return found
+
+
+_FILES: _Memo[tuple[int, int]] = _Memo(50_000)
+_TREES: _Memo[Size] = _Memo(2000)
+
+
+def lines_of(store: Store, change: FileChange) -> tuple[int, int]:
+    """Added, then removed."""
+    return _FILES.get((change.old, change.new), partial(line_counts, store, [change]))
+
+
+def size_of(store: Store, changes: Sequence[FileChange]) -> Size:
+    edited = [each for each in changes if each.old != each.new]
+    if sum(entry.size for each in edited for entry in (each.old, each.new) if entry) > _MOST_BYTES:
+        return Size(len(changes), None, None)
+    counts = [lines_of(store, each) for each in edited]
+    return Size(len(changes), sum(added for added, _ in counts), sum(removed for _, removed in counts))
+
+
+def size_between(store: Store, old: bytes, new: bytes, with_lines: bool = True) -> Size:
+    def work_out() -> Size:
+        changes = file_changes(store, old, new)
+        return size_of(store, changes) if with_lines else Size(len(changes), None, None)
+
+    return _TREES.get((old, new, with_lines), work_out)

@@ -1,0 +1,21 @@
+// Follows early.js. A link that was passed on opens in the newest of this browser's sessions that covers it.
+
+async function sessionFor(target) {
+  for (const session of sessions()) {
+    const { status } = await fetch(session + target, { method: "HEAD", redirect: "manual" });
+    if (status === 401) keepSessions(sessions().filter((each) => each !== session));
+    else if (status !== 403 && status !== 429) return session;
+  }
+}
+
+const form = document.getElementById("sign-in");
+if (form) {
+  const target = form.elements.next.value;
+  form.action += location.hash;
+  document.body.hidden = true;
+  sessionFor(target).catch(() => null).then((session) => {
+    if (session) return location.replace(session + target + location.hash);
+    document.body.hidden = false;
+    form.elements.token.focus();
+  });
+}
