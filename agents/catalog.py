@@ -74,6 +74,9 @@ class Agent:
     settings_files: tuple[str, ...] = ()
     # Code that it keeps among its transcripts.
     kept_private: tuple[str, ...] = ()
+    # Root's /proc is partly read-only here, so no sandbox inside ours can mount its own. For root, this key
+    # in the first of `settings_files` is set, which has the agent's sandbox use ours.
+    nesting_key: str = ""
     # What lies below the folder that `moved_by` names.
     moved_suffix: str = ""
     # A JSON file that mixes the account with commands to run, and its keys that hold no command.
@@ -104,6 +107,7 @@ AGENTS = {
         logins=(".credentials.json",),
         api_hosts=("api.anthropic.com", "claude.ai", "console.anthropic.com", "platform.claude.com"),
         settings_files=("settings.json", "settings.local.json"),
+        nesting_key="sandbox.enableWeakerNestedSandbox",
         mixed_file=".claude.json",
         harmless_keys=(
             *("customApiKeyResponses", "firstStartTime", "hasCompletedOnboarding", "lastOnboardingVersion"),
@@ -221,6 +225,11 @@ def _changed(agent: Agent, table: Settings) -> Agent:
         value: Any = words[0] if isinstance(old, str) else tuple(dict.fromkeys([*old, *words]))
         agent = replace(agent, **{key: value})
     return agent
+
+
+def is_in_agents_sandbox(environ: Mapping[str, str]) -> bool:
+    """Whether Claude Code or Codex has confined this process."""
+    return any(name.startswith(("SANDBOX_RUNTIME", "CODEX_SANDBOX")) for name in environ)
 
 
 def choose_agent(name: str | None, command: Sequence[str], agents: Mapping[str, Agent]) -> str | None:

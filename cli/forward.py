@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from overtrace.store.errors import OvertraceError
 from overtrace.system import ipc
 
+USE_THE_TOOLS = "use overtrace's MCP tools, and run tests without `overtrace test`: hooks record the result"
+
 
 def forward(
     address: str, folder: str, module: str, operation: str, arguments: Mapping[str, object]
@@ -17,7 +19,7 @@ def forward(
         return ipc.call(address, operation, request)
     except PermissionError:
         raise OvertraceError(
-            "the agent's own sandbox keeps this command from reaching overtrace", "use overtrace's MCP tools"
+            "the agent's own sandbox keeps this command from reaching overtrace", USE_THE_TOOLS
         ) from None
     except (ipc.NotListening, ipc.NoReply):
         raise OvertraceError(

@@ -17,6 +17,8 @@ from .upkeep import prune_if_due
 
 SCHEMA = "overtrace/v1"
 _LISTED_PATHS = 50
+# How a command fails when it may not write to the store, mount, or make a namespace.
+_BLOCKED = ("read-only", "readonly", "unable to open", "not permitted", "denied", "fusermount", "/dev/")
 # Commands after which people look at the state of their work.
 _REVIEWS = ("list", "status", "mount", "unmount", "run", "accept")
 
@@ -169,6 +171,13 @@ def _unknown(word: str, known: list[str], program: str) -> Usage:
 
 
 def _fail(invocation: Invocation, error: OvertraceError) -> int:
+    if any(word in str(error).lower() for word in _BLOCKED):
+        from overtrace.agents.catalog import is_in_agents_sandbox
+
+        from .forward import USE_THE_TOOLS
+
+        if is_in_agents_sandbox(os.environ):
+            error.hint = f"the agent's own sandbox blocks this command; {USE_THE_TOOLS}"
     if invocation.wants_json:
         _print_json({"ok": False, "error": error.to_json()})
     invocation.say(styled("red", "error: "), escape(error.message))

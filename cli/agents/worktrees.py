@@ -13,11 +13,13 @@ from overtrace.cli.invocation import Invocation
 from overtrace.overlayfs.mount import fusermount, table
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import WORKTREE
+from overtrace.worktree.git.repository import Worktree
 
 from . import quick_hook
 
 # The first mount of a large repository reads all of it. The plugin allows these hooks 10 minutes.
 _PATIENCE = 590.0
+_WORKTREES = "/.claude/worktrees/"
 
 
 def handle(cli: Invocation, event: Event) -> object:
@@ -44,20 +46,26 @@ def _create(cli: Invocation, wanted: str) -> object:
 
 def _git_worktree(folder: Path, name: str) -> Path:
     """A sandbox can mount nothing, so it gets what Claude Code would have made, in the trace's own git."""
-    from overtrace.worktree.git.repository import Worktree
-
-    checkout = Worktree.at(
-        next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-    )
-    path = checkout.root / ".claude/worktrees" / name
+    checkout = _checkout_at(folder)
+    path = Path(str(checkout.root).partition(_WORKTREES)[0] + _WORKTREES + name)
+    branch = f"worktree-{name}"
     if not path.exists():
-        checkout.git("worktree", "add", "-B", f"worktree-{name}", str(path))
+        start = [branch] if checkout.git("branch", "--list", branch) else ["-b", branch]
+        checkout.git("worktree", "add", str(path), *start)
     return path
+
+
+def _checkout_at(folder: Path) -> Worktree:
+    return Worktree.at(next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder))
 
 
 def _remove(cli: Invocation, path: str) -> object:
     """Only the folder goes. The trace stays open, to be accepted, discarded or mounted again."""
-    mount = table.around(Path(os.path.realpath(path))) if path and not cli.socket else None
+    if cli.socket:
+        # Git refuses if it holds uncommitted work, and its branch stays either way.
+        main = _checkout_at(Path(path.partition(_WORKTREES)[0]))
+        return main.git("worktree", "remove", "--", path).decode() if _WORKTREES in path else None
+    mount = table.around(Path(os.path.realpath(path))) if path else None
     if mount is None:
         return None
     cli.folder = str(mount.path)

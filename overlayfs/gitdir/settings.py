@@ -38,8 +38,14 @@ _FIXED = (
 )
 # The mount says what has changed through a file whose name starts this way: see `change_feed`.
 CHANGES_FILE = ".overtrace-changes:"
+# Where a monitor vouches for a file, `git diff COMMIT` in git 2.39 reads memory that it never set, and at
+# times reports the file as deleted. So the monitor answers only these commands.
+_ASKS_SAFELY = "grep -qzxE 'status|add|commit|checkout|switch|ls-files' /proc/$PPID/cmdline"
 _MONITORED = (
-    ("core.fsmonitor", f'changes() {{ exec cat "{CHANGES_FILE}$2" 2>/dev/null; }}; changes'),
+    (
+        "core.fsmonitor",
+        f'changes() {{ {_ASKS_SAFELY} && exec cat "{CHANGES_FILE}$2"; }} 2>/dev/null; changes',
+    ),
     ("core.fsmonitorhookversion", "2"),
     ("core.untrackedcache", "true"),
     # Newer git takes FUSE for a network filesystem, and would warn and ignore the monitor.

@@ -1,7 +1,8 @@
-"""Point a virtual environment at the mount that shows it.
+"""Point a virtual environment or a configured build folder at the mount that shows it.
 
 Its launchers, `activate` scripts and editable installs name the worktree. Unchanged, they would import the
-real sources, and `pip uninstall` would remove real packages.
+real sources, and `pip uninstall` would remove real packages. CMake's and ninja's files name it too, and would
+build the real sources into the real folder.
 """
 
 from __future__ import annotations
@@ -16,6 +17,11 @@ _FILES = re.compile(
     rb"""(?sx) .*/ (?: (?<=/bin/)[^/]+ | (?<=/\.bin/)[^/]+ | pyvenv\.cfg | direct_url\.json
     | [^/]+\.(?:pth|egg-link) | _[^/]*editable[^/]*\.py )"""
 )
+_LARGEST_BUILD_FILE = 64 << 20
+_BUILD_FILES = re.compile(
+    rb"""(?sx) .*/ (?: CMakeCache\.txt | Makefile2? | link\.txt | config\.status | compile_commands\.json
+    | [^/]+\.(?:cmake|make|ninja|internal|rsp|o\.d) )"""
+)
 
 
 class Relocation:
@@ -24,12 +30,15 @@ class Relocation:
         longest_first = sorted(map(bytes, {*earlier, place}), key=len, reverse=True)
         # The whole path, and not a part of a longer one.
         self._earlier = re.compile(
-            rb"(?:(?<![\w./-])|(?<=://))(?:%b)(?![\w.-])" % b"|".join(map(re.escape, longest_first))
+            rb"(?:(?<![\w./-])|(?<=://)|(?<=\s-[BILS]))(?:%b)(?![\w.-])"
+            % b"|".join(map(re.escape, longest_first))
         )
         self._place = bytes(place)
 
     def applies(self, path: bytes, size: int) -> bool:
-        return size <= _LARGEST and _FILES.fullmatch(path) is not None
+        if size <= _LARGEST and _FILES.fullmatch(path):
+            return True
+        return size <= _LARGEST_BUILD_FILE and _BUILD_FILES.fullmatch(path) is not None
 
     def apply(self, content: bytes) -> bytes:
         return content if b"\0" in content else self._earlier.sub(lambda _: self._place, content)

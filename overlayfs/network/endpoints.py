@@ -41,10 +41,18 @@ _REGISTRY_VARIABLE = re.compile(
 _REGISTRY_FILES = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"),
     *(".cargo/config.toml", ".condarc", ".config/go/env", "/etc/pip.conf"),
+    *(
+        ".bunfig.toml",
+        ".config/pnpm/rc",
+        ".config/pnpm/config.yaml",
+        ".config/pypoetry/config.toml",
+        ".gemrc",
+    ),
+    *(".m2/settings.xml", ".gradle/init.gradle", ".gradle/init.gradle.kts", ".bundle/config", ".mambarc"),
 )
 # In YAML, or JSON with comments.
 _SETTING = re.compile(r"""(?m)^(?!\s*(?:#|//))[^#\n]*?([\w-]+)["']?\s*:\s*["']?(\w+://[^\s"',}]+)""")
-_URL = re.compile(r"https?://[^\s\"',|]+")
+_URL = re.compile(r"https?://[^\s\"',|<>\]]+")
 # Where `codex --oss` finds Ollama and LM Studio.
 _LOCAL_MODELS = (11434, 1234)
 

@@ -76,6 +76,19 @@ def reconcile(copy: Copy, folder: Path, relative: str, agreed: dict[str, str]) -
     agreed.update({key: digest for key, part in new_ours.items() if (digest := _digest(part))})
 
 
+def with_key_set(file: Path, dotted_key: str) -> bytes | None:
+    """A JSON file with that key set to true. None if it is not an object of that shape."""
+    *tables, key = dotted_key.split(".")
+    try:
+        table = settings = json.loads(file.read_bytes()) if file.exists() else {}
+        for name in tables:
+            table = table.setdefault(name, {})
+        table.setdefault(key, True)
+    except (OSError, ValueError, AttributeError, RecursionError):  # the agent will say so itself
+        return None
+    return json.dumps(settings, indent=2).encode()
+
+
 def remove(folder: Path, relative: str) -> None:
     _write(folder, relative, None, 0)
 

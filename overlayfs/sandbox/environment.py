@@ -21,7 +21,7 @@ _REPOSITORY = re.compile(
 )
 # Maven's servers and NuGet's credentials hold only logins.
 _XML_LOGIN = re.compile(r"(?is)<(servers|packageSourceCredentials|apikeys)\b[^>/]*>.*?</\1\s*>")
-_XML_ELEMENT = re.compile(r"<([\w.-]+)>(?:[^<]|<!\[CDATA\[(?s:.*?)\]\]>)*+</\1\s*>")
+_XML_ELEMENT = re.compile(r"<([\w.-]+)>(?>(?:[^<]|<!\[CDATA\[(?s:.*?)\]\]>)*)</\1\s*>")
 # A setting whose value goes on in the next lines, as in Java's properties, TOML and YAML.
 _FOLDED = re.compile(
     r"""(?m)^(?:(?:.*\\\r?\n)+.*|.*=\s*("{3}|'{3})(?s:.*?)\1.*"""

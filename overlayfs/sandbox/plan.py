@@ -24,7 +24,7 @@ from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.worktree.dependencies.siblings import hidden_in, siblings
 
 from . import known
-from .copies import Copy, Way
+from .copies import Copy, Way, with_key_set
 from .environment import filter_environment
 from .programs import Programs, show_link_targets
 from .system_files import stand_ins
@@ -298,6 +298,9 @@ def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str])
     if agent.mixed_file:
         beside = state if environ.get(agent.moved_by) else home
         special.append(Copy(beside / agent.mixed_file, Way.BY_KEY, keys=agent.harmless_keys))
+    if agent.nesting_key and agent.settings_files and os.geteuid() == 0:
+        file = agent.path(agent.settings_files[0], home, environ)
+        special.append(Copy(file, Way.IN, content=with_key_set(file, agent.nesting_key)))
     plan.copies += special
     with suppress(FileNotFoundError):
         for path in sorted(set(state.iterdir()) - {copy.path for copy in special}):

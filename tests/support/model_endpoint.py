@@ -1,4 +1,4 @@
-"""A scripted model on loopback, for running the real Claude Code and Codex offline.
+"""A scripted model on loopback, for running the real agents offline.
 
     with ModelEndpoint() as model:
         model.script(Call("Write", {"file_path": path, "content": "x"}), "Done.")
@@ -91,6 +91,9 @@ class ModelEndpoint:
         # A request that offers no tools is the agent's own housekeeping, such as naming the session.
         if not request.get("tools") and not any("tools" in item for item in request.get("input", ())):
             return "Untitled"
+        return self.take_step(request)
+
+    def take_step(self, request):
         self.requests.append(request)
         return self._steps.popleft() if self._steps else "The script has ended."
 
@@ -98,6 +101,9 @@ class ModelEndpoint:
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/v1/chat/completions":
+            self._complete(request)
+            return
         events = {"/v1/messages": _messages, "/v1/responses": _responses}.get(self.path.partition("?")[0])
         if events is None:
             self.send_error(404)
@@ -107,6 +113,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for kind, fields in events(self.server.endpoint.next_step(request), request["model"]):
             self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode())
+
+    def _complete(self, request):
+        """As aider asks: for text, with no tools."""
+        delta = {"role": "assistant", "content": self.server.endpoint.take_step(request)}
+        choice = {"index": 0, "finish_reason": "stop", "delta" if request.get("stream") else "message": delta}
+        reply = json.dumps({"id": uuid4().hex, "model": request["model"], "created": 0, "choices": [choice]})
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream" if request.get("stream") else "application/json")
+        self.end_headers()
+        self.wfile.write((f"data: {reply}\n\ndata: [DONE]\n\n" if request.get("stream") else reply).encode())
 
     def log_message(self, *_):
         pass

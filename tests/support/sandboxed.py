@@ -10,7 +10,8 @@ from pathlib import Path
 from overtrace import api
 
 PROJECT = Path(__file__).parents[2]
-NOBODY = 65534
+# Not 65534, which is how every other user's files look in a sandbox.
+ORDINARY = 4242
 
 
 def attempt(project, command, trace="work", operation="run", **options):
@@ -31,8 +32,10 @@ def inside(project, command, trace="work", **options):
     return data["output"]
 
 
-def as_ordinary_user(script, folder):
+def as_ordinary_user(script, folder, tools=()):
     """Run a script without root's rights, in `folder`, which becomes its home.
+
+    The folders in `tools` come first on PATH.
 
     For root, that takes a private mount namespace in which the user has devices of its own, and in which
     this Python and this project can be reached even if they are under a private folder.
@@ -40,12 +43,16 @@ def as_ordinary_user(script, folder):
     environ = {
         "HOME": str(folder),
         "OVERTRACE_SIDECAR": "0",
-        "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+        "LANG": "C.UTF-8",
+        "PATH": ":".join(map(str, [*tools, Path(sys.executable).parent, "/usr/local/bin:/usr/bin:/bin"])),
     }
     command = ["bash", "-ec", f"cd; {script}"]
     if os.geteuid() == 0:
-        os.chown(folder, NOBODY, NOBODY)
+        subprocess.run(["chown", "-hR", f"{ORDINARY}:{ORDINARY}", folder], check=True)
         needed = [Path(sys.base_prefix).resolve(), PROJECT, folder]
+        prefixes = (tool.parent for tool in tools if any(map(_is_closed, tool.parents)))
+        needed += [prefix for prefix in prefixes if not any(map(prefix.is_relative_to, needed))]
+        account = _quoted(f"ordinary:x:{ORDINARY}:{ORDINARY}::{folder}:/bin/sh")
         closed = {next(filter(_is_closed, reversed(path.parents)), None) for path in needed} - {None}
         steps = [
             "mount -t tmpfs tmpfs /mnt",
@@ -53,13 +60,14 @@ def as_ordinary_user(script, folder):
             "mount --bind /mnt/fuse /dev/fuse",
             "mknod -m 666 /mnt/tun c 10 200",
             "mount --bind /mnt/tun /dev/net/tun",
+            f"(cat /etc/passwd; echo {account}) > /mnt/passwd; mount --bind /mnt/passwd /etc/passwd",
             *(f"mount --mkdir --bind {_quoted(path)} /mnt/{n}" for n, path in enumerate(needed)),
             *(f"mount -t tmpfs -o mode=755 tmpfs {_quoted(path)}" for path in closed),
             *(
                 f"mkdir -p {_quoted(path)}; mount --bind /mnt/{n} {_quoted(path)}"
                 for n, path in enumerate(needed)
             ),
-            f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "$@"',
+            f'exec setpriv --reuid={ORDINARY} --regid={ORDINARY} --clear-groups "$@"',
         ]
         command = ["unshare", "--mount", "sh", "-ec", "\n".join(["umask 022", *steps]), "sh", *command]
     return subprocess.run(command, env=environ, cwd="/", capture_output=True, text=True)

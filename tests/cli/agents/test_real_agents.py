@@ -1,6 +1,7 @@
 """Claude Code and Codex themselves, against a scripted model on loopback."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -124,3 +125,53 @@ def test_claude_code_continues_its_sandboxed_session_and_never_one_from_outside(
     talk("go on", "--continue", run=[OVERTRACE, "run", "--"])
     last = json.dumps(model.requests[-1])
     assert "said in a sandbox" in last and "said outside" not in last
+
+
+OWN_SANDBOX = '--settings={"sandbox": {"enabled": true, "allowUnsandboxedCommands": false}}'
+
+
+def test_claude_code_commits_from_its_own_sandbox_inside_ours(project, model):
+    commit = "echo x > b.txt; git commit -qam one; touch ~/outside"
+    model.script(Call("Bash", {"command": commit}), Call("Bash", {"command": "overtrace log"}), "Done.")
+    project.cli("run", "work", "--", *model.claude_command("go", OWN_SANDBOX), stdin=subprocess.DEVNULL)
+    assert "Read-only file system" in model.heard() and "use overtrace's MCP tools" in model.heard()
+    causes = [each["cause"] for each in api.log(project.repo, "work")["checkpoints"]]
+    assert causes == ["commit", "edit", "base"], model.heard()
+
+
+def test_a_command_that_the_agents_sandbox_blocks_points_to_the_tools(project, model):
+    project.cli("checkpoint")
+    model.script(Call("Bash", {"command": f"{OVERTRACE} story note 'Use X, because Y'"}), "Done.")
+    command = model.claude_command("go", OWN_SANDBOX)
+    subprocess.run(command, cwd=project.root, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    assert "use overtrace's MCP tools" in model.heard()
+
+
+@pytest.mark.parametrize("plugin", [[], [f"--plugin-dir={PLUGIN}"]], ids=["alone", "plugin"])
+def test_claude_codes_worktrees_and_isolated_subagents_work_inside_a_run(project, model, plugin):
+    before = contents(project.root)
+    subagent = {"description": "try", "prompt": "edit", "isolation": "worktree", "run_in_background": False}
+    model.script(
+        Call("Bash", {"command": "echo main > b.txt; git commit -qam main"}),
+        Call("Agent", subagent),
+        Call("Bash", {"command": "echo sub > new.txt"}),
+        "The subagent is done.",
+        "Done.",
+    )
+    command = model.claude_command("edit", *plugin, "--worktree=fix", "--allowedTools=Agent")
+    project.cli("run", "work", "--", *command, stdin=subprocess.DEVNULL)
+    script = "git show worktree-fix:b.txt; cat .claude/worktrees/agent-*/new.txt"
+    assert project.cli("run", "work", "--", "sh", "-c", script).stdout == "main\nsub\n", model.heard()
+    assert contents(project.root) == before
+
+
+@pytest.mark.parametrize("options", [[], ["--config=sandbox_mode=danger-full-access"]], ids=["on", "off"])
+def test_codex_with_its_default_model_finds_the_users_tools(project, home, model, monkeypatch, options):
+    write(home, {"bin/tool": "#!/bin/sh\necho edited > b.txt"})
+    (home / "bin/tool").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{home}/bin:{os.environ['PATH']}")
+    model.script(Call("exec", 'text(await tools.exec_command({"cmd": "tool"}))'), "Done.")
+    command = model.codex_command("edit", *options, model=None)
+    project.cli("run", "work", "--", *command, stdin=subprocess.DEVNULL)
+    assert api.read_lines(project.repo, "work", "b.txt")["text"] == "edited\n", model.heard()
+    assert len(api.log(project.repo, "work")["checkpoints"]) == 2

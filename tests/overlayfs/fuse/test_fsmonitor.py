@@ -65,3 +65,9 @@ def test_git_sees_a_restore(project):
     shell(f"echo x >> b.txt; git commit -qam change; sleep 1; {STATUS}; {STATUS}", mount)
     project.cli("restore", "work@base", "--in-place", "--", "b.txt")
     assert shell(STATUS, mount) == " M b.txt\n"
+
+
+def test_a_diff_against_a_commit_never_takes_a_file_for_deleted(project):
+    """With the monitor's help, git 2.39 does so in about one run of fifteen."""
+    script = "git status -s; git status -s; for i in $(seq 80); do git diff --raw HEAD; done"
+    assert shell(script, project.mount()) == ""

@@ -1,6 +1,5 @@
 """Each trace's own ports, and how the host reaches them. Only the loopback is used."""
 
-import os
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ from overtrace.overlayfs.network import client
 from overtrace.overlayfs.network.ports import ports
 from support.networks import PROBE, PYTHON, SERVER, Runs, eventually, started
 from support.project import write
-from support.sandboxed import NOBODY, as_ordinary_user
+from support.sandboxed import as_ordinary_user
 
 
 @pytest.fixture
@@ -127,8 +126,6 @@ def test_host_ports_and_previews_for_an_ordinary_user(tmp_path):
         until at=$(overtrace list | grep -o '127.0.0.1:[0-9]*'); do sleep 0.1; done
         python probe.py tcp:$at; exec 3>&-; wait $!
     """
-    if os.geteuid() == 0:
-        os.chown(tmp_path / "repo", NOBODY, NOBODY)
     with started([*PYTHON.split(), "-c", SERVER, "host", "127.0.0.1", str(named), str(other)]):
         done = as_ordinary_user(script, tmp_path)
     assert (done.returncode, done.stdout.split()) == (0, ["host", "-", "own"]), done.stderr
