@@ -49,7 +49,14 @@ def after_step(clone, random):
 
 
 def look_at_mount(clone, trace):
-    shown, name = oracle.read_files(clone.mounted(trace)), trace.name
+    compare_view(clone, trace, oracle.read_files(clone.mounted(trace)))
+    state = oracle.git_state(trace.mount)
+    trace.git = trace.git or state
+    same(state._asdict(), trace.git._asdict(), f"{CHANGED}: {trace.name}'s git")
+
+
+def compare_view(clone, trace, shown):
+    name = trace.name
     leaked = [path for path, text in shown.items() if any(each in text for each in clone.world.secrets)]
     assert not leaked, f"{LEAKED}: {name} shows {leaked}"
     same({path: shown.pop(path, None) for path in trace.own}, trace.own, f"{CHANGED}: {name}'s ignored files")
@@ -62,9 +69,6 @@ def look_at_mount(clone, trace):
         trace.output |= output
     same(packages, oracle.graft(trace.packages, {}, trace.own), f"{CHANGED}: {name}'s packages")
     same(output, oracle.graft({}, trace.output, output), f"{CHANGED}: {name}'s build output")
-    state = oracle.git_state(trace.mount)
-    trace.git = trace.git or state
-    same(state._asdict(), trace.git._asdict(), f"{CHANGED}: {name}'s git")
 
 
 def _check_record(clone, trace, state):

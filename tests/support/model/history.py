@@ -4,6 +4,7 @@ import random
 from contextlib import suppress
 
 from overtrace import api
+from overtrace.ops.run import residents
 from support.project import wait_for_sidecar
 
 from . import checks, operation_steps, sync_steps, trace_steps, worktree_steps
@@ -68,6 +69,8 @@ def play(world, history):
 
 
 def _check_at_rest(world):
+    checks.nothing_has_leaked(world)
+    residents.stop(world.clones[0].repo.home)
     for clone in world.clones:
         for trace in clone.kept():
             checks.look_at_mount(clone, trace)

@@ -13,6 +13,7 @@ from . import checks, oracle
 from .state import BROKEN, OUTPUT, PACKAGES, NotNow, Trace, pick, sources
 
 _MOST_TRACES = 4
+_LOOK = "find . -name .git -prune -o -type f -printf '\\0%P\\n' -exec cat {} ';'"
 _TESTS = f"! grep -rq --include='*.py' {BROKEN} ."
 
 
@@ -24,8 +25,14 @@ def start(clone, random):
     )
     trace.git = oracle.git_state(clone.root)._replace(stashes="")
     clone.traces[trace.name] = trace
-    clone.mounted(trace)
-    return trace.name
+    if random.random() < 0.5:
+        clone.mounted(trace)
+        return trace.name
+    # After an earlier run, this takes the spare trace, which was made before the steps since.
+    seen = clone.project.cli("run", trace.name, "--", "sh", "-c", _LOOK).stdout
+    shown = {path: text for path, text in (each.split("\n", 1) for each in seen.split("\0")[1:])}
+    checks.compare_view(clone, trace, shown)
+    return trace.name, "run"
 
 
 def fork(clone, random):
