@@ -28,16 +28,19 @@ class IgnoreMemory(NamedTuple):
     # Files that a trace's git tracked and an accept wrote, though the worktree ignores them or takes them for
     # secrets. Each is captured until it is no longer the version named here, as the user may put a secret in.
     accepted: Mapping[bytes, str]
+    # The keys of the checkouts, resets and stashes that a whole scan has taken into account.
+    moves: frozenset[str] = frozenset()
 
     @classmethod
     def read(cls, store_folder: Path, worktree: Worktree) -> IgnoreMemory:
         file = _file(store_folder, worktree)
         try:
-            files, retained, accepted = json.loads(file.read_bytes())
+            files, retained, accepted, *moves = json.loads(file.read_bytes())
             return cls(
                 {os.fsencode(folder): IgnoreFile(os.fsencode(text), index) for folder, text, index in files},
                 frozenset(map(os.fsencode, retained)),
                 {os.fsencode(path): version for path, version in accepted},
+                frozenset(moves),
             )
         except FileNotFoundError:
             pass
@@ -50,7 +53,7 @@ class IgnoreMemory(NamedTuple):
             [os.fsdecode(folder), os.fsdecode(text), index] for folder, (text, index) in self.files.items()
         ]
         accepted = [[os.fsdecode(path), version] for path, version in self.accepted.items()]
-        content = json.dumps([files, sorted(map(os.fsdecode, self.retained)), accepted])
+        content = json.dumps([files, sorted(map(os.fsdecode, self.retained)), accepted, *sorted(self.moves)])
         replace_file(_file(store_folder, worktree), content.encode())
 
 

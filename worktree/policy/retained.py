@@ -1,7 +1,8 @@
 """Keep an ignored path ignored when git, and not the user, takes its rule away.
 
 A checkout, stash or reset can replace a `.gitignore` with one that no longer names the user's private files.
-Each scan therefore remembers the ignore files that it used, and the next one compares.
+Each scan therefore remembers the ignore files that it used, and the next one compares. For rules that came
+and went between two scans, or before the first, it asks git's reflogs.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from overtrace.worktree.git.repository import Worktree
 
 from .gitignore import MAX_IGNORE_FILE
 from .ignore_memory import IgnoreFile, IgnoreMemory
+from .lost_rules import LostRules, recent_moves
 from .names import IGNORE_FILE
 from .other_ignores import OtherIgnores
 from .rules import Rules, Scope
@@ -36,6 +38,9 @@ class Retainer:
         self._former = OtherIgnores(rules, self._former_file)
         self._staged = OtherIgnores(rules, self._staged_file)
         self._files = dict(self.before.files)
+        self._moves = recent_moves(rules.worktree)
+        self._lost = LostRules(rules, [each for each in self._moves if each.key not in self.before.moves])
+        self._seen_moves = self.before.moves
 
     def visit(self, scope: Scope, names: Collection[bytes], is_whole: bool) -> None:
         """The scan has listed a captured folder. With `is_whole`, it will visit all that is under it."""
@@ -45,6 +50,8 @@ class Retainer:
             )
         if not is_whole:
             return
+        if not scope.path:
+            self._seen_moves = frozenset(each.key for each in self._moves)
         content = scope.item.ignore_file() if IGNORE_FILE in names else b""
         if not content:
             self._files.pop(scope.path, None)
@@ -54,16 +61,22 @@ class Retainer:
     def retains(self, scope: Scope, name: bytes, is_folder: bool) -> bool:
         """Ask this of an untracked path that the present rules would capture."""
         path = join(scope.path, name)
-        if not self.before.files or self._former.inside(scope.path) == scope.context.ignores:
-            return False
-        if not self._former.ignores(path, is_folder) or self._was_freed_by_hand(scope, path, is_folder):
+        if not self._was_ignored(scope, path, is_folder):
             return False
         self.rules.retained.add(path)
         return True
 
+    def _was_ignored(self, scope: Scope, path: bytes, is_folder: bool) -> bool:
+        has_changed = self.before.files and self._former.inside(scope.path) != scope.context.ignores
+        if has_changed and self._former.ignores(path, is_folder):
+            return not self._was_freed_by_hand(scope, path, is_folder)
+        if scope.repository.path or not self._lost.ignored(path, is_folder):
+            return False
+        return not self._staged.ignores(path, is_folder)  # else the rule is back, and was removed by hand
+
     def save(self) -> None:
         retained = {path for path in self.rules.retained if self._is_still_needed(path)}
-        if IgnoreMemory(self._files, frozenset(retained), self.accepted) == self.before:
+        if IgnoreMemory(self._files, frozenset(retained), self.accepted, self._seen_moves) == self.before:
             return
         with self.store.lock("ignores"):
             # Another scan may have found more meanwhile.
@@ -71,7 +84,8 @@ class Retainer:
             retained |= now.retained - self.before.retained
             files = {folder: file for folder, file in self._files.items() if self._exists(folder)}
             accepted = {path: v for path, v in now.accepted.items() if v == _version(self.rules, path)}
-            IgnoreMemory(files, frozenset(retained), accepted).write(self.store.folder, self.rules.worktree)
+            memory = IgnoreMemory(files, frozenset(retained), accepted, self._seen_moves)
+            memory.write(self.store.folder, self.rules.worktree)
 
     def _exists(self, path: bytes) -> bool:
         return os.path.lexists(self.rules.absolute(path))
