@@ -24,7 +24,8 @@ class MergedText(NamedTuple):
     is_clean: bool
 
 
-def merge_lines(base: Lines, ours: Lines, theirs: Lines, labels: Labels) -> MergedText:
+def merge_lines(base: Lines, ours: Lines, theirs: Lines, labels: Labels | None) -> MergedText:
+    """Without `labels` there are no markers: where the sides conflict, theirs wins."""
     base, ours, theirs = _with_one_ending(base, ours, theirs)
     ending = _CRLF if any(lines and lines[0].endswith(_CRLF) for lines in (ours, theirs)) else _LF
     merged: list[bytes] = []
@@ -37,7 +38,7 @@ def merge_lines(base: Lines, ours: Lines, theirs: Lines, labels: Labels) -> Merg
         done = end
         if other in (mine, base[start:end]):
             merged += mine
-        elif mine == base[start:end]:
+        elif mine == base[start:end] or labels is None:
             merged += other
         else:
             merged += _marked(mine, other, labels, ending)

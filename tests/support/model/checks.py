@@ -1,5 +1,6 @@
 """The promises, checked against the model. A failure's message starts with the promise that is broken."""
 
+import errno
 import os
 from collections import Counter
 
@@ -49,10 +50,21 @@ def after_step(clone, random):
 
 
 def look_at_mount(clone, trace):
-    compare_view(clone, trace, oracle.read_files(clone.mounted(trace)))
+    compare_view(clone, trace, _read_mount(clone.mounted(trace)))
     state = oracle.git_state(trace.mount)
     trace.git = trace.git or state
     same(state._asdict(), trace.git._asdict(), f"{CHANGED}: {trace.name}'s git")
+
+
+def _read_mount(mount):
+    """Build output that the worktree has just changed may vanish between the listing and the read."""
+    for _ in range(4):
+        try:
+            return oracle.read_files(mount)
+        except OSError as error:
+            if error.errno not in (errno.ESTALE, errno.ENOENT):
+                raise
+    return oracle.read_files(mount)
 
 
 def compare_view(clone, trace, shown):

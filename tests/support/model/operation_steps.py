@@ -161,10 +161,10 @@ def undo(clone, random):
             _go_back(clone, trace, trace.base)
         if before.git != after.git and before.git and after.git:
             trace.git = before.git if trace.git == after.git else trace.git
-    # Undoing an undo does the first operation again.
-    is_undone = True
-    while operation:
-        operation.is_undone, is_undone, operation = is_undone, not is_undone, operation.undoes
+    original, does = trace.operations[-1].effect()
+    for each in trace.operations:
+        if each.effect()[0] is original:
+            each.is_undone = each.effect()[1] != does
     return told
 
 

@@ -91,6 +91,13 @@ class Operation:
     undoes: "Operation | None" = None
     is_undone: bool = False
 
+    def effect(self):
+        """The operation that a chain of undos leads back to, and whether this one does it or reverses it."""
+        if self.undoes is None:
+            return self, True
+        original, does = self.undoes.effect()
+        return original, not does
+
 
 class World:
     """Two clones of one project, with a remote between them."""

@@ -30,7 +30,7 @@ def start(clone, random):
         return trace.name
     # After an earlier run, this takes the spare trace, which was made before the steps since.
     seen = clone.project.cli("run", trace.name, "--", "sh", "-c", _LOOK).stdout
-    shown = {path: text for path, text in (each.split("\n", 1) for each in seen.split("\0")[1:])}
+    shown = dict(each.split("\n", 1) for each in seen.split("\0")[1:])
     checks.compare_view(clone, trace, shown)
     return trace.name, "run"
 
