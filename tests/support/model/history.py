@@ -42,7 +42,8 @@ STEPS = {step.__name__: step for step in _WEIGHTS}
 def generate(seed, length):
     """Steps as (name, clone, seed). Each has a seed of its own, so that any of them can be left out."""
     chance = random.Random(seed)
-    names = ["start", *chance.choices(list(STEPS), list(_WEIGHTS.values()), k=length)]
+    names = [*STEPS, *chance.choices(list(STEPS), list(_WEIGHTS.values()), k=max(0, length - len(STEPS)))]
+    names = ["start", *chance.sample(names, length)]
     return [
         (name, int(n > 0 and chance.random() < 0.2), chance.randrange(1000)) for n, name in enumerate(names)
     ]
@@ -84,8 +85,16 @@ def _check_at_rest(world):
     checks.nothing_has_leaked(world)
 
 
-def shrink(history, fails):
-    """Leave out ever shorter runs of steps, for as long as the rest still fails."""
+def shrink(history, play_afresh, error):
+    """Leave out ever shorter runs of steps, for as long as the rest fails with such an error."""
+
+    def fails(steps):
+        try:
+            play_afresh(steps)
+        except Exception as found:
+            return type(found) is type(error) and str(found).split(":")[0] == str(error).split(":")[0]
+        return False
+
     size = len(history) // 2
     while size:
         for start in reversed(range(0, len(history), size)):

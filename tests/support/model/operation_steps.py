@@ -217,4 +217,9 @@ def forget_pruned(clone, trace):
         on_main = set(shell("git log -p --format= main | cut -c2-", clone.root).splitlines())
         pending = set(oracle.lines(trace.files)) - set(oracle.lines(trace.base)) - on_main
         assert not pending, f"{checks.LOST}: {trace.name} was pruned with {pending}"
+        gains = (
+            oracle.lines(each.after.base) - oracle.lines(each.before.base) for each in trace.live_accepts()
+        )
+        accepted = {line for each in gains for line in each} & set(oracle.lines(trace.files))
+        assert not accepted or accepted & on_main, f"{checks.LOST}: {trace.name} was pruned before it landed"
         assert not trace.git or not trace.git.stashes, f"{checks.LOST}: {trace.name} was pruned with a stash"

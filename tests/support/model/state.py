@@ -123,6 +123,12 @@ class World:
         for each in self.clones:
             api.add_remote(each.repo, "origin", str(self.remote), background=False)
 
+    def unmount_all(self):
+        for clone in self.clones:
+            api.stop_watching(clone.repo)
+            for trace in clone.traces.values():
+                clone.unmount(trace)
+
     def name(self, prefix):
         return f"{prefix}{next(self.numbers)}"
 
