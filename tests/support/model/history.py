@@ -14,7 +14,7 @@ _WEIGHTS = {
     trace_steps.start: 3,
     trace_steps.fork: 2,
     trace_steps.unmount: 1,
-    trace_steps.edit: 12,
+    trace_steps.edit: 20,
     trace_steps.build: 2,
     trace_steps.use_git: 12,
     trace_steps.run_tests: 2,
@@ -42,8 +42,7 @@ STEPS = {step.__name__: step for step in _WEIGHTS}
 def generate(seed, length):
     """Steps as (name, clone, seed). Each has a seed of its own, so that any of them can be left out."""
     chance = random.Random(seed)
-    names = [*STEPS, *chance.choices(list(STEPS), list(_WEIGHTS.values()), k=max(0, length - len(STEPS)))]
-    names = ["start", *chance.sample(names, length)]
+    names = ["start", *chance.choices(list(STEPS), list(_WEIGHTS.values()), k=length)]
     return [
         (name, int(n > 0 and chance.random() < 0.2), chance.randrange(1000)) for n, name in enumerate(names)
     ]

@@ -62,8 +62,14 @@ def _exposes(clone, files):
     return not set(clone.files[".gitignore"].split()) <= set(files[".gitignore"].split())
 
 
+def _with_work(clone, random):
+    """Mostly a trace that has pending changes."""
+    pending = [each for each in clone.kept() if each.files != (each.base_here or each.base)]
+    return pick(random, pending * 5 + clone.kept())
+
+
 def accept(clone, random):
-    trace = pick(random, clone.kept())
+    trace = _with_work(clone, random)
     base = trace.base_here or trace.base
     options, taken, _ = _choose(clone, trace, base, random)
     merged = clone.world.git.merge(base, clone.files, taken)
@@ -86,7 +92,7 @@ def accept(clone, random):
 
 
 def discard(clone, random):
-    trace = pick(random, clone.kept())
+    trace = _with_work(clone, random)
     options, _, dropped = _choose(clone, trace, trace.base, random)
     with _logged(clone, trace, "discard"):
         api.discard(clone.repo, trace.name, **options)
