@@ -2,19 +2,14 @@
 
 import os
 import random
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-
-from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import OURS, Bench, peak_memory
 from overtrace import api
 from overtrace.store.checkpoints import Process
 from overtrace.store.trees import FILE
-from support.browsers import enter, launch
-from support.history import record
 from support.project import Project
 from support.remotes import serving
 from support.viewer import request, viewing
@@ -42,13 +37,6 @@ AWKWARD = {
     "a diff with those three": "trace?at=awkward~1",
     "a diff of 2,000 files": "trace?at=awkward",
 }
-CLICK = """selector => new Promise((resolve, reject) => {
-    const [notice, began] = [document.getElementById("notice"), performance.now()];
-    const drawn = () => requestAnimationFrame(() => resolve(performance.now() - began));
-    const shown = () => (notice.textContent.includes("Accepted") ? drawn() : reject(notice.textContent));
-    new MutationObserver(shown).observe(notice, { childList: true });
-    document.querySelector(selector).click();
-})"""
 
 
 def run(bench: Bench) -> None:
@@ -71,33 +59,9 @@ def run(bench: Bench) -> None:
         bench.compare(f"from a server: {job}, first time", loads, rounds=1)
         # The server looks at its storage at most once a second. These rounds all make it look.
         bench.compare(f"from a server: {job}", loads, before={OURS: partial(time.sleep, 1.1)})
-    _accept_in_a_browser(bench)
     for job, page in AWKWARD.items():
         bench.compare(f"{job}, first time", {OURS: partial(viewers[OURS].get, page)}, rounds=1)
     bench.report("peak memory", {name: peak_memory(each.process.pid) for name, each in viewers.items()}, "MB")
-
-
-def _accept_in_a_browser(bench: Bench) -> None:
-    """From the click until the result is drawn, by the page's own clock."""
-    if not bench.wants("an accept in the browser"):
-        return
-    project = Project(bench.copy())
-    store = project.repo.store
-    tree = bytes.fromhex(api.show(project.repo, "worktree")["tree"])
-    modules = [
-        (path, old) for path, old in store.trees.walk(tree) if path.endswith(b".py") and old.size > 2000
-    ]
-    edits = {path: store.files.read(old) + b"pass\n" for path, old in modules[: bench.rounds + 10]}
-    record(project, "work", edits)
-    with viewing(project) as ui, sync_playwright() as playwright:
-        page = launch(playwright, "chromium").new_page()
-        enter(page, ui, "trace?name=work")
-        first, *others = (page.evaluate(CLICK, ".file .accept") for _ in range(bench.rounds + 1))
-        whole = page.evaluate(CLICK, "#summary .accept")
-    bench.report("an accept in the browser: a file, first time", {OURS: first})
-    bench.report("an accept in the browser: a file", {OURS: statistics.median(others)})
-    bench.report("an accept in the browser: the trace", {OURS: whole})
-    project.repo.close()
 
 
 def _serve(bench: Bench, repo: api.Repo) -> Callable[[str], None]:
