@@ -20,6 +20,9 @@ _MOST_CONNECTIONS = 512
 _CONNECT_SECONDS = 30
 _CHUNK = 256 << 10
 _IP_FREEBIND = 15
+# The clients of the joined connections in which neither direction has ended.
+_undrained: set[socket.socket] = set()
+_drained = threading.Condition()
 
 
 class Listener:
@@ -92,13 +95,29 @@ def connect(opener: Opener, addresses: Iterable[str], port: int) -> socket.socke
 
 def join(client: socket.socket, server: socket.socket, greeting: Callable[[], bytes] = bytes) -> None:
     """Copy both ways until both have ended. `greeting` reads and checks the client's first bytes."""
+
+    def pass_on(source: socket.socket, sink: socket.socket, first: Callable[[], bytes] = bytes) -> None:
+        try:
+            copy(source, sink, first)
+        finally:
+            with _drained:
+                _undrained.discard(client)
+                _drained.notify_all()
+
     with server:
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        back = threading.Thread(target=copy, args=(server, client), daemon=True)
+        _undrained.add(client)
+        back = threading.Thread(target=pass_on, args=(server, client), daemon=True)
         back.start()
-        copy(client, server, greeting)
+        pass_on(client, server, greeting)
         back.join()
+
+
+def drain(seconds: float) -> None:
+    """Once the programs inside have ended, wait for what they sent last to be passed on."""
+    with _drained:
+        _drained.wait_for(lambda: not _undrained, seconds)
 
 
 def copy(source: socket.socket, sink: socket.socket, first: Callable[[], bytes] = bytes) -> None:

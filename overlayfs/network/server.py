@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from overtrace.store.database import Busy
 from overtrace.system import ipc, log, process
 
-from . import netlink
+from . import netlink, relay
 from .activity import Activity
 from .host import Host
 from .policy import NoNetwork, Policy, Report, socket_path
@@ -32,6 +32,7 @@ _POLL_SECONDS = 0.1
 # How long a network that was just given to a trace waits for its first run.
 _FIRST_RUN_SECONDS = 30
 _LARGEST_REQUEST = 1 << 20
+_DRAIN_SECONDS = 30
 
 
 class _Member(NamedTuple):
@@ -86,6 +87,7 @@ class Network:
                 path.unlink(missing_ok=True)
 
     def close(self) -> None:
+        relay.drain(_DRAIN_SECONDS)
         with self._state:
             while self._zones:
                 self._zones.popitem()[1].close()

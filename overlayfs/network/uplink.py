@@ -1,23 +1,25 @@
-"""The way out of a namespace: a tap interface whose packets pasta turns into the host's sockets.
+"""The way out of a namespace: a tap interface whose packets become traffic on the host's sockets.
 
-We make and filter the interface, and pasta only gets its open file. So a run need not wait for pasta, whose
-first packets queue, and a pasta that has died leaves an interface that leads nowhere.
+We make, filter and read the interface. TCP goes to our own relay, and UDP and ping to pasta, whose first
+packets queue so that a run need not wait for it. Once pasta has died, the interface leads nowhere.
 """
 
 from __future__ import annotations
 
 import fcntl
 import os
+import select
 import socket
 import struct
 import subprocess
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
 from overtrace.system import log
 
-from . import netlink, packet_filter
+from . import netlink, packet_filter, tcp
 from .host import LINK_LOCAL, Host
 from .namespace import Namespace
 from .netlink import Route
@@ -28,6 +30,7 @@ _INTERFACE = b"eth0"
 _ADDRESSES = {"192.0.0.2": "192.0.0.1", "fd6f:7472:6163::2": "fd6f:7472:6163::1"}
 # The most that pasta takes. Larger packets mean fewer system calls.
 _MTU = 65520
+_LARGEST_FRAME = _MTU + 14
 _TUNSETIFF, _TAP_WITHOUT_HEADER, _SIOCGIFINDEX = 0x400454CA, 0x1002, 0x8933
 _IPV4_DEFAULT, _IPV6_DEFAULT = ip_network("0.0.0.0/0"), ip_network("::/0")
 
@@ -40,6 +43,7 @@ class Uplink:
         # pasta carries IPv6 only if the interface that it is shown at its start has a link-local address.
         self._template: str | None = None
         self._routes: set[Route] = set()
+        self._is_cut_off = True
         self._tap = namespace.open_tun()
         request = struct.pack("16sH22x", _INTERFACE, _TAP_WITHOUT_HEADER)
         fcntl.ioctl(self._tap, _TUNSETIFF, request)
@@ -52,6 +56,16 @@ class Uplink:
         except OSError as error:
             log.debug("the network has no IPv6: %s", error)
             self._has_ipv6 = False
+        own = list(_ADDRESSES)[: 1 + self._has_ipv6]
+        self.listening = {(address, tcp.PORT) for address in own}
+        self._writing = threading.Lock()
+        self._tcp = tcp.TcpRelay(namespace.open_socket, own, self._send)
+        # pasta reads and writes frames on its end as it would on a tap.
+        self._to_pasta, self._pastas_end = socket.socketpair(
+            type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
+        )
+        self._mover = threading.Thread(target=self._move_frames, daemon=True)
+        self._mover.start()
 
     def follow(self, host: Host) -> None:
         """Close the host's addresses as they are now."""
@@ -76,7 +90,8 @@ class Uplink:
             return
         self._template = host.ipv6_interface
         self.follow(host)
-        words = [find_program("pasta"), "--foreground", "--quiet", "--fd", str(self._tap)]
+        self._is_cut_off = False
+        words = [find_program("pasta"), "--foreground", "--quiet", "--fd", str(self._pastas_end.fileno())]
         # As root it would become `nobody`, who may not enter the namespace.
         words += ["--runas", f"{os.geteuid()}:{os.getegid()}"]
         # With all of these given it needs no default route, so a machine that is offline can start.
@@ -90,20 +105,53 @@ class Uplink:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[self._tap],
+            pass_fds=[self._pastas_end.fileno()],
         )
         self._namespace.end_with_us(self._pasta.pid)
         threading.Thread(target=self._watch, args=(self._pasta,), daemon=True).start()
 
     def stop(self) -> None:
-        pasta, self._pasta = self._pasta, None
+        pasta, self._pasta, self._is_cut_off = self._pasta, None, True
         if pasta:
             pasta.kill()
             pasta.wait()
 
     def close(self) -> None:
         self.stop()
-        os.close(self._tap)
+        self._tcp.close()
+        self._to_pasta.shutdown(socket.SHUT_RDWR)
+        self._mover.join()
+        self._to_pasta.close()
+        self._pastas_end.close()
+        with self._writing:
+            os.close(self._tap)
+            self._tap = -1
+
+    def _move_frames(self) -> None:
+        buffer, poll = memoryview(bytearray(_LARGEST_FRAME)), select.poll()
+        for file in (self._tap, self._to_pasta):
+            poll.register(file, select.POLLIN)
+        while True:
+            for file, events in poll.poll():
+                if events & (select.POLLHUP | select.POLLERR):
+                    return
+                with suppress(BlockingIOError):  # a full queue drops a datagram, as on any network
+                    frame = buffer[: os.readv(file, [buffer])]
+                    if file != self._tap:
+                        self._send(frame)
+                    elif self._is_cut_off:
+                        continue
+                    elif layout := tcp.layout_of(frame):
+                        self._tcp.carry(frame, layout)
+                    else:
+                        self._to_pasta.send(frame)
+
+    def _send(self, frame: memoryview) -> None:
+        with self._writing:
+            try:
+                os.write(self._tap, frame)
+            except OSError as error:
+                log.debug("a frame was dropped: %r", error)
 
     def _watch(self, pasta: subprocess.Popen[bytes]) -> None:
         assert pasta.stdout
@@ -115,5 +163,5 @@ class Uplink:
                     log.debug("pasta: %s", said)
         status = pasta.wait()
         if self._pasta is pasta:
-            self._pasta = None
+            self._is_cut_off, self._pasta = True, None
             self._on_end(f"pasta was killed by signal {-status}" if status < 0 else f"pasta failed ({said})")

@@ -103,6 +103,7 @@ class Zone:
         """The ports on which the trace's programs listen, with the addresses that reach them."""
         found: dict[int, list[str]] = {}
         ours = {(NAME_SERVER, 53), *(self._allowlist.listening.copy() if self._allowlist else ())}
+        ours |= self._uplink.listening if self._uplink else set()
         for address, port in netlink.listeners(self._diag):
             if port not in self._forwards and port not in self._mirrors and (str(address), port) not in ours:
                 reach = relay.LOOPBACKS if address.is_unspecified else [str(plain_address(str(address)))]

@@ -110,7 +110,7 @@ class World:
         host = stack.enter_context(started(["unshare", "-Urnm", *wait]))
         self.enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-m", f"--target={host.pid}"]
         remote = stack.enter_context(started([*self.enter, "unshare", "-n", *wait]))
-        there = [*self.enter[:-1], f"--target={remote.pid}"]
+        self.there = [*self.enter[:-1], f"--target={remote.pid}"]
         self.shell(
             f"""mount --bind {folder}/resolv.conf /etc/resolv.conf
             ip link add wire type veth peer name far netns {remote.pid}
@@ -123,7 +123,7 @@ class World:
         )
         server = [*PYTHON.split(), "-c", SERVER]
         stack.enter_context(started([*self.enter, "env", "-C", folder, *server, "host", "::", "8000", "dns"]))
-        stack.enter_context(started([*there, *server, "remote", "::", "80", "8000"]))
+        stack.enter_context(started([*self.there, *server, "remote", "::", "80", "8000"]))
 
     def shell(self, script):
         return subprocess.run(
