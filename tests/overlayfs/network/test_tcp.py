@@ -1,4 +1,4 @@
-"""Connections out of a run behave as the host's do. Every address lives in namespaces that the test has made."""
+"""Connections out of a run behave as the host's do. Every address is in the test's own namespaces."""
 
 from contextlib import ExitStack
 
