@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from overtrace.ops.core.repo import Repo
-from overtrace.ops.run.run import StartData, run_recorded
+from overtrace.ops.run.run import RunData, RunOptions, StartData, run_recorded, why_not_accepted
 from overtrace.ops.supervise.detach import Order
 from overtrace.ops.supervise.output import Keeper
 from overtrace.ops.supervise.recording import Recording
@@ -75,7 +75,17 @@ def _run(id: str, order: Order, starter: _Starter) -> None:
                 recording.exit_status = error.exit_status if isinstance(error, OvertraceError) else 1
                 starter.fail(error)
             else:
-                _say(summary(data, has_failed=bool(data["exit_status"])))
+                _say(_closing_lines(data, order["options"]))
+
+
+def _closing_lines(data: RunData, options: RunOptions) -> list[str]:
+    """What the command's own output leaves unsaid."""
+    lines = summary(data, has_failed=bool(data["exit_status"]) or data["tests"] == "fail")
+    if options.get("test") and data["tests"]:
+        lines.append(f"{data['trace']}: tests={data['tests']}")
+    if options.get("accept"):
+        lines.append("Accepted into the worktree." if data["accepted"] else why_not_accepted(data))
+    return lines
 
 
 def _say(lines: list[str]) -> None:

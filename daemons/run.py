@@ -3,9 +3,11 @@
 import os
 import signal
 
+from overtrace.ops.supervise import pane
 from overtrace.system import resident
 
 if __name__ == "__main__":
+    pane.interpose()
     # If tmux is killed, the monitor ends the command, and we live to record that.
     signal.signal(signal.SIGHUP, lambda *_: None)
     # We start in the folder of tmux's sockets, which is in the data folder.

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from overtrace.ops.history.traces import TraceData
     from overtrace.ops.supervise.compare import CompareData, RivalData
     from overtrace.ops.supervise.runs import RunInfo
+    from overtrace.overlayfs.network.ports import Port
 
+_MOST_PORTS = 4
 _LARGE_HISTORY = 100_000_000
 _TEST_COLOURS = {"pass": "green", "fail": "red"}
 # overtrace's own hold, which lasts until the trace's story is written.
@@ -69,6 +71,14 @@ def run_state(run: RunInfo) -> str:
     return "exit 0" if status == 0 else styled("red", "lost" if status is None else f"exit {status}")
 
 
+def previews(ports: list[Port]) -> str:
+    """With several, each says which port of the trace it leads to."""
+    if len(ports) == 1:
+        return ports[0]["url"]
+    shown = [f"{each['url']} ({each['port']})" for each in ports[:_MOST_PORTS]]
+    return " ".join(shown) + (f" +{len(ports) - _MOST_PORTS}" if ports[_MOST_PORTS:] else "")
+
+
 def _row(trace: TraceData) -> list[str]:
     runs, others = trace["runs"], list(trace["overlaps"])[:2]
     state = run_state(next((run for run in runs if run["state"] == "waiting"), runs[-1])) if runs else ""
@@ -82,7 +92,7 @@ def _row(trace: TraceData) -> list[str]:
         "" if trace["added"] is None else f"+{trace['added']:,} -{trace['removed']:,}",
         size(trace["size"]),
         age(trace["updated"]),
-        " ".join(port["url"] for port in trace["ports"]),
+        previews(trace["ports"]),
         styled("yellow", ", ".join(others) + (f" +{more:,}" if more else "")) if others else "",
         trace["path"] or "",
     ]

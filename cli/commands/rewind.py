@@ -68,11 +68,17 @@ def undo(cli: Invocation, arguments: Arguments) -> object:
     Run it again to reverse the undo.
     """
     data = cli.call(api.undo, trace=arguments.trace, markers=arguments.markers, operation=arguments.operation)
-    _report(cli, f"Undid the {data['undone']} in", data)
+    if data["undone"] == "discard" and data["others"]:
+        cli.print("Undid the discard of ", styled("bold", some([data["trace"], *data["others"]], 20)))
+    else:
+        _report(cli, f"Undid the {data['undone']} in", data)
     if data["recovery"]:
         cli.say(styled("yellow", "note: "), data["recovery"])
-    if data["others"]:
-        cli.print("And in ", some(data["others"], 20))
+    if data["others"] and data["undone"] != "discard":
+        cli.print(
+            "Its rivals are open again: " if data["undone"] == "accept" else "And in ",
+            some(data["others"], 20),
+        )
     print_conflicts(cli, data["conflicts"])
     return data
 

@@ -148,7 +148,7 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
     cli.say(styled("bold", name), f": {', '.join(facts)}")
     if changes:
         cli.say("  ", some([change["path"] for change in changes]))
-    network.say_summary(cli, data, has_failed=bool(status))
+    network.say_summary(cli, data, has_failed=bool(status) or data["tests"] == "fail")
     lost = data["lost_packages"]
     if lost := lost if status else cli.news(f"lost in {name}", lost):
         cli.say(f"  changed in the worktree, and not kept: {some(lost)}. To get them: overtrace pull {name}")
@@ -169,8 +169,9 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
     if missed := cli.news(f"uncaptured in {name}", missed):
         cli.say(f"  in the trace, but in no checkpoint: {some(missed)}")
     if wanted_accept:
-        failure = "it, or its test, did not run to its end" if data["tests"] != "fail" else "the tests failed"
-        cli.say(f"Not accepted, because {f'the command exited with {status}' if status else failure}.")
+        from overtrace.ops.run.run import why_not_accepted
+
+        cli.say(why_not_accepted(data))
     steps = (
         {f"diff {name}": "review the work", f"accept {name}": "write it into the worktree"} if changes else {}
     )

@@ -12,14 +12,13 @@ from overtrace.cli.table import age, print_table
 from overtrace.cli.terminal import styled
 from overtrace.store.errors import Usage
 
-from .listing import run_state
+from .listing import previews, run_state
 
 if TYPE_CHECKING:
     from overtrace.ops.supervise.runs import RunInfo
 
-_TRACE = option(
-    "trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or the only busy one"
-)
+_DEFAULT_TRACE = "default: the trace you are in, or the only busy one"
+_TRACE = option("trace", nargs="?", metavar="TRACE", help=_DEFAULT_TRACE)
 _COMMAND_WIDTH = 60
 
 
@@ -71,6 +70,7 @@ def wait(cli: Invocation, arguments: Arguments) -> object:
     """Wait for runs to end, and exit with the first status that is not 0."""
     if arguments.timeout is not None and not arguments.timeout >= 0:
         raise Usage("--timeout must be 0 or more", "for example: --timeout 600")
+    _go_to_its_repository(cli, next(iter(arguments.traces), None))
     data = cli.call(api.wait, arguments.traces, arguments.timeout)
     for run in data["runs"]:
         _say_state(cli, run)
@@ -78,14 +78,14 @@ def wait(cli: Invocation, arguments: Arguments) -> object:
     return data
 
 
-@command("stop", _TRACE)
+@command("stop", option("traces", nargs="*", metavar="TRACE", help=_DEFAULT_TRACE))
 def stop(cli: Invocation, arguments: Arguments) -> object:
-    """End a trace's runs, and all that they started. The trace keeps its work.
+    """End the runs of traces, and all that they started. The traces keep their work.
 
     They get SIGTERM, then SIGHUP after 2 seconds and SIGKILL after 5.
     """
-    _go_to_its_repository(cli, arguments.trace)
-    data = cli.call(api.stop, arguments.trace)
+    _go_to_its_repository(cli, next(iter(arguments.traces), None))
+    data = cli.call(api.stop, arguments.traces)
     for run in data["runs"]:
         _say_state(cli, run)
     if not data["runs"]:
@@ -99,7 +99,10 @@ def _go_to_its_repository(cli: Invocation, name: str | None) -> None:
 
     if name is None or cli.socket or project_root(os.path.realpath(cli.folder)):
         return
-    named = [run for run in api.ps(all=True)["runs"] if run["trace"].lower() == name.lower()]
+    runs, name = api.ps(all=True)["runs"], name.lower()
+    # The name that was given to `run --attempts` stands for its attempts.
+    named = [run for run in runs if run["trace"].lower() == name]
+    named = named or [run for run in runs if run["trace"].lower() == f"{name}-1"]
     places = sorted({run["repository"] for run in [run for run in named if not run["ended"]] or named})
     if places[1:]:
         raise Usage(
@@ -116,7 +119,7 @@ def _row(run: RunInfo, home: str) -> list[str]:
         run_state(run),
         age(run["started"]),
         f"~/{folder[len(home) :]}" if folder.startswith(home) else folder,
-        " ".join(port["url"] for port in run["ports"]),
+        previews(run["ports"]),
         line if len(line) <= _COMMAND_WIDTH else f"{line[: _COMMAND_WIDTH - 1]}…",
     ]
 
@@ -128,4 +131,5 @@ def _say_state(cli: Invocation, run: RunInfo) -> None:
         if status is None
         else f"ended with exit status {status}"
     )
-    cli.say("The run in ", styled("bold", run["trace"]), f" {how}.")
+    tests = {"pass": " Its tests passed.", "fail": " Its tests failed."}.get(run["tests"] or "", "")
+    cli.say("The run in ", styled("bold", run["trace"]), f" {how}.{tests}")

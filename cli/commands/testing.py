@@ -120,6 +120,7 @@ def bisect(cli: Invocation, arguments: Arguments) -> object:
     )
     for line in data["output"].splitlines()[-20:]:
         cli.say(styled("dim", f"  {line.expandtabs()}"))
+    say_summary(cli, data, has_failed=True)
     by = f", by {data['process']['command']}" if data["process"] else ""
     cli.say(f"It first fails at {data['id'][:10]}, which changed {some(data['paths'])}{by}")
     if data["skipped"]:

@@ -10,6 +10,8 @@ from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
+from overtrace.overlayfs.network.policy import Report
+from overtrace.overlayfs.network.summary import summary
 from overtrace.store import lookup
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
@@ -34,11 +36,11 @@ class ProbeData(TypedDict):
     exit_status: int
 
 
-class BisectData(CheckpointData):
+class BisectData(CheckpointData, Report):
     # The last checkpoint before it that passes, and those between the two that could not be tested.
     good: str
     skipped: list[str]
-    # The end of what the command printed there.
+    # The end of what the command printed there. The fields of the `Report` are of that try too.
     output: str
     probes: list[ProbeData]
 
@@ -80,12 +82,13 @@ def bisect(
         raise OvertraceError(
             f"the command does not pass at {starts[0].short_id} either",
             "correct it, or name a passing state with --good REV",
-            lines=tries.output(starts[0]).splitlines()[-10:],
+            lines=[*tries.output(starts[0]).splitlines()[-10:], *summary(tries.report(starts[0]), True)],
         )
     line = [first, *lookup.between(store, found.n, first.step or 0, last.step), last]
     low, high = narrow(len(line), lambda place: tries.result(line[place]))
     return {
         **describe(store, line[high], found.name),
+        **tries.report(line[high]),
         "good": line[low].id,
         "skipped": [each.id for each in line[low + 1 : high]],
         "output": tries.output(line[high]),
@@ -114,10 +117,13 @@ class _Tries:
     def __init__(self, jobs: Jobs, on_probe: Callable[[ProbeData], None]) -> None:
         self.probes: list[ProbeData] = []
         self._jobs, self._on_probe = jobs, on_probe
-        self._known: dict[tuple[bytes, bytes | None], tuple[Result, str]] = {}
+        self._known: dict[tuple[bytes, bytes | None], tuple[Result, str, Report]] = {}
 
     def output(self, checkpoint: Checkpoint) -> str:
         return self._known[checkpoint.tree, checkpoint.attached][1]
+
+    def report(self, checkpoint: Checkpoint) -> Report:
+        return self._known[checkpoint.tree, checkpoint.attached][2]
 
     def result(self, checkpoint: Checkpoint) -> Result:
         if (checkpoint.tree, checkpoint.attached) not in self._known:
@@ -129,6 +135,7 @@ class _Tries:
             self._known[checkpoint.tree, checkpoint.attached] = (
                 result,
                 outcome.output.decode(errors="replace"),
+                outcome.report,
             )
             self.probes.append({"id": checkpoint.id, "result": result, "exit_status": status})
             self._on_probe(self.probes[-1])

@@ -28,6 +28,8 @@ class Confined:
     # What the mount leaves out of the worktree.
     hidden: Sequence[str]
     on_network: Callable[[Report], None]
+    # The end of what its terminal shows, where that can be known.
+    screen: Callable[[], bytes]
 
     def __call__(
         self,
@@ -51,7 +53,8 @@ class Confined:
             outcome = sandbox.launch(self.plan, entry, capture=capture, streams=streams, on_spawn=on_spawn)
         report = member.report if member else outcome.report
         if outcome.status:
-            report["refused"] += refused_paths(self.plan, self.hidden, outcome.output or bytes(errors))
+            said = outcome.output or bytes(errors) or self.screen()[-_KEPT_ERRORS:]
+            report["refused"] += refused_paths(self.plan, self.hidden, said)
         return replace(outcome, report=report)
 
 

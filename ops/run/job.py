@@ -65,6 +65,8 @@ class Jobs:
         self.policy: Policy | None = None
         # Called from another thread, with all so far, when a job's network has a new preview or problem.
         self.on_network: Callable[[Report], None] = lambda _: None
+        # The end of what the jobs' terminal shows, where that can be known.
+        self.screen: Callable[[], bytes] = bytes
         if choices.get("sandbox", True):
             self.options = _options(repo, choices)
             self.options.check(repo.worktree.root, self._masked())
@@ -118,7 +120,9 @@ class Jobs:
                 plan.environ = pnpm.sandbox_variables(root) | plan.environ
                 if self.policy:
                     plan.environ = network.environment(self.policy, plan.environ)
-                confined = Confined(plan, self.policy, spare, environ, mount["hidden"], self.on_network)
+                confined = Confined(
+                    plan, self.policy, spare, environ, mount["hidden"], self.on_network, self.screen
+                )
                 launch = partial(self._masking, confined)
                 yield Job(trace, mount, launch, top / here, plan.outside, plan.dropped)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from overtrace.agents.runner_output import is_test_command, shell_line
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.review.status import StatusData, describe_status
-from overtrace.overlayfs.network.policy import Report
+from overtrace.overlayfs.network.policy import Report, combined
 from overtrace.store.errors import OvertraceError, Usage
 from overtrace.store.traces import OPEN, OVERLAY
 
@@ -104,7 +104,7 @@ def run_recorded(
 ) -> RunData:
     repo, traces = recording.repo, recording.repo.store.traces
     jobs = jobs_for(repo, recording.command, options)
-    jobs.on_network = on_network
+    jobs.on_network, jobs.screen = on_network, recording.screen
     is_new = trace is None or repo.find_trace(trace) is None
     similar = _similar_name(repo, trace) if trace and is_new else None
     with jobs.ready(trace, options.get("from_ref")) as job:
@@ -124,8 +124,9 @@ def run_recorded(
         on_start(start)
         outcome = _launch(recording, job, streams)
         recording.exit_status = outcome.status
-        if line := options.get("test"):
-            _test(recording, name, line, options, streams)
+        report = outcome.report
+        if (line := options.get("test")) and (tested := _test(recording, name, line, options, streams)):
+            report = combined(report, tested)
         recording.before_unmount()
         result = describe_status(repo, repo.trace(name), [], checks_packages=False)
     from overtrace.overlayfs import gitdir
@@ -134,7 +135,7 @@ def run_recorded(
     data: RunData = {
         **start,
         **result,
-        **outcome.report,
+        **report,
         "exit_status": outcome.status,
         "tests": recording.tests,
         "checkpoints": (traces.head(traces.get(job.trace.n)).step or 0) - before,
@@ -160,6 +161,13 @@ def run_recorded(
     return data
 
 
+def why_not_accepted(data: RunData) -> str:
+    if status := data["exit_status"]:
+        return f"Not accepted, because the command exited with {status}."
+    failure = "the tests failed" if data["tests"] == "fail" else "it, or its test, did not run to its end"
+    return f"Not accepted, because {failure}."
+
+
 def _launch(recording: Recording, job: Job, streams: Streams) -> Outcome:
     """A known test runner labels its state, as under `test`."""
     command = recording.command
@@ -170,14 +178,16 @@ def _launch(recording: Recording, job: Job, streams: Streams) -> Outcome:
     return label_job(recording, job, command, (), streams).outcome
 
 
-def _test(recording: Recording, name: str, line: str, choices: Confinement, streams: Streams) -> None:
+def _test(
+    recording: Recording, name: str, line: str, choices: Confinement, streams: Streams
+) -> Report | None:
     recording.tests = None
     if recording.is_cut_short or recording.exit_status == 130:
-        return
+        return None
     # With no input, a runner does not stay to watch for changes.
     command = ["sh", "-c", f"exec </dev/null; {line}"]
     with jobs_for(recording.repo, command, choices).ready(name) as job:
-        label_job(recording, job, line, (), streams)
+        return label_job(recording, job, line, (), streams).outcome.report
 
 
 def _similar_name(repo: Repo, name: str) -> str | None:

@@ -33,7 +33,8 @@ _MARGIN = 8 << 10
 _SAVE_SECONDS = 2.0
 # Saving takes at most this share of a processor.
 _SAVE_SHARE = 0.02
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
+_SCREEN_HISTORY = 500
 
 
 class OutputData(TypedDict):
@@ -63,7 +64,7 @@ def read_output(repo: Repo, run: Run) -> OutputData:
     if not run.ended:
         file.parent.mkdir(mode=0o700, exist_ok=True)
         _request(file).touch()
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while _request(file).exists() and processes.pid_of(run.owner) and time.monotonic() < deadline:
             time.sleep(0.02)
     text = ""
@@ -94,18 +95,25 @@ class Keeper:
             now = time.monotonic()
             self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
 
+    def screen(self) -> bytes:
+        self._flush()
+        return (self._server.ask("capture-pane", "-p", "-J", "-S", f"-{_SCREEN_HISTORY}") or "").encode()
+
     def finish(self, run: Run) -> None:
+        self._flush()
+        self._save(run)
+
+    def _flush(self) -> None:
         """A new title that shows proves that tmux has read all that was written before it."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline, title = time.monotonic() + _TIMEOUT, os.urandom(4).hex()
         with suppress(OSError, termios.error):  # tmux was killed, so the last copy stays
             termios.tcflow(1, termios.TCOON)
             # The first bytes end any escape sequence that the command left unfinished.
-            os.write(1, f"\x18\x1b\\\x1b]2;{run.id}\x1b\\".encode())
-            while self._server.ask("display", "-p", "#{pane_title}") not in (None, f"{run.id}\n"):
+            os.write(1, f"\x18\x1b\\\x1b]2;{title}\x1b\\".encode())
+            while self._server.ask("display", "-p", "#{pane_title}") not in (None, f"{title}\n"):
                 if time.monotonic() > deadline:
                     break
                 time.sleep(0.01)
-        self._save(run)
 
     def _save(self, run: Run) -> None:
         with self._lock, Store(self._repo.store.folder) as store:  # a connection for this thread

@@ -34,6 +34,7 @@ _NOTIFY_AFTER = 1.0
 
 class OutputKeeper(Protocol):
     def tick(self, run: Run, has_output: bool) -> None: ...
+    def screen(self) -> bytes: ...
     def finish(self, run: Run) -> None: ...
 
 
@@ -136,6 +137,10 @@ class Recording:
 
     def on_spawn(self, supervisor: int) -> None:
         self._supervisor = processes.identity(supervisor)
+
+    def screen(self) -> bytes:
+        """The last lines on a detached run's terminal. The user's own terminal cannot be read."""
+        return self._output.screen() if self._output else b""
 
     def before_unmount(self) -> None:
         with self._ending:  # what the command left behind would keep the mount busy

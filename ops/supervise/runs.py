@@ -36,6 +36,8 @@ class RunInfo(TypedDict):
     state: str
     # None until it ends, and for good if overtrace's process was killed or the machine went down.
     exit_status: int | None
+    # "pass" or "fail", once a run that ran tests has ended.
+    tests: str | None
     started: str
     ended: str | None
     ports: list[Port]
@@ -89,11 +91,11 @@ def wait(repo: Repo, traces: Sequence[str] = (), timeout: float | None = None) -
     }
 
 
-def stop(repo: Repo, trace: str | None = None) -> RunsData:
-    """End a trace's runs, with all that they started. The trace keeps its work."""
+def stop(repo: Repo, trace: str | Sequence[str] | None = None) -> RunsData:
+    """End the runs of a trace or of several, with all that they started. The traces keep their work."""
     from .rivals import named_traces
 
-    return stop_runs(repo, named_traces(repo, [trace]) if trace else [meant_trace(repo, None)])
+    return stop_runs(repo, named_traces(repo, trace) if trace else [meant_trace(repo, None)])
 
 
 def stop_runs(repo: Repo, traces: Iterable[Trace]) -> RunsData:
@@ -177,6 +179,7 @@ def describe(home: Path, run: Run) -> RunInfo:
         "detached": bool(run.detached),
         "state": run.state,
         "exit_status": run.exit_status,
+        "tests": run.tests,
         "started": timestamp(run.started),
         "ended": timestamp(run.ended) if run.ended else None,
         "ports": [] if run.ended else ports_of(home, run.store, run.trace),

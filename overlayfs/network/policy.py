@@ -59,6 +59,9 @@ class Policy(NamedTuple):
         return False
 
 
+_Item = TypeVar("_Item")
+
+
 class Refusal(TypedDict):
     # A host, host:port or path.
     target: str
@@ -80,6 +83,21 @@ class Report(TypedDict):
 
 def empty_report(network: str = "host") -> Report:
     return {"network": network, "ports": [], "reached": [], "refused": [], "problems": []}
+
+
+def combined(first: Report, second: Report) -> Report:
+    """One report for a command and the test that followed it."""
+
+    def both(ours: list[_Item], theirs: list[_Item]) -> list[_Item]:
+        return ours + [each for each in theirs if each not in ours]
+
+    return {
+        "network": first["network"],
+        "ports": both(first["ports"], second["ports"]),
+        "reached": both(first["reached"], second["reached"]),
+        "refused": both(first["refused"], second["refused"]),
+        "problems": both(first["problems"], second["problems"]),
+    }
 
 
 def socket_path(trace_folder: Path) -> Path:

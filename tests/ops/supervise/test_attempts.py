@@ -56,6 +56,16 @@ def test_attempts_are_tested_and_compared_and_one_is_kept(project, runs):
     assert set(states(project).values()) == {"open"} and not (project.root / "new.txt").exists()
 
 
+def test_a_branch_discards_the_rivals_and_undo_brings_them_back(project, runs):
+    project.cli("run", "fix", "--attempts", 3, "--", "sh", "-c", "echo $OVERTRACE_ATTEMPT > b.txt")
+    data = project.json("branch", "fix-2", "-m", "The second", "--discard-rivals")
+    assert data["discarded"] == ["fix-1", "fix-3"] and project.git("show", "fix-2:b.txt").strip() == "2"
+    assert states(project) == {"fix-1": "discarded", "fix-2": "open", "fix-3": "discarded"}
+    assert project.cli("undo").stdout == "Undid the discard of fix-1, fix-3\n"
+    assert set(states(project).values()) == {"open"}
+    assert api.read_lines(project.repo, "fix-3", "b.txt")["text"] == "3\n"
+
+
 def test_attempts_start_from_the_trace_of_that_name_and_fail_if_none_passes(project, runs):
     attempt(project, "echo begun > b.txt", "fix")
     done = project.cli("run", "fix", "--attempts", 2, "--test", "false", "--", "cat", "b.txt", status=1)

@@ -1,12 +1,14 @@
 import os
+import random
 import re
 import signal
 import subprocess
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from overtrace import api
-from overtrace.ops.supervise import output, processes, tmux
+from overtrace.ops.supervise import output, pane, processes, tmux
 from overtrace.store.runs import Runs
 from support.project import OVERTRACE, wait_for
 from support.terminal import PROMPT, Terminal
@@ -27,13 +29,69 @@ def test_a_detached_run_keeps_its_status_and_its_output_as_plain_text(project, r
     assert (run["run"], run["state"], run["exit_status"]) == (started["run"], "ended", 7)
     lines = [line for line in project.cli("output", "work").stdout.splitlines() if line]
     assert lines[:2] == ["red", "new é"] and lines[2].endswith(" [redacted]")
-    assert lines[3:] == ["[redacted]", "is [redacted]", "full screen"]
+    assert lines[3:] == ["[redacted]", "is [redacted]", "full screennever ended"]
     done = project.cli("attach", "work", cwd=home)
     assert "full screen" in done.stdout and "exit status 7" in done.stderr
     assert project.json("ps", cwd=home)["runs"] == []
     assert project.json("ps", "--all", cwd=home)["runs"] == [run]
     stored = [file for file in project.repo.home.rglob("*") if file.is_file()]
     assert not [file for file in stored if KEY.encode() in file.read_bytes()]
+
+
+def test_no_escape_sequence_loses_output(project, runs):
+    losses = ["clear", r"printf '\033[2J\033[3J\033[H'", r"printf '\033c'"]
+    losses += [rf"printf '\033{opener}'" for opener in ("]", "P", "X", "^", "_", "k")]
+    runs.detach("work", "".join(f"echo line {n}; {loss};" for n, loss in enumerate(losses)) + "printf last")
+    api.wait(project.repo)
+    lines = [line for line in runs.text("work").splitlines() if line]
+    assert lines == [*(f"line {n}" for n in range(len(losses))), "last"]
+
+
+def test_the_filter_passes_whole_sequences_and_minds_no_split():
+    whole = b"a\x1b[31m\x1b]8;;http://a/\x1b\\b\x1b]0;title\a\x1bPtmux;\x1b\x1b]c\a\x1b\\\x1b[2J"
+    assert pane.Filter().feed(whole) == whole
+    for seed in range(300):
+        choose = random.Random(seed)
+        pieces = choose.choices([b"\x1b", b"]", b"P", b"[", b"3J", b"\\", b"\a", b"\n", b"text"], k=30)
+        at_once, in_pieces = pane.Filter(), pane.Filter()
+        expected = at_once.feed(b"".join(pieces)) + at_once.feed(b"")
+        assert b"".join(map(in_pieces.feed, [*pieces, b""])) == expected
+        assert expected.count(b"text") == pieces.count(b"text")
+
+
+def test_the_output_ends_with_refusals_and_with_how_the_test_and_the_accept_went(project, runs, home):
+    (home / "data.csv").write_text("1\n")
+    project.write({"read.sh": "cat ~/data.csv\n"})
+    runs.detach("hidden", "sh read.sh")
+    runs.detach("failed", "echo x > b.txt", "--accept", "--test", "sh read.sh")
+    runs.detach("passed", "echo x > b.txt", "--accept", "--test", "true")
+    said = project.cli("wait", "failed", "passed", cwd=home).stderr
+    assert "Its tests failed" in said and "Its tests passed" in said
+    api.wait(project.repo, ["hidden"])
+    refusal = f"Refused: {home}/data.csv; allow it with --readable {home}/data.csv\n"
+    assert runs.text("hidden").endswith(refusal)
+    assert runs.text("failed").endswith(
+        f"{refusal}failed: tests=fail\nNot accepted, because the tests failed.\n"
+    )
+    assert runs.text("passed") == "passed: tests=pass\nAccepted into the worktree.\n"
+
+
+def test_ps_and_list_show_previews_that_answer(project, runs):
+    server = "python3 -m http.server -b 127.0.0.1"
+    runs.detach("one", f"echo one > who; {server} 8000")
+    runs.detach("two", f"echo two > who; {server} 8000 & {server} 9000")
+    wait_for(lambda: [len(run["ports"]) for run in api.ps()["runs"]] == [1, 2], 90)
+    found = {run["trace"]: run["ports"] for run in project.json("ps")["runs"]}
+    assert found == {trace["name"]: trace["ports"] for trace in project.json("list")["traces"]}
+    assert [each["port"] for each in found["two"]] == [8000, 9000]
+    tables = [project.cli(command).stdout for command in ("ps", "list")]
+    for name, each in [(trace, port) for trace in found for port in found[trace]]:
+        with build_opener(ProxyHandler({})).open(f"{each['url']}/who") as response:
+            assert response.read().decode() == f"{name}\n"
+        label = each["url"] + (f" ({each['port']})" if name == "two" else "")
+        assert all(label in table for table in tables)
+    assert len(project.json("stop", "one", "two")["runs"]) == 2
+    assert [trace["ports"] for trace in project.json("list")["traces"]] == [[], []]
 
 
 def test_long_output_keeps_its_end(project, runs):

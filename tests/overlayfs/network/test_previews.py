@@ -129,3 +129,15 @@ def test_host_ports_and_previews_for_an_ordinary_user(tmp_path):
     with started([*PYTHON.split(), "-c", SERVER, "host", "127.0.0.1", str(named), str(other)]):
         done = as_ordinary_user(script, tmp_path)
     assert (done.returncode, done.stdout.split()) == (0, ["host", "-", "own"]), done.stderr
+
+
+def test_the_test_of_a_run_and_bisect_say_which_host_port_was_refused(runs):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        line = f"{PYTHON} -c \"import socket; socket.create_connection(('127.0.0.1', {port}))\""
+        for done in (
+            runs("run", "t", "--test", line, "--", "touch", "new"),
+            runs("bisect", "t", "--", "sh", "-c", line),
+            runs("bisect", "t", "--", "sh", "-c", f"test ! -e new || {line}"),
+        ):
+            assert f"Refused: localhost:{port}; allow it with --host-port {port}" in done.stderr
