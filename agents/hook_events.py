@@ -39,6 +39,11 @@ _KINDS = {
 }
 # Claude Code's and Gemini's notifications that need an answer. Older versions give no type.
 _QUESTIONS = ("", "permission_prompt", "idle_prompt", "elicitation_dialog", "ToolPermission")
+# Codex calls `notify` after its own requests too, such as for a title early in a turn. Only the prompt tells.
+_CODEX_OWN_PROMPTS = (
+    "Generate a concise, single-line task title",
+    "Write a brief catch-up for a user returning",
+)
 _SHELL_TOOLS = ("Bash", "PowerShell", "Shell", "run_shell_command")
 # Cursor's older events say by their own name which tool ran.
 _IMPLIED_TOOLS = {"afterFileEdit": "Write", "beforeShellExecution": "Shell", "afterShellExecution": "Shell"}
@@ -91,6 +96,8 @@ def read_event(agent: str, payload: bytes) -> Event | None:
     fields = _object(payload.decode("utf-8-sig", "replace"))
     name = _text(fields, "hook_event_name", "type")[:_LONGEST_NAME]
     if name.lower() not in _KINDS or _text(fields, "notification_type") not in _QUESTIONS:
+        return None
+    if _item(fields, "input-messages", 0).startswith(_CODEX_OWN_PROMPTS):
         return None
     given = _object(fields.get("tool_input")) or fields
     tool = _text(fields, "tool_name")[:_LONGEST_NAME] or _IMPLIED_TOOLS.get(name, "")

@@ -54,9 +54,10 @@ class _Flow:
 
 def layout_of(frame: memoryview) -> Layout | None:
     """None unless the frame holds TCP."""
-    if frame[12:14] == b"\x08\x00" and frame[23] == socket.IPPROTO_TCP:
+    ether_type = int.from_bytes(frame[12:14])
+    if ether_type == 0x0800 and frame[23] == socket.IPPROTO_TCP:
         return Layout(26, 4, _IP_HEADER + (frame[_IP_HEADER] & 0xF) * 4)
-    if frame[12:14] == b"\x86\xdd" and frame[20] == socket.IPPROTO_TCP:
+    if ether_type == 0x86DD and frame[20] == socket.IPPROTO_TCP:
         return Layout(22, 16, _IP_HEADER + 40)
     return None
 
