@@ -1,7 +1,9 @@
-"""Every command that the README and the docs show runs, in a repository made to fit them."""
+"""Every command that the README and the docs show runs and prints what they say."""
 
+import random
 import re
 import shlex
+import string
 import subprocess
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pytest
 
 from overtrace import api
 from support.model_endpoint import ModelEndpoint
-from support.project import shell, write
+from support.project import shell, wait_for, write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,19 +33,35 @@ FILES = {
 # Stand-ins for the programs that a person would drive.
 PROGRAMS = {
     "claude": "echo '# fixed' >> auth/login.py; overtrace test -- pytest",
+    "codex": "read answer",
     "vim": 'for save in 1 2 3; do echo $save >> "$1"; overtrace checkpoint; done',
-    "pytest": "! grep -q broken auth/login.py",
+    "pytest": "! grep -q broken auth/login.py && echo '41 passed, 2 skipped in 0.52s'",
 }
 
 
+# What differs from one run to the next: ids, times, sizes, ports, tokens and the repository's path.
+VARYING = (
+    r"(?<![\w-])(?=[a-f]*\d)[0-9a-f]{6,}\b|\d{4}-\d\d-\d\d(?:[T ][\d:.]+Z?)?|\d+s ago|[\d.]+ [kM]?B\b"
+    r"|(?<=127\.0\.0\.1:)\d+|(?<=overtrace_)\S+|/home/me/shop"
+)
+
+
 def examples():
+    """Each is a list of commands, with the lines shown under each. The guide's blocks are one story."""
     for page in PAGES:
-        for number, block in enumerate(re.findall(r"(?ms)^```console\n(.*?)^```", page.read_text())):
-            lines = [
-                line for line in re.findall(r"(?m)^\$ (.*)", block) if not line.startswith(RUN_ELSEWHERE)
-            ]
-            if lines:
-                yield pytest.param(lines, id=f"{page.stem}-{number}")
+        blocks = re.findall(r"(?ms)^```console\n(.*?)^```", page.read_text())
+        for number, block in enumerate(["".join(blocks)] if page.stem == "guide" else blocks):
+            steps = [step.splitlines() for step in re.split(r"(?m)^\$ ", block)[1:]]
+            if steps := [(line, shown) for line, *shown in steps if not line.startswith(RUN_ELSEWHERE)]:
+                yield pytest.param(steps, id=f"{page.stem}-{number}")
+
+
+def assert_printed(shown, output):
+    """The page may leave lines out, and align columns otherwise."""
+    printed = (" ".join(line.split()) for line in output.splitlines())
+    for line in filter(str.strip, shown):
+        pattern = ".+".join(map(re.escape, re.split(VARYING, " ".join(line.split()))))
+        assert any(re.fullmatch(pattern, each) for each in printed), f"{line}\nis not in:\n{output}"
 
 
 @pytest.fixture
@@ -70,21 +88,40 @@ def model():
         yield endpoint
 
 
-def prepare(project, model, line):
+def prepare(project, model, line, shown):
     """Bring about what the line takes for granted, and put real values in place of its examples."""
     repo = project.repo
+    if line.startswith('overtrace story note "Share one'):
+        api.discard(repo, "fix")
+        api.fork(repo, "worktree", "retry")
+        for change, result in (("retry_lock.acquire()", "fail"), ("shared_idempotency_key", "pass")):
+            api.write_file(repo, path="pay.py", content=FILES["pay.py"].replace("1", change), trace="retry")
+            api.annotate(repo, "retry", {"tests": result})
+    if "story blame" in line and shown:
+        api.story_land(repo)  # as the sidecar would
     named = re.search(r"overtrace (?:accept|mount) (retry|fix-login)\b", line)
     if named and not repo.find_trace(named[1]):
         api.fork(repo, "worktree", named[1])
         api.write_file(repo, path="pay.py", content=FILES["pay.py"].replace("1", "key"), trace=named[1])
-    if "-C ~/shop export" in line:
+    if "-C ~/shop export" in line or "(orphaned)" in shown:
         shell(
             "git clone -q . ~/shop; overtrace -C ~/shop fork worktree fix-login; rm -rf ~/shop", project.root
         )
+    if line == "overtrace ps" and repo.find_trace("search"):
+        wait_for(lambda: "waiting" in shell(line, project.root))
     if "overtrace bisect" in line:
         api.write_file(repo, path="auth/login.py", content="broken\n", trace="fix")
+    if "held back" in shown:
+        api.add_remote(repo, "origin", str(project.root.parent / "remote"), background=False)
+        api.write_file(
+            repo,
+            path="notes/todo.txt",
+            content="ghp_" + "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=36)),
+            trace="fix",
+        )
     if "in another clone" in line:
         api.remove_remote(repo, "origin")
+        shell("git clone -q . ../other", project.root)
     if "story link list" in line:
         for key in ("fresh_key()", "shared_key"):
             project.write({"pay.py": FILES["pay.py"].replace("1", key)})
@@ -100,24 +137,28 @@ def prepare(project, model, line):
     return re.sub(r" /(?=tmp/|mnt/|srv/)", f" {project.root.parent}/", line)
 
 
-@pytest.mark.parametrize("lines", list(examples()))
-def test_an_example_runs(story_so_far, model, lines):
+@pytest.mark.parametrize("steps", list(examples()))
+def test_an_example_runs(story_so_far, model, steps):
     project = story_so_far
-    if lines == ["overtrace sync"]:
-        api.add_remote(project.repo, "origin", str(project.root.parent / "remote"))
-    for line in lines:
-        line = prepare(project, model, line)
-        if not line.startswith(SERVERS):
-            shell(line, project.root)
-            continue
-        words = shlex.split(line, comments=True) + ["--listen", "127.0.0.1:0"] * ("serve" in line.split())
+    folder = project.root
+    for line, shown in steps:
+        folder = folder.with_name("other") if "in another clone" in line else folder
+        line = prepare(project, model, line, "\n".join(shown))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        with subprocess.Popen(words, cwd=project.root, **pipes) as server:
-            first = server.stdout.readline()
-            server.terminate()
-        assert "http://127.0.0.1:" in first
-    for remote in api.list_remotes(project.repo)["remotes"]:
-        api.remove_remote(project.repo, remote["name"])
+        if line.startswith(SERVERS):
+            words = shlex.split(line, comments=True) + ["--listen", "127.0.0.1:0"] * ("serve" in line.split())
+            with subprocess.Popen(words, cwd=project.root, **pipes) as server:
+                output = server.stdout.readline()
+                server.terminate()
+            assert "http://127.0.0.1:" in output
+        else:
+            done = subprocess.run(["bash", "-ec", line], cwd=folder, **pipes)
+            output = done.stdout
+            assert bool(done.returncode) == any(each.startswith("error: ") for each in shown), output
+        assert_printed(shown, output)
+    with api.Repo(folder) as repo:  # or a background sync would outlive the test
+        for remote in api.list_remotes(repo)["remotes"]:
+            api.remove_remote(repo, remote["name"], force=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
