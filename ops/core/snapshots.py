@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -20,6 +21,7 @@ from overtrace.worktree.git.index_state import GitState
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Progress, Scan, scan
+from overtrace.worktree.secrets.patterns import is_secret_path
 
 _NO_GIT = GitState("", "", "", [], [])
 
@@ -40,7 +42,28 @@ class Snapshot(NamedTuple):
 
 def read_worktree(repo: Context, rules: Rules, entering: Callable[[bytes], None] = lambda _: None) -> Scan:
     with repo.progress("Reading the worktree") as progress:
-        return scan(repo.store, rules, progress=progress, entering=entering)
+        found = scan(repo.store, rules, progress=progress, entering=entering)
+    _remember_secrets(repo.store, rules, found)
+    return found
+
+
+def _remember_secrets(store: Store, rules: Rules, found: Scan) -> None:
+    """What was just captured may repeat a value that has left its hidden file by the time of a sync."""
+    files = [rules.absolute(path) for path in sorted(found.hidden) if is_secret_path(path)]
+    if not files:
+        return
+    # Reading them takes longer than a small scan, so it is done only when one has changed.
+    versions = b""
+    for file in files:
+        with suppress(OSError):  # it has gone since the scan
+            versions += b"%b %d\n" % (file, os.stat(file).st_ctime_ns)
+    seen = store.folder / f"secret-files.{rules.worktree.trace_name}"
+    if not seen.exists() or seen.read_bytes() != versions:
+        from overtrace.worktree.secrets.scrubber import Scrubber
+
+        Scrubber(store_folder=store.folder).learn_files(files)
+        with suppress(OSError):  # on a full disk they are read again next time
+            seen.write_bytes(versions)
 
 
 def snapshot(repo: Context, worktree: Worktree, cause: str = "edit") -> Snapshot:

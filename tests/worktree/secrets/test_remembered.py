@@ -24,13 +24,15 @@ def test_a_secret_is_found_anywhere_without_being_stored(tmp_path):
         assert list(Remembered(tmp_path).find(secret[:-1])) == []
 
 
-@pytest.mark.parametrize("recorder", ["mount", "watch"])
+@pytest.mark.parametrize("recorder", ["mount", "watch", "fork"])
 def test_a_value_that_has_left_its_file_still_stops_a_sync(project, tmp_path, recorder):
-    project.write({".env": f"PASS={VALUE}\n"})
     if recorder == "watch":
         project.cli("watch", "--detach")
     folder = project.mount() if recorder == "mount" else project.root
+    project.write({".env": f"PASS={VALUE}\n"})
     (folder / "notes.txt").write_text(f"try {VALUE}")
+    if recorder == "fork":
+        api.fork(project.repo, "worktree", "work")
     wait_for((project.repo.store.folder / FILE).exists)
     project.write({".env": "PASS=another-One-9\n"})
     project.cli("remote", "add", "origin", tmp_path / "remote", "--manual", "--worktree")
