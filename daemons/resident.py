@@ -45,7 +45,6 @@ class Resident:
         self.circumstances = circumstances.of(os.getpid(), os.environ)
         self.listener = listener
         self._inode = self.address.stat().st_ino
-        # Only a run or a new spare counts: an editor that polls `list` must not keep a spare for ever.
         self._used = _now()
         resident.parent = os.getpid(), str(self.address)
 
@@ -105,8 +104,8 @@ class Resident:
             is_run = "run" in arguments[:4]
             if (origin, circumstances.of(pid, environ)) != (resident.program(), self.circumstances):
                 return not is_run  # a run starts a resident process that suits it
+            self._used = _now()
             if is_run:
-                self._used = _now()
                 # So that the spare checks itself while the worker starts.
                 ipc.notify(residents.spare_socket(self.address.parents[1]), "check")
             worker = _Worker(caller.Remote(pid, channel, began), module, *files[3:])

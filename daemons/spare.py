@@ -58,7 +58,7 @@ class _Keeper:
         return not self.is_over
 
     def do_suits(self, need: list[object]) -> bool:
-        return need == self.spare.need and self.do_check()
+        return need == self.spare.need and self.do_check() and self.spare.is_current
 
     def do_give(self, need: list[object], since: float, name: str, link: str, with_network: bool) -> Any:
         if need != self.spare.need or not self.do_check(since):

@@ -103,7 +103,8 @@ class Traces:
         return found[0]
 
     def newest(self) -> int | None:
-        number: int | None = self.db.value("SELECT max(n) FROM traces")
+        """The number of the last trace to be made, leaving out worktrees' own."""
+        number: int | None = self.db.value("SELECT max(n) FROM traces WHERE kind != ?", WORKTREE)
         return number
 
     def adopt(self, spare: Trace, name: str) -> Trace:
@@ -166,11 +167,23 @@ class Traces:
                 "INSERT INTO traces (uid, name, kind, state, worktree, created) VALUES (?, ?, ?, ?, ?, ?)",
                 *(os.urandom(16).hex(), name, kind, OPEN, worktree, time.time_ns()),
             )
-            base = self.checkpoints.add(n, 0, parent, None, tree, "base", paths=(), attached=attached)
-            self.checkpoints.set_origin(base, origin or Origin())
-            self.checkpoints.annotate(base, annotations or {})
-            self.db.run("UPDATE traces SET base = ?1, head = ?1 WHERE n = ?2", base.n, n)
-            return self.get(n)
+            return self.begin(n, tree, parent, origin, annotations, attached)
+
+    def begin(
+        self,
+        n: int,
+        tree: bytes,
+        parent: Checkpoint | None = None,
+        origin: Origin | None = None,
+        annotations: Mapping[str, str] | None = None,
+        attached: bytes | None = None,
+    ) -> Trace:
+        """Give a trace that has no checkpoint its first. Call it in a transaction."""
+        base = self.checkpoints.add(n, 0, parent, None, tree, "base", paths=(), attached=attached)
+        self.checkpoints.set_origin(base, origin or Origin())
+        self.checkpoints.annotate(base, annotations or {})
+        self.db.run("UPDATE traces SET base = ?1, head = ?1 WHERE n = ?2", base.n, n)
+        return self.get(n)
 
     def with_layers(self) -> list[Trace]:
         return self.where("n IN (SELECT trace FROM layers)")

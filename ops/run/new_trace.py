@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import marshal
 import random
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,8 +16,10 @@ from overtrace.overlayfs.gitdir import hooks
 from overtrace.overlayfs.layer.tables import start_layer
 from overtrace.overlayfs.mount import client
 from overtrace.store.errors import OvertraceError, Refused, Usage
+from overtrace.store.gc import prune
 from overtrace.store.promises import make_whole
 from overtrace.store.traces import DISCARDED, OVERLAY, THROWAWAY, WORKTREE, Trace
+from overtrace.system.disk import remove_folder
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
 
@@ -23,6 +27,8 @@ _COLOURS = "amber blue coral gold green grey ivory jade lilac olive pearl plum r
 _ANIMALS = "crane deer finch fox hare heron lark lynx mole moth newt otter owl seal swift wren"
 # A received trace that lacks no more than this gets it when it is mounted, so that work can go on offline.
 _FETCHED_UNASKED = 4 << 20
+# In a trace's folder, and how long it stands in for a new scan.
+_LEFT_SCAN, _LEFT_SCAN_SECONDS = "scan", 30
 
 
 def unused_name(repo: Repo) -> str:
@@ -70,7 +76,7 @@ def prepare(
         rules = Rules(worktree)
         # A scan reads the settings only if it meets an untracked file. Say now what is wrong with them.
         _ = rules.allowed
-        scan = read_worktree(repo, rules, entering)
+        scan = (trace and _left_scan(repo, trace)) or read_worktree(repo, rules, entering)
         on_scan(scan, rules)
         if from_ref is not None:
             from overtrace.ops.git.from_ref import check_start, start_from
@@ -90,3 +96,33 @@ def prepare(
     with suppress(OvertraceError):  # the first write tries again
         make_whole(store, trace, most=_FETCHED_UNASKED)
     return trace, scan, lock_files
+
+
+def start_again(repo: Repo, trace: Trace, scan: Scan) -> Trace:
+    """Give a spare the base, the layer and the git folders that a new trace would get from this scan."""
+    store, origin = repo.store, origin_of(repo.store, repo.worktree)
+    with store.db.transaction():
+        prune.empty_trace(store, trace)
+        trace = store.traces.begin(trace.n, scan.tree, origin=origin)
+        start_layer(store, trace, scan.tree, scan.times)
+    remove_folder(store.trace_folder(trace) / "git")
+    prepare_git(repo, trace, scan.nested)
+    hooks.allow_outside(store.trace_folder(trace))
+    return trace
+
+
+def leave_scan(repo: Repo, trace: Trace, scan: Scan) -> None:
+    """For a new trace that another process is about to mount, and need not scan for again."""
+    (repo.store.trace_folder(trace) / _LEFT_SCAN).write_bytes(marshal.dumps(scan._asdict()))
+
+
+def _left_scan(repo: Repo, trace: Trace) -> Scan | None:
+    file = repo.store.trace_folder(trace) / _LEFT_SCAN
+    if not file.exists():
+        return None
+    content = file.read_bytes()
+    file.unlink()
+    with suppress(EOFError, ValueError, TypeError):  # its writer was killed
+        scan = Scan(**marshal.loads(content))
+        return scan if 0 < time.time_ns() - scan.started < _LEFT_SCAN_SECONDS * 10**9 else None
+    return None

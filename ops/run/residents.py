@@ -22,7 +22,7 @@ IDLE_SECONDS = 570
 _LONG_RUN_SECONDS = 20
 # Besides the secrets, these decide what a trace is given: by git, by a remote, or by a proxy.
 _RULING = ("AWS_", "GIT_", "HOME", "OVERTRACE_", "PATH", "SSL_", "XDG_CONFIG_", "XDG_DATA_", "XDG_RUNTIME_")
-_OF_ONE_RUN = ("OVERTRACE_ATTEMPT", "OVERTRACE_HOME", "OVERTRACE_RUN", "OVERTRACE_TRACE")
+_OF_ONE_RUN = ("OVERTRACE_ATTEMPT", "OVERTRACE_HOME", "OVERTRACE_RUN", "OVERTRACE_TRACE", resident.SWITCH)
 
 
 def are_wanted(environ: Mapping[str, str]) -> bool:

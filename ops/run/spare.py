@@ -1,6 +1,7 @@
 """A spare: a throwaway trace of the worktree, mounted out of sight, which the next new trace takes over.
 
-It is made by the same steps as any trace, and is given away only if those would still give the same result.
+It is made by the same steps as any trace, and is given away only as those steps would make it then. It
+catches up with changes to captured files and to git. After any other change it is of no use.
 """
 
 from __future__ import annotations
@@ -13,22 +14,25 @@ from pathlib import Path
 
 from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.core.snapshots import read_worktree
 from overtrace.overlayfs import gitdir
 from overtrace.overlayfs.mount import client, links
 from overtrace.overlayfs.network import client as network
 from overtrace.overlayfs.network.policy import Policy
+from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import THROWAWAY
 from overtrace.system.disk import remove_folder
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
 from overtrace.worktree.secrets.private_files import find_private_files
-from overtrace.worktree.watch.unchanged import Witness
+from overtrace.worktree.watch.unchanged import Witness, is_policy
 
 from . import mount, new_trace, residents, throwaway
 
 # The network's process reads this as it starts.
 _RESOLVER = b"/etc/resolv.conf"
+_UNCAPTURED = ("hidden", "visible", "to_keep", "unreadable", "nested")
 _DELETION_SECONDS = 0.05
 
 
@@ -45,19 +49,27 @@ class Spare:
         self.path = links.new_mountpoint(repo.environ)
         stack.callback(links.remove_mountpoint, self.path)
         mount.mount_spare(repo, self.trace, self.path)
-        # When the last check began, and what it found.
-        self._checked = 0.0, False
+        # When the last check began, and whether the work and its surroundings were the same.
+        self._checked = 0.0, False, False
 
     def check(self, since: float | None = None) -> bool:
-        """Whether a trace made now would be the same. A check that began after `since` is not repeated."""
+        """Whether it may be of use. A check that began after `since` is not repeated."""
         if since is None or self._checked[0] < since:
-            self._checked = time.monotonic(), self.witness.is_unchanged()
+            witness = self.witness
+            self._checked = time.monotonic(), witness.has_same_work(), witness.has_same_surroundings()
         # Traces are listed in the order of their numbers.
-        return self._checked[1] and self.repo.store.traces.newest() == self.trace.n
+        return self._checked[2] and self.repo.store.traces.newest() == self.trace.n
+
+    @property
+    def is_current(self) -> bool:
+        """As of the last check."""
+        return self._checked[1]
 
     def give(self, name: str, link: Path, with_network: bool) -> mount.MountData | None:
-        """The caller holds the mounting lock of the name. None if the spare's daemon has gone."""
+        """Call `check` first. The asker holds the mounting lock of the name. None if it is of no use."""
         store = self.repo.store
+        if not (self.is_current or self._catch_up()):
+            return None
         daemon = client.tell_daemon(store, self.trace, "adopt", name=name, link=str(link))
         if daemon is None:
             return None
@@ -66,9 +78,27 @@ class Spare:
                 self.network.give_to(store.trace_folder(self.trace), 0)
         return mount.describe(self.repo, self.trace._replace(name=name), daemon, self.scan, [])
 
+    def _catch_up(self) -> bool:
+        repo, old = self.repo, self.scan
+        with repo.store.pinned():
+            new = read_worktree(repo, Rules(repo.worktree))
+            if (
+                any(getattr(old, kind) != getattr(new, kind) for kind in _UNCAPTURED)
+                or any(map(is_policy, changed_paths(repo.store.trees, old.tree, new.tree)))
+                or self._private_files() != self._private
+                or not self.witness.has_same_surroundings()
+            ):
+                return False
+            self.trace, self.scan = new_trace.start_again(repo, self.trace, new), new
+        client.tell_daemon(repo.store, self.trace, "replace_base", tree=new.tree.hex(), times=new.times.hex())
+        return True
+
     def _follow(self, scan: Scan, rules: Rules) -> None:
-        private = find_private_files(self.repo.worktree, self.repo.store.folder)
-        self.witness.finish(scan, rules, [*private, _RESOLVER])
+        self._private = self._private_files()
+        self.witness.finish(scan, rules, [*self._private, _RESOLVER])
+
+    def _private_files(self) -> set[bytes]:
+        return set(find_private_files(self.repo.worktree, self.repo.store.folder))
 
 
 @contextmanager

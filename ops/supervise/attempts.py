@@ -9,7 +9,7 @@ from typing import Unpack
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.history.fork import fork
-from overtrace.ops.run.new_trace import find_mountable, prepare, unused_name
+from overtrace.ops.run.new_trace import find_mountable, leave_scan, prepare, unused_name
 from overtrace.ops.run.options import jobs_for
 from overtrace.ops.run.run import RunOptions, StartData, check_run
 from overtrace.overlayfs.mount import client
@@ -87,11 +87,15 @@ def _make_traces(repo: Repo, stem: str, number: int, from_ref: str | None) -> tu
             raise Refused(f"a trace named {taken[0]} exists", "choose another name for the attempts")
         source = None if from_ref is not None else find_mountable(repo, stem)
         lock_files: list[str] = []
+        scan = None
         if source is None:
-            source, _, lock_files = prepare(repo, names[0], from_ref)
+            source, scan, lock_files = prepare(repo, names[0], from_ref)
         # By its id, so that all have one base even while the source is being written.
         point = live.settle(repo, source)
         for name in names:
             if name != source.name:
                 fork(repo, repo.store.traces.head(point).id, name)
+        if scan:
+            for name in names:
+                leave_scan(repo, repo.trace(name), scan)
     return names, lock_files

@@ -232,18 +232,11 @@ class Layer:
         own, source = folder.own, folder.source
         tree = self.store.trees.get(folder.beneath.id if folder.beneath else EMPTY)
         under = set(tree)
-        mtimes, inner_times = self._times(folder)
-        node: Node
+        mtimes, inner_times = self.times_in(folder)
         for (name, entry), mtime in zip(tree.items(), mtimes, strict=False):
             times = next(inner_times) if stat.S_ISDIR(entry.mode) else None
             if name not in own:
-                inode = self._hashed_inode(folder, name)
-                if times is None:
-                    node = File(inode, entry.mode, entry.size, mtime, entry)
-                else:
-                    node = Folder(inode, entry.mode, mtime, entry, times, inner_source(folder, name))
-                node.links.append((folder, name))
-                children[name] = self.nodes[inode] = node
+                children[name] = self.add_from_tree(folder, name, entry, mtime, times)
                 if not len(children) % _OPEN_STEP:
                     yield True
         for each in () if source is None else self.dependencies.list(source, tree):
@@ -256,7 +249,26 @@ class Layer:
         folder.under = frozenset(under)
         folder.children = children
 
-    def _times(self, folder: Folder) -> tuple[Iterator[int], Iterator[bytes]]:
+    def add_from_tree(
+        self, folder: Folder, name: bytes, entry: Entry, mtime: int, times: bytes | None
+    ) -> Node:
+        """`times` is None for a file."""
+        inode = self._hashed_inode(folder, name)
+        node: Node
+        if times is None:
+            node = File(inode, entry.mode, entry.size, mtime, entry)
+        else:
+            node = Folder(inode, entry.mode, mtime, entry, times, inner_source(folder, name))
+        node.links.append((folder, name))
+        self.nodes[inode] = node
+        return node
+
+    def stop_opening(self) -> None:
+        """Large folders that are half read start again."""
+        self._opening.clear()
+
+    def times_in(self, folder: Folder) -> tuple[Iterator[int], Iterator[bytes]]:
+        """The time of each entry of its tree, and the times object of each folder among them."""
         times = folder.times or one_time(folder.mtime)
         if len(times) < ID_SIZE:
             return repeat(int.from_bytes(times, "little", signed=True)), repeat(times)

@@ -24,6 +24,7 @@ from overtrace.overlayfs.gitdir import pointers
 from overtrace.overlayfs.gitdir.monitor import Monitor
 from overtrace.overlayfs.gitdir.reconcile import reconcile
 from overtrace.overlayfs.layer.dependencies import Dependencies
+from overtrace.overlayfs.layer.new_base import replace_base
 from overtrace.overlayfs.layer.nodes import Folder
 from overtrace.store import git_folders
 from overtrace.store.errors import OvertraceError
@@ -41,6 +42,8 @@ MAX_REQUEST = 64 << 20
 # Long enough for a command that is reading the unmounted layer to finish.
 _LOCK_SECONDS = 60
 _ABANDONED_SECONDS = 1
+# A run that is starting needs the cores more, and a short one has ended by then.
+_WARM_AFTER_SECONDS = 1
 # A spare stops warming at this size. With the other resident processes, that stays under 200 MB.
 _LARGEST_SPARE = 110 << 20
 _MEMORY_CHECK_SECONDS = 0.1
@@ -85,6 +88,8 @@ class _Daemon:
         self._point_launchers()
         self.operations.layer.outdated.clear()
         self.git = Monitor(self.folder)
+        if order.keeper:  # it has just recorded them
+            self.git.reset()
         git_folders.set_in_use(store, order.trace, True)
         self.stopping = trio.Event()
         self.warming = trio.CancelScope()
@@ -146,6 +151,8 @@ class _Daemon:
 
     async def _warm(self, working_set: WorkingSet) -> None:
         with self.warming, suppress(OSError):
+            if not (self.order.is_kept or self.order.keeper):
+                await trio.sleep(_WARM_AFTER_SECONDS)
             tree = self.store.traces.head(self.store.traces.get(self.trace.n)).tree
             await working_set.prefetch(tree, self.order.path)
         self.has_warmed.set()
@@ -170,8 +177,6 @@ class _Daemon:
                     await trio.to_thread.run_sync(self._unmount_if_free)
 
     async def _follow_git(self) -> None:
-        if self.order.keeper:
-            await self._record_git_locked()
         await self.is_adopted.wait()
         await self.git.run(self._record_git_locked)
 
@@ -276,6 +281,16 @@ class _Daemon:
             await self.do_use_here()
         options = {"is_kept": self.order.is_kept, "allow_other": self.order.allow_other}
         return {"pid": os.getpid(), "path": str(self.order.shown_at), **options}
+
+    async def do_replace_base(self, tree: str, times: str) -> None:
+        """This spare has been started again, with new git folders, from a later scan."""
+        self.trace = self.store.traces.get(self.trace.n)
+        self._reset_dependencies()
+        self.operations.capture.start_again(self.trace)
+        replace_base(self.operations.layer, bytes.fromhex(tree), bytes.fromhex(times))
+        git_folders.set_in_use(self.store, self.trace, True)
+        self.git.reset()
+        await self.pacer.inform_kernel()
 
     async def do_adopt(self, name: str, link: str) -> dict[str, object]:
         """Turn this spare into a new trace."""

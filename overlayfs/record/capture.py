@@ -31,7 +31,11 @@ class Capture:
     def __init__(self, layer: Layer, content: Content, trace: Trace) -> None:
         self.layer = layer
         self.content = content
-        self.trace = trace
+        self.start_again(trace)
+
+    def start_again(self, trace: Trace) -> None:
+        """Read the base, the rules and git's indexes afresh."""
+        layer, self.trace = self.layer, trace
         self.tracked = TrackedPaths(layer.store.trace_folder(trace), layer.dependencies.rules)
         self.rules = TraceRules(layer.store, trace, layer.dependencies.rules, self.tracked)
         # Git may have changed its index while no daemon was looking.

@@ -40,12 +40,17 @@ def drop_oldest(store: Store, trace: Trace, before: int) -> bool:
 def drop_trace(store: Store, trace: Trace) -> None:
     """Delete all its rows. Its objects stay until the next sweep."""
     with store.db.transaction():
-        drop_checkpoints(
-            store, [n for (n,) in store.db.rows("SELECT n FROM checkpoints WHERE trace = ?", trace.n)]
-        )
-        for table in tables_naming(store, "trace"):
-            store.db.run(f"DELETE FROM {table} WHERE trace = ?", trace.n)
+        empty_trace(store, trace)
         store.db.run("DELETE FROM traces WHERE n = ?", trace.n)
+
+
+def empty_trace(store: Store, trace: Trace) -> None:
+    """Delete all its rows but its own. Call it in a transaction that gives it a checkpoint, or drops it."""
+    drop_checkpoints(
+        store, [n for (n,) in store.db.rows("SELECT n FROM checkpoints WHERE trace = ?", trace.n)]
+    )
+    for table in tables_naming(store, "trace"):
+        store.db.run(f"DELETE FROM {table} WHERE trace = ?", trace.n)
 
 
 def start_at(store: Store, trace: Trace, first: Checkpoint) -> None:

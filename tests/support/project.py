@@ -132,7 +132,7 @@ class Project:
             run.stdout.readline()
             path = Path(api.mount(self.repo, trace)["path"])
         assert self.repo.trace(trace).n == n
-        return path.resolve()
+        return path
 
     def mount(self, trace="work"):
         if os.environ.get("OVERTRACE_RESIDENT") == "1" and not self.repo.find_trace(trace):

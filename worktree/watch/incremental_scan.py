@@ -30,7 +30,7 @@ _COMMAND_POLL = 0.1
 # Beyond this, a whole scan is as quick as keeping count.
 _MOST_PATHS = 20_000
 # These change which paths of their folder are captured.
-_POLICY_NAMES = {b".gitignore", b".git", *MARKERS, *map(os.fsencode, (REPOSITORY_FILE, *ALLOW_FILES))}
+POLICY_NAMES = {b".gitignore", b".git", *MARKERS, *map(os.fsencode, (REPOSITORY_FILE, *ALLOW_FILES))}
 # Stands for all of git's own files among the paths that are waiting.
 _GIT = b".git"
 
@@ -134,7 +134,7 @@ class Follower:
             self.events.add(absolute)  # a repository in the making, which counts once it has a HEAD
         if path.endswith(b"/.git/HEAD"):
             folder, name = folder.removesuffix(b"/.git"), b".git"
-        if name in _POLICY_NAMES or not path:
+        if name in POLICY_NAMES or not path:
             return folder if not folder or self._may_be_captured(folder) else None
         return path if self._may_be_captured(path) else None
 

@@ -1,4 +1,4 @@
-"""Tell, in a fraction of a scan's time, whether a worktree is exactly as one scan found it.
+"""Tell, in a fraction of a scan's time, what has changed in a worktree since one scan.
 
 Each captured file's change time is compared, which also notices a write through a mapping or another hard
 link. Dependencies are too many for that, so their folders are watched.
@@ -23,6 +23,7 @@ from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
 
 from .events import Happened
+from .incremental_scan import POLICY_NAMES
 from .inotify import Inotify
 
 # Their times are fine-grained, and every change to them is made on this machine.
@@ -53,6 +54,7 @@ class Witness:
         self._checkouts: list[Worktree] = []
         self._git_folders: set[str] = set()
         self._git: object = None
+        self._settings: object = None
         self._tops: set[bytes] = set()
         self._has_heard = False
         self.events.add(self._root)
@@ -73,7 +75,7 @@ class Witness:
 
     def finish(self, scan: Scan, rules: Rules, others: Iterable[bytes]) -> None:
         """Call it before anything is taken from git. `others` are more files to follow, by absolute path."""
-        files = [self._root, *others]
+        files = [*others, *(rules.absolute(path) for path in self._changed if is_policy(path))]
         for path in (*scan.hidden, *scan.visible):
             self._changed.pop(path.rstrip(b"/"), None)
         # A folder can be ignored by a file of its own.
@@ -91,9 +93,9 @@ class Witness:
             self._git_folders |= {str(checkout.git_dir), str(checkout.common_dir)}
             for hooks in checkout.config(r"^core\.hookspath$").values():
                 self._git_folders.add(str(checkout.root / os.path.expanduser(os.fsdecode(hooks))))
-        self._git = self._read_git()
+        self._git, self._settings = self._read_git(), self._read_settings()
         indexes = [os.fsencode(f"{checkout.git_dir}/index") for checkout in self._checkouts]
-        for file in (*files[1:], *indexes):
+        for file in (*files, *indexes):
             with suppress(OSError):
                 if os.stat(file).st_mtime_ns > scan.started - _TICK:
                     raise CannotTell("the worktree is changing", "")
@@ -106,7 +108,8 @@ class Witness:
             self._has_heard |= happened is Happened.OVERFLOW or not is_at_top or path in self._tops
         return self._has_heard
 
-    def is_unchanged(self) -> bool:
+    def has_same_work(self) -> bool:
+        """Whether captured files, and git's index, refs and hooks, are all as they were."""
         lstat = os.lstat
         try:
             root = os.open(self._root, os.O_PATH)
@@ -114,14 +117,17 @@ class Witness:
                 times = [lstat(path or b".", dir_fd=root).st_ctime_ns for path in self._changed]
             finally:
                 os.close(root)
-            return (
-                times == list(self._changed.values())
-                and all(self._version(file) == version for file, version in self._others.items())
-                and self._read_git() == self._git
-                and not self.has_heard()
-            )
+            return times == list(self._changed.values()) and self._read_git() == self._git
         except OSError:  # something has gone
             return False
+
+    def has_same_surroundings(self) -> bool:
+        """Whether dependencies, and the files that rules and secrets come from, are all as they were."""
+        return (
+            not self.has_heard()
+            and all(self._version(file) == version for file, version in self._others.items())
+            and self._read_settings() == self._settings
+        )
 
     def _note(self, path: bytes, status: os.stat_result) -> None:
         if stat.S_ISDIR(status.st_mode):
@@ -167,8 +173,15 @@ class Witness:
         for folder in folders:
             for objects in filter(os.path.isdir, (f"{folder}/objects", f"{folder}/lfs/objects")):
                 found |= {entry.path: entry.stat().st_mtime_ns for entry in os.scandir(objects)}
-        # Git alone knows which files its settings include.
-        return found, [checkout.git("config", "--list", "--includes", "-z") for checkout in self._checkouts]
+        return found
+
+    def _read_settings(self) -> object:
+        """Git alone knows which files its settings include."""
+        return [checkout.git("config", "--list", "--includes", "-z") for checkout in self._checkouts]
+
+
+def is_policy(path: bytes) -> bool:
+    return path.rpartition(b"/")[2] in POLICY_NAMES
 
 
 def _git_files(folder: str) -> Iterator[tuple[str, object]]:
@@ -182,18 +195,20 @@ def _git_files(folder: str) -> Iterator[tuple[str, object]]:
 
 
 def _version(file: bytes) -> tuple[int, ...]:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return ()
-    return (
-        status.st_dev,
-        status.st_ino,
-        status.st_mode,
-        status.st_size,
-        status.st_mtime_ns,
-        status.st_ctime_ns,
-    )
+    """Of a symlink, and then of what it leads to. The change time comes last."""
+    found: tuple[int, ...] = ()
+    with suppress(OSError):  # it is missing
+        for look in (os.lstat, os.stat):
+            status = look(file)
+            found = (
+                *found[:-1],
+                status.st_ino,
+                status.st_mode,
+                status.st_size,
+                status.st_mtime_ns,
+                status.st_ctime_ns,
+            )
+    return found
 
 
 def _local_devices() -> dict[int, bool]:

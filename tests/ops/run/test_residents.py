@@ -14,7 +14,7 @@ import pytest
 from overtrace.ops.run import residents
 from overtrace.overlayfs.mount import table
 from overtrace.system import ipc, resident
-from support.project import OVERTRACE, wait_for
+from support.project import OVERTRACE, contents, wait_for
 
 # Each path with its kind, mode, size and time, each file's content, and git's view.
 LOOK = r"""find . -path ./.git -prune -o -type d -printf '%p %m\n' -o -printf '%p %y %m %s %T@ %l\n' | sort
@@ -35,12 +35,21 @@ def project(project):
 
 
 def spare(project):
-    project.cli("run", "--", "true")
+    with residents.without_spare(project.repo.home):
+        project.cli("run", "--", "true")
     return project.wait_for_spare()
 
 
 def look(project, name, **variables):
     return project.cli("run", name, "--", "sh", "-c", LOOK, env=os.environ | variables).stdout
+
+
+def warm_up(project, n):
+    """Have the kernel cache all that could go stale."""
+    [mount] = table.of_trace(project.repo.store.folder.name, n)
+    contents(mount.path)
+    for name in ("new", "x", "sub/x", "sub/sub", "two.txt"):
+        os.path.lexists(mount.path / "dir" / name)
 
 
 def is_gone(project, n):
@@ -90,6 +99,8 @@ CHANGES = {
     "branch": lambda p: p.git("branch", "a/b"),
     "setting": lambda p: p.git("config", "--global", "user.name", "Other"),
 }
+# A spare catches up with the others.
+FATAL = ("ignore", "exclude", "global ignore", "package", "output", "setting")
 
 
 @pytest.mark.parametrize("changes", [list(CHANGES)[:6], list(CHANGES)[6:]])
@@ -97,10 +108,44 @@ def test_a_spare_shows_nothing_stale(project, changes):
     for number, change in enumerate(changes):
         project.write({"notes": "n\n", ".git/info/exclude": "", ".gitignore": "node_modules/\nbuild/\n"})
         project.git("rm", "-q", "--cached", "--ignore-unmatch", "notes")
-        spare(project)
+        n = spare(project)
+        warm_up(project, n)
         CHANGES[change](project)
         cold = f"cold{number}"
         assert look(project, f"warm{number}") == look(project, cold, OVERTRACE_RESIDENT="0"), change
+        assert (project.repo.trace(f"warm{number}").n == n) == (change not in FATAL), change
+
+
+def scramble(root, chance):
+    for _ in range(chance.randint(1, 8)):
+        path = root.joinpath("dir", *chance.choices(["sub", "x", "two.txt"], k=chance.randint(1, 3)))
+        for each in (*reversed(path.parents), path):
+            if each.is_symlink() or each.is_file():
+                each.unlink()
+        shutil.rmtree(path, ignore_errors=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = "y" * chance.randint(1, 3)
+        chance.choice([path.write_text, path.symlink_to, lambda _: path.mkdir(), len])(text)  # noqa: B023
+
+
+def test_a_spare_that_has_caught_up_records_and_remounts_as_any_trace(project):
+    chance = random.Random(1)
+    for number in range(3):
+        n = spare(project)
+        warm_up(project, n)
+        scramble(project.root, chance)
+        said = []
+        for name, switch in ((f"warm{number}", "1"), (f"cold{number}", "0")):
+            script = f"{LOOK}; echo more >> a.txt; rm -r dir; git commit -qam edit"
+            done = project.cli(
+                "run", name, "--", "sh", "-c", script, env=os.environ | {"OVERTRACE_RESIDENT": switch}
+            )
+            trace = project.repo.trace(name)
+            trees = [project.repo.store.checkpoints.get(each).tree for each in (trace.base, trace.head)]
+            listed = project.cli("run", name, "--", "sh", "-c", "ls -R; git log --format=%s").stdout
+            said.append((done.stdout, trees, listed))
+        assert project.repo.trace(f"warm{number}").n == n
+        assert said[0] == said[1]
 
 
 def test_the_command_inherits_from_its_own_caller(project):
@@ -140,7 +185,7 @@ def test_a_running_former_spare_is_at_its_usual_path_and_ends_with_a_killed_run(
 
 
 def test_a_former_spare_can_be_kept_mounted(project):
-    mount = project.mount_spare("kept")
+    mount = project.mount_spare("kept").resolve()
     (mount / "b.txt").write_text("kept\n")
     assert Path(project.json("unmount", "kept")["path"]).name == "kept"
     assert not mount.parent.exists() and not list(project.repo.home.glob("mounts/*/*"))
