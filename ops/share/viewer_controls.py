@@ -13,7 +13,6 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.review.status import describe_uncaptured
 from overtrace.ops.stories.query import stories_behind
 from overtrace.ops.supervise.compare import compare
-from overtrace.ops.supervise.output import output
 from overtrace.ops.supervise.runs import live_runs, ports_of
 from overtrace.remote.viewer.commands import Action
 from overtrace.remote.viewer.controls import Activity, Notice
@@ -78,6 +77,8 @@ class LocalControls:
             return {}
 
     def output(self, trace: Trace) -> str:
+        from overtrace.ops.supervise.output import output  # here, since it loads only on Linux
+
         with self._open() as repo:
             return output(repo, trace.name)["text"]
 

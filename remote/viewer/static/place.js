@@ -3,7 +3,6 @@
 import { all, one } from "./dom.js";
 
 const ANCHORS = ".code > [data-new], .comment, [data-anchor], [data-row], [data-file]";
-const MOST_ANCHORS = 60;
 
 // In a narrow window the page scrolls, and not its main pane.
 function panes() {
@@ -23,8 +22,10 @@ export function keyOf(element) {
 
 export const byKey = (root) => Map.groupBy(all(ANCHORS, root), keyOf);
 
+const topOf = (scroller) => Math.max(scroller.getBoundingClientRect().top, 0);
+
 function inView(elements, scroller) {
-  const top = Math.max(scroller.getBoundingClientRect().top, 0);
+  const top = topOf(scroller);
   return elements.filter((element) => {
     const box = element.getBoundingClientRect();
     return box.height && box.bottom > top && box.top < innerHeight;
@@ -45,7 +46,10 @@ export function notePlace() {
       const rank = element.matches("[data-file]") ? 2 : Number(same.length > 1);
       return { key, rank, index: same.indexOf(element), of: same.length, top: element.getBoundingClientRect().top };
     });
-    return { scrollTop: scroller.scrollTop, anchors: anchors.sort((a, b) => a.rank - b.rank).slice(0, MOST_ANCHORS) };
+    // If all that is in view is accepted or discarded, reading goes on with the next file.
+    const next = all("[data-file]", root).find((file) => file.getBoundingClientRect().top >= innerHeight);
+    if (next) anchors.push({ key: next.id, rank: 3, index: 0, of: 1, top: topOf(scroller) });
+    return { scrollTop: scroller.scrollTop, anchors: anchors.sort((a, b) => a.rank - b.rank) };
   });
 }
 
@@ -54,7 +58,9 @@ export function returnTo(place) {
     const { scrollTop, anchors } = place[pane] ?? { scrollTop: 0, anchors: [] };
     const twins = anchors.length ? byKey(root) : null;
     const anchor = anchors.find(({ key, of }) => twins.get(key)?.length === of);
-    if (!anchor) scroller.scrollTop = scrollTop;
-    else scroller.scrollTop += twins.get(anchor.key)[anchor.index].getBoundingClientRect().top - anchor.top;
+    if (!anchor) return (scroller.scrollTop = scrollTop);
+    const box = twins.get(anchor.key)[anchor.index].getBoundingClientRect();
+    // A file that has been folded would now end above the window.
+    scroller.scrollTop += box.top - (anchor.top + box.height > topOf(scroller) ? anchor.top : topOf(scroller));
   });
 }

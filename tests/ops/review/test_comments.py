@@ -7,6 +7,7 @@ from overtrace.ops.core.sandboxed import permitted
 from overtrace.store.errors import NotFound, Refused, Usage
 from support.editing import numbered
 from support.history import record
+from support.model_endpoint import Call, ModelEndpoint
 
 
 def places(project):
@@ -97,3 +98,19 @@ def test_comments_go_with_their_trace(project):
     api.gc(project.repo, traces=["work"])
     with pytest.raises(NotFound, match="no comment"):
         api.comment_done(project.repo, id)
+
+
+def test_claude_code_hears_a_comment_and_marks_it_done_through_mcp(project, monkeypatch):
+    record(project, "work", {"a.txt": "one\n"})
+    id = api.comment(project.repo, "a.txt", 1, "Spell it in capitals")["id"]
+    project.cli("install", "claude")
+    with ModelEndpoint() as model:
+        for name, value in model.claude_environment().items():
+            monkeypatch.setenv(name, value)
+        done = Call("mcp__overtrace__comment_done", {"id": id, "reply": "Changed"})
+        model.script(Call("mcp__overtrace__comments", {}), done, "Finished.")
+        project.cli("run", "work", "--", *model.claude_command("go on", "--allowedTools=mcp__overtrace"))
+    assert "The user wrote: Spell it in capitals" in json.dumps(model.requests[0]["messages"])
+    assert model.heard().count("Spell it in capitals") == 2
+    (comment,) = api.comments(project.repo, "work", all=True)["comments"]
+    assert (comment["state"], comment["reply"]) == ("done", "Changed")

@@ -12,7 +12,7 @@ from overtrace import api
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.records import save
 from overtrace.story.types import Call
-from support.browsers import enter, press
+from support.browsers import enter, press, visit
 from support.editing import numbered
 from support.history import record
 from support.project import shell
@@ -168,9 +168,10 @@ def test_names_contents_and_notes_stay_text_and_a_copied_command_runs(project, u
     expect(page.locator("h1")).to_have_text(f"Results for “{HOSTILE}”")
     expect(page.get_by_label("Search")).to_have_value(HOSTILE)
 
-    page.goto(ui.pages + "files?at=work")
+    visit(page, ui.pages + "files?at=work")
     page.get_by_role("link", name=spelled).click()
     expect(page.locator(".code code")).to_have_text(HOSTILE + r"\x1b[2J\xfe")
+    page.wait_for_load_state()
     page.get_by_role("button", name="Print").click()
     expect(page.locator("#toast")).to_contain_text("Cop")
     command = page.locator("#toast code").text_content()
@@ -178,10 +179,12 @@ def test_names_contents_and_notes_stay_text_and_a_copied_command_runs(project, u
     assert not (project.root / "hit").exists()
     # A link that someone passes on leads to the same file, through the sign-in.
     address = page.url
-    page.context.clear_cookies()
-    page.goto(f"{address}&token={ui.token}")
-    assert page.url.partition("/files")[2] == address.partition("/files")[2]
-    expect(page.locator(".code")).to_contain_text(HOSTILE)
+    other = page.context.new_page()
+    page.close()
+    other.context.clear_cookies()
+    other.goto(f"{address}&token={ui.token}")
+    assert other.url.partition("/files")[2] == address.partition("/files")[2]
+    expect(other.locator(".code")).to_contain_text(HOSTILE)
 
 
 def test_a_story_leads_to_its_evidence_its_successor_and_what_was_sent(project, ui, page):

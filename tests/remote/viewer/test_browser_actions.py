@@ -225,3 +225,16 @@ def test_a_comment_reaches_the_agent_and_comes_back_done(project, ui, page):
     draft.fill("Keep this")
     press(page, "Control+Enter")
     expect(page.locator("del + .comment")).to_contain_text("Keep this")
+
+
+def test_reading_goes_on_with_the_next_file_and_a_double_click_acts_once(project, ui, page):
+    record(project, "work", {name: "".join(f"{name} {n}\n" for n in range(200)) for name in "cdef"})
+    enter(page, ui, "trace?name=work")
+    for name, label, following in (("c", "Seen", "d 0"), ("d", "Accept", "e 0")):
+        page.get_by_text(f"{name} 100", exact=True).evaluate("line => line.scrollIntoView({block: 'center'})")
+        button(file(page, name), label).dispatch_event("click")
+        expect(page.get_by_text(following, exact=True)).to_be_in_viewport()
+    button(file(page, "e"), "Discard").dispatch_event("click", {"detail": 2})
+    button(file(page, "f"), "Discard").dispatch_event("click")
+    says(page, "Discarded the change to f")
+    assert pending(project) == [("added", "c"), ("added", "e")]

@@ -7,6 +7,7 @@ from overtrace import api
 from overtrace.remote.viewer.commands import Action
 from support.editing import numbered, work
 from support.history import record
+from support.remotes import serving, sync
 from support.stories import KEYED, land_payments, results
 from support.viewer import request
 
@@ -134,3 +135,24 @@ def test_each_line_leads_to_its_story_across_a_rename_and_successors_branch(proj
     page = ui.get(f"story?id={old}")
     assert page.attributes(r'<li data-depth="(\d)"') == ["0", "1", "1"]
     assert all(f"{id[:6]} supersedes {old[:6]}" in page.text for id in (one, two))
+
+
+def test_a_server_shows_a_repository_only_to_its_tokens_and_takes_no_action(clone, tmp_path):
+    storage = str(tmp_path / "storage")
+    own, stranger, admin = (api.create_token(storage, [name])["token"] for name in ("shop", "x", "*"))
+    (tmp_path / "token").write_text(own)
+    with serving(storage, tmp_path / "log") as server:
+        sender = clone(f"{server.url}/shop", token_file=str(tmp_path / "token"))
+        head = record(sender, "work", {"c.txt": "c\n"})
+        sync(sender)
+
+        def status(path, token, *rest):
+            headers = {"authorization": f"Bearer {token}", "origin": server.url, "accept": "text/html"}
+            answer = request(f"{server.url}/view/{path}", *rest, **headers)
+            assert answer.headers["content-type"].startswith("text/html")
+            return answer.status
+
+        assert [status("shop/trace?name=work", each) for each in (admin, stranger, "")] == [200, 403, 401]
+        assert [status(path, admin) for path in ("absent/", "..%2fshop/", "SHOP/")] == [404, 400, 400]
+        assert status("shop/output?name=work", own) == 404
+        assert status("shop/", own, "POST", f"do={quote(Action('discard', 'work', head.id).encoded)}") == 405
