@@ -10,6 +10,7 @@ import os
 import termios
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
@@ -85,6 +86,7 @@ class Keeper:
         self._lock = threading.Lock()
         self._is_stale = False
         self._due = 0.0
+        self._shown: deque[str | None] = deque(maxlen=2)
 
     def tick(self, run: Run, has_output: bool) -> None:
         self._is_stale |= has_output
@@ -94,6 +96,13 @@ class Keeper:
             self._save(run)
             now = time.monotonic()
             self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
+
+    def shows_news(self) -> bool:
+        """False if the screen is as it was at one of the last two calls: a title or a mark only blinks."""
+        shown = self._server.ask("display", "-p", "#{history_size}", ";", "capture-pane", "-p")
+        is_new = shown not in self._shown
+        self._shown.append(shown)
+        return is_new
 
     def screen(self) -> bytes:
         self._flush()

@@ -34,6 +34,7 @@ _NOTIFY_AFTER = 1.0
 
 class OutputKeeper(Protocol):
     def tick(self, run: Run, has_output: bool) -> None: ...
+    def shows_news(self) -> bool: ...
     def screen(self) -> bytes: ...
     def finish(self, run: Run) -> None: ...
 
@@ -63,7 +64,7 @@ class Recording:
         # Now, while a spare is checking itself or daemons are starting.
         self._scrubber = scrubber_for(repo)
         self.exit_status: int | None = None
-        self._was_stopped = False
+        self._was_stopped = self._had_output = False
         self._kind, self._output, self._batch, self._parent = kind, output, batch, parent
         # "pass" or "fail", and the trace's files after those tests.
         self.tests: str | None = None
@@ -187,7 +188,14 @@ class Recording:
             supervisor = processes.pid_of(self._supervisor)
             return bool(terminal and supervisor and terminal.is_being_read(supervisor))
 
-        state, event = detector.decide(time.monotonic(), run.state, run.event, *activity, is_read)
+        # Agents blink while they ask. Steady output is no blinking, which spares most looks at the screen.
+        may_blink = activity.output and not self._had_output
+        is_blink = may_blink and self._output is not None and not self._output.shows_news()
+        self._had_output = activity.output
+        has_output = activity.output and not is_blink
+        state, event = detector.decide(
+            time.monotonic(), run.state, run.event, activity.input, has_output, is_read
+        )
         if (state, event) != (run.state, run.event):
             runs.replace_state(run, state, event)
         if self._output:

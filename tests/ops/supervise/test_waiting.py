@@ -6,6 +6,7 @@ import pytest
 
 from overtrace import api
 from overtrace.ops.supervise.waiting import WaitDetector
+from overtrace.store.runs import Runs
 from support.model_endpoint import AGENT_PROGRAMS, Call, ModelEndpoint
 from support.project import wait_for, write
 from support.terminal import Terminal
@@ -54,6 +55,14 @@ def test_a_quiet_terminal_waits_only_while_it_is_read_and_the_user_hears_of_it(p
     assert sorted(heard.read_text().splitlines()) == ["node waiting ", "reads ended 143", "reads waiting "]
 
 
+@pytest.mark.parametrize("blink", [r"\033]0;%s\007", r"\r%s"])
+def test_a_question_that_blinks_is_waiting(runs, blink):
+    runs.detach(
+        "asks", f"stty -icanon; while :; do for mark in ! .; do printf '{blink}' $mark; read -t 1; done; done"
+    )
+    assert runs.until("asks", "waiting")["exit_status"] is None
+
+
 @pytest.mark.parametrize("options", [(), ("--no-sandbox",)])
 def test_each_agents_hooks_set_the_state(project, options):
     events = [
@@ -95,6 +104,38 @@ def test_claude_code_runs_detached_waits_for_a_permission_and_is_answered(projec
             terminal.type("overtrace attach\n")
             terminal.expect("proceed")
             wait_for(lambda: terminal.type("\r") or "proceed?" not in runs.text("work"))
+            terminal.type("\x1c")
+            terminal.expect("It goes on")
+        runs.until("work", "working")
+        api.write_file(project.repo, "work", "go", "")
+        runs.until_printed("work", "All finished.")
+        runs.until("work", "waiting")
+    assert api.read_lines(project.repo, "work", "b.txt")["text"] == "allowed\n"
+
+
+@pytest.mark.parametrize("has_hooks", [False, True])
+def test_codex_runs_detached_waits_for_an_approval_and_is_answered(project, runs, home, has_hooks):
+    write(home, {".codex/config.toml": f'[projects."{project.root}"]\ntrust_level = "trusted"\n'})
+    project.cli("install", "codex")
+    if not has_hooks:  # as until the user trusts them, which leaves `notify`
+        (home / ".codex/hooks.json").unlink()
+    with ModelEndpoint() as model:
+        slow = "echo allowed > b.txt; until test -e go; do sleep 0.1; done"
+        call = {"cmd": slow, "sandbox_permissions": "require_escalated", "justification": "May I?"}
+        model.script(Call("exec_command", call), "All finished.")
+        # Without `exec` it is interactive. For a model that it knows, it would first offer a newer one.
+        options = ["--sandbox=read-only", "--dangerously-bypass-hook-trust"]
+        program, _, *words = model.codex_command("edit it", *options, model="scripted")
+        project.cli("run", "work", "--detach", "--", program, *words)
+        runs.until_printed("work", "Press enter to confirm")
+        runs.until("work", "waiting")
+        with Runs(project.repo.home) as table:
+            # Its request for a title has ended by now, and that is not the end of the turn.
+            assert table.all()[0].event != "stop"
+        with Terminal(project.root, os.environ) as terminal:
+            terminal.type("overtrace attach\n")
+            terminal.expect("confirm")
+            wait_for(lambda: terminal.type("\r") or "to confirm" not in runs.text("work"))
             terminal.type("\x1c")
             terminal.expect("It goes on")
         runs.until("work", "working")
