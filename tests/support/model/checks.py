@@ -114,8 +114,7 @@ def _check_accepted(clone, trace):
         landed.subtract(oracle.lines(each.before.base))
         ever |= set(oracle.lines(each.after.base) - oracle.lines(each.before.base))
     what = f"{UNTRUE}: what {trace.name} has landed"
-    if any(each.kind in ("pull", "undo") for each in trace.operations):
-        # The lines that one accept landed may have been replaced since by other means.
+    if trace.has_other_base:
         same(sorted(set(+shown) - ever), [], what)
         same(sorted(set(+landed) & set(oracle.lines(trace.base)) - set(+shown)), [], f"{what} lacks lines")
     else:

@@ -112,7 +112,7 @@ def pull(clone, random):
         api.pull(clone.repo, trace.name)
         trace.files, trace.base, trace.base_here, trace.base_there = merged, clone.files, None, None
         trace.packages, trace.output = clone.ignored(PACKAGES), trace.output | clone.ignored(OUTPUT)
-        trace.pulls += 1
+        trace.pulls, trace.has_other_base = trace.pulls + 1, True
         before, trace.git = trace.git, oracle.git_state(trace.mount)
         for part in ("refs", "stashes"):
             checks.same(getattr(trace.git, part), getattr(before, part), f"{checks.LOST}: a pull's {part}")
@@ -161,6 +161,7 @@ def undo(clone, random):
         base = merge(after.base, trace.base, before.base)
         trace.files, clone.files = files, worktree
         trace.base = clone.stored_base(trace) if base is None else base
+        trace.has_other_base |= base is None
         if is_closing:
             trace.state, trace.mount = before.state, None
         if before.pulls != after.pulls:

@@ -68,6 +68,8 @@ class Trace:
     written: set = field(default_factory=set)
     # Whether its history began elsewhere, so that `operations` is not all of it.
     is_received: bool = False
+    # Whether its base has moved by more than accepts and their exact reversal, as by a pull.
+    has_other_base: bool = False
     # The base before another clone's accepts, which wrote nothing here.
     base_here: dict | None = None
     # And the base before this clone's, for the other.
