@@ -43,6 +43,7 @@ def as_ordinary_user(script, folder, tools=()):
     environ = {
         "HOME": str(folder),
         "OVERTRACE_SIDECAR": "0",
+        "OVERTRACE_RESIDENT": "0",
         "LANG": "C.UTF-8",
         "PATH": ":".join(map(str, [*tools, Path(sys.executable).parent, "/usr/local/bin:/usr/bin:/bin"])),
     }
