@@ -77,6 +77,8 @@ class Agent:
     # Root's /proc is partly read-only here, so no sandbox inside ours can mount its own. For root, this key
     # in the first of `settings_files` is set, which has the agent's sandbox use ours.
     nesting_key: str = ""
+    # The list in that file of what its own sandbox may write. It gets the git folders that pointers name.
+    writable_key: str = ""
     # What lies below the folder that `moved_by` names.
     moved_suffix: str = ""
     # A JSON file that mixes the account with commands to run, and its keys that hold no command.
@@ -108,6 +110,7 @@ AGENTS = {
         api_hosts=("api.anthropic.com", "claude.ai", "console.anthropic.com", "platform.claude.com"),
         settings_files=("settings.json", "settings.local.json"),
         nesting_key="sandbox.enableWeakerNestedSandbox",
+        writable_key="sandbox.filesystem.allowWrite",
         mixed_file=".claude.json",
         harmless_keys=(
             *("customApiKeyResponses", "firstStartTime", "hasCompletedOnboarding", "lastOnboardingVersion"),

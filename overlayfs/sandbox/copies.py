@@ -11,6 +11,7 @@ import os
 import re
 import secrets
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -76,14 +77,18 @@ def reconcile(copy: Copy, folder: Path, relative: str, agreed: dict[str, str]) -
     agreed.update({key: digest for key, part in new_ours.items() if (digest := _digest(part))})
 
 
-def with_key_set(file: Path, dotted_key: str) -> bytes | None:
-    """A JSON file with that key set to true. None if it is not an object of that shape."""
-    *tables, key = dotted_key.split(".")
+def with_settings(file: Path, values: Mapping[str, bool | list[str]]) -> bytes | None:
+    """A JSON file with these dotted keys set, or their lists extended. None if it has another shape."""
     try:
-        table = settings = json.loads(file.read_bytes()) if file.exists() else {}
-        for name in tables:
-            table = table.setdefault(name, {})
-        table.setdefault(key, True)
+        settings = json.loads(file.read_bytes()) if file.exists() else {}
+        for dotted_key, value in values.items():
+            *names, key = dotted_key.split(".")
+            table = settings
+            for name in names:
+                table = table.setdefault(name, {})
+            table.setdefault(key, []).extend(value) if isinstance(value, list) else table.setdefault(
+                key, value
+            )
     except (OSError, ValueError, AttributeError, RecursionError):  # the agent will say so itself
         return None
     return json.dumps(settings, indent=2).encode()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.worktree.dependencies.siblings import hidden_in, siblings
 
 from . import known
-from .copies import Copy, Way, with_key_set
+from .copies import Copy, Way, with_settings
 from .environment import filter_environment
 from .programs import Programs, show_link_targets
 from .system_files import stand_ins
@@ -35,6 +36,7 @@ PROGRAM_FOLDER = Path("/run/overtrace/bin")
 
 # Settings are small. A larger file in an agent's folder is a log or a database.
 _LARGEST_SETTING = 1 << 20
+_INTERPRETER = resolved(Path(sys.base_prefix))
 _DATABASE = re.compile(r"\.(?:sqlite|db\b)")
 # A login shell, as Codex starts for each command, sets PATH anew in /etc/profile.
 _PROFILE = b'[ -z "${OVERTRACE_PATH-}" ] || export PATH="$OVERTRACE_PATH"\n'
@@ -163,6 +165,7 @@ def plan(
     for path in sorted(view.forbidden):
         view.mask(path)
     _add_trace(result, home)
+    view.lock_nested_toolchains()
     return result
 
 
@@ -262,9 +265,10 @@ def _show_settings(view: View, path: Path) -> None:
 
 
 def _can_overlay(path: Path) -> bool:
-    """One that cannot would cost every other overlay of the run too."""
-    if not path.is_dir() or not os.access(path, os.W_OK):
+    # This interpreter starts each command and closes sockets to it, so no earlier run may have changed it.
+    if not path.is_dir() or not os.access(path, os.W_OK) or _INTERPRETER.is_relative_to(resolved(path)):
         return False
+    # One with a mount below it would fail, and cost the run every other overlay too.
     inner = bytes(resolved(path)).replace(b" ", rb"\040")
     return b" %b/" % inner not in Path("/proc/self/mountinfo").read_bytes()
 
@@ -298,14 +302,29 @@ def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str])
     if agent.mixed_file:
         beside = state if environ.get(agent.moved_by) else home
         special.append(Copy(beside / agent.mixed_file, Way.BY_KEY, keys=agent.harmless_keys))
-    if agent.nesting_key and agent.settings_files and os.geteuid() == 0:
+    if (needed := _own_sandbox_settings(plan.site, agent)) and agent.settings_files:
         file = agent.path(agent.settings_files[0], home, environ)
-        special.append(Copy(file, Way.IN, content=with_key_set(file, agent.nesting_key)))
+        special.append(Copy(file, Way.IN, content=with_settings(file, needed)))
     plan.copies += special
     with suppress(FileNotFoundError):
         for path in sorted(set(state.iterdir()) - {copy.path for copy in special}):
             if _is_setting(path) and path.name not in agent.withheld:
                 plan.copies.append(Copy(path, Way.IN))
+
+
+def _own_sandbox_settings(site: Site, agent: Agent) -> dict[str, bool | list[str]]:
+    needed: dict[str, bool | list[str]] = {}
+    if agent.nesting_key and os.geteuid() == 0:
+        needed[agent.nesting_key] = True
+    elsewhere = [str(outside) for _, outside, _ in site.git if not _is_at_top(site, outside)]
+    if agent.writable_key and elsewhere:
+        needed[agent.writable_key] = elsewhere
+    return needed
+
+
+def _is_at_top(site: Site, git_folder: Path) -> bool:
+    """Whether it shows as `.git`. That is a pointer instead, in a mount that is also in use outside."""
+    return git_folder == Checkout.at(site.folder).outside and (site.mount / ".git").is_dir()
 
 
 def _check_chosen(choice: str, source: Path, root: Path, view: View) -> None:
@@ -331,8 +350,7 @@ def _add_trace(plan: Plan, home: Path) -> None:
     for inside, outside, pool in site.git:
         view.add(outside, Kind.TRACE, inside)
         view.add(pool, Kind.TRACE_READ, pool)
-        # It is a pointer to `outside` instead, in a mount that is also in use outside the sandbox.
-        if outside == Checkout.at(site.folder).outside and (site.mount / ".git").is_dir():
+        if _is_at_top(site, outside):
             for top in (site.root, site.mount):
                 view.add(top / ".git", Kind.TRACE, inside)
     for path, text in site.system_files.items():

@@ -104,6 +104,13 @@ class View:
             if os.path.exists(source):
                 self.add(at, Kind.MASK, source)
 
+    def lock_nested_toolchains(self) -> None:
+        """Bubblewrap would follow a symlink that one run had left on the way to another's mountpoint."""
+        for place in self.places():
+            holder = self.holder(place.path.parent)
+            if holder and holder.kind is Kind.TOOLCHAIN:
+                self.add(holder.path, Kind.READ, holder.source)
+
     def drop_vanished(self) -> bool:
         """Leave out the user's files that have gone since they were planned. False if none has."""
         theirs = (place for place in self._places.values() if place.kind in (*_USERS, Kind.MASK))

@@ -130,7 +130,10 @@ def test_claude_code_continues_its_sandboxed_session_and_never_one_from_outside(
 OWN_SANDBOX = '--settings={"sandbox": {"enabled": true, "allowUnsandboxedCommands": false}}'
 
 
-def test_claude_code_commits_from_its_own_sandbox_inside_ours(project, model):
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_claude_code_commits_from_its_own_sandbox_inside_ours(project, model, is_mounted):
+    if is_mounted:
+        project.mount()
     commit = "echo x > b.txt; git commit -qam one; touch ~/outside"
     model.script(Call("Bash", {"command": commit}), Call("Bash", {"command": "overtrace log"}), "Done.")
     project.cli("run", "work", "--", *model.claude_command("go", OWN_SANDBOX), stdin=subprocess.DEVNULL)

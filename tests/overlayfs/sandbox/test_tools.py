@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -13,7 +14,7 @@ from overtrace.overlayfs.sandbox.environment import without_secret_lines
 from overtrace.store.errors import Usage
 from overtrace.system.settings import Settings
 from support.project import OVERTRACE, shell, write
-from support.sandboxed import inside
+from support.sandboxed import as_ordinary_user, inside
 
 READS_DATA = '#!/bin/sh\ncat "$(dirname "$(readlink -f "$0")")/{}"'
 
@@ -55,6 +56,11 @@ def test_an_install_into_a_toolchain_or_the_active_environment_stays_with_the_tr
     box("; ".join(f"echo new >> {file}" for file in files))
     assert box(["cat", *files]).split() == ["oldnew"] * 2
     assert box(["cat", *files], trace="two") == "".join(file.read_text() for file in files) == "oldold"
+
+
+def test_no_run_can_change_the_interpreter_that_starts_the_next(box):
+    box.environ["CONDA_PREFIX"] = sys.base_prefix
+    box(f"test ! -w {os.__file__}")
 
 
 @pytest.mark.parametrize("folder", [".claude/skills", ".claude/workflows", ".agents/skills", ".config/nvim"])
@@ -191,3 +197,18 @@ def test_what_vanishes_between_the_plan_and_the_start_is_left_out(box, system_fo
     for folder in (system_folder / "gone", box.home / ".cache/pip"):
         folder.rmdir()
     assert sandbox.launch(plan, capture=True).output == b"cached"
+
+
+def test_an_ordinary_user_can_start_ssh_and_has_new_worktrees_masked(tmp_path, system_folder):
+    system_folder.chmod(0o777)
+    script = f"""git init -q app; cd app; echo a > a; git add a
+        git -c user.name=T -c user.email=t commit -qm a
+        overtrace run t -- ssh -G localhost > /dev/null
+        mkfifo ../go; cat > wait.sh <<'END'
+            echo ready; read line
+            for try in $(seq 600); do test -e {system_folder}/tree/a || exec echo masked; sleep 0.05; done
+END
+        overtrace run u -- sh wait.sh <> ../go | (
+            read ready; git worktree add -q {system_folder}/tree; echo > ../go; cat)"""
+    done = as_ordinary_user(script, tmp_path)
+    assert (done.returncode, done.stdout) == (0, "masked\n"), done.stderr
