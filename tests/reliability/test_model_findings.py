@@ -8,10 +8,14 @@ from overtrace import api
 from support.project import shell
 
 
-def test_a_stash_with_an_empty_tree_is_whole_in_a_fork(project):
+def test_a_stash_with_an_empty_tree_is_whole_in_another_clone(project, new_project, tmp_path):
+    other = new_project("other")
+    other.git("pull", "-q", str(project.root))
     shell("echo more >> b.txt; git stash -qu", project.mount())
-    api.fork(project.repo, "work", "copy")
-    shell("git fsck --no-dangling; git stash pop -q", project.mount("copy"))
+    for each in (project, other):
+        api.add_remote(each.repo, "origin", str(tmp_path / "remote"), background=False)
+        api.sync(each.repo)
+    shell("git fsck --no-dangling; git stash pop -q", other.mount())
 
 
 RULE = "echo local.cfg >> .gitignore; echo private > local.cfg"
