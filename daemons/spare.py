@@ -16,6 +16,7 @@ from typing import Any
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.run import residents, spare
+from overtrace.overlayfs.mount import client, idle
 from overtrace.store.database import lock
 from overtrace.store.errors import OvertraceError
 from overtrace.system import ipc, linux, log, resident
@@ -57,6 +58,11 @@ class _Keeper:
         self.is_over = not self.spare.check(since)
         return not self.is_over
 
+    def do_size(self) -> int:
+        """The memory of its mount's daemon."""
+        daemon = client.tell_daemon(self.spare.repo.store, self.spare.trace, "describe")
+        return idle.memory_of(daemon["pid"]) if daemon else 0
+
     def do_suits(self, need: list[object]) -> bool:
         return need == self.spare.need and self.do_check() and self.spare.is_current
 
@@ -93,6 +99,9 @@ def _keep(home: Path, root: str, ends: list[int]) -> None:
             if residents.ask_spare(home, "suits", need=residents.need_of(repo)):
                 return
             service.stop()
+            other = idle.Idle.find(home)
+            if other and other.is_favoured and idle.memory_of(other.pid) > idle.MEMORY // 2:
+                return
             stack.enter_context(service.claim())
         if not os.path.exists(home / resident.SOCKET):
             return

@@ -22,12 +22,6 @@ def pidfd_open(pid: int) -> int:
     return _checked(ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0))))
 
 
-def resident_memory() -> int:
-    """This process's, in bytes."""
-    with open("/proc/self/statm", "rb") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
 def creation_time(path: os.PathLike[str]) -> int:
     """In nanoseconds, or 0 where the system or the filesystem does not say."""
     if sys.platform != "linux":

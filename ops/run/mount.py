@@ -6,16 +6,16 @@ import json
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories import queue
-from overtrace.overlayfs.mount import client, fusermount, links, table
+from overtrace.overlayfs.mount import client, fusermount, idle, links, table
 from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.traces import OVERLAY, Trace, check_name
@@ -23,6 +23,7 @@ from overtrace.system import caller, ipc, log, process, resident
 from overtrace.worktree.scan import Scan
 
 from . import residents
+from .leaving import Keeping, leave, view_of
 
 # A shorter run has ended before the sidecar would have anything to do, and need not share the cores with it.
 _SIDECAR_AFTER_SECONDS = 2
@@ -76,7 +77,7 @@ def mount(
     packages.wait_until_kept(repo, repo.trace(name))
     root = repo.worktree_of(repo.trace(name)).root
     data["missing_siblings"] = _link_siblings(repo, root, Path(data["path"]))
-    _attend(repo, repo.trace(name), data)
+    _attend(repo, repo.trace(name), data["pid"])
     return data
 
 
@@ -95,26 +96,37 @@ def mounted(
     name = _name(repo, trace)
     with ExitStack() as using:
         with client.mounting_lock(repo.store, name):
-            if not (data := _take_spare(repo, name, spare) if spare and from_ref is None else None):
+            data, was_known = None, repo.find_trace(name) is not None
+            is_hideable = bool(spare and caller.remote and from_ref is None)
+            if spare and is_hideable and not was_known:
+                data = _take_spare(repo, name, spare)
+            is_first = data is not None or not (was_known and client.is_served(repo.store, repo.trace(name)))
+            if not data:
                 before_mounting()
-                data = _mount(repo, name, None, False, from_ref, keep=False)
+                data = _resume(repo, name) if is_hideable and was_known else None
+                data = data or _mount(repo, name, None, False, from_ref, keep=False, is_hideable=is_hideable)
             found = repo.trace(name)
+            keeping = None
+            if is_hideable and is_first:
+                keeping = Keeping(view_of(repo, found, data["hidden"], data["dependencies"]), was_known)
             using.enter_context(client.users_lock(repo.store, found, shared=True))
-        attending = threading.Timer(_SIDECAR_AFTER_SECONDS, _attend, (repo, found, data))
+        # A worker's mount can outlast the run, and the story is due when the run ends.
+        attend = partial(_attend, repo, found, os.getpid() if caller.remote else data["pid"])
+        attending = threading.Timer(_SIDECAR_AFTER_SECONDS, attend)
         attending.start()
         try:
             yield data
         finally:
             attending.cancel()
             attending.join()
-            _attend(repo, found, data)
+            attend()
             with ExitStack() as mounting, suppress(Refused):
                 mounting.enter_context(client.mounting_lock(repo.store, name))
                 using.close()
                 daemon = client.tell_daemon(repo.store, found, "describe")
                 if daemon and daemon["is_kept"]:  # what a sandbox has installed names the worktree
                     client.tell_daemon(repo.store, found, "use_here")
-                elif not (daemon and caller.remote and _unmount_soon(repo, found, mounting)):
+                elif not (daemon and caller.remote and leave(repo, found, daemon["pid"], keeping, mounting)):
                     _unmount(repo, found, force=False)
 
 
@@ -140,7 +152,13 @@ def _name(repo: Repo, given: str | None) -> str:
 
 
 def _mount(
-    repo: Repo, name: str, at: str | None, allow_other: bool, from_ref: str | None, keep: bool
+    repo: Repo,
+    name: str,
+    at: str | None,
+    allow_other: bool,
+    from_ref: str | None,
+    keep: bool,
+    is_hideable: bool = False,
 ) -> MountData:
     fusermount.check()
     trace = repo.find_trace(name)
@@ -160,7 +178,10 @@ def _mount(
             _check_mountpoint(repo, path)
         trace, scan, lock_files = prepare(repo, name, from_ref)
         if starting:
-            _order_mount(repo, starting, trace, path, allow_other, keep)
+            place = _behind_link(repo, path) if is_hideable and not stale else path
+            if place != path:
+                stack.callback(links.remove_mountpoint, place)
+            _order_mount(repo, starting, trace, place, allow_other, keep)
     daemon = client.tell_daemon(repo.store, trace, "describe")
     if daemon is None:
         output = repo.store.trace_folder(trace) / "daemon.log"
@@ -180,9 +201,38 @@ def _take_spare(repo: Repo, name: str, wanted: SpareWanted) -> MountData | None:
     return data
 
 
-def _attend(repo: Repo, trace: Trace, data: MountData) -> None:
+def _behind_link(repo: Repo, path: Path) -> Path:
+    """A mountpoint that can be hidden later, with a symlink in place of this empty folder."""
+    try:
+        place = links.new_mountpoint(repo.environ)
+    except (OSError, OvertraceError) as error:
+        log.debug("this mount will not stay warm: %r", error)
+        return path
+    path.rmdir()
+    links.show(place, path)
+    return place
+
+
+def _resume(repo: Repo, name: str) -> MountData | None:
+    """Use the trace's idle mount again, if it has one that shows what a new one would."""
+    from .new_trace import leave_scan, prepare
+
+    socket, link = repo.store.trace_folder(repo.trace(name)) / idle.SOCKET, _default_path(repo, name)
+    if not socket.exists() or os.path.lexists(link):
+        return None
+    trace, scan, _ = prepare(repo, name)
+    data = describe(repo, trace, {"path": str(link), "pid": 0}, scan, [])
+    view = view_of(repo, trace, data["hidden"], data["dependencies"])
+    with suppress(ipc.NotListening, ipc.NoReply, ipc.OtherVersion):
+        if daemon := ipc.call(socket, "resume", {"view": view, "link": str(link)}):
+            return {**data, "pid": daemon["pid"]}
+    leave_scan(repo, trace, scan)
+    return None
+
+
+def _attend(repo: Repo, trace: Trace, pid: int) -> None:
     if trace.kind == OVERLAY:
-        queue.attend(repo, data["pid"], trace)
+        queue.attend(repo, pid, trace)
 
 
 def describe(repo: Repo, trace: Trace, daemon: Any, scan: Scan, lock_files: list[str]) -> MountData:
@@ -206,7 +256,12 @@ def _default_path(repo: Repo, name: str) -> Path:
     # No spaces, which a script's first line cannot hold.
     project = re.sub(r"[^\w.-]", "-", repo.worktree.root.name)[:40]
     path = repo.home / "mounts" / f"{project}-{repo.store.folder.name[:6]}" / name
-    return path.with_name(f"{name}~") if path.is_symlink() else path  # see `_link_siblings`
+    return path.with_name(f"{name}~") if _is_sibling(path) else path
+
+
+def _is_sibling(path: Path) -> bool:
+    """See `_link_siblings`."""
+    return path.is_symlink() and not links.is_spares(path.readlink())
 
 
 def _link_siblings(repo: Repo, root: Path, mount: Path) -> dict[str, str]:
@@ -283,7 +338,7 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
             with ExitStack() as alone:
                 if not force:
                     alone.enter_context(client.users_lock(repo.store, trace, shared=False))
-                is_free = all(_detach(each, force) for each in found)
+                is_free = all(client.detach(each, force) for each in found)
         except Busy:
             is_free = False
         if not is_free:
@@ -296,54 +351,6 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
         with suppress(OSError):  # someone has put something there since
             found[0].path.rmdir()
     return place
-
-
-def _unmount_soon(repo: Repo, trace: Trace, mounting: ExitStack) -> bool:
-    """Hide a former spare, and unmount it in a thread that takes over the locks. False for other mounts.
-
-    The kernel takes a while to drop warm caches. Commands that need the layer wait for its lock meanwhile.
-    """
-    found = table.of_trace(repo.store.folder.name, trace.n)
-    if len(found) != 1 or not links.is_spares(found[0].path) or not (link := found[0].shown_at):
-        return False
-    try:
-        mounting.enter_context(client.users_lock(repo.store, trace, shared=False))
-    except Busy:  # another run is using it
-        return True
-    socket = repo.store.trace_folder(trace) / client.SOCKET
-    hidden = socket.replace(socket.with_suffix(".ending"))
-    links.hide(found[0].path)
-    locks = mounting.pop_all()
-
-    def finish() -> None:
-        try:
-            with locks:
-                ipc.call(hidden, "stop_warming", {})
-                if _detach(found[0], force=False):
-                    ipc.notify(hidden, "stop")
-                    hidden.unlink()
-                else:
-                    links.show(found[0].path, link)
-                    hidden.replace(socket)
-        except (OSError, ipc.NotListening, ipc.NoReply) as error:  # its daemon unmounts what is abandoned
-            log.debug("%s was not unmounted: %r", trace.name, error)
-
-    threading.Thread(target=finish).start()
-    packages.release_soon(repo, trace)
-    return True
-
-
-def _detach(mount: table.Mounted, force: bool) -> bool:
-    """The kernel itself can keep a mount busy for a moment, as by reading ahead for a program now gone."""
-    from overtrace.overlayfs.mount.users import users
-
-    for _ in range(40):
-        if fusermount.unmount(mount.path, lazily=force):
-            return True
-        if users(mount):
-            break
-        time.sleep(0.05)
-    return False
 
 
 def _in_use(trace: Trace, mounts: list[table.Mounted]) -> Refused:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from overtrace.ops.core.repo import Repo, user_settings
+from overtrace.overlayfs.mount import idle, table
 from overtrace.store.database import lock
 from overtrace.store.errors import OvertraceError
 from overtrace.system import ipc, log, process, resident
@@ -20,6 +22,7 @@ SPARE = "overtrace.daemons.spare"
 IDLE_SECONDS = 570
 # Making a spare would slow a short job down. A longer one is an agent, and the next may start beside it.
 _LONG_RUN_SECONDS = 20
+_ENDING_SECONDS = 30
 # Besides the secrets, these decide what a trace is given: by git, by a remote, or by a proxy.
 _RULING = ("AWS_", "GIT_", "HOME", "OVERTRACE_", "PATH", "SSL_", "XDG_CONFIG_", "XDG_DATA_", "XDG_RUNTIME_")
 _OF_ONE_RUN = ("OVERTRACE_ATTEMPT", "OVERTRACE_HOME", "OVERTRACE_RUN", "OVERTRACE_TRACE", resident.SWITCH)
@@ -102,12 +105,12 @@ def ask_spare(home: Path, operation: str, **arguments: object) -> Any:
 
 @contextmanager
 def without_spare(home: Path) -> Iterator[None]:
-    """For work on a whole store, which would meet the spare. None is made meanwhile."""
+    """For work on a whole store, which would meet the spare or the idle mount. None is made meanwhile."""
     if not (home / resident.FOLDER).exists():
         yield
         return
     with lock(spare_ban(home), shared=True):
-        spare_service(home).stop()
+        _end_mounts(home)
         yield
 
 
@@ -118,7 +121,23 @@ def stop(home: Path) -> None:
     if (home / resident.FOLDER).exists():
         (home / resident.SOCKET).unlink(missing_ok=True)
         with locked(home / resident.FOLDER):
-            spare_service(home).stop()
+            _end_mounts(home)
+
+
+def _end_mounts(home: Path) -> None:
+    spare_service(home).stop()
+    # A run that has just ended may still be making its mount idle.
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while time.monotonic() < deadline and (left := list(filter(ipc.is_listening, _hidden_sockets(home)))):
+        for socket in left:
+            ipc.notify(socket, "end_if_idle")
+        time.sleep(0.01)
+
+
+def _hidden_sockets(home: Path) -> Iterator[Path]:
+    for mount in table.hidden():
+        folder = home / "stores" / mount.store / "traces" / str(mount.trace)
+        yield from (folder / idle.LEAVING, folder / idle.SOCKET)
 
 
 def spare_service(home: Path) -> process.Service:

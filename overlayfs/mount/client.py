@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from overtrace.store.database import BUSY_SECONDS, Busy
@@ -18,15 +18,32 @@ from overtrace.store.traces import Trace
 from overtrace.system import ipc
 from overtrace.worktree.git.repository import Worktree
 
-from . import table
+from . import idle, table
 
 SOCKET = "control.sock"
+_IDLE_POLL_SECONDS = 0.05
+# From removing its socket to giving up the lock.
+_ENDING_SECONDS = 1
 
 
-def layer_lock(store: Store, trace: Trace, wait: float = 0) -> AbstractContextManager[None]:
-    """Held by the one process that has the layer in memory."""
-    store.trace_folder(trace).mkdir(mode=0o700, parents=True, exist_ok=True)
-    return store.lock(f"traces/{trace.n}/layer", wait=wait)
+@contextmanager
+def layer_lock(store: Store, trace: Trace, wait: float = 0) -> Iterator[None]:
+    """Held by the one process that has the layer in memory. The daemon of an idle mount gives it up."""
+    folder, name = store.trace_folder(trace), f"traces/{trace.n}/layer"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    hidden = [folder / idle.LEAVING, folder / idle.SOCKET]
+    was_hidden, deadline = any(map(os.path.exists, hidden)), time.monotonic() + BUSY_SECONDS
+    with ExitStack() as held:
+        while any(map(os.path.exists, hidden)) and time.monotonic() < deadline:
+            ipc.notify(folder / idle.SOCKET, "end_if_idle")
+            with suppress(Busy):
+                held.enter_context(store.lock(name, wait=_IDLE_POLL_SECONDS))
+                break
+        else:
+            held.enter_context(store.lock(name, wait=max(wait, _ENDING_SECONDS) if was_hidden else wait))
+        for socket in hidden:
+            socket.unlink(missing_ok=True)
+        yield
 
 
 def mounting_lock(store: Store, name: str, wait: float = BUSY_SECONDS) -> AbstractContextManager[None]:
@@ -83,8 +100,24 @@ def tell_daemon(store: Store, trace: Trace, operation: str, **arguments: object)
         return None
 
 
+def detach(mount: table.Mounted, force: bool) -> bool:
+    """The kernel itself can keep a mount busy for a moment, as by reading ahead for a program now gone."""
+    from . import fusermount
+    from .users import users
+
+    for _ in range(40):
+        if fusermount.unmount(mount.path, lazily=force):
+            return True
+        if users(mount):
+            break
+        time.sleep(0.05)
+    return False
+
+
 def _ask_daemon(store: Store, trace: Trace, operation: str, arguments: Mapping[str, object]) -> Any:
     path = store.trace_folder(trace) / SOCKET
+    if operation == "uncaptured" and not os.path.exists(path):  # `status` need not end an idle mount
+        path = path.with_name(idle.SOCKET)
     if not os.path.exists(path):
         raise ipc.NotListening
     if operation in ("cut", "move"):

@@ -34,7 +34,7 @@ from overtrace.store.traces import Trace
 from overtrace.system import ipc, linux, log
 from overtrace.worktree.git.repository import Worktree
 
-from . import client, fusermount, links, table
+from . import client, fusermount, idle, links, table
 from .output_watch import OutputWatch
 from .requests import Operations, check_head, record_move
 
@@ -44,8 +44,6 @@ _LOCK_SECONDS = 60
 _ABANDONED_SECONDS = 1
 # A run that is starting needs the cores more, and a short one has ended by then.
 _WARM_AFTER_SECONDS = 1
-# A spare stops warming at this size. With the other resident processes, that stays under 200 MB.
-_LARGEST_SPARE = 110 << 20
 _MEMORY_CHECK_SECONDS = 0.1
 
 
@@ -94,11 +92,12 @@ class _Daemon:
         self.stopping = trio.Event()
         self.warming = trio.CancelScope()
         self.has_warmed = trio.Event()
-        # Until then a spare writes nothing, so that it is no obstacle to deleting the store.
-        self.is_adopted = trio.Event()
-        if not order.keeper:
-            self.is_adopted.set()
-        self.unused = trio.CancelScope()
+        # While this is a spare or is idle, the process that it ends with. It then writes nothing, so that
+        # it is no obstacle to deleting the store.
+        self.owner = order.keeper
+        self.phase = trio.CancelScope()
+        # While it is idle, what it shows of the worktree.
+        self.idle_view: str | None = None
         # Held by a command while it changes the layer.
         self.change_lock = trio.Lock()
 
@@ -114,6 +113,7 @@ class _Daemon:
             self.pacer = Pacer(operations, device, FileEvents(replay, path), saving_store)
             self.pacer.must_wait = self.git.holds_writers
             handlers = Handlers(filesystem, replay, device, self.pacer)
+            self.working_set = handlers.working_set
             self.output = OutputWatch(operations.layer, self.pacer.inform_kernel)
             listener = self._listen()
             async with trio.open_nursery() as nursery:
@@ -123,17 +123,18 @@ class _Daemon:
                 nursery.start_soon(self._serve_kernel, device, handlers)
                 nursery.start_soon(self.pacer.run)
                 nursery.start_soon(self.output.run)
-                nursery.start_soon(self._follow_git)
+                nursery.start_soon(self._run_phases)
                 nursery.start_soon(trio.serve_listeners, self._serve_command, [listener])
                 await nursery.start(self._stop_on_signal)
                 on_ready()
                 nursery.start_soon(self._warm, handlers.working_set)
                 nursery.start_soon(handlers.working_set.keep_saving)
-                nursery.start_soon(self._end_when_abandoned)
                 await self.stopping.wait()
                 await self.do_stop_warming()
                 handlers.working_set.save()
-                if self.is_adopted.is_set():
+                if self.owner is None or operations.saver.has_work:
+                    await self.change_lock.acquire()
+                    self.pacer.pause()
                     await self._save_for_good()
                 nursery.cancel_scope.cancel()
         finally:
@@ -144,6 +145,9 @@ class _Daemon:
                 fusermount.unmount(mount.path, lazily=True)
             if links.is_spares(path):
                 links.remove_mountpoint(path)
+            # Last, since whoever wants the layer waits for us while one of these exists.
+            for name in (idle.LEAVING, idle.SOCKET):
+                (self.folder / name).unlink(missing_ok=True)
 
     async def _serve_kernel(self, device: Device, handlers: Handlers) -> None:
         await device.serve(handlers.answer, self.pacer.idle)
@@ -157,14 +161,21 @@ class _Daemon:
             await working_set.prefetch(tree, self.order.path)
         self.has_warmed.set()
 
+    async def _run_phases(self) -> None:
+        """Whoever changes `owner` cancels `phase`."""
+        while True:
+            with trio.CancelScope() as self.phase:
+                if self.owner is not None:
+                    with suppress(ProcessLookupError):
+                        await self._wait_for_end(self.owner)
+                    self.stopping.set()
+                    return
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self.git.run, self._record_git_locked)
+                    nursery.start_soon(self._end_when_abandoned)
+
     async def _end_when_abandoned(self) -> None:
-        """A `run` that is killed cannot unmount what it mounted, and nor can a spare's keeper."""
-        if self.order.keeper:
-            with self.unused, suppress(ProcessLookupError):
-                await self._be_spare(self.order.keeper)
-            if not self.is_adopted.is_set():
-                self.stopping.set()
-                return
+        """A `run` that is killed cannot unmount what it mounted."""
         while not self.order.is_kept:
             await trio.sleep(_ABANDONED_SECONDS)
             with (
@@ -176,18 +187,17 @@ class _Daemon:
                     await self.do_stop_warming()
                     await trio.to_thread.run_sync(self._unmount_if_free)
 
-    async def _follow_git(self) -> None:
-        await self.is_adopted.wait()
-        await self.git.run(self._record_git_locked)
-
-    async def _be_spare(self, keeper: int) -> None:
-        """Until the keeper has ended. Once the caches are warm, nothing wakes this process."""
-        with open(linux.pidfd_open(keeper), "rb", buffering=0) as ending:
+    async def _wait_for_end(self, pid: int) -> None:
+        """Once the caches are warm, nothing else wakes this process."""
+        with open(linux.pidfd_open(pid), "rb", buffering=0) as ending:
             while not self.has_warmed.is_set():
                 with trio.move_on_after(_MEMORY_CHECK_SECONDS):
                     await trio.lowlevel.wait_readable(ending)
                     return
-                if linux.resident_memory() > _LARGEST_SPARE:
+                size, other = idle.memory_of(os.getpid()), idle.Idle.find(self.store.folder.parents[1])
+                if other and size + idle.memory_of(other.pid) > idle.MEMORY:
+                    other.end()
+                if size > idle.MEMORY:
                     await self.do_stop_warming()
             await trio.lowlevel.wait_readable(ending)
 
@@ -204,8 +214,6 @@ class _Daemon:
 
     async def _save_for_good(self) -> None:
         """With a full disk this waits for space, since leaving would lose what was written."""
-        await self.change_lock.acquire()
-        self.pacer.pause()
         while True:
             with suppress(OvertraceError):
                 await self.pacer.cut()
@@ -284,9 +292,7 @@ class _Daemon:
 
     async def do_replace_base(self, tree: str, times: str) -> None:
         """This spare has been started again, with new git folders, from a later scan."""
-        self.trace = self.store.traces.get(self.trace.n)
-        self._reset_dependencies()
-        self.operations.capture.start_again(self.trace)
+        self._read_rules()
         replace_base(self.operations.layer, bytes.fromhex(tree), bytes.fromhex(times))
         git_folders.set_in_use(self.store, self.trace, True)
         self.git.reset()
@@ -300,9 +306,49 @@ class _Daemon:
         except OvertraceError:
             links.hide(self.order.path)
             raise
-        self.is_adopted.set()
-        self.unused.cancel()
+        self._set_owner(None)
         return await self.do_describe()
+
+    async def do_become_idle(self, owner: int, view: str) -> None:
+        """The mount is hidden, and nothing uses it. All is saved as for an unmount."""
+        self.working_set.save()
+        async with self.change_lock:
+            await self._save_for_good()
+            self._set_owner(owner)
+            self.idle_view = view
+            os.replace(self.folder / idle.LEAVING, self.folder / idle.SOCKET)
+
+    async def do_resume(self, view: str, link: str) -> dict[str, object] | None:
+        """None if a new mount would show anything else."""
+        head = self.store.traces.head(self.store.traces.get(self.trace.n))
+        if (
+            self.stopping.is_set()
+            or self.is_used_here
+            or (view, head.tree) != (self.idle_view, self.operations.tree)
+        ):
+            return None
+        self._read_rules()
+        links.show(self.order.path, Path(link))
+        git_folders.set_in_use(self.store, self.trace, True)
+        self.idle_view = None
+        self._set_owner(None)
+        os.replace(self.folder / idle.SOCKET, self.folder / client.SOCKET)
+        return await self.do_describe()
+
+    async def do_end_if_idle(self) -> None:
+        if self.idle_view is not None:
+            self.stopping.set()
+
+    def _set_owner(self, pid: int | None) -> None:
+        self.owner = pid
+        self.phase.cancel()
+
+    def _read_rules(self) -> None:
+        """As a daemon that started now would."""
+        self.trace = self.store.traces.get(self.trace.n)
+        self._reset_dependencies()
+        self.operations.capture.start_again(self.trace)
+        self.operations.layer.rules_epoch += 1
 
     async def do_use_here(self) -> None:
         if not self.is_used_here:
@@ -339,6 +385,8 @@ class _Daemon:
         return n
 
     async def do_uncaptured(self) -> object:
+        if self.idle_view is not None:
+            self._read_rules()
         return self.operations.uncaptured()
 
     async def do_store_uncaptured(self, paths: list[str]) -> object:

@@ -1,4 +1,4 @@
-"""Mountpoints for spares, which are mounted before their trace has a name.
+"""Mountpoints for mounts that can be hidden: a spare, which has no name yet, and one that will be idle.
 
 They lie outside overtrace's data folder, so that a spare never keeps that from being deleted. A trace that
 takes one over gets a symlink at its usual path. Beside the mountpoint, another symlink says where that is,

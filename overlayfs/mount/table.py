@@ -24,7 +24,7 @@ class Mounted(NamedTuple):
 
     @property
     def shown_at(self) -> Path | None:
-        """The path by which users know it. None for a spare, and for one that is being taken down."""
+        """The path by which users know it. None for a spare, and after its last run."""
         return links.shown_at(self.path)
 
 
@@ -35,6 +35,10 @@ def source_name(store: str, trace: int) -> str:
 def mounts() -> list[Mounted]:
     """Without the hidden ones."""
     return [mount for mount in _all() if mount.shown_at]
+
+
+def hidden() -> list[Mounted]:
+    return [mount for mount in _all() if not mount.shown_at]
 
 
 def _all() -> list[Mounted]:

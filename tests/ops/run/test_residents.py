@@ -13,12 +13,13 @@ import pytest
 
 from overtrace.ops.run import residents
 from overtrace.overlayfs.mount import table
+from overtrace.overlayfs.mount.idle import Idle
 from overtrace.system import ipc, resident
 from support.project import OVERTRACE, contents, wait_for
 
 # Each path with its kind, mode, size and time, each file's content, and git's view.
 LOOK = r"""find . -path ./.git -prune -o -type d -printf '%p %m\n' -o -printf '%p %y %m %s %T@ %l\n' | sort
-find . -type f ! -name .git | sort | xargs -d '\n' cat
+find . -path ./.git -prune -o -type f -print | sort | xargs -d '\n' cat
 git status --short --branch; git for-each-ref; git config user.name; ls $(git rev-parse --git-path hooks)"""
 
 
@@ -182,6 +183,36 @@ def test_a_running_former_spare_is_at_its_usual_path_and_ends_with_a_killed_run(
         assert run.stdout.read() == b""
     wait_for(lambda: is_gone(project, n) and not os.path.lexists(path))
     assert project.cli("run", "live", "--", "cat", "w.txt").stdout == "w\n"
+
+
+def idle_mount(project):
+    folder = project.repo.store.trace_folder(project.repo.trace("w"))
+    return wait_for(lambda: (found := Idle.find(project.repo.home)) and Path(found.socket).parent == folder and found)
+
+
+def test_a_second_run_resumes_the_mount_and_sees_what_happened_meanwhile(project):
+    spare(project)
+    project.cli("run", "w", "--", "sh", "-c", "echo 1 > new.txt; echo 1 > build/own.js")
+    first = idle_mount(project)
+    assert project.json("status", "w")["uncaptured"] == ["build/"]
+    assert not any(each["path"] for each in project.json("list")["traces"])
+    project.cli("run", "w", "--", "sh", "-c", "echo 2 >> new.txt; git add new.txt; git commit -qm two")
+    assert idle_mount(project).pid == first.pid
+    assert project.cli("show", "w:new.txt").stdout == "1\n2\n"
+    changes = [
+        lambda: project.cli("restore", "w@base", "--in-place"),
+        lambda: project.write({".env": "TOKEN=abcdef123456\n", ".overtrace.toml": 'allow = [".env"]\n'}),
+        lambda: project.write({".overtrace.toml": "allow = []\n"}),
+        lambda: project.write({"build/out.js": "rebuilt\n"}),
+    ]
+    for change in changes:
+        change()
+        resumed = look(project, "w")
+        assert resumed == look(project, "w", OVERTRACE_RESIDENT="0")
+        project.cli("run", "w", "--", "sh", "-c", LOOK)
+        idle_mount(project)
+    assert project.json("unmount", "w")["path"] is None
+    assert not table.of_trace(project.repo.store.folder.name, project.repo.trace("w").n)
 
 
 def test_a_former_spare_can_be_kept_mounted(project):
