@@ -187,7 +187,9 @@ def test_a_running_former_spare_is_at_its_usual_path_and_ends_with_a_killed_run(
 
 def idle_mount(project):
     folder = project.repo.store.trace_folder(project.repo.trace("w"))
-    return wait_for(lambda: (found := Idle.find(project.repo.home)) and Path(found.socket).parent == folder and found)
+    return wait_for(
+        lambda: (found := Idle.find(project.repo.home)) and Path(found.socket).parent == folder and found
+    )
 
 
 def test_a_second_run_resumes_the_mount_and_sees_what_happened_meanwhile(project):
