@@ -159,6 +159,8 @@ def test_an_example_runs(story_so_far, model, steps):
     with api.Repo(folder) as repo:  # or a background sync would outlive the test
         for remote in api.list_remotes(repo)["remotes"]:
             api.remove_remote(repo, remote["name"], force=True)
+        for name in api.trace_names(repo):
+            api.unmount(repo, name)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
