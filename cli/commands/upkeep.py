@@ -97,9 +97,8 @@ def redact(cli: Invocation, arguments: Arguments) -> object:
     if data["in_repository"]:
         cli.say(warning, "git's history or index has it too; a tracked file is hidden until you edit it")
     for name in data["in_git_of"]:
-        cli.say(
-            warning, f"git in {name} has it too, until you close that trace and run `overtrace gc {name}`"
-        )
+        verb = "would be" if data["dry_run"] else "have been"
+        cli.say(f"The commits, stashes and index of {name} {verb} rewritten without it.")
     if not data["dry_run"] and cli.call(api.list_remotes)["remotes"]:
         cli.say("It leaves the remotes at the next sync. `overtrace sync` does that now.")
     return data

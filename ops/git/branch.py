@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from typing import TYPE_CHECKING, TypedDict
 
 from overtrace.ops.core import live
@@ -10,6 +11,7 @@ from overtrace.ops.core.expect import expected, require_same_files
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.transitions import require_kept, require_overlay
 from overtrace.ops.review.conflicts import pending_conflicts
+from overtrace.store import git_folders
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.traces import Trace
 
@@ -58,7 +60,7 @@ def branch(
     from overtrace.worktree.git.ref_names import check_branch_name
     from overtrace.worktree.policy.rules import Rules
 
-    from .folders import prepare_git, require_git
+    from .folders import has_git, known_checkouts, prepare_git, require_git
     from .last_commit import Committer
     from .publish import Publication
 
@@ -73,15 +75,15 @@ def branch(
     make_whole(store, found)
     live.settle(repo, found)
     with store.lock("branch"), store.pinned():
-        scan = read_worktree(repo, Rules(repo.worktree_of(found)))
-        prepare_git(repo, found, scan.nested)
+        scan = cache(lambda: read_worktree(repo, Rules(repo.worktree_of(found))))
+        prepare_git(repo, found, known_checkouts(repo, found) if has_git(repo, found) else scan().nested)
         found = store.traces.get(found.n)
         require_same_files(store, expected(repo, found, expect), store.traces.head(found).tree, ())
         _require_no_conflicts(repo, found)
         committer = Committer(repo, found, scan, lambda: message or _story_summary(repo, found))
         publication = Publication(repo, found, committer.states[""].state, name)
         tips = committer.commit()
-        published = publication.publish(tips)
+        published = publication.publish(tips, committer.unopened)
         uncommitted = committer.users_edits(tips)
         committer.advance(tips)
     return {
@@ -114,6 +116,9 @@ def _story_summary(repo: Repo, trace: Trace) -> str:
         summary = story_draft(repo, trace.name)["story"]["summary"].strip()
     except NotFound:  # its files are as they began, and only its commits differ
         summary = ""
+    # A story with nothing else to go on repeats a commit's subject.
+    if summary in {each.message for each in git_folders.commit_checkpoints(repo.store, trace)} - {""}:
+        return f"{summary} (continued)"
     return summary or f"Work of {trace.name}"
 
 

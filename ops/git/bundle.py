@@ -30,7 +30,7 @@ def write_bundle(repo: Repo, trace: Trace, file: Path) -> tuple[list[str], list[
         trace = store.traces.get(trace.n)
         states = trace_state.load(store, store.traces.head(trace).attached)
         if worktree.git_dir and "" in states:
-            committer = Committer(repo, trace, scan, str)
+            committer = Committer(repo, trace, lambda: scan, str)
             tip = committer.tip("")
             if tip and (paths := sorted(map(os.fsdecode, committer.changes(tip, {})))):
                 left.append(f"the uncommitted changes to {_some(paths)}")

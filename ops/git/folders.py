@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import read_worktree
@@ -32,6 +32,16 @@ def prepare_git(repo: Repo, trace: Trace, nested: Sequence[bytes] | None = None)
         reconciler.run()
 
 
+def has_git(repo: Repo, trace: Trace) -> bool:
+    return gitdir.Checkout.at(repo.store.trace_folder(trace)).folder.exists()
+
+
+def known_checkouts(repo: Repo, trace: Trace) -> list[bytes]:
+    """The submodules and nested repositories that the trace's head has a git state for."""
+    head = repo.store.traces.head(repo.store.traces.get(trace.n))
+    return [os.fsencode(path) for path in trace_state.load(repo.store, head.attached) if path]
+
+
 def follow_worktree(
     repo: Repo, trace: Trace, nested: Sequence[bytes], pulled: Checkpoint, source: Checkpoint
 ) -> Followed | None:
@@ -52,16 +62,32 @@ def follow_worktree(
     return followed
 
 
-def follow_refs(repo: Repo, trace: Trace) -> Followed:
+def follow_refs(
+    repo: Repo, trace: Trace, pulled: Checkpoint | None = None, nested: Sequence[bytes] | None = None
+) -> Followed:
+    """`pulled` has just merged the files of a git ref. Each HEAD that is behind goes forward to them."""
     store, worktree = repo.store, repo.worktree_of(trace)
     require_git(repo, trace)
-    prepare_git(repo, trace)
+    prepare_git(repo, trace, nested)
     folder = store.trace_folder(trace)
     nested = [os.fsencode(path) for each in gitdir.Checkout.all(folder) if (path := each.start().path)]
     with reconciling(store, trace, worktree) as reconciler:
-        followed = gitdir.refresh(worktree, folder, reconciler.pool, nested, refs_only_as=trace.name)
-        reconciler.run(rereads=True)
+        onto = store.checkpoints.origin(store.checkpoints.get(pulled.base)).commit if pulled else ""
+        followed = gitdir.refresh(worktree, folder, reconciler.pool, nested, trace.name, onto)
+        reconciler.run(pulled, is_pulled=pulled is not None, rereads=True)
     return followed
+
+
+def redact_git(repo: Repo, trace: Trace, paths: Collection[bytes], clean: Callable[[str], str]) -> None:
+    """Rewrite the trace's own commits, stashes and index without these files. It must not be mounted."""
+    from overtrace.overlayfs.gitdir.redact import redact
+
+    if checkouts := gitdir.Checkout.all(repo.store.trace_folder(trace)):
+        with reconciling(repo.store, trace, repo.worktree_of(trace)) as reconciler:
+            reconciler.run()
+            for checkout in checkouts:
+                redact(checkout, paths, clean)
+            reconciler.run()
 
 
 def require_git(repo: Repo, trace: Trace) -> None:

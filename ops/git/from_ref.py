@@ -40,15 +40,45 @@ def check_start(repo: Repo, name: str, ref: str) -> Resolved:
 def start_from(repo: Repo, name: str, resolved: Resolved, scan: Scan) -> tuple[Trace, list[str]]:
     """The new trace, and the lock files in which it differs from the worktree. Call it in `Store.pinned`."""
     check_new_name(name)
-    store, (commit, ref) = repo.store, resolved
+    store = repo.store
     states = [_root_state(repo.worktree, name, resolved)]
-    tree = _checkout(repo, "", commit, scan, states)
+    tree = _checkout(repo, repo.worktree, "", resolved.commit, scan, states)
     attached = trace_state.attach(store, None, [trace_state.describe(store, each, EMPTY) for each in states])
-    branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
-    origin = Origin(commit, "" if ref.startswith("refs/tags/") else branch, "", time.time_ns())
-    trace = store.traces.create(name, tree, repo.worktree.key, origin=origin, attached=attached)
+    trace = store.traces.create(name, tree, repo.worktree.key, origin=origin_at(resolved), attached=attached)
     changed = changed_paths(store.trees, scan.tree, tree)
     return trace, [os.fsdecode(path) for path in changed if _LOCK_FILE.fullmatch(path)]
+
+
+def followed_ref(repo: Repo, trace: Trace) -> Resolved | None:
+    """The ref that a trace began at, as it is now, unless the worktree is further along the same branch.
+
+    The worktree's files would otherwise bring in another branch, or take the ref's own commits back.
+    """
+    store, worktree = repo.store, repo.worktree_of(trace)
+    trace = store.traces.get(trace.n)
+    root = trace_state.load(store, store.traces.head(trace).attached).get("")
+    if not root or not root.state.origin or worktree.git_dir is None:
+        return None
+    base, git = store.checkpoints.origin(store.traces.base(trace)), Git.of(worktree)
+    ref = root.state.origin if root.state.origin.startswith("refs/") else ""
+    began = Resolved(base.commit, ref)
+    if base.worktree or base.branch != origin_at(began).branch or git.missing([base.commit]):
+        return None  # it has taken the worktree's files since
+    is_same_branch = not ref or base.branch == worktree.branch()
+    if is_same_branch and (head := worktree.commit()) and git.is_ancestor(base.commit, head):
+        return None
+    return Resolved((ref and worktree.commit(ref)) or base.commit, ref)
+
+
+def files_at(repo: Repo, trace: Trace, commit: str, scan: Scan) -> bytes:
+    """The tree that a checkout gives. Call it in `Store.pinned`."""
+    return _checkout(repo, repo.worktree_of(trace), "", commit, scan, [])
+
+
+def origin_at(resolved: Resolved) -> Origin:
+    commit, ref = resolved
+    branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
+    return Origin(commit, "" if ref.startswith("refs/tags/") else branch, "", time.time_ns())
 
 
 def _root_state(worktree: Worktree, name: str, resolved: Resolved) -> State:
@@ -73,10 +103,10 @@ def _root_state(worktree: Worktree, name: str, resolved: Resolved) -> State:
     )
 
 
-def _checkout(repo: Repo, path: str, commit: str, scan: Scan, states: list[State]) -> bytes:
+def _checkout(repo: Repo, top: Worktree, path: str, commit: str, scan: Scan, states: list[State]) -> bytes:
     """The files of one checkout. The state of each submodule is added to `states`."""
     store = repo.store
-    real = real_checkout(repo.worktree, store.folder / "pool", path)
+    real = real_checkout(top, store.folder / "pool", path)
     if real is None:  # a submodule that the user has not initialised
         return EMPTY
     worktree = Worktree(real.root, real.git_dir, real.common_dir)
@@ -92,5 +122,5 @@ def _checkout(repo: Repo, path: str, commit: str, scan: Scan, states: list[State
     return checked_out(
         *(store, repositories, list_commit(git, commit)),
         WorktreeFiles(store, worktree, scan, path),
-        lambda inner, id: _checkout(repo, os.path.join(path, os.fsdecode(inner)), id, scan, states),
+        lambda inner, id: _checkout(repo, top, os.path.join(path, os.fsdecode(inner)), id, scan, states),
     )

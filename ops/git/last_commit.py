@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -15,9 +15,11 @@ from overtrace.overlayfs.gitdir.exchange import OPERATIONS, STOPPED_MERGE, excha
 from overtrace.overlayfs.gitdir.reconcile import reconciling
 from overtrace.overlayfs.gitdir.start import Real, real_checkout
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.diff import trees as tree_diff
+from overtrace.store.diff.patches import git_mode
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Refused
 from overtrace.store.traces import Trace
-from overtrace.store.trees import join, parents
+from overtrace.store.trees import EMPTY, join, parents
 from overtrace.system import log
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git import trace_state
@@ -31,6 +33,7 @@ from overtrace.worktree.git.commit_files import (
     write_tree,
 )
 from overtrace.worktree.git.filters import GITLINK, GitFile, Repositories
+from overtrace.worktree.git.objects import is_blob
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import OBJECTS, State, stored_objects
 from overtrace.worktree.scan import Scan
@@ -59,12 +62,14 @@ class Tip(NamedTuple):
 class Committer:
     """It writes only objects into the trace's git, until `advance`. Use it inside `Store.pinned`."""
 
-    def __init__(self, repo: Repo, trace: Trace, scan: Scan, message: Callable[[], str]) -> None:
-        """`scan` is the worktree as it is now."""
+    def __init__(
+        self, repo: Repo, trace: Trace, scan: Callable[[], Scan], message: Callable[[], str]
+    ) -> None:
+        """`scan` gives the worktree as it is now, and is asked only if that is needed."""
         self.repo = repo
         self.store = store = repo.store
         self.trace = trace
-        self.scan = scan
+        self.scan = cache(scan)
         self.message = cache(message)
         self.head = store.traces.head(trace)
         self.base = self._base_before_accepts()
@@ -75,6 +80,8 @@ class Committer:
             )
         # Repositories with work that no commit can hold.
         self.left: list[str] = []
+        # The files of each submodule that the trace has changed, and has no git state for.
+        self.unopened: dict[str, bytes] = {}
         self._worktree_files = cache(self._read_worktree)
 
     def commit(self) -> dict[str, Tip]:
@@ -104,8 +111,8 @@ class Committer:
 
     def users_edits(self, tips: Mapping[str, Tip]) -> list[str]:
         """The files that were uncommitted in the base, and that the branch changes."""
-        found = []
-        for path, tip in tips.items():
+        found: list[str] = []
+        for path, tip in tips.items() if not self._is_base_a_checkout else ():
             git = tip.checkout.plumbing
             then = tip.state.upstream if path else self.store.checkpoints.origin(self.base).commit
             if then == tip.commit or (then and git.missing([then])):
@@ -143,11 +150,55 @@ class Committer:
 
     def changes(self, tip: Tip, inner: Mapping[str, Tip]) -> Listing:
         """What one checkout has not committed. `inner` has the submodules."""
+        if self._is_surely_committed(tip, inner):
+            return {}
         path, listing = tip.state.path, list_commit(tip.checkout.plumbing, tip.state.commit)
         tree = subtree(self.store, self.head.tree, path)
+        staged = [each.path for each in tip.state.staged if int(each.mode, 8) == GITLINK]
+        for name in (*staged, *(os.fsdecode(name) for name, file in listing.items() if file.mode == GITLINK)):
+            if (link := os.path.join(path, name)) not in self.states:
+                files = subtree(self.store, self.head.tree, link)
+                if files not in (EMPTY, subtree(self.store, self.base.tree, link)):
+                    self.unopened[link] = files
         found = uncommitted(self.store, tip.repositories, listing, tree, self._worktree_files(path))
         found = {path: file for path, file in found.items() if file.mode or self._is_removed(tip, path)}
         return self._with_submodules(tip.state, listing, found, inner)
+
+    @cached_property
+    def _is_base_a_checkout(self) -> bool:
+        """Whether the base is as `--from` made it, and so holds nobody's uncommitted work."""
+        is_first = self.base.n == self.store.traces.first(self.trace).n
+        is_own = not self.base.parent and not self.store.checkpoints.was_received(self.base)
+        return is_first and is_own and bool(self.states[""].state.origin)
+
+    def _is_surely_committed(self, tip: Tip, inner: Mapping[str, Tip]) -> bool:
+        """Whether the files and the commits have changed alike since such a base. It reads no worktree."""
+        store, state = self.store, tip.state
+        if state.path or state.staged or not state.commit or not self._is_base_a_checkout:
+            return False
+        if any(map(self._has_moved, inner.values())):
+            return False
+        began = store.checkpoints.origin(self.base).commit
+        fields = tip.checkout.git(
+            "diff-tree", "-r", "-z", "--ignore-submodules=none", began, state.commit
+        ).split(b"\0")
+        committed = {path: line.split() for line, path in zip(fields[::2], fields[1::2], strict=False)}
+        edited = {change.path for change in tree_diff.changes(store.trees, self.base.tree, self.head.tree)}
+        for path in edited | committed.keys():
+            entry = store.trees.find(self.head.tree, path)
+            if path not in committed:
+                if any(
+                    each and not each.is_folder for each in (entry, store.trees.find(self.base.tree, path))
+                ):
+                    return False
+            elif not entry or entry.is_folder:
+                if int(committed[path][1], 8):
+                    return False
+            elif git_mode(entry) != int(committed[path][1], 8) or not is_blob(
+                store, entry, committed[path][3].decode()
+            ):
+                return False
+        return True
 
     def tip(self, path: str) -> Tip | None:
         """Where HEAD is now. None for a checkout that this machine lacks."""
@@ -159,11 +210,11 @@ class Committer:
     def _commit(self, tip: Tip, inner: Mapping[str, Tip]) -> Tip:
         state, git = tip.state, tip.checkout.plumbing
         self._require_at_rest(tip)
-        changes = self.changes(tip, inner)
-        if not changes and not state.merging:
+        pending = self.changes(tip, inner)
+        if not pending and not state.merging:
             return tip
         options = [word for each in self._parents(git, state) for word in ("-p", each)]
-        tree_id, text = write_tree(git, state.commit, changes), os.fsencode(self.message().strip() + "\n")
+        tree_id, text = write_tree(git, state.commit, pending), os.fsencode(self.message().strip() + "\n")
         try:
             commit = git.with_environ(**self._identity(tip)).text(
                 "commit-tree", tree_id, *options, stdin=text
@@ -226,7 +277,7 @@ class Committer:
     def _is_removed(self, tip: Tip, path: bytes) -> bool:
         """A committed file that no scan could read, or was redacted, is in no trace, yet not removed."""
         trees, whole = self.store.trees, join(tip.real.path, path)
-        is_captured = trees.find(self.base.tree, whole) or trees.find(self.scan.tree, whole)
+        is_captured = trees.find(self.base.tree, whole) or trees.find(self.scan().tree, whole)
         return bool(is_captured) or not os.path.lexists(tip.real.root / os.fsdecode(path))
 
     def _require_at_rest(self, tip: Tip) -> None:
@@ -243,7 +294,7 @@ class Committer:
 
     def _read_worktree(self, path: str) -> WorktreeFiles:
         root = self.repo.worktree_of(self.trace).root / path
-        return WorktreeFiles(self.store, Worktree.at(root), self.scan, path)
+        return WorktreeFiles(self.store, Worktree.at(root), self.scan(), path)
 
     def _base_before_accepts(self) -> Checkpoint:
         checkpoints = self.store.checkpoints

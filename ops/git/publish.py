@@ -9,8 +9,9 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.gitdir.checkout import Checkout
@@ -23,6 +24,9 @@ from overtrace.worktree.git.ref_names import branch_for_trace
 from overtrace.worktree.git.trace_state import State
 
 from .last_commit import Tip
+
+if TYPE_CHECKING:
+    from .new_submodules import NewSubmodule
 
 # In a checkout's folder: each branch that the trace has written, with the commits that it set it to.
 _PUBLISHED = "published.json"
@@ -65,7 +69,14 @@ class Publication:
         self.left: list[str] = []
         self._previous = self._present_tip(Git.of(repo.worktree_of(trace)))
 
-    def publish(self, tips: Mapping[str, Tip]) -> Published:
+    def publish(self, tips: Mapping[str, Tip], unopened: Mapping[str, bytes]) -> Published:
+        """`unopened` has the files of each changed submodule that is not among `tips`."""
+        with ExitStack() as cleanup:
+            return self._publish(tips, unopened, cleanup)
+
+    def _publish(
+        self, tips: Mapping[str, Tip], unopened: Mapping[str, bytes], cleanup: ExitStack
+    ) -> Published:
         root = tips[""]
         outcome = self._outcome(root, self._previous)
         wanted = {"": {root.commit}}
@@ -73,19 +84,42 @@ class Publication:
         for path in sorted(tips):  # each repository before its submodules
             if path in wanted:
                 parcels.append(self._parcel(tips[path], wanted[path], wanted))
-        self.left += [
-            f"the commits of {path}, which is no submodule here yet" for path in wanted.keys() - tips.keys()
-        ]
+        new = []
+        for path in sorted({*wanted, *unopened} - tips.keys()):
+            if found := self._new_submodule(path, tips, wanted.get(path, set()), unopened.get(path), cleanup):
+                new.append(found)
+                parcels.append(self._parcel(found.tip, wanted[path], {}))
+        if self._previous is None and root.commit == root.state.first and self.left:
+            raise Refused(
+                f"no branch can hold {self.left[0]}",
+                f"commit them there and around it, or run `overtrace accept {self.trace.name}`",
+            )
         for parcel in reversed(parcels):
             self._copy(parcel)
             if parcel.tip is not root and parcel.listed:
                 self._keep_in_submodule(parcel)
+        for each in new:
+            each.install()
         if outcome != "unchanged":
             self._move(root, self._previous)
         submodules = [each.tip.state.path for each in parcels[1:] if each.listed]
         return Published(
             outcome, self._previous, submodules, sum(len(each.lfs_files) for each in parcels), self.left
         )
+
+    def _new_submodule(
+        self, path: str, tips: Mapping[str, Tip], commits: set[str], files: bytes | None, cleanup: ExitStack
+    ) -> NewSubmodule | None:
+        """None unless it has commits to bring over."""
+        from .new_submodules import NewSubmodule
+
+        parent = tips[max((each for each in tips if path.startswith(each and f"{each}/")), key=len)]
+        found = NewSubmodule.find(parent, path, cleanup)
+        if commits and not found:
+            self.left.append(f"the commits of {path}, which is no submodule here yet")
+        elif files and not (found and found.is_committed(self.store, files)):
+            self.left.append(f"the uncommitted changes in {path}, a submodule that the worktree lacks")
+        return found if found and commits and found.has_unpushed(commits) else None
 
     def _present_tip(self, real: Git) -> str | None:
         """Raises `Refused` unless the branch is free to be made or moved."""
@@ -208,8 +242,8 @@ class Publication:
             reason = ("-m", f"overtrace branch: {self.trace.name}", "--no-deref")
             tip.repositories.real.run("update-ref", *reason, self.ref, tip.commit, previous or "")
         except OvertraceError as error:
-            lock = tip.real.common_dir / f"{self.ref}.lock"
-            if lock.exists():
+            locks = (tip.real.common_dir / f"{name}.lock" for name in (self.ref, "reftable/tables.list"))
+            if lock := next(filter(Path.exists, locks), None):
                 raise Refused(
                     f"git has locked the branch {self.name}", f"if no git command is running, delete {lock}"
                 ) from error

@@ -22,6 +22,7 @@ from overtrace.ops.core.worktree_edit import editing
 from overtrace.ops.review.guards import protect_policy
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import Conflict, Refused, Usage
+from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.merge_base import common_checkpoint, merge_base
 from overtrace.store.merge.trees import Clash, Merged, merge_trees
@@ -67,9 +68,9 @@ class Merging:
 def apply(repo: Repo, revision: str, onto: str | None = None, markers: bool = False) -> MergeData:
     """Make the change that one checkpoint made, in a trace or in the worktree."""
     source = resolve(repo, revision)
-    before = _parent(repo, source)
-    step = _Step("apply", f"from {source.short_id}", source, before.tree, source.tree)
-    return _repeat(repo, step, repo.trace(onto), Merging(markers))
+    with repo.store.pinned():
+        step = _Step("apply", f"from {source.short_id}", source, *_change(repo, source))
+        return _repeat(repo, step, repo.trace(onto), Merging(markers))
 
 
 @sandboxed("revision markers")
@@ -84,8 +85,10 @@ def revert(repo: Repo, revision: str, markers: bool = False) -> MergeData:
             f"{source.short_id} moved the base of {trace.name}, which revert leaves alone",
             f"run `overtrace undo --operation {operation.id}`" if operation else "restore a state before it",
         )
-    step = _Step("revert", f"take back {source.short_id}", source, source.tree, before.tree)
-    return _repeat(repo, step, trace, Merging(markers))
+    with repo.store.pinned():
+        old, new = _change(repo, source)
+        step = _Step("revert", f"take back {source.short_id}", source, new, old)
+        return _repeat(repo, step, trace, Merging(markers))
 
 
 class _Step(NamedTuple):
@@ -104,6 +107,21 @@ def _parent(repo: Repo, source: Checkpoint) -> Checkpoint:
             "`overtrace log` lists the later checkpoints",
         )
     return repo.store.checkpoints.get(source.parent)
+
+
+def _change(repo: Repo, source: Checkpoint) -> tuple[bytes, bytes]:
+    """The files before and after a checkpoint, or the commit that cut it."""
+    before = _parent(repo, source)
+    if source.cause == COMMIT and before.tree == source.tree:
+        from overtrace.ops.git.commit_change import commit_change
+
+        return commit_change(repo, source)
+    if source.cause == GIT and before.tree == source.tree:
+        raise Usage(
+            f"{source.short_id} changed only git's state, and no file",
+            f"`overtrace restore {before.short_id} --in-place` goes back to before it",
+        )
+    return before.tree, source.tree
 
 
 def _repeat(repo: Repo, step: _Step, target: Trace, merging: Merging) -> MergeData:

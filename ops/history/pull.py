@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from overtrace.ops.core import live, packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
-from overtrace.ops.core.snapshots import record, scan_lock, snapshot
+from overtrace.ops.core.snapshots import read_worktree, record, scan_lock, snapshot
 from overtrace.ops.core.transitions import (
     Outcome,
     Target,
@@ -24,18 +24,20 @@ from overtrace.ops.git.hints import rebase_steps
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import changed_paths
-from overtrace.store.errors import Usage
+from overtrace.store.errors import Refused, Usage
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, Trace
 from overtrace.store.trees import parents
+from overtrace.worktree.policy.rules import Rules
 
 from .merge import MergeData, Merging
 
 if TYPE_CHECKING:
     from overtrace.overlayfs.gitdir.follow import Followed
+    from overtrace.worktree.git.ref_names import Resolved
 
 # How often `follow` looks whether its trace is still there, when the worktree is quiet.
 _IDLE_SECONDS = 1.0
@@ -47,12 +49,17 @@ class PullData(MergeData):
     kept_refs: list[str]
     # The new branch that the trace is on, if it had to leave one so that that could follow.
     switched_to: str | None
+    # The git ref that was pulled in place of the worktree.
+    source: str | None
 
 
-def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool = False) -> PullData:
+def pull(
+    repo: Repo, trace: str | None = None, markers: bool = False, refs: bool = False, worktree: bool = False
+) -> PullData:
     """Merge the worktree's changes into a trace, and make the worktree's present state its base.
 
-    With `refs`, it is `pull_refs`.
+    A trace that began at another git ref than the worktree's gets that ref's new commits instead, unless
+    `worktree` is set. With `refs`, it is `pull_refs`.
     """
     store = repo.store
     found = _pullable(repo, trace)
@@ -60,6 +67,8 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool
         if markers:
             raise Usage("--refs changes no file, so there is nothing to mark", "leave out --markers")
         return pull_refs(repo, found.name)
+    if not worktree and (ref := _followed_ref(repo, found)):
+        return _pull_ref(repo, found, ref, markers)
     taken = snapshot(repo, repo.worktree_of(found))
     source = store.traces.head(taken.trace)
     merging = Merging(markers, partial(rebase_steps, repo, found))
@@ -77,6 +86,36 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False, refs: bool
     return _data(merging.data(result), git)
 
 
+def _followed_ref(repo: Repo, trace: Trace) -> Resolved | None:
+    from overtrace.ops.git.from_ref import followed_ref
+
+    return followed_ref(repo, live.settle(repo, trace))
+
+
+def _pull_ref(repo: Repo, trace: Trace, ref: Resolved, markers: bool) -> PullData:
+    from overtrace.ops.git.folders import follow_refs
+    from overtrace.ops.git.from_ref import files_at, origin_at
+
+    store = repo.store
+    merging = Merging(markers, partial(rebase_steps, repo, trace, ref))
+    with store.pinned():
+        scan = read_worktree(repo, Rules(repo.worktree_of(trace)))
+        source = files_at(repo, trace, ref.commit, scan)
+
+        def aim(now: Trace) -> Target:
+            base, head = base_here(store, now), store.traces.head(now).tree
+            if store.checkpoints.origin(base).commit == ref.commit:
+                return Target(head, "", None)
+            tree = merging.tree(merge_trees(store, base.tree, head, source, Labels(now.name, ref.label)))
+            return Target(tree, f"from {ref.label}", merging.noting(Operation.new()), source, origin_at(ref))
+
+        before = store.traces.head(live.settle(repo, trace))
+        result = move_trace(repo, trace, "pull", aim)
+    pulled = store.checkpoints.with_prefix(result["id"])[0]
+    git = follow_refs(repo, trace, None if pulled.n == before.n else pulled, scan.nested)
+    return {**_data(merging.data(result), git), "source": ref.label}
+
+
 @sandboxed("trace")
 def pull_refs(repo: Repo, trace: str | None = None) -> PullData:
     """Update a trace's branches, tags and remotes from the real ones, as `git fetch` would, and no file."""
@@ -91,7 +130,7 @@ def pull_refs(repo: Repo, trace: str | None = None) -> PullData:
 def _data(merged: MergeData, git: Followed | None) -> PullData:
     updated, kept, switched_to = git or ((), (), None)
     branch = switched_to and switched_to.removeprefix("refs/heads/")
-    return {**merged, "refs": list(updated), "kept_refs": list(kept), "switched_to": branch}
+    return {**merged, "refs": list(updated), "kept_refs": list(kept), "switched_to": branch, "source": None}
 
 
 def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
@@ -103,6 +142,11 @@ def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
 
     store = repo.store
     found = _pullable(repo, trace)
+    if ref := _followed_ref(repo, found):
+        raise Refused(
+            f"{found.name} began at {ref.label}, and does not have the worktree's files",
+            f"to merge them in and follow them: overtrace pull {found.name} --worktree --follow",
+        )
     worktree = repo.worktree_of(found)
     with closing(open_file_events([worktree.root])) as events:
         follower = Follower(store, worktree, events)

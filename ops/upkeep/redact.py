@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
+from overtrace.ops.git.folders import redact_git
 from overtrace.ops.run.residents import without_spare
 from overtrace.overlayfs.layer.redaction import LayerRedaction
 from overtrace.overlayfs.mount import client
@@ -39,7 +40,7 @@ class RedactData(TypedDict):
     traces: list[str]
     # Files that stay, although they once held the same bytes.
     related: list[str]
-    # Where git has one of the files: in the repository, and in these traces' own commits or index.
+    # Whether the repository's git has one of the files, and the traces whose own commits or index had one.
     in_repository: bool
     in_git_of: list[str]
 
@@ -47,8 +48,8 @@ class RedactData(TypedDict):
 def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactData:
     """Remove files or folders from every checkpoint and layer, and wipe their bytes from the store.
 
-    It cannot be undone. The worktree and git are left as they are. A mount that shows one of the files is
-    taken down and put up again, so it must not be in use.
+    It cannot be undone. The worktree and its git are left as they are, and a trace's own commits are
+    rewritten. A mount that shows one of the files is taken down and put up again, so it must not be in use.
     """
     store = repo.store
     wanted = repo.paths(paths)
@@ -78,14 +79,18 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
             in_repository=_is_in_repository(repo, doomed),
             in_git_of=_in_private_git(store, doomed),
         )
-        is_known = removed or wanted[0] in store.redactions()
+        is_known = removed or result["in_git_of"] or wanted[0] in store.redactions()
         if dry_run:
             store.objects.drop_pending()
         else:
             secrets = _secrets_of(store, found, layers)
             if is_known:
-                _unmount(repo, [layer.trace for layer in layers], remount)
+                affected = {*result["traces"], *result["in_git_of"]}
+                traces = [trace for trace in store.traces.where() if trace.name in affected]
+                _unmount(repo, traces, remount)
                 _commit(store, doomed, history, secrets)
+                for trace in traces:
+                    redact_git(repo, trace, doomed, secrets.without_secrets)
             # Also when nothing refers to the file: a deleted one can linger in free pages.
             _forget_runs(repo, result["traces"], secrets)
             _wipe(store, doomed, secrets)

@@ -5,12 +5,9 @@ Every step can be repeated, so an interrupted one is finished by doing it all ag
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
-import struct
 import tempfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -19,16 +16,14 @@ from overtrace.store.store import Store
 from overtrace.system import log
 from overtrace.system.durable import replace_file
 from overtrace.system.nofollow import opened
-from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import lines
 from overtrace.worktree.git.index_state import GITLINK, REMOVED
-from overtrace.worktree.git.trace_state import LFS, OWN_REFS, State, Stored, StoredObject, stored_objects
+from overtrace.worktree.git.stored_pack import write_objects
+from overtrace.worktree.git.trace_state import OWN_REFS, State, Stored, stored_objects
 
 from .capture import stashes
 from .checkout import Checkout
 from .exchange import OPERATIONS, STOPPED_MERGE
-
-_PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 
 
 def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> bool:
@@ -43,7 +38,7 @@ def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> 
             + (f"the submodule {state.path} lacks" if state.path else "this clone lacks"),
             f"run `git fetch`, or take its files alone: overtrace merge {trace_name} --into OTHER",
         )
-    _write_objects(store, checkout, list(stored_objects(store, stored.tree)))
+    write_objects(store, git, checkout.lfs_folders, list(stored_objects(store, stored.tree)))
     named = {state.commit, *state.tips, *state.merging, *(id for pair in state.refs.values() for id in pair)}
     named |= {state.first, state.upstream}
     named |= {each.blob for each in state.staged if each.mode not in (GITLINK, REMOVED)}
@@ -54,9 +49,9 @@ def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> 
         if not state.upstream or state.upstream in lacking:
             return False
         state = state.at(state.upstream)
-    _end_operations(checkout)
+    end_operations(checkout)
     _set_refs(checkout, state, lacking)
-    _set_stashes(checkout, [each for each in state.stashes if each[0] not in lacking])
+    set_stashes(checkout, [each for each in state.stashes if each[0] not in lacking])
     set_index(checkout, state._replace(staged=[each for each in state.staged if each.blob not in lacking]))
     if state.merging and lacking.isdisjoint(state.merging):
         replace_file(checkout.outside / "MERGE_HEAD", lines(state.merging))
@@ -113,49 +108,7 @@ def _intend_to_add(checkout: Checkout, paths: Sequence[str]) -> None:
         git.run("--literal-pathspecs", "add", "--intent-to-add", "--force", *reading, stdin=listed)
 
 
-def _write_objects(store: Store, checkout: Checkout, objects: list[StoredObject]) -> None:
-    """Git names each by its content and checks it, since it may come from another machine."""
-    for each in objects:
-        if each.kind == LFS and not lfs.find(checkout.lfs_folders, each.id):
-            lfs.write(checkout.lfs_folders[0], each.id, store.files.chunks(each.entry))
-    by_id = {each.id: each for each in objects if each.kind != LFS}
-    missing = [by_id[id] for id in sorted(checkout.plumbing.missing(by_id))]
-    if not missing:
-        return
-    # Git never calls the empty tree missing, though `git fsck` needs it stored. `git stash -u` often has it.
-    missing += [each for each in by_id.values() if each.kind == "tree" and not each.entry.size]
-    digest = hashlib.new("sha1" if len(missing[0].id) == 40 else "sha256", usedforsecurity=False)
-    with tempfile.TemporaryFile(dir=checkout.folder) as pack:
-        for piece in _pack(store, missing):
-            digest.update(piece)
-            pack.write(piece)
-        pack.write(digest.digest())
-        pack.seek(0)
-        try:
-            checkout.plumbing.take_pack(pack)
-        except OvertraceError as error:
-            if "No space left" in error.message:
-                raise
-            log.debug("git refuses the stored objects: %s", error.message)
-
-
-def _pack(store: Store, objects: Sequence[StoredObject]) -> Iterator[bytes]:
-    yield struct.pack(">4sII", b"PACK", 2, len(objects))
-    for each in objects:
-        size = each.entry.size
-        header = bytearray([_PACK_TYPES[each.kind] << 4 | size & 15])
-        size >>= 4
-        while size:
-            header[-1] |= 0x80
-            header.append(size & 0x7F)
-            size >>= 7
-        yield bytes(header)
-        compressor = zlib.compressobj(1)
-        yield from map(compressor.compress, store.files.chunks(each.entry))
-        yield compressor.flush()
-
-
-def _end_operations(checkout: Checkout) -> None:
+def end_operations(checkout: Checkout) -> None:
     """A rebase or merge that has stopped would go on from commits that are no longer checked out."""
     for name in STOPPED_MERGE:
         (checkout.outside / name).unlink(missing_ok=True)
@@ -193,7 +146,7 @@ def _set_refs(checkout: Checkout, state: State, lacking: set[str]) -> None:
     )
 
 
-def _set_stashes(checkout: Checkout, wanted: list[list[str]]) -> None:
+def set_stashes(checkout: Checkout, wanted: list[list[str]]) -> None:
     if stashes(checkout) != wanted:
         checkout.plumbing.run("update-ref", "-d", "refs/stash")
         for commit, message in wanted:

@@ -75,10 +75,30 @@ def exchange(folder: Path) -> None:
             exchange_locked(checkout)
 
 
-def exchange_locked(checkout: Checkout) -> None:
-    """For one checkout, whose lock the caller holds."""
+def exchange_locked(checkout: Checkout, all_objects: bool = False) -> None:
+    """The caller holds the lock. Without `all_objects`, objects cross only with a ref or the index."""
     if (checkout.folder / "exchanged.json").exists():
         _exchange(checkout)
+        if all_objects:
+            with opened(checkout.inside) as inside, opened(checkout.outside) as outside:
+                _carry_objects(outside, inside, _staging(checkout), link=False)
+
+
+def copy_module(checkout: Checkout, module: str, target: Checkout) -> bool:
+    """Give a trusted folder the objects and remote refs of a submodule that was cloned in the trace."""
+    for side in (checkout.inside, checkout.outside):
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            parent_of(side, f"modules/{module}/HEAD", create=False) as (source, _),
+            opened(target.outside) as trusted,
+        ):
+            staging = _staging(target)
+            for path in _state(source):
+                if path in ("packed-refs", "shallow") or path.startswith("refs/remotes/"):
+                    _put(trusted, path, _take(source, path, staging / "ref"), None)
+            _carry_objects(source, trusted, staging, link=True)
+            return True
+    return False
 
 
 def fingerprint(checkout: Checkout) -> str:
@@ -160,23 +180,14 @@ def _carry(
     """Whatever fails here (git holds a lock, or has moved on) stays pending until the next exchange."""
     if not paths:
         return
-    staging = checkout.folder / "crossing"
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir()
+    staging = _staging(checkout)
     # Refs are taken before objects and put in place after them, so none points at a missing object.
     taken = {}
     for number, path in enumerate(paths):
         if path in source[1]:
             with suppress(OSError):
                 taken[path] = _take(source[0], path, staging / str(number))
-    missing = _objects(source[0]).keys() - _objects(target[0]).keys()
-    for path in sorted(missing, key=index_last):
-        with suppress(OSError):
-            file = _take(source[0], path, staging / "object")
-            if not link_objects:
-                file = shutil.copyfile(file, staging / "copy")
-            with parent_of(target[0], path, create=True) as (parent, name):
-                os.rename(file, name, dst_dir_fd=parent)
+    _carry_objects(source[0], target[0], staging, link=link_objects)
     # Packed refs arrive before the loose ones that they replace go, and those go before `a/b` replaces `a`.
     for path in sorted(paths, key=lambda path: ("/" in path, path in source[1])):
         with suppress(OSError):
@@ -188,6 +199,23 @@ def _carry(
                 _put(target[0], path, None, target[1].get(path))
                 del agreed[path]
     shutil.rmtree(staging)
+
+
+def _staging(checkout: Checkout) -> Path:
+    staging = checkout.folder / "crossing"
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    return staging
+
+
+def _carry_objects(source: int, target: int, staging: Path, *, link: bool) -> None:
+    for path in sorted(_objects(source).keys() - _objects(target).keys(), key=index_last):
+        with suppress(OSError):
+            file = _take(source, path, staging / "object")
+            if not link:
+                file = shutil.copyfile(file, staging / "copy")
+            with parent_of(target, path, create=True) as (parent, name):
+                os.rename(file, name, dst_dir_fd=parent)
 
 
 def _take(side: int, path: str, link: Path) -> Path:

@@ -8,11 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.errors import OvertraceError
+from overtrace.store.trees import join
 from overtrace.system import log
 from overtrace.system.nofollow import locked
+from overtrace.worktree.git.commit_files import list_commit
+from overtrace.worktree.git.filters import GITLINK
 from overtrace.worktree.git.ref_names import branch_for_trace
 from overtrace.worktree.git.repository import Worktree
+from overtrace.worktree.git.trace_state import State
 
+from .apply import set_index
 from .checkout import Checkout, Start
 from .exchange import exchange
 from .start import Real, copy_files, copy_index, create, real_checkouts
@@ -34,18 +39,24 @@ def refresh(
     pool: Path,
     nested: Sequence[bytes] = (),
     refs_only_as: str | None = None,
+    onto: str = "",
 ) -> Followed:
     """Follow the real repository wherever the trace has not moved a ref itself.
 
-    With `refs_only_as`, the trace's name, HEAD stays at its commit and the index as it is.
+    With `refs_only_as`, the trace's name, HEAD stays at its commit and the index as it is, unless it can
+    go forward to `onto`, whose files the trace has just been given.
     """
     exchange(folder)
     result = Followed()
-    for real in real_checkouts(worktree, pool, nested):
+    wanted = {b"": onto}
+    for real in real_checkouts(worktree, pool, sorted(nested)):
         checkout = Checkout.at(folder, real.path)
         if checkout.folder.exists():
             with locked(checkout.folder):
-                followed = _follow(real, checkout, refs_only_as)
+                followed = _follow(real, checkout, refs_only_as, commit := wanted.get(real.path, ""))
+                if commit and nested:
+                    files = list_commit(checkout.plumbing, commit).items()
+                    wanted |= {join(real.path, path): file.id for path, file in files if file.mode == GITLINK}
             result = result if real.path else followed
         elif refs_only_as is None:
             create(real, checkout)
@@ -53,10 +64,13 @@ def refresh(
     return result
 
 
-def _follow(real: Real, checkout: Checkout, refs_only_as: str | None) -> Followed:
+def _follow(real: Real, checkout: Checkout, refs_only_as: str | None, onto: str) -> Followed:
     old, (new, _) = checkout.start(), real.start()
     copy_files(real.common_dir, checkout.outside, "shallow", "info/exclude")
     real.fill_pool(real.settings())
+    if onto:
+        _fast_forward(checkout, onto)
+        new = new._replace(followed=sorted({*new.followed, onto}))
     switched_to = _leave_moved_branch(checkout, old, new, refs_only_as) if refs_only_as else None
     own, head = checkout.refs(), checkout.head()
     changed = {name for name, _ in old.refs.items() ^ new.refs.items()}
@@ -92,9 +106,20 @@ def _follow(real: Real, checkout: Checkout, refs_only_as: str | None) -> Followe
     if not follows:
         # The head stayed where it was, and the next pull must not mistake that for a move by the trace.
         new = new._replace(head=old.head, origin=old.origin)
-        new.refs.update({name: old.refs[name] for name in {head} & old.refs.keys()})
+        if not onto or not own.get(head) == new.refs.get(head) == onto:
+            new.refs.update({name: old.refs[name] for name in {head} & old.refs.keys()})
     checkout.set_start(new._replace(born=old.born, earlier=sorted(seen - set(new.refs.values()))))
     return Followed(sorted(gone + moved), kept, switched_to)
+
+
+def _fast_forward(checkout: Checkout, onto: str) -> None:
+    git = checkout.plumbing
+    commit = git.ask("rev-parse", "-q", "--verify", "HEAD")
+    if commit and commit != onto and git.is_ancestor(commit, onto):
+        staged = _staged(checkout, commit)
+        git.run("update-ref", "-m", "overtrace pull", "HEAD", onto, commit)
+        set_index(checkout, State("", onto, onto))
+        _stage_again(checkout, staged, commit, onto)
 
 
 def _leave_moved_branch(checkout: Checkout, old: Start, new: Start, trace_name: str) -> str | None:

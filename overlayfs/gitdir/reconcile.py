@@ -23,12 +23,11 @@ from overtrace.store.objects import object_id
 from overtrace.store.promises import make_whole
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import join, parents
 from overtrace.system import log
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git import trace_state
 from overtrace.worktree.git.command import Git
-from overtrace.worktree.git.commit_files import changed_between
+from overtrace.worktree.git.commit_files import changed_between, with_files
 from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import State, Stored
@@ -205,11 +204,10 @@ class Reconciler:
         present = store.traces.base(store.traces.get(self.trace.n))
         tree, origin = base or (present.tree, store.checkpoints.origin(present))
         repositories = Repositories(Git(real.git_dir, real.root), checkout.plumbing, checkout.lfs_folders)
-        sides = []
-        for files in changed_between(store, repositories, old.upstream, new.upstream):
-            edits = {join(real.path, path): entry for path, entry in files.items()}
-            emptied = {folder for path in edits if not edits[path] for folder in parents(path)} - {b""}
-            sides.append(store.trees.without_empty(store.trees.edit(tree, edits), emptied))
+        sides = [
+            with_files(store, tree, real.path, files)
+            for files in changed_between(store, repositories, old.upstream, new.upstream)
+        ]
         # The base keeps the user's uncommitted edits, except where those commits have overtaken them.
         merged = merge_trees(store, sides[0], sides[1], tree, Labels())
         clashes = {path for path, _ in merged.conflicts}

@@ -1,4 +1,4 @@
-"""Make a folder of restored files a working git checkout, with the HEAD and the index that were recorded.
+"""Make a folder of restored files a working git checkout, with the git state that was recorded.
 
 The source repository is only read. The new one shares object files with it as a local clone does, by hard
 links, so it outlives the source.
@@ -10,15 +10,19 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
+from overtrace.system import log
 
-from . import index_state, objects
+from . import index_state, objects, trace_state
+from .command import Git
 from .index_state import GITLINK, REMOVED, GitState
 from .repository import Worktree
+from .stored_pack import write_objects
+from .trace_state import State, Stored
 
 # Refs come before objects, so that what a commit made meanwhile points to is there too.
 _COPIED = ("refs", "packed-refs", "reftable", "shallow", "info", "config")
@@ -28,19 +32,53 @@ _LINKED = ("objects", "lfs/objects")
 def recreate(store: Store, attached: bytes, source: Worktree, folder: Path) -> list[str]:
     """Returns the paths of the checkouts that stay plain folders, since git no longer has their commit."""
     lost = []
-    for state in index_state.load(store, attached):
-        root = folder / state.path
+    of_trace = trace_state.load(store, attached)
+    states = index_state.load(store, attached) or [_as_in_a_folder(each.state) for each in of_trace.values()]
+    for state in states:
+        root, stored = folder / state.path, of_trace.get(state.path)
         if root.resolve() != folder.resolve() / state.path or not root.is_dir():
             continue  # redacted since
-        origin = next((each for each in _origins(source, state.path) if _has_commit(each, state)), None)
-        if origin is None:
+        needs = stored.state.needs if stored else [state.commit]
+        origin = next((each for each in _origins(source, state.path) if _has_commits(each, needs)), None)
+        checkout = origin and _copy_repository(origin, root)
+        written = _add_work(store, checkout, stored) if checkout and stored else set()
+        if not origin or not checkout or not _has_commits(checkout, [state.commit]):
+            if checkout:
+                shutil.rmtree(root / ".git")
             lost.append(state.path or ".")
             continue
-        checkout = _copy_repository(origin, root)
         _set_head(checkout, state)
-        _set_index(store, attached, checkout, state)
+        _set_index(store, attached, checkout, state, written)
         _hide_sparse_files(origin, checkout)
     return lost
+
+
+def _as_in_a_folder(state: State) -> GitState:
+    branch = state.head.removeprefix("refs/heads/") if state.head != state.commit else ""
+    return GitState(state.path, branch, state.commit, list(state.merging), list(state.staged))
+
+
+def _add_work(store: Store, checkout: Worktree, stored: Stored) -> set[str]:
+    """A trace's commits, refs and stashes. Returns the blobs that its index can have."""
+    git, state = Git.of(checkout), stored.state
+    # These can name files of the checkout, which a sandbox may have written.
+    for key in ("core.hooksPath", "core.fsmonitor"):
+        if git.ask("config", "--local", key) is not None:
+            git.run("config", "--local", "--unset-all", key)
+    write_objects(store, git, [git.git_dir / "lfs"], list(trace_state.stored_objects(store, stored.tree)))
+    blobs = {each.blob for each in state.staged} - {""}
+    lacking = git.missing(state.tips | blobs)
+    # Removals first, since `a` stands in the way of `a/b`.
+    for name, (value, real) in sorted(state.refs.items(), key=lambda item: item[1][0]):
+        if value != real and value not in lacking:
+            try:
+                git.run("update-ref", *((name, value) if value else ("-d", name)))
+            except OvertraceError as error:  # a later branch of the source is in the way
+                log.warning("%s is not restored: %s", name, error.message)
+    for commit, message in state.stashes:
+        if commit not in lacking:
+            git.run("update-ref", "--create-reflog", "-m", message or "stash", "refs/stash", commit)
+    return blobs - lacking
 
 
 def _origins(source: Worktree, path: str) -> Iterator[Worktree]:
@@ -50,9 +88,9 @@ def _origins(source: Worktree, path: str) -> Iterator[Worktree]:
         yield Worktree(source.root, kept, kept)
 
 
-def _has_commit(origin: Worktree, state: GitState) -> bool:
+def _has_commits(origin: Worktree, commits: Sequence[str]) -> bool:
     has_repository = origin.git_dir is not None and (origin.git_dir / "HEAD").is_file()
-    return has_repository and (not state.commit or objects.exists(origin, state.commit))
+    return has_repository and all(objects.exists(origin, commit) for commit in commits if commit)
 
 
 def _copy_repository(origin: Worktree, root: Path) -> Worktree:
@@ -110,7 +148,7 @@ def _set_head(checkout: Worktree, state: GitState) -> None:
         (checkout.root / ".git/MERGE_HEAD").write_text("".join(f"{commit}\n" for commit in state.merging))
 
 
-def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitState) -> None:
+def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitState, written: set[str]) -> None:
     checkout.git("read-tree", state.commit or "--empty")
     blobs = {entry.blob for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)}
     missing = blobs - objects.describe(checkout, blobs).keys()
@@ -119,7 +157,7 @@ def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitStat
         stored = store.trees.find(attached, state.stored_path(entry))
         if not entry.blob:
             intended += [entry.path] if os.path.lexists(checkout.root / entry.path) else []
-        elif stored or entry.mode in (GITLINK, REMOVED):
+        elif stored or entry.blob in written or entry.mode in (GITLINK, REMOVED):
             if stored and entry.blob in missing:
                 with tempfile.TemporaryDirectory(dir=checkout.git_dir) as scratch:
                     with open(Path(scratch, "blob"), "wb") as file:

@@ -13,7 +13,7 @@ from overtrace.store.diff.patches import git_mode
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import Refused
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FOLDER, Entry, parents
+from overtrace.store.trees import EMPTY, FOLDER, Entry, join, parents
 from overtrace.worktree.scan import Scan
 
 from .command import Git
@@ -109,6 +109,13 @@ def changed_between(
         with converter(store, repositories, _committed_rules(repositories.private, listing)) as convert:
             sides.append(dict.fromkeys(paths) | convert.checkout(files, download=False))
     return sides[0], sides[1]
+
+
+def with_files(store: Store, tree: bytes, top: bytes, files: dict[bytes, Entry | None]) -> bytes:
+    """The tree with one side of `changed_between`, for the checkout at `top`."""
+    edits = {join(top, path): entry for path, entry in files.items()}
+    emptied = {folder for path in edits if not edits[path] for folder in parents(path)} - {b""}
+    return store.trees.without_empty(store.trees.edit(tree, edits), emptied)
 
 
 def uncommitted(

@@ -24,6 +24,10 @@ class Resolved(NamedTuple):
     # The ref's full name. Empty for a commit's id or an expression such as `main~2`.
     ref: str
 
+    @property
+    def label(self) -> str:
+        return self.ref.split("/", 2)[-1] or self.commit[:12]
+
 
 def resolve(worktree: Worktree, given: str) -> Resolved:
     """As git reads it. Like `git switch`, this also finds a branch that only one remote has."""
