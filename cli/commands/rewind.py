@@ -155,19 +155,25 @@ def merge(cli: Invocation, arguments: Arguments) -> object:
     TRACE,
     flag("--follow", help="keep pulling untouched files, until Ctrl-C"),
     flag("--refs", help="update only its branches, tags and remotes, as `git fetch` would"),
+    flag("--worktree", help="merge the worktree's files, also into a trace that began at another ref"),
     MARKERS,
 )
 def pull(cli: Invocation, arguments: Arguments) -> object:
     """Bring the worktree's changes into a trace, and make its present state the trace's base.
 
-    Git inside the trace, and its view of dependency folders, catch up too.
+    Git inside the trace, and its view of dependency folders, catch up too. A trace that began at another
+    git ref than the worktree's gets that ref's new commits instead.
     """
     if arguments.refs:
         return _pull_refs(cli, arguments)
     data: Any = {"trace": arguments.trace, "paths": [], "conflicts": []}
     try:
-        data = cli.call(api.pull, trace=arguments.trace, markers=arguments.markers)
-        _report(cli, "Pulled the worktree into", data)
+        data = cli.call(
+            api.pull, trace=arguments.trace, markers=arguments.markers, worktree=arguments.worktree
+        )
+        _report(cli, f"Pulled {data['source'] or 'the worktree'} into", data)
+        if data["source"] and not arguments.follow:
+            cli.say("The trace began there. `--worktree` merges the worktree's files instead.")
         print_conflicts(cli, data["conflicts"])
     except Conflict:
         if not arguments.follow:
@@ -183,8 +189,8 @@ def pull(cli: Invocation, arguments: Arguments) -> object:
 
 
 def _pull_refs(cli: Invocation, arguments: Arguments) -> object:
-    if arguments.follow or arguments.markers:
-        raise Usage("--refs changes no file", "leave out --follow and --markers")
+    if arguments.follow or arguments.markers or arguments.worktree:
+        raise Usage("--refs changes no file", "leave out --follow, --markers and --worktree")
     data = cli.call(api.pull_refs, trace=arguments.trace)
     updated, kept = ([name.split("/", 2)[-1] for name in data[key]] for key in ("refs", "kept_refs"))
     cli.print("Updated the refs of ", styled("bold", data["trace"]), ": ", some(updated) or "none has moved")

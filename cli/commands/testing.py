@@ -122,7 +122,7 @@ def bisect(cli: Invocation, arguments: Arguments) -> object:
         cli.say(styled("dim", f"  {line.expandtabs()}"))
     say_summary(cli, data, has_failed=True)
     by = f", by {data['process']['command']}" if data["process"] else ""
-    cli.say(f"It first fails at {data['id'][:10]}, which changed {some(data['paths'])}{by}")
+    cli.say(f"It first fails at {data['id'][:10]}, which changed {some(data['paths']) or 'only git'}{by}")
     if data["skipped"]:
         cli.say(f"The cause may also be in these, which were skipped: {some(data['skipped'])}")
     good, bad = data["good"][:10], data["id"][:10]

@@ -9,14 +9,19 @@ from collections.abc import Iterator, Sequence
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.store import git_folders
+from overtrace.store.errors import OvertraceError
 from overtrace.store.merge.accepted import work
 from overtrace.store.store import Store
 from overtrace.store.traces import LANDED, Trace
-from overtrace.worktree.git import trace_state
+from overtrace.store.trees import Entry, join
+from overtrace.system import log
+from overtrace.worktree.git import objects, trace_state
 from overtrace.worktree.git.landed import Histories, find_landing
 from overtrace.worktree.git.matching import ALL
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.git.trace_state import OBJECTS, Stored, stored_objects
+from overtrace.worktree.git.trace_state import OBJECTS, STAGED, Stored, StoredObject, stored_objects
+
+_LARGEST_TEXT = 16 << 20
 
 
 def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) -> list[Trace]:
@@ -43,8 +48,29 @@ def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) ->
     return kept
 
 
+def has_only_copies(repo: Repo, trace: Trace) -> bool:
+    """Whether pruning the trace would lose anything that git in it holds."""
+    return any(only_copies(repo, trace)) or any(_only_in_git_folders(repo, trace))
+
+
+def _only_in_git_folders(repo: Repo, trace: Trace) -> Iterator[str]:
+    """What no checkpoint names: other kinds of refs, and commits that were left on a detached HEAD."""
+    from overtrace.overlayfs.gitdir import Checkout
+    from overtrace.overlayfs.gitdir.work import loose_ends
+
+    for checkout in Checkout.all(repo.store.trace_folder(trace)):
+        real = Worktree.at(repo.worktree_of(trace).root / checkout.start().path)
+        try:
+            commits = loose_ends(checkout)
+        except OvertraceError as error:  # a folder that git cannot read may hold anything
+            log.warning("keeping %s: %s", trace.name, error.message)
+            yield "a damaged git folder"
+            continue
+        yield from (id for id in commits if not _is_kept(real, id) and not _has_landed(repo, trace, id))
+
+
 def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
-    """The branches and stashes that only this trace has, in words. HEAD's commits go where its files go."""
+    """The branches, stashes and staged files that only this trace has, in words. HEAD's commits go where its files go."""
     store = repo.store
     head = store.traces.head(live.settle(repo, trace))
     has_files = work(store, trace) is not None
@@ -58,6 +84,35 @@ def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
             if commit not in covered and not _is_kept(real, commit) and not _has_landed(repo, trace, commit):
                 yield name.split("/", 2)[-1] + where
         yield from (f"the stash {text}{where}" for id, text in state.stashes if not _is_kept(real, id))
+        for each in stored_objects(store, stored.tree, STAGED):
+            file = store.trees.find(head.tree, join(os.fsencode(path), each.path))
+            if (
+                each.kind == "blob"
+                and not _is_held(store, stored, each, file)
+                and not _is_in_history(real, each)
+            ):
+                yield f"the staged {os.fsdecode(each.path)}{where}"
+
+
+def _is_held(store: Store, stored: Stored, staged: StoredObject, file: Entry | None) -> bool:
+    """Whether the trace's file is this staged one, apart from line endings or LFS."""
+    if not file or file.is_folder:
+        return False
+    versions = [each.entry for each in stored_objects(store, stored.tree, STAGED) if each.path == staged.path]
+    if any(each.id == file.id for each in versions):
+        return True
+    is_near = staged.entry.size < file.size <= min(2 * staged.entry.size, _LARGEST_TEXT)
+    return is_near and store.files.read(file).replace(b"\r\n", b"\n") == store.files.read(staged.entry)
+
+
+def _is_in_history(real: Worktree, staged: StoredObject) -> bool:
+    """Whether the real index or a real commit has it, as one may that the user staged before the trace began."""
+    if real.git_dir is None or not objects.exists(real, staged.id):
+        return False
+    path = b":(literal)" + staged.path
+    if staged.id.encode() in real.git("ls-files", "--stage", "--", path):
+        return True
+    return bool(real.git("log", "--all", "-1", "--format=%H", f"--find-object={staged.id}", "--", path))
 
 
 def _links(store: Store, stored: Stored, kind: str, field: bytes) -> dict[str, list[str]]:

@@ -12,7 +12,7 @@ from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.scrubbing import check_name
 from overtrace.ops.git.landing import close_landed
-from overtrace.ops.git.unlanded import only_copies
+from overtrace.ops.git.unlanded import has_only_copies
 from overtrace.ops.run.residents import without_spare
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.ops.supervise.runs import forget_pruned
@@ -186,7 +186,7 @@ def _is_due(repo: Repo, trace: Trace, period: int, result: GcData) -> bool:
         reason = "mounted"
     elif any(each.reason not in _REPLACEABLE for each in live.uncaptured(repo, trace)):
         reason = "uncaptured files"
-    elif trace.kind == OVERLAY and trace.state != DISCARDED and next(only_copies(repo, trace), None):
+    elif trace.kind == OVERLAY and trace.state != DISCARDED and has_only_copies(repo, trace):
         reason = "commits or stashes"
     else:
         return True

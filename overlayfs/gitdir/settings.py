@@ -18,7 +18,7 @@ LIST_SETTINGS = ("config", "--list", "--includes", "--show-scope", "-z")
 _SHARED = re.compile(
     r"(?:add|advice|alias|am|apply|author|blame|branch|checkout|clean|color|column|commit|committer|core"
     r"|delta|diff|fetch|filter|format|grep|hook|hooks|i18n|index|init|interactive|lfs|log|mailmap|merge|pager|pretty"
-    r"|pull|push|rebase|remote|rerere|stash|status|submodule|tag|url|user)\..*"
+    r"|protocol|pull|push|rebase|remote|rerere|stash|status|submodule|tag|url|user)\..*"
     r"|extensions\.(?:objectformat|partialclone)"
 )
 # These name keys, programs or places that a trace does not have.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +12,12 @@ from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.trees import is_within
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git.command import lines
+from overtrace.worktree.git.trace_state import OWN_REFS
 
-from .checkout import Checkout
+from .checkout import LIST_REFS, Checkout, parse_refs
 from .exchange import exchange
+
+_LEFT_DETACHED = re.compile(rb"\tcheckout: moving from ([0-9a-f]{40,64}) to ")
 
 
 class Summary(NamedTuple):
@@ -89,6 +93,21 @@ def has_added(folder: Path, paths: Collection[bytes]) -> bool:
         except OvertraceError:
             return True
     return False
+
+
+def loose_ends(checkout: Checkout) -> set[str]:
+    """The trace's commits that no branch, tag or HEAD reaches, and that it has not replaced or reset."""
+    refs = parse_refs(checkout.git(*LIST_REFS))[0]
+    usual = (*OWN_REFS, "refs/remotes/", "refs/stash", "refs/real/", "refs/original/", "refs/prefetch/")
+    found = {id for name, id in refs.items() if not name.startswith(usual)}
+    if (reflog := checkout.outside / "logs/HEAD").exists():
+        found.update(map(bytes.decode, _LEFT_DETACHED.findall(reflog.read_bytes())))
+    if not found:
+        return found
+    reached = {id for name, id in refs.items() if name.startswith((*OWN_REFS, "refs/remotes/"))}
+    asked = lines([*found, "^HEAD", *(f"^{id}" for id in reached)]) + _not_the_users(checkout)
+    listed = checkout.git("rev-list", "--objects", "--ignore-missing", "--stdin", stdin=asked)
+    return found & {line.split()[0].decode() for line in listed.splitlines()}
 
 
 def list_own_commits(folder: Path, *rev_list: str) -> bytes:

@@ -38,20 +38,26 @@ def run(bench: Bench) -> None:
         bench.compare(job, {OURS: action, "git worktree add": add_worktree})
 
     mount, clone = Path(api.mount(repo, "work")["path"]), bench.scratch / bench.name("clone")
+    from_ref = Path(api.mount(repo, "ported", from_ref="stable")["path"])
     sh(f"git clone -q . '{clone}'", ours)
 
     def commit(folder: Path) -> None:
         for name in names[:COMMITS]:
             sh(f"echo '# {next(numbers)}' >> '{name}'; git commit -qam edit", folder)
-        api.status(repo, "work")
+        api.status(repo, "ported" if folder == from_ref else "work")
 
     bench.compare(
         f"branch with {COMMITS} commits",
         {
             OURS: partial(sh, f"{overtrace} branch work", ours),
+            f"{OURS}, --from": partial(sh, f"{overtrace} branch ported", ours),
             "git fetch": partial(sh, f"git fetch -q '{clone}' HEAD:fetched", ours),
         },
-        before={OURS: partial(commit, mount), "git fetch": partial(commit, clone)},
+        before={
+            OURS: partial(commit, mount),
+            f"{OURS}, --from": partial(commit, from_ref),
+            "git fetch": partial(commit, clone),
+        },
     )
     bench.compare(
         f"make {COMMITS} commits", {OURS: partial(commit, mount), "plain folder": partial(commit, clone)}

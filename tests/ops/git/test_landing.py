@@ -82,3 +82,22 @@ def test_a_second_list_starts_no_git(project, monkeypatch):
     states(project), states(project)
     monkeypatch.setattr(subprocess, "Popen", None)
     assert states(project) == {"work": "open"}
+
+
+ASIDE = "git switch -q --detach; echo x > x; git add x; git commit -qm aside"
+
+
+@pytest.mark.parametrize(
+    ("script", "is_kept"),
+    [
+        (f"{ASIDE}; git switch -q main", True),
+        ("git update-ref refs/wip/x $(git commit-tree -p HEAD -m aside HEAD^{tree})", True),
+        ("echo staged > b.txt; git add b.txt; git show HEAD:b.txt > b.txt", True),
+        ("git switch -q --detach; git switch -q main; git update-ref refs/wip/x HEAD", False),
+        ("git commit -q --allow-empty -m old; git commit -q --allow-empty --amend -m new", False),
+    ],
+)
+def test_pruning_keeps_what_only_the_traces_git_has(project, script, is_kept):
+    work(project, f"{script}; echo new > new; git add new")
+    shell("echo new > new; git add new; git commit -qm landed", project.root)
+    assert api.gc(project.repo, dry_run=True, days=0)["pruned"] == ["work"] * (not is_kept)
