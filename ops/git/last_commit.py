@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
@@ -18,6 +19,7 @@ from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff import trees as tree_diff
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Refused
+from overtrace.store.objects import object_id
 from overtrace.store.traces import Trace
 from overtrace.store.trees import EMPTY, join, parents
 from overtrace.system import log
@@ -37,6 +39,9 @@ from overtrace.worktree.git.objects import is_blob
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import OBJECTS, State, stored_objects
 from overtrace.worktree.scan import Scan
+
+# In a checkout's folder: the newest such commit, by a hash of what it was made from.
+_LAST_MADE = "last-commit.json"
 
 
 class Tip(NamedTuple):
@@ -143,8 +148,11 @@ class Committer:
 
     def _advance(self, tip: Tip) -> None:
         subject = self.message().strip().partition("\n")[0]
-        tip.checkout.git("update-ref", "-m", f"commit: {subject}", "HEAD", tip.commit, tip.state.commit)
+        if (tip.checkout.plumbing.ask("rev-parse", "-q", "--verify", "HEAD") or "") != tip.state.commit:
+            raise Refused("it has moved")
+        # In this order a kill leaves the work staged. In the other, the next commit would take it back.
         set_index(tip.checkout, tip.state.at(tip.commit))
+        tip.checkout.git("update-ref", "-m", f"commit: {subject}", "HEAD", tip.commit, tip.state.commit)
         for name in STOPPED_MERGE:
             (tip.checkout.outside / name).unlink(missing_ok=True)
 
@@ -215,13 +223,17 @@ class Committer:
             return tip
         options = [word for each in self._parents(git, state) for word in ("-p", each)]
         tree_id, text = write_tree(git, state.commit, pending), os.fsencode(self.message().strip() + "\n")
+        identity, saved = self._identity(tip), tip.checkout.folder / _LAST_MADE
+        # After a kill, the same commit again: the branch may have it already.
+        key = object_id(repr((tree_id, options, text, identity)).encode()).hex()
+        if saved.exists() and (made := json.loads(saved.read_bytes()).get(key)) and not git.missing([made]):
+            return tip._replace(commit=made)
         try:
-            commit = git.with_environ(**self._identity(tip)).text(
-                "commit-tree", tree_id, *options, stdin=text
-            )
+            commit = git.with_environ(**identity).text("commit-tree", tree_id, *options, stdin=text)
         except OvertraceError as error:
             error.hint = "check `git config user.name` and `git config user.email`"
             raise
+        tip.checkout.save(_LAST_MADE, {key: commit})
         return tip._replace(commit=commit)
 
     def _parents(self, git: Git, state: State) -> list[str]:

@@ -19,7 +19,7 @@ from overtrace.worktree.git import objects, trace_state
 from overtrace.worktree.git.landed import Histories, find_landing
 from overtrace.worktree.git.matching import ALL
 from overtrace.worktree.git.repository import Worktree
-from overtrace.worktree.git.trace_state import OBJECTS, STAGED, Stored, StoredObject, stored_objects
+from overtrace.worktree.git.trace_state import LFS, OBJECTS, STAGED, Stored, StoredObject, stored_objects
 
 _LARGEST_TEXT = 16 << 20
 
@@ -50,7 +50,7 @@ def close_if_landed(repo: Repo, traces: Sequence[Trace], tips: Sequence[str]) ->
 
 def has_only_copies(repo: Repo, trace: Trace) -> bool:
     """Whether pruning the trace would lose anything that git in it holds."""
-    return any(only_copies(repo, trace)) or any(_only_in_git_folders(repo, trace))
+    return any(any(find(repo, trace)) for find in (only_copies, _only_staged, _only_in_git_folders))
 
 
 def _only_in_git_folders(repo: Repo, trace: Trace) -> Iterator[str]:
@@ -70,7 +70,7 @@ def _only_in_git_folders(repo: Repo, trace: Trace) -> Iterator[str]:
 
 
 def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
-    """The branches, stashes and staged files that only this trace has, in words. HEAD's commits go where its files go."""
+    """The branches and stashes that only this trace has, in words. HEAD's commits go where its files go."""
     store = repo.store
     head = store.traces.head(live.settle(repo, trace))
     has_files = work(store, trace) is not None
@@ -84,30 +84,34 @@ def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
             if commit not in covered and not _is_kept(real, commit) and not _has_landed(repo, trace, commit):
                 yield name.split("/", 2)[-1] + where
         yield from (f"the stash {text}{where}" for id, text in state.stashes if not _is_kept(real, id))
-        for each in stored_objects(store, stored.tree, STAGED):
+
+
+def _only_staged(repo: Repo, trace: Trace) -> Iterator[bytes]:
+    """The files of which only the trace's index has a version."""
+    store = repo.store
+    head = store.traces.head(store.traces.get(trace.n))
+    for path, stored in trace_state.load(store, head.attached).items():
+        real = Worktree.at(repo.worktree_of(trace).root / path)
+        staged = list(stored_objects(store, stored.tree, STAGED))
+        large = {each.path for each in staged if each.kind == LFS}
+        for each in staged:
             file = store.trees.find(head.tree, join(os.fsencode(path), each.path))
-            if (
-                each.kind == "blob"
-                and not _is_held(store, stored, each, file)
-                and not _is_in_history(real, each)
-            ):
-                yield f"the staged {os.fsdecode(each.path)}{where}"
+            is_pointer = each.kind != LFS and each.path in large
+            if not (is_pointer or _is_held(store, each.entry, file) or _is_in_history(real, each)):
+                yield each.path
 
 
-def _is_held(store: Store, stored: Stored, staged: StoredObject, file: Entry | None) -> bool:
-    """Whether the trace's file is this staged one, apart from line endings or LFS."""
-    if not file or file.is_folder:
-        return False
-    versions = [each.entry for each in stored_objects(store, stored.tree, STAGED) if each.path == staged.path]
-    if any(each.id == file.id for each in versions):
-        return True
-    is_near = staged.entry.size < file.size <= min(2 * staged.entry.size, _LARGEST_TEXT)
-    return is_near and store.files.read(file).replace(b"\r\n", b"\n") == store.files.read(staged.entry)
+def _is_held(store: Store, staged: Entry, file: Entry | None) -> bool:
+    """Whether the trace's file is this staged one, apart from line endings."""
+    if not file or file.is_folder or file.id == staged.id:
+        return bool(file and not file.is_folder)
+    is_near = staged.size < file.size <= min(2 * staged.size, _LARGEST_TEXT)
+    return is_near and store.files.read(file).replace(b"\r\n", b"\n") == store.files.read(staged)
 
 
 def _is_in_history(real: Worktree, staged: StoredObject) -> bool:
-    """Whether the real index or a real commit has it, as one may that the user staged before the trace began."""
-    if real.git_dir is None or not objects.exists(real, staged.id):
+    """Whether the real index or a real commit has it. The user may have staged it before the trace began."""
+    if staged.kind == LFS or real.git_dir is None or not objects.exists(real, staged.id):
         return False
     path = b":(literal)" + staged.path
     if staged.id.encode() in real.git("ls-files", "--stage", "--", path):

@@ -118,7 +118,7 @@ def _wipe(checkout: Checkout, saved_stashes: list[list[str]]) -> None:
     git.run("repack", "-a", "-d", "-l", "-q", "-n", "--no-write-bitmap-index")
     git.run("prune", "--expire=now")
     if checkout.inside.exists():
-        with opened(checkout.inside) as side, opened("objects", side) as objects:
+        with opened(checkout.inside) as top, opened("objects", top) as objects:
             names = set(os.listdir(objects)) - {"info"}
         for name in names:
             _remove(checkout.inside, f"objects/{name}")

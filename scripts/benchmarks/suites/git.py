@@ -46,19 +46,15 @@ def run(bench: Bench) -> None:
             sh(f"echo '# {next(numbers)}' >> '{name}'; git commit -qam edit", folder)
         api.status(repo, "ported" if folder == from_ref else "work")
 
-    bench.compare(
-        f"branch with {COMMITS} commits",
-        {
-            OURS: partial(sh, f"{overtrace} branch work", ours),
-            f"{OURS}, --from": partial(sh, f"{overtrace} branch ported", ours),
-            "git fetch": partial(sh, f"git fetch -q '{clone}' HEAD:fetched", ours),
-        },
-        before={
-            OURS: partial(commit, mount),
-            f"{OURS}, --from": partial(commit, from_ref),
-            "git fetch": partial(commit, clone),
-        },
-    )
+    for trace, folder, how in (("work", mount, ""), ("ported", from_ref, ", after --from")):
+        bench.compare(
+            f"branch with {COMMITS} commits{how}",
+            {
+                OURS: partial(sh, f"{overtrace} branch {trace} --name {trace}", ours),
+                "git fetch": partial(sh, f"git fetch -q '{clone}' HEAD:fetched", ours),
+            },
+            before={OURS: partial(commit, folder), "git fetch": partial(commit, clone)},
+        )
     bench.compare(
         f"make {COMMITS} commits", {OURS: partial(commit, mount), "plain folder": partial(commit, clone)}
     )

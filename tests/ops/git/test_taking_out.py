@@ -1,5 +1,7 @@
 """A trace's git in a restored folder, and after a redaction."""
 
+import time
+
 import pytest
 
 from overtrace import api
@@ -60,3 +62,16 @@ def test_revert_and_apply_take_a_commit_for_its_change(project):
     assert [each["path"] for each in api.status(project.repo, "work")["changes"]] == ["b.txt", "two"]
     api.apply(project.repo, made["id"], onto="worktree")
     assert project.git("status", "-s") == " M a.txt\n?? d/\n"
+
+
+def test_a_branch_that_was_cut_short_gets_the_same_last_commit(project, monkeypatch):
+    from overtrace.ops.git.last_commit import Committer
+
+    inside(project, "echo wip > wip")
+    with monkeypatch.context() as patch:
+        patch.setattr(Committer, "advance", lambda *_: None)
+        first = api.branch(project.repo, "work", message="rest")["commit"]
+    time.sleep(1)  # a new commit would have another time
+    data = api.branch(project.repo, "work", message="rest")
+    assert (data["commit"], data["outcome"]) == (first, "unchanged")
+    assert inside(project, "git status -s; git rev-parse HEAD") == f"{first}\n"
