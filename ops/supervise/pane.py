@@ -16,7 +16,7 @@ import tty
 # ECMA-48's control strings, and screen's title. A real one holds no line end, and only doubled escapes.
 _LOSSY = re.compile(
     rb"\x1b(?:\[3J|(?P<partial>(?:\[3?)?\Z)"
-    rb"|(?:\](?P<command>[^\a\n\x18\x1b]*+)|[PX^_k](?P<string>(?:[^\n\x18\x1b]++|\x1b\x1b)*+))"
+    rb"|(?:\](?P<command>[^\a\n\x18\x1b]*+)|[PX^_k](?P<string>(?>(?:[^\n\x18\x1b]++|\x1b\x1b)*)))"
     rb"(?:(?P<end>\a|\x1b\\)|(?P<open>\x1b?\Z))?)"
 )
 # tmux drops a longer one too.

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from overtrace.overlayfs.gitdir.back_link import link_back
 from overtrace.system.nofollow import locked, opened, parent_of
 
 from .copies import Copy, Way, reconcile, remove
@@ -31,6 +32,8 @@ def furnished(plan: Plan) -> Iterator[Path]:
             _make_mountpoints(plan)
             _make_root_links(plan)
         update_copies(plan, *Way)
+        if plan.site.git:
+            link_back(plan.site.folder, None if (plan.site.mount / ".git").is_dir() else plan.site.root)
         try:
             yield slot
         finally:

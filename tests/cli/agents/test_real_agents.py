@@ -150,8 +150,11 @@ def test_a_command_that_the_agents_sandbox_blocks_points_to_the_tools(project, m
     assert "use overtrace's MCP tools" in model.heard()
 
 
-@pytest.mark.parametrize("plugin", [[], [f"--plugin-dir={PLUGIN}"]], ids=["alone", "plugin"])
-def test_claude_codes_worktrees_and_isolated_subagents_work_inside_a_run(project, model, plugin):
+@pytest.mark.parametrize("way", ["alone", "plugin", "plugin and mount"])
+def test_claude_codes_worktrees_and_isolated_subagents_work_inside_a_run(project, model, way):
+    plugin = [f"--plugin-dir={PLUGIN}"] * ("plugin" in way)
+    if "mount" in way:
+        project.mount()
     before = contents(project.root)
     subagent = {"description": "try", "prompt": "edit", "isolation": "worktree", "run_in_background": False}
     model.script(

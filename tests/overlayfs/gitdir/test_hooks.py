@@ -141,3 +141,11 @@ def test_the_git_folder_is_an_ordinary_one_inside_and_outlasts_a_pull(project):
         print(file=run.stdin, flush=True)
     assert run.returncode == 0
     assert shell("git checkout -qb mine; git log -1 --format=%s", mount) == "last\n"
+
+
+def test_the_git_folder_names_its_worktree_only_while_it_is_behind_a_pointer(project):
+    named = "cd dir; git status --short; git config core.worktree || echo none"
+    project.mount()
+    assert inside(project, named) == str(project.root)
+    api.unmount(project.repo, "work")
+    assert inside(project, named) == "none"
