@@ -59,14 +59,18 @@ class Code:
         )
         # A file that changed after this may have been loaded before it did.
         started = time.time_ns() - int(age * 1e9) - _TICK
-        self._is_known = all(not started < changed < time.time_ns() for _, changed in self._versions)
+        self._is_known = all(not started < changed < time.time_ns() for *_, changed in self._versions)
 
     def is_current(self) -> bool:
         return self._is_known and self._look() == self._versions != []
 
-    def _look(self) -> list[tuple[int, int]]:
+    def _look(self) -> list[tuple[int, int, int]]:
+        """Installers such as uv share files by hard links, and each new link moves the change time."""
         try:
-            return [(status.st_ino, status.st_ctime_ns) for status in map(os.stat, self._files)]
+            return [
+                (each.st_ino, each.st_size, each.st_ctime_ns if each.st_nlink == 1 else each.st_mtime_ns)
+                for each in map(os.stat, self._files)
+            ]
         except OSError:
             return []
 
