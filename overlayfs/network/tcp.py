@@ -109,7 +109,13 @@ class TcpRelay:
                 self._forget(old)
             flow = _Flow(address, ports, bytes(syn[layout.tcp + 4 : layout.tcp + 8]), alias)
             self._by_alias[alias] = self._by_ports[address, ports] = flow
-        threading.Thread(target=self._serve, args=(flow, syn, layout), daemon=True).start()
+        try:
+            threading.Thread(target=self._serve, args=(flow, syn, layout), daemon=True).start()
+        except RuntimeError as error:  # the user's limit on processes
+            log.warning("a connection must wait: %s", error)
+            with self._lock:
+                self._forget(flow)
+            self._release(flow)
 
     def _serve(self, flow: _Flow, syn: memoryview, layout: Layout) -> None:
         """The client's handshake waits for the host's, so that it learns of a refusal as it would outside."""
@@ -130,9 +136,12 @@ class TcpRelay:
                 flow.target = _CLOSED_PORT
                 self._reflect(syn, layout, flow.alias, _CLOSED_PORT)
         finally:
-            with self._lock:
-                self._busy.remove(flow.alias)
-            self._slots.release()
+            self._release(flow)
+
+    def _release(self, flow: _Flow) -> None:
+        with self._lock:
+            self._busy.remove(flow.alias)
+        self._slots.release()
 
     def _accept(self, client: socket.socket) -> None:
         host, alias = client.getpeername()[:2]

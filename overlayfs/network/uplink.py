@@ -14,7 +14,6 @@ import struct
 import subprocess
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
 from overtrace.system import log
@@ -135,16 +134,20 @@ class Uplink:
             for file, events in poll.poll():
                 if events & (select.POLLHUP | select.POLLERR):
                     return
-                with suppress(BlockingIOError):  # a full queue drops a datagram, as on any network
+                try:
                     frame = buffer[: os.readv(file, [buffer])]
                     if file != self._tap:
                         self._send(frame)
-                    elif self._is_cut_off:
-                        continue
-                    elif layout := tcp.layout_of(frame):
-                        self._tcp.carry(frame, layout)
-                    else:
-                        self._to_pasta.send(frame)
+                    elif not self._is_cut_off:
+                        self._pass_out(frame)
+                except OSError as error:  # as on any network, when a queue is full
+                    log.debug("a frame was dropped: %r", error)
+
+    def _pass_out(self, frame: memoryview) -> None:
+        if layout := tcp.layout_of(frame):
+            self._tcp.carry(frame, layout)
+        else:
+            self._to_pasta.send(frame)
 
     def _send(self, frame: memoryview) -> None:
         with self._writing:
