@@ -1,4 +1,4 @@
-"""`ps` and `list` among many traces, and how long attempts take to start."""
+"""`ps` and `list` among many traces, how long attempts take to start, and a flood of output."""
 
 import time
 from pathlib import Path
@@ -36,6 +36,23 @@ def run(bench: Bench) -> None:
         bench.cleanup.callback(stop)
         actions = {OURS: lambda: start(8), "one attempt": lambda: start(1)}
         bench.compare(job, actions, before=dict.fromkeys(actions, stop))
+    if bench.wants(job := "a detached run prints 100 MB"):
+        _flood(bench, job)
+
+
+def _flood(bench: Bench, job: str) -> None:
+    folder, line = bench.copy(), f"yes {'word ' * 20} | head -c 100000000"
+    tmux = f"tmux -S {bench.scratch}/tmux -f /dev/null"
+    bench.compare(
+        job,
+        {
+            OURS: lambda: sh(
+                f"overtrace run flood --detach -- sh -c '{line}' && overtrace wait flood", folder
+            ),
+            "plain tmux": lambda: sh(f"{tmux} new -d '{line}; {tmux} wait -S done' \\; wait done", folder),
+        },
+        rounds=1,
+    )
 
 
 def _overtrace(command: str, folder: Path) -> None:

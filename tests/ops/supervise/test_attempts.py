@@ -69,7 +69,7 @@ def test_a_branch_discards_the_rivals_and_undo_brings_them_back(project, runs):
 def test_attempts_start_from_the_trace_of_that_name_and_fail_if_none_passes(project, runs):
     attempt(project, "echo begun > b.txt", "fix")
     done = project.cli("run", "fix", "--attempts", 2, "--test", "false", "--", "cat", "b.txt", status=1)
-    assert done.stdout.count("fail") == 2 and runs.text("fix-2") == "begun\n"
+    assert done.stdout.count("fail") == 2 and runs.text("fix-2") == "begun\nfix-2: tests=fail\n"
     for options in (["--attempts", 0], ["--attempts", 65], ["--attempts", 2, "--accept"], ["--test", " "]):
         assert project.json("run", "other", *options, "--", "true", status=2)["code"] == "usage"
     assert list(states(project)) == ["fix", "fix-1", "fix-2"]
