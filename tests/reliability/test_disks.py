@@ -6,6 +6,8 @@ import random
 import shutil
 import subprocess
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -104,6 +106,65 @@ def test_what_was_made_durable_outlives_a_power_cut(new_project, tmp_path, monke
         shutil.rmtree(platter)
 
 
+@pytest.mark.parametrize("luck", [0, 1])
+def test_segments_outlive_a_power_cut(project, tmp_path, monkeypatch, luck):
+    """With all luck every row reaches the disk. With none, no deletion does but those that were synced."""
+    (platter := tmp_path / "platter").mkdir()
+    rigs.rig(monkeypatch, tmp_path, rigs.forgetful_disk, platter)
+    project.write({".gitignore": "*.log"})
+    mount = Path(project.cli("mount", "work").stdout.strip())
+    old, new = ({name: random.randbytes(2 * CHUNK) for name in ("large", "large.log")} for _ in range(2))
+    for name in old:
+        for each in (name, f"kept-{name}"):
+            (mount / each).write_bytes(old[name])
+    sync(mount)
+    store = project.repo.store
+    first = set(store.folder.glob("segments/*"))
+    for name in new:
+        with open(mount / name, "r+b") as file:
+            file.write(new[name])
+    client.tell_daemon(store, project.repo.trace("work"), "cut")
+    assert set() < first and set(store.folder.glob("segments/*")) - first
+    kill_daemon(project)
+    with client.layer_lock(store, project.repo.trace("work"), wait=30):
+        project.repo.close()
+    del project.repo
+    cut_power(store.folder, platter, random.Random(0), luck)
+    mount = project.mount()
+    for name in old:
+        assert (mount / f"kept-{name}").read_bytes() == old[name]
+        found = (mount / name).read_bytes()
+        assert len(found) == 2 * CHUNK
+        for page in (slice(at, at + SECTOR) for at in range(0, len(found), SECTOR)):
+            assert found[page] == new[name][page] or (not luck and found[page] == old[name][page])
+
+
+@pytest.mark.parametrize("way", ["one error", "full disk", "kill"])
+def test_synced_files_outlive_a_failure_of_each_write_to_a_segment(project, tmp_path, monkeypatch, way):
+    (order := tmp_path / "order").touch()
+    rigs.rig(monkeypatch, tmp_path, rigs.failing_segments, order)
+    project.write({".gitignore": "*.log"})
+    mount, kept = project.mount(), {}
+    for number in range(0, 100, 1 if IS_LONG else 2):
+        order.write_text(way + "." * number)
+        for name in (f"{number}.log", f"{number}.bin"):
+            data = random.randbytes(SECTOR * 8)
+            if succeeds(partial((mount / name).write_bytes, data)) and (
+                succeeds(partial(sync, mount)) or way != "kill"
+            ):
+                kept[name] = data
+        is_past_the_end = order.read_text().endswith(".")
+        order.write_text("")
+        project.mount()
+        wait_for(lambda: succeeds(lambda: sync(mount)))
+        if is_past_the_end:
+            break
+    remount(project)
+    api.gc(project.repo)
+    assert number and {name: read_cold(mount / name) for name in kept} == kept
+    assert way == "kill" or "cannot be saved" in take_log(project)
+
+
 def cut_power(folder, platter, chance, luck):
     """Put back what was synced. With some luck, a sector that was written later got there too."""
     (folder / "store.db-shm").unlink()
@@ -115,6 +176,12 @@ def cut_power(folder, platter, chance, luck):
                 synced = synced.ljust(at, b"\0")
                 synced[at : at + SECTOR] = written[at : at + SECTOR]
         (folder / name).write_bytes(synced)
+    # What has been erased stays so, which is the worse case.
+    for segment in folder.glob("segments/*"):
+        size = platter / f"{segment.name}.size"
+        os.truncate(segment, int(size.read_text() or 0) if size.exists() else 0)
+        if not (platter / f"{segment.name}.listed").exists():
+            segment.unlink()
 
 
 @pytest.fixture
@@ -167,6 +234,19 @@ def test_a_disk_filled_by_others_refuses_writers_until_there_is_space(on_small_d
         until sync . && echo x > dir/new; do sleep 0.1; done; test ! -e dir/sub/two.txt
     """)
     assert "No space left on device" in output and "one\n" in output
+
+
+def test_a_full_disk_gets_back_the_space_of_segments(on_small_disk, tmp_path):
+    (tmp_path / "noise").write_bytes(random.randbytes(12 << 20))
+    on_small_disk(f"""
+        until test -n "$(ls $DISK/home/stores/*/segments)"; do cp {tmp_path}/noise big.log; sync .; done
+        cat /dev/zero > $DISK/other 2> /dev/null || true
+        dd if=big.log iflag=nocache count=0 status=none; cmp big.log {tmp_path}/noise
+        rm big.log; truncate -s -6M $DISK/other
+        until sync .; do sleep 0.1; done
+        timeout 30 sh -c 'while test -n "$(ls $DISK/home/stores/*/segments)"; do sleep 0.1; done'
+        rm $DISK/other
+    """)
 
 
 def damage(project, table, condition, *values):

@@ -1,8 +1,10 @@
 """Faults to build into a daemon or a command before it starts."""
 
+import errno
 import fcntl
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -31,7 +33,20 @@ def _on_disk(file_class):
 
 
 def forgetful_disk(platter):
-    """Keep in the folder `platter` what each database file held when it was last synced."""
+    """Keep in the folder `platter` what each database file held when it was last synced.
+
+    Of a segment, which is never overwritten, it keeps the size, and whether its folder has been synced since.
+    """
+
+    def note(file):
+        path = Path(os.readlink(f"/proc/self/fd/{file}"))
+        if path.parent.name == "segments":
+            Path(platter, f"{path.name}.size").write_text(str(os.fstat(file).st_size))
+        for name in os.listdir(path) if path.name == "segments" else ():
+            Path(platter, f"{name}.listed").touch()
+
+    os.fsync = os.fdatasync = note
+    _with_small_segments()
 
     class File(apsw.VFSFile):
         def xSync(self, flags):
@@ -63,6 +78,37 @@ def failing_disk(order):
             super().xWrite(data, offset)
 
     _on_disk(File)
+
+
+def failing_segments(order):
+    """As `failing_disk`, for the writes and syncs of segments."""
+
+    def failing(call):
+        def attempt(file, *arguments):
+            way = Path(order).read_text() if "/segments" in os.readlink(f"/proc/self/fd/{file}") else ""
+            if way.endswith("."):
+                os.truncate(order, len(way) - 1)
+            elif way == "full disk":
+                raise OSError(errno.ENOSPC, "planted")
+            elif way:
+                os.truncate(order, 0)
+                if way == "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                raise OSError(errno.EIO, "planted")
+            return call(file, *arguments)
+
+        return attempt
+
+    os.pwrite, os.fsync, os.fdatasync = map(failing, (os.pwrite, os.fsync, os.fdatasync))
+    _with_small_segments()
+
+
+def _with_small_segments():
+    """Whether a save is large enough for a segment would otherwise depend on the machine's load."""
+    if "overtrace.daemons.mount" in sys.orig_argv:
+        from overtrace.overlayfs.record import flush
+
+        flush._WORTH_A_SEGMENT = 1
 
 
 def buggy_handlers():
