@@ -42,7 +42,7 @@ def state(store: Store) -> list[object]:
 
 def traces(store: Store) -> list[Trace]:
     """Those that a user knows of, oldest first."""
-    return store.traces.where("kind != ?", THROWAWAY)
+    return store.traces.lasting()
 
 
 def with_uid(store: Store, uid: str) -> Trace | None:

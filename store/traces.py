@@ -74,6 +74,10 @@ class Traces:
         found = self.where("state = coalesce(?, state) AND worktree = coalesce(?, worktree)", state, worktree)
         return [each for each in found if not kinds or each.kind in kinds]
 
+    def lasting(self) -> list[Trace]:
+        """Those that a user is shown: all but the throwaways, of which the spare is one."""
+        return self.where("kind != ?", THROWAWAY)
+
     def open_overlays(self) -> list[Trace]:
         return self.all(OVERLAY, state=OPEN)
 

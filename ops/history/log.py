@@ -119,7 +119,7 @@ def _entry(store: Store, checkpoint: Checkpoint, trace_name: str | None, stat: b
 
 
 def _every_trace(repo: Repo, annotations: Mapping[str, str]) -> Iterator[Checkpoint]:
-    traces = [each for each in repo.store.traces.all() if repo.confined_to in (None, each.n)]
+    traces = [repo.store.traces.get(repo.confined_to)] if repo.confined_to else repo.store.traces.lasting()
     for trace in traces:
         if trace.kind == OVERLAY:
             live.settle(repo, trace)

@@ -13,7 +13,7 @@ from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Usage
 from overtrace.store.operations import Logged, undone
 from overtrace.store.store import Store
-from overtrace.store.traces import REMOTE_WORKTREE, THROWAWAY, WORKTREE
+from overtrace.store.traces import REMOTE_WORKTREE, WORKTREE
 
 
 class OperationData(TypedDict):
@@ -47,7 +47,7 @@ def operations(repo: Repo, trace: str | None = None, limit: int | None = None) -
         raise Usage("the number of operations is negative", "give 0 or more")
     store = repo.store
     is_named = trace or repo.current_name()
-    traces = [repo.trace(trace)] if is_named else [t for t in store.traces.all() if t.kind != THROWAWAY]
+    traces = [repo.trace(trace)] if is_named else store.traces.lasting()
     rows = store.operations.of_traces([each.n for each in traces])
     grouped: dict[str, list[Logged]] = {}
     for row in sorted(rows, key=lambda each: each.checkpoint.time, reverse=True):

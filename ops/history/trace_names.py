@@ -9,7 +9,9 @@ from overtrace.ops.core.sandboxed import sandboxed
 @sandboxed()
 def trace_names(repo: Repo) -> list[str]:
     """The name of every trace, open or not."""
-    return [trace.name for trace in repo.store.traces.all() if repo.confined_to in (None, trace.n)]
+    traces = repo.store.traces
+    shown = [traces.get(repo.confined_to)] if repo.confined_to else traces.lasting()
+    return [trace.name for trace in shown]
 
 
 @sandboxed("trace")
