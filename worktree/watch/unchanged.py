@@ -10,7 +10,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,14 +76,16 @@ class Witness:
     def finish(self, scan: Scan, rules: Rules, others: Iterable[bytes]) -> None:
         """Call it before anything is taken from git. `others` are more files to follow, by absolute path."""
         files = [*others, *(rules.absolute(path) for path in self._changed if is_policy(path))]
-        for path in (*scan.hidden, *scan.visible):
-            self._changed.pop(path.rstrip(b"/"), None)
+        for path in scan.visible:
+            self._changed.pop(path, None)
         # A folder can be ignored by a file of its own.
         files += [rules.absolute(path + IGNORE_FILE) for path in scan.hidden if path.endswith(b"/")]
-        if -1 in self._changed.values():
+        # These stay, since a generator's header or a `pyvenv.cfg` makes one show. A log may never rest.
+        hidden = {path.rstrip(b"/") for path in scan.hidden}
+        if any(changed == -1 and path not in hidden for path, changed in self._changed.items()):
             raise CannotTell("the worktree is changing", "")
         self._tops = set(map(rules.absolute, scan.visible))
-        files += self._watch(self._tops, scan.started - _TICK)
+        files += self._watch(self._tops, set(map(rules.absolute, scan.to_keep)), scan.started - _TICK)
         checkouts = index_state.checkouts(self.worktree, scan.nested)
         for path in checkouts:
             files += map(bytes, rules.scope(path).repository.exclude_files)
@@ -109,7 +111,7 @@ class Witness:
         return self._has_heard
 
     def has_same_work(self) -> bool:
-        """Whether captured files, and git's index, refs and hooks, are all as they were."""
+        """Whether captured and hidden files, and git's index, refs and hooks, are all as they were."""
         lstat = os.lstat
         try:
             root = os.open(self._root, os.O_PATH)
@@ -141,14 +143,23 @@ class Witness:
         if not self._local.get(status.st_dev, True):
             raise CannotTell("the worktree is not on a local disk", "")
 
-    def _watch(self, tops: Iterable[bytes], since: int) -> list[bytes]:
-        """Watch these folders and all under them. Returns those of `tops` that are no folders."""
+    def _watch(self, tops: Iterable[bytes], packages: Container[bytes], since: int) -> list[bytes]:
+        """Watch these folders and all under them. Returns the files of whose changes that would not tell.
+
+        Those are the tops that are no folders, and build output that has a hard link elsewhere. Most files of
+        `packages` have one, in a store that never writes to them.
+        """
         limit = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // _SHARE_OF_WATCHES
-        folders: list[bytes] = []
+        folders: list[tuple[bytes, bool]] = []
         files: list[bytes] = []
+        # By device, inode and number of links.
+        linked: dict[tuple[int, int, int], list[bytes]] = {}
         for top in tops:
-            (folders if stat.S_ISDIR(os.lstat(top).st_mode) else files).append(top)
-        for folder in folders:
+            if stat.S_ISDIR(os.lstat(top).st_mode):
+                folders.append((top, top not in packages))
+            else:
+                files.append(top)
+        for folder, is_output in folders:
             if len(folders) > min(limit, _MOST_WATCHES):
                 raise CannotTell("the worktree's dependencies have too many folders", "")
             self.events.add(folder)
@@ -156,12 +167,18 @@ class Witness:
             newest = status.st_ctime_ns
             with suppress(PermissionError), os.scandir(folder) as entries:
                 for entry in entries:
-                    folders += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append((entry.path, is_output))
+                    elif is_output and status.st_nlink > 1:
+                        linked.setdefault((status.st_dev, status.st_ino, status.st_nlink), []).append(
+                            entry.path
+                        )
                     # Not the change time, which each new hard link moves.
-                    newest = max(newest, entry.stat(follow_symlinks=False).st_mtime_ns)
+                    newest = max(newest, status.st_mtime_ns)
             if since < newest < time.time_ns() + _TICK:
                 raise CannotTell("the worktree's dependencies are changing", "")
-        return files
+        return files + [paths[0] for (*_, links), paths in linked.items() if len(paths) < links]
 
     def _version(self, file: bytes) -> object:
         """Of a dependency, without the change time: keeping it gives it a hard link."""
