@@ -50,6 +50,8 @@ class Pacer:
         self.completion: Completion | None = None
         # Whether changes must wait, until its owner calls `unpause`.
         self.must_wait: Callable[[], bool] = bool
+        # While the mount is hidden. Whatever writes to it then has strayed there.
+        self.is_read_only = False
         self._pauses = 0
         self._budget = 0
         # When the oldest change was made that is not collected yet, and the oldest that is not stored.
@@ -63,6 +65,8 @@ class Pacer:
 
     def admit(self, frees_space: bool, is_mapped: bool) -> bool:
         """Whether a change may go ahead now. If not, it is parked."""
+        if self.is_read_only and not is_mapped:
+            raise failure(errno.EROFS)
         if self._pauses or (self.completion and not self.completion.admit()):
             return False
         if not is_mapped and self.must_wait():

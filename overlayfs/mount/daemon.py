@@ -112,6 +112,7 @@ class _Daemon:
             replay = Replay(filesystem)
             self.pacer = Pacer(operations, device, FileEvents(replay, path), saving_store)
             self.pacer.must_wait = self.git.holds_writers
+            self.pacer.is_read_only = self.owner is not None
             handlers = Handlers(filesystem, replay, device, self.pacer)
             self.working_set = handlers.working_set
             self.output = OutputWatch(operations.layer, self.pacer.inform_kernel)
@@ -341,6 +342,7 @@ class _Daemon:
 
     def _set_owner(self, pid: int | None) -> None:
         self.owner = pid
+        self.pacer.is_read_only = pid is not None
         self.phase.cancel()
 
     def _read_rules(self) -> None:

@@ -3,6 +3,9 @@
 They lie outside overtrace's data folder, so that a spare never keeps that from being deleted. A trace that
 takes one over gets a symlink at its usual path. Beside the mountpoint, another symlink says where that is,
 and without it the mount is hidden.
+
+What clears out /tmp must not walk into a trace and delete its files. So the folder that holds a mountpoint
+cannot be listed, and root, whom that does not stop, uses /run.
 """
 
 from __future__ import annotations
@@ -20,17 +23,21 @@ _FOLDER = "overtrace-spares-"
 _MOUNTPOINT = ".trace"
 # An empty mountpoint of this age is what a crash has left.
 _ABANDONED_SECONDS = 3600
+_UNLISTABLE = 0o300
 
 
 def folder(environ: Mapping[str, str]) -> Path:
-    runtime = environ.get("XDG_RUNTIME_DIR", "")
-    base = runtime if runtime.startswith("/") and os.access(runtime, os.W_OK) else "/tmp"
-    return Path(os.path.realpath(base), f"{_FOLDER}{os.geteuid()}")
+    """It is made now, since a sandbox can mask only what exists as it starts."""
+    choices = environ.get("XDG_RUNTIME_DIR", ""), "/run"
+    base = next((each for each in choices if each.startswith("/") and os.access(each, os.W_OK)), "/tmp")
+    holder = Path(os.path.realpath(base), f"{_FOLDER}{os.geteuid()}")
+    with suppress(OSError):  # it exists, or else `new_mountpoint` fails
+        holder.mkdir(mode=0o700)
+    return holder
 
 
 def new_mountpoint(environ: Mapping[str, str]) -> Path:
     holder = folder(environ)
-    holder.mkdir(mode=0o700, exist_ok=True)
     status = holder.lstat()
     if (status.st_mode, status.st_uid) != (stat.S_IFDIR | 0o700, os.geteuid()):
         raise OvertraceError(f"{holder} is not a private folder of yours", "remove it")
@@ -40,6 +47,7 @@ def new_mountpoint(environ: Mapping[str, str]) -> Path:
             remove_mountpoint(holder / name / _MOUNTPOINT)
     # In a folder of its own, where links to the worktree's siblings can go.
     (path := holder / str(time.time_ns()) / _MOUNTPOINT).mkdir(parents=True)
+    path.parent.chmod(_UNLISTABLE)
     return path
 
 
@@ -48,6 +56,7 @@ def remove_mountpoint(path: Path) -> None:
     with suppress(OSError):
         path.rmdir()
         hide(path)
+        path.parent.chmod(0o700)
         for link in path.parent.iterdir():
             link.unlink()
         path.parent.rmdir()
