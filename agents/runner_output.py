@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from overtrace.worktree.secrets.patterns import scrub
 
-from .runner_summaries import BROKEN, FAILURE, STACK_TRACE, outcomes, read_summary
+from .runner_summaries import BROKEN, FAILURE, NOT_LOADED, STACK_TRACE, outcomes, read_summary
 
 # `annotate` cuts a command much shorter, once it is scrubbed of the secrets that are known there.
 _LONGEST_COMMAND = 10_000
@@ -154,6 +154,7 @@ class Tally:
 
     def __init__(self, output: str = "") -> None:
         self.is_broken = self.reports_failure = self.has_stack_trace = self.was_interrupted = False
+        self.could_not_load = False
         self._totals: dict[str, Counter[str]] = {}
         self._ran: int | None = None
         self._planned: int | None = None
@@ -189,6 +190,7 @@ class Tally:
         line = _COLOUR.sub("", line[: 4 * _LONGEST_LINE])[:_LONGEST_LINE].rstrip()
         line = _TASK_PREFIX.sub("", line)
         bare = line.lstrip()
+        self.could_not_load |= NOT_LOADED.match(bare) is not None
         if found := _PYTEST.fullmatch(bare):
             # Only the last counts: tests of pytest plugins print summaries of their own.
             self._totals["pytest"] = outcomes(re.findall(r"(\d+) (\w+)", found[1]))
@@ -280,7 +282,9 @@ def result_annotations(
         if not failed and not (counts and counts.passed != 0 and is_whole):
             return {}
     # A filter that kept only the failures would make it look as if nothing had passed.
-    counts = counts if is_whole or (counts and counts.passed) else None
+    if counts and not is_whole and not counts.passed:
+        counts = Counts(None, counts.failed, None) if counts.failed else None
+    counts = None if failed and tally.could_not_load else counts
     numbers = zip(Counts._fields, counts or (None, None, None), strict=True)
     line = command if isinstance(command, str) else shlex.join(command)
     return {

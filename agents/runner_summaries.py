@@ -42,6 +42,12 @@ _CTEST = re.compile(r"\d+% tests passed, (\d+) tests? failed out of (\d+)")
 
 # A file or package failed as a whole, perhaps before any test in it could.
 BROKEN = re.compile(r"FAIL\t\S+[\t ]|(?:Test Suites:|Test Files) +\d+ failed|error: could not compile ")
+# Tests could not be loaded. Most runners count that as a failed test.
+NOT_LOADED = re.compile(
+    r"# Unhandled error between tests|\d+ errors?$"  # bun
+    r"|!+ Interrupted: \d+ errors? during collection|ImportError: Failed to import test module"
+    r"|(?:[Ee]rror(?: \[\w+\])?: )?Cannot find (?:module|package) "
+)
 # The end of a failure's stack trace, which is all that `| tail` leaves of node's and mocha's output.
 STACK_TRACE = re.compile(r"at .*(?:node:internal/test_runner/|\bContext\.<anonymous>)|code: 'ERR_ASSERTION'")
 # The last words of a failed run. Passing tests may print them too, so a status that is known overrules them.

@@ -86,10 +86,14 @@ def reverted_attempts(ledger: Ledger, diff: Diff, runs: Sequence[Finding], scrub
     """What was written and taken out again. `diff` is what stayed.
 
     Most such lines are only drafts of those that stayed. They are minor. An approach was dropped if most of
-    an edit went, and much of it was names that the files no longer have.
+    an edit went, and much of it was names that the files had neither before the work nor after it.
     """
     survivors = [line for change in diff.values() for line in change.added]
     kept, kept_words = set(map(mark, survivors)), code_words(diff, scrubber)
+    # A line that was there before is no attempt, even if it was moved, or written again with its file.
+    replaced = [line for change in diff.values() for line in change.removed]
+    kept.update(map(mark, replaced))
+    replaced_words = cache(lambda: words("\n".join(filter(_is_code, replaced))))
 
     @cache
     def left_in(path: str) -> tuple[set[int], set[str]]:
@@ -120,12 +124,14 @@ def reverted_attempts(ledger: Ledger, diff: Diff, runs: Sequence[Finding], scrub
         remaining = set().union(*(left_in(path)[1] for path in paths))
         # A scratch file, a test and a reworded paragraph are not approaches.
         is_aside = not remaining and removal.fate == "reverted"
+        # A file that was too large to read may still have the lines.
+        is_aside |= any(path in diff and diff[path].size and not diff[path].after for path in paths)
         is_aside |= all(is_prose(path) or _TEST_FILE.fullmatch(path) for path in paths)
         written = {ledger.written_at(*place) for place in places}
         is_whole = any(2 * gone[time] >= ledger.lines_written_at(time) for time in written)
         unlike = _unlike(lines, [line for path in paths if path in diff for line in diff[path].added])
         names = words(_STRING.sub(" ", "\n".join(line[:_LONGEST_LINE] for line in unlike))) & own - remaining
-        names = {name for name in names if not name.isdigit()}
+        names = {name for name in names if not name.isdigit()} - replaced_words()
         is_foreign = bool(names) and 4 * len(names) >= len(words_in(unlike, scrubber))
         is_proved = removal.fate != "reverted" or (is_whole and is_foreign)
         is_minor = is_aside or not unlike or not is_proved

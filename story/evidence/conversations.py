@@ -20,9 +20,10 @@ from overtrace.story.write.english import is_go_ahead, plan_title, words
 from overtrace.worktree.secrets.scrubber import Scrubber
 
 from .diffs import marks_of
+from .final_code import FinalCode
 from .ledger import Ledger
 from .turns import NEARBY_TURNS, SLACK_SECONDS, Turn, TurnReader
-from .work import Finding, Work
+from .work import Finding, Work, perhaps_not_final
 
 MOST_CONVERSATIONS = 50
 
@@ -35,12 +36,12 @@ def read_conversations(
         return
     named = list(dict.fromkeys(filter(None, map(folders.admit, work.transcripts))))
     since = work.since - SLACK_SECONDS
-    stretches = []
+    stretches, final_code = [], FinalCode(work.diff)
     for path in (named or folders.held_in(places, since))[-MOST_CONVERSATIONS:]:
         with suppress(FileNotFoundError):  # agents delete old transcripts
             transcripts = folders.with_subagents(path, since)
             source = f"{transcripts[0].parser.agent} transcript {path.stem[-8:]}"
-            reader = TurnReader(work, scrubber, places, source)
+            reader = TurnReader(work, scrubber, places, source, final_code)
             for entry in heapq.merge(*transcripts, key=lambda entry: entry.time):
                 reader.take(entry)
             reader.close()
@@ -64,7 +65,9 @@ def read_conversations(
             continue  # it wrote lines that are merely like these
         covered |= stretch.covered
         work.findings += stretch.said(has_goal=stretch is stretches[0])
-        work.findings += () if has_runs else stretch.runs()
+        for run in () if has_runs else stretch.runs():
+            is_final = has_edits or run.time >= final_code.since
+            work.findings.append(run if is_final else perhaps_not_final(run))
         for turn in () if has_edits else stretch.ours:
             work.last_edit = max(work.last_edit, turn.last_edit)
             work.last_code_edit = max(work.last_code_edit, turn.last_code_edit)

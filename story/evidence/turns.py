@@ -25,6 +25,7 @@ from overtrace.worktree.secrets.patterns import is_secret_path
 from overtrace.worktree.secrets.scrubber import LONGEST_RAW, Scrubber, cut
 
 from .diffs import LARGEST_TEXT, Diff, compare, is_prose, marks_of
+from .final_code import FinalCode
 from .ledger import Ledger, Removal
 from .work import Finding, Work, test_finding, unread_test_finding
 
@@ -38,6 +39,9 @@ SLACK_SECONDS = 2
 
 _REWRITES = re.compile(r"\b(?:sed|perl)\b[^|;&]* -\w*i|\.write")
 _REDIRECTS = re.compile(r"(?<![\d&])>>? *(?!/dev/|&)|\btee |\bgit apply")
+_MOVES_TREE = re.compile(
+    r"\bgit (?:rebase|merge|pull|cherry-pick|restore(?! --staged)|reset --hard|checkout \S* ?-- )(?!-)"
+)
 _ONLY_COMPILES = re.compile(r"""\bgo test\b[^|;&\n]* (?:-c\b|-run[ =]['"]?\^\$)""")
 _ENV_NAME = re.compile(r"(?<!process)(?<!meta)\.env\b")
 
@@ -70,7 +74,10 @@ class Turn:
 
 
 class TurnReader:
-    def __init__(self, work: Work, scrubber: Scrubber, places: Sequence[Path], source: str) -> None:
+    def __init__(
+        self, work: Work, scrubber: Scrubber, places: Sequence[Path], source: str, final_code: FinalCode
+    ) -> None:
+        self._final_code = final_code
         self.ledger = Ledger()
         self.turns = [Turn(None)]
         self._work, self._scrubber, self._source = work, scrubber, source
@@ -156,6 +163,7 @@ class TurnReader:
             )
             self.turns[-1].edits_elsewhere |= not is_aside
             return
+        self._final_code.edited(entry.time, path, entry.text, entry.before)
         before = self.ledger.present(path) if entry.before is None else telling_lines(entry.before)
         diff = {path: compare(before, telling_lines(entry.text))}
         if not self.ledger.is_full:
@@ -178,9 +186,17 @@ class TurnReader:
             added = diff[path].added[:200]
             written = {mark(line) for line in added if line in command}
             is_alike = is_rewrite and not words(command).isdisjoint(words("\n".join(added)))
+            self._final_code.edited(entry.time, path, command, command if is_rewrite else None)
+            if is_rewrite and not is_prose(path):
+                self._final_code.changed(entry.time)
             if written or is_alike:
                 turn.is_alike |= is_alike
                 self._wrote(entry, path, written)
+        if re.search(r"\brm ", command):
+            for path in (path for path in diff if not diff[path].size and path.rpartition("/")[2] in command):
+                self._final_code.edited(entry.time, path, "", None)
+        if _MOVES_TREE.search(command):
+            self._final_code.changed(entry.time)
         if is_test_command(_ONLY_COMPILES.sub("", command)):
             self._test(entry, command)
         elif (
@@ -200,13 +216,15 @@ class TurnReader:
         def is_ours(path: str) -> bool:
             return self._is_in_repository(path) or Path(path).is_relative_to(entry.path or "\0")
 
-        results = results_of(command, entry.status, entry.output, is_ours, writes)
+        results = results_of(command, entry.status, "" if entry.is_partial else entry.output, is_ours, writes)
         steps = re.split(r"&&|\|\||[;\n]", command)
         shown = "; ".join(step.strip() for step in steps if is_test_command(step)) or command
         if run := test_finding({**results, "tests.command": shown}, entry.time, self._source):
             self.turns[-1].runs.append(run)
         # Given a result that can be read, this tells whether the command ran on this code at all.
-        elif entry.status == 0 and results_of(command, 0, "1 passed in 0.1s", is_ours, writes):
+        elif (entry.status == 0 or entry.is_partial) and results_of(
+            command, 0, "1 passed in 0.1s", is_ours, writes
+        ):
             self.turns[-1].runs.append(unread_test_finding(shown, entry.time, self._source))
 
     def _is_in_repository(self, path: str) -> bool:

@@ -64,6 +64,10 @@ def unread_test_finding(command: str, time: float, source: str) -> Finding:
     return Finding("test", time, source, f"The tests were run, and their result is unknown\n{command}")
 
 
+def perhaps_not_final(run: Finding) -> Finding:
+    return run._replace(text=run.text.replace("\n", ", perhaps not on the final code\n", 1))
+
+
 def test_finding(annotations: Mapping[str, str], time: float, source: str) -> Finding | None:
     """Annotations can be set by hand, so a count that is no number is no count."""
     outcome = annotations.get("tests")
@@ -74,6 +78,8 @@ def test_finding(annotations: Mapping[str, str], time: float, source: str) -> Fi
     counts = [] if passed is None else [f"{passed} passed"]
     counts += [f"{number} {name}" for name, number in (("failed", failed), ("skipped", skipped)) if number]
     headline = "The tests passed" if outcome == "pass" else "The tests failed"
+    if outcome == "fail" and not failed and annotations.get("tests.command"):
+        headline, counts = "The test command failed, and whether any test did is unknown", []
     text = f"{headline}{': ' if counts else ''}{', '.join(counts)}\n{annotations.get('tests.command', '')}"
     return Finding(
         "test", time, f"{source} (tests={outcome})", text, (), Run(outcome == "pass", passed, failed, skipped)

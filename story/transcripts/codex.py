@@ -1,7 +1,8 @@
 """Codex's rollouts.
 
 A call appears as a `response_item`, and in most releases again as an `event_msg`. Models that work through
-the `exec` tool send a script, and then only the events tell what was edited and run.
+the `exec` tool send a script, and then the events tell what was edited. Where no event tells what was run,
+the script does.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from .codex_scripts import read_result, read_script
 from .entries import Entry, Parser, Record, exit_status, joined, remember, string
 
 _INTERACTIVE = ("cli", "vscode")
@@ -27,6 +29,12 @@ class Codex(Parser):
         # Commands that outlived their call, by process id, and the `write_stdin` calls that poll them.
         self._running: dict[str, tuple[str, Entry]] = {}
         self._polls: dict[str, str] = {}
+        # The calls that run a script, and whether it prints the result of one command.
+        self._scripts: dict[str, bool] = {}
+        # Scripts that outlived their call, by cell id, and the `wait` calls that poll them.
+        self._cells: dict[str, str] = {}
+        self._waits: dict[str, str] = {}
+        self._has_command_events = False
 
     def parse(self, record: Record) -> list[Entry]:
         kind = record["type"]
@@ -52,6 +60,8 @@ class Codex(Parser):
             self._reported.pop(item["call_id"], None)  # some providers use an id again
         if kind == "custom_tool_call" and item["name"] == "apply_patch":
             remember(self.calls, item["call_id"], self._patch(item["input"]))
+        elif kind == "custom_tool_call" and item["name"] == "exec":
+            self._script(item["call_id"], string(item["input"]))
         elif kind == "function_call":
             self._call(item["call_id"], string(item["name"]), item["arguments"])
         elif kind in ("function_call_output", "custom_tool_call_output"):
@@ -72,11 +82,51 @@ class Codex(Parser):
             entries = self._patch(line) or [self.command(line, given.get("workdir"))]
         elif tool == "write_stdin":
             remember(self._polls, call, str(msgspec.json.decode(arguments)["session_id"]))
+        elif tool == "wait" and (cell := str(msgspec.json.decode(arguments).get("cell_id"))) in self._cells:
+            remember(self._waits, call, self._cells.pop(cell))
+            return
         elif tool == "request_user_input":
             entries = [Entry("answer", self.time, arguments)]
         remember(self.calls, call, entries)
 
+    def _script(self, call: str, source: str) -> None:
+        script = read_script(source)
+        entries = [
+            self.command(given["cmd"], given.get("workdir"))._replace(status=None)
+            if tool == "exec_command" and "cmd" in given
+            else Entry("tool", self.time, tool)
+            for tool, given in script.calls
+            if tool != "apply_patch"
+        ]
+        if script.is_single and script.calls[0][0] == "write_stdin":
+            remember(self._polls, call, script.calls[0][1].get("session_id", ""))
+        remember(self.calls, call, entries)
+        remember(self._scripts, call, script.is_single)
+
+    def _script_output(self, call: str, output: str) -> list[Entry]:
+        if cell := re.match(r"Script running with cell ID (\w+)", output):
+            remember(self._cells, cell[1], call)
+            return []
+        entries, is_single = self.calls.pop(call, []), self._scripts.pop(call)
+        if (process := self._polls.pop(call, "")) in self._running:
+            entries = [self._running.pop(process)[1]]
+        if self._has_command_events or not output.startswith("Script completed"):
+            return []
+        result = read_result(output.split("Output:\n", 1)[-1])
+        if not is_single or not entries or entries[0].kind != "command":
+            return [each._replace(output=result.output, is_partial=True) for each in entries]
+        printed = (entries[0].output + result.output)[-_LONGEST_OUTPUT:]
+        command = entries[0]._replace(output=printed, status=result.exit_code)
+        if result.exit_code is None and result.session_id is not None:
+            remember(self._running, str(result.session_id), (call, command))
+            return []
+        # A script that prints only the output does not say whether the command had ended.
+        return [command._replace(is_partial=result.exit_code is None)]
+
     def _output(self, call: str, output: str) -> list[Entry]:
+        call = self._waits.pop(call, call)
+        if call in self._scripts:
+            return self._script_output(call, output)
         entries = self.calls.pop(call, [])
         if (process := self._polls.pop(call, "")) in self._running:
             call, command = self._running.pop(process)
@@ -102,6 +152,7 @@ class Codex(Parser):
         if call in self._reported:
             return []
         if event["type"] in ("CommandExecution", "exec_command_end"):
+            self._has_command_events = True
             folder = unquote(string(event.get("cwd", "")).removeprefix("file://"))
             command = self.command(_line(event["command"]), folder)
             output, status = string(event.get("aggregated_output") or ""), event.get("exit_code")

@@ -37,6 +37,8 @@ class Entry(NamedTuple):
     output: str = ""
     status: int | None = 0
     by_subagent: bool = False
+    # The output may lack its end, or hold that of other commands.
+    is_partial: bool = False
 
 
 class Parser:

@@ -59,7 +59,8 @@ def final_runs(story: Story) -> list[Event]:
     for run in (each for each in runs if each.time >= story.last_code_edit):
         # What is piped, redirected or set in the environment does not change which tests run.
         command = re.sub(r"\b(?:env|[A-Z_]+=\S*) +| *(?:\d?>|\|).*", "", flat(run.text.partition("\n")[2]))
-        if run.run or command not in last:
+        earlier = last[command].run if command in last else None
+        if run.run or not (earlier and earlier.ok):  # a failure does not outlast a run that cannot be read
             last.pop(command, None)
             last[command] = run
     found = list(last.values())

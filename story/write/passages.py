@@ -1,13 +1,14 @@
 """Choose the passages of a conversation that are most likely to tell why. They are shown as "Said".
 
-Where a passage stands decides whether it can be chosen: in a plan, an answered question, a proposal that was
-taken up, a correction, the closing summary, or what was said on the way to an edit that stayed.
+A passage is weighed by where it stands, such as in a plan, a correction or the closing summary, and by how
+much of it the change and the rest of the conversation bear out.
 """
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from overtrace.story.types import Event, Role, Story
@@ -19,22 +20,31 @@ from .english import counts_in, flat, has, is_prose_text, plan_title, sentences,
 MOST_SAID = 5
 LONGEST_PASSAGE = 600
 
-_WEIGHTS: dict[Role, float] = {
-    "answer": 9,
-    "correction": 4,
-    "proposal": 2,
-    "summary": 2,
-    "plan": 1,
-    "edit": 1,
-    "finding": 0.5,
+# Fitted to model-labelled passages of real conversations. A passage is shown if its weights add up to over 0.
+_BY_ROLE: dict[Role, float] = {
+    "summary": 0.3,
+    "correction": 0,
+    "goal": 0,
+    "proposal": -0.2,
+    "edit": -0.2,
+    "plan": -0.4,
+    "finding": -0.9,
+    "": -1.7,
 }
-# A plan's opening says why it exists.
-_PLAN_OPENING = 8
-# A passage that weighs less, or that was said in passing, is shown only in a story that has little else.
-_CLEAR = 6.5
-_MOST_WITH_FAINT = 3
-# A shorter passage that only names a problem is an agent's remark to itself.
-_LEAST_WORDS = 11
+_BY_TRAIT = {
+    "base": -1.05,
+    "reason": 1.0,
+    "problem": 1.0,
+    "length": 0.55,
+    "topic": 1.2,
+    "echo": 0.4,
+    "place": -0.3,
+    "opening": 3.0,
+    "talk": -0.6,
+    "listing": -0.4,
+    "intent": -0.6,
+}
+_ANSWER = 5
 LIST_ITEM = r"[ \t]*(?:[-*•]|\d+[.)]) +"
 _NOT_PROSE = re.compile(
     r"\s*(?:#+ |\||[-=─━*_`★]{3,}|`★|::|\*\*[^*]+\*\*:?\s*$|[\w-]+-(?i:by|id|to|checkpoint): )"
@@ -50,16 +60,19 @@ class Passage(NamedTuple):
 
 def best_passages(story: Story, told: Sequence[str]) -> list[Passage]:
     """In the order in which they were said. `told` is what the story and its commit say already."""
-    focus = words("\n".join([*told, *(path.rpartition("/")[2] for path in story.paths)]))
-    topic = focus.union(story.vocabulary, story.context)
-    found = [each for event in story.events for each in _offered(story, event, focus, topic)]
+    topic = words("\n".join([*told, *(path.rpartition("/")[2] for path in story.paths)]))
+    topic.update(story.vocabulary, story.context)
+    outlines = {each.id: words(each.text) for each in story.events if each.role in ("goal", "summary")}
+    found: list[Passage] = []
+    for event in story.events:
+        echoes = set().union(*(said for id, said in outlines.items() if id != event.id))
+        found += _offered(story, event, topic, echoes)
     found = [_last_word(each, found) for each in found if each.weight]
     chosen: list[Passage] = []
     for each in sorted(found, key=lambda each: (-each.weight, -each.event.time)):
         is_told = any(_is_repeat(each.text, text) for text in told)
         rivals = (other for other in chosen if other.event is not each.event or other.text == each.text)
-        is_faint = each.weight < _CLEAR or each.event.role in ("edit", "finding")
-        has_room = len(chosen) < (_MOST_WITH_FAINT if is_faint else MOST_SAID)
+        has_room = len(chosen) < MOST_SAID
         # A proposal comes before the work, which often proves parts of it wrong.
         has_room &= each.event.role != "proposal" or [c.event.role for c in chosen].count("proposal") < 2
         if has_room and not is_told and not any(_is_same_subject(each.text, other.text) for other in rivals):
@@ -87,46 +100,51 @@ def blocks(text: str) -> Iterator[str]:
             yield from filter(is_prose_text, map(flat, items))
 
 
-def _offered(story: Story, event: Event, focus: Set[str], topic: Set[str]) -> Iterator[Passage]:
+def _offered(story: Story, event: Event, topic: Set[str], echoes: Set[str]) -> Iterator[Passage]:
     """A passage of no weight is never chosen for itself, but it can overrule an earlier one."""
     is_plan = event.kind == "request" and event.role == "goal" and bool(plan_title(event.text))
     is_squashed = event.kind == "commit" and story.commit and not event.source.endswith(story.commit[:12])
     role: Role = "plan" if is_plan else "summary" if is_squashed else event.role
-    if event.undone or event.kind == "note" or role not in (*_WEIGHTS, "afterword"):
+    if event.undone or not (is_squashed or event.kind in ("request", "statement")):
         return
     if role == "answer":
-        text = _fitting(sentences(flat(event.text)))
-        yield from [Passage(_WEIGHTS[role], event, 0, text)] if text else []
+        text, chosen = _fitting(sentences(flat(event.text))), words(event.headline)
+        # A slash command asks its own questions, which are mostly about how to proceed.
+        asked = [each.text for each in story.events_of("request") if each.time <= event.time]
+        is_routine = any(each.startswith("/") for each in asked) and 3 * len(chosen & topic) < len(chosen)
+        yield from [Passage(_ANSWER, event, 0, text)] if text and not is_routine else []
         return
     body = event.text[event.text.index("#") :] if is_plan else event.text
-    opening = (
-        next(filter(None, map(list, map(blocks, re.split(r"(?m)^#+ .*", body)))), [])[:2] if is_plan else []
-    )
     for place, block in enumerate(blocks(body)):
         for text in _trimmed(story, event, block):
             said = words(text)
-            reason = 2 * has(REASON, text) + has(PROBLEM, text)
-            fit = min(len(said & focus), 6) / 2 + min(len(said & topic), 4) / 4
-            weight = _WEIGHTS.get(role, 0) + reason + fit - place / 20
-            if block in opening:
-                weight += _PLAN_OPENING
-            elif role == "correction":
-                weight *= place == 0 and bool(said & topic) and (reason > 0 or has(NEGATION, text))
-            elif role == "finding" and len(said & focus) < max(4, len(said) / 3):
-                weight = (
-                    0  # an agent has many ideas on the way, so one counts only if the outcome bears it out
-                )
-            elif (
-                role == "afterword"
-                or reason < 1 + (role == "plan")
-                or len(text.split()) < 7
-                or (reason < 2 and len(said) < _LEAST_WORDS)
-                or len(said & topic) < 2
-                or (role != "edit" and len(said & focus) < min(2, len(focus) // 8))
-            ):
-                weight = 0
             is_stale = event.kind != "request" and abandoned_by(story, event, text) and not has(PROBLEM, text)
-            yield Passage(0 if is_stale else weight, event, place, text)
+            is_opening = is_plan and place < 2  # it says why the plan exists
+            is_slight = len(text.split()) < 7 or len(said & topic) < 2 - is_opening
+            if role not in _BY_ROLE or is_stale or is_slight:
+                yield Passage(0, event, place, text)
+                continue
+            traits = {
+                "base": 1,
+                "reason": has(REASON, text),
+                "problem": has(PROBLEM, text),
+                "length": math.log(len(said)),
+                "topic": len(said & topic) / len(said),
+                # Of an agent's many ideas, those that mattered come back when the work is summed up.
+                "echo": len(said & echoes) / len(said),
+                # The more was said, the less any one passage is likely to matter.
+                "talk": math.log(len(story.events_of("request", "statement", "commit"))),
+                "place": min(place, 10) / 5,
+                "opening": is_opening,
+                # It starts with a file's name, as each item in a list of changes does.
+                "listing": re.match(r"\W*\S+\.\w{2,4}\b", text) is not None,
+                "intent": role not in ("edit", "proposal") and has(r"\bi(?:'m|'ll|_need)\b", text),
+            }
+            yield Passage(_weight(role, traits), event, place, text)
+
+
+def _weight(role: Role, traits: Mapping[str, float]) -> float:
+    return max(0, _BY_ROLE[role] + sum(_BY_TRAIT[name] * value for name, value in traits.items()))
 
 
 def _trimmed(story: Story, event: Event, block: str) -> Iterator[str]:

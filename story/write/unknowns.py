@@ -11,8 +11,9 @@ from .english import has, paragraphs, words
 
 NO_REASON = "Why it was done this way is unknown: no reason was found in the evidence."
 ONLY_MESSAGE = "No reason was found beyond the commit's message."
-NO_TESTS = "No test run was recorded."
-UNTESTED = "The code changed after the last recorded test run."
+# Any command may run tests without our knowing, so neither of these says that none ran.
+NO_TESTS = "Whether this code was tested is unknown."
+UNTESTED = "Whether the final code was tested is unknown: it changed after the last run that could be read."
 
 
 def unknowns(story: Story) -> list[str]:

@@ -263,4 +263,4 @@ def test_a_filter_for_failures_does_not_mean_that_nothing_passed(shop):
     agent = Claude(shop.root)
     fix_payments(agent)
     agent.run("bun test | grep fail", " 2 fail")
-    assert texts(landed(shop), "tests") == ["The tests failed (`bun test | grep fail`)"]
+    assert texts(landed(shop), "tests") == ["The tests failed: 2 failed (`bun test | grep fail`)"]

@@ -70,6 +70,37 @@ def test_codex_polling_a_slow_command_and_working_through_a_subagent(shop):
     assert_understood(shop)
 
 
+def script(agent, source, printed):
+    agent.item(type="custom_tool_call", name="exec", input=source, call_id="script")
+    agent.item(type="custom_tool_call_output", call_id="script", output=printed)
+
+
+def test_codex_scripts_with_no_command_events(shop):
+    agent, done = Codex(shop.root), "Script completed\nOutput:\n"
+    agent.ask(REQUEST)
+    agent.edit("pay.py", BEFORE, KEYED)
+    source = 'const r = await tools.exec_command({"cmd":"pytest", yield_time_ms:1}); text(JSON.stringify(r))'
+    script(agent, source, done + json.dumps({"session_id": 7, "output": "...\n"}))
+    script(agent, "text(await tools.write_stdin({session_id:7}))", "Script running with cell ID 3\n")
+    agent.item(type="function_call", name="wait", arguments='{"cell_id":"3"}', call_id="wait")
+    ended = json.dumps({"exit_code": 0, "output": "12 passed in 9.1s"})
+    agent.item(type="function_call_output", call_id="wait", output=done + ended)
+    agent.say(WHY)
+    assert_understood(shop)
+
+
+def test_what_a_script_of_several_commands_prints_is_no_test_result(shop):
+    agent = Codex(shop.root)
+    agent.ask(REQUEST)
+    agent.edit("pay.py", BEFORE, KEYED)
+    source = "await tools.exec_command({cmd: 'pytest'}); text(await tools.exec_command({cmd: `cat old.log`}))"
+    script(agent, source, "Script completed\nOutput:\n12 passed in 0.1s")
+    shop.write({"pay.py": KEYED})
+    shop.commit("Fix")
+    story = api.story_land(shop.repo)["story"]
+    assert texts(story, "tests") == ["The tests were run, and their result is unknown (`pytest`)"]
+
+
 def test_gemini(shop):
     def call(id, name, output="", **given):
         result = [{"functionResponse": {"response": {"output": output}}}]

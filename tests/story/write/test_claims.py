@@ -225,3 +225,60 @@ def test_a_story_of_the_first_rules_keeps_only_the_rejections_that_a_note_makes(
     shop.git("commit", "-q", "--amend", "-m", "Charge only once")
     moved = api.story_land(shop.repo)["story"]
     assert (moved["id"], moved["rejected"]) == (id, story["rejected"])
+
+
+def test_a_line_of_the_parent_that_was_written_again_and_removed_is_no_attempt(shop):
+    shop.write({"pay.py": LOCKED})
+    shop.commit("Lock")
+    agent = Claude(shop.root)
+    agent.ask(REQUEST)
+    agent.call("Write", {"file_path": str(shop.root / "pay.py"), "content": LOCKED + "# keyed next\n"})
+    agent.edit("pay.py", LOCKED + "# keyed next\n", KEYED)
+    story = landed(shop)
+    assert story["goal"]["text"] == REQUEST and not story["rejected"]
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("bun test src", "error: Cannot find module 'gateway'\n 0 pass\n 1 fail\n 1 error"),
+        ("pytest", "!!!! Interrupted: 1 error during collection !!!!\n1 error in 0.1s"),
+    ],
+)
+def test_a_run_that_could_not_load_is_no_verdict(shop, command, output):
+    fixing(shop).run(command, f"Exit code 1\n{output}", ok=False)
+    assert texts(landed(shop), "tests") == [
+        f"The test command failed, and whether any test did is unknown (`{command}`)"
+    ]
+
+
+def test_a_failure_does_not_outlast_a_later_run_that_cannot_be_read(shop):
+    agent = fixing(shop)
+    agent.run("pytest", "Exit code 1\n1 failed in 0.1s", ok=False)
+    agent.run("pytest | head -1", "collecting")
+    (run,) = texts(landed(shop), "tests")
+    assert "result is unknown" in run
+
+
+@pytest.mark.parametrize(
+    ("command", "by_hand"), [("ls", {"cart.py": "items = {}\n"}), ("git pull --rebase", {})]
+)
+def test_a_run_that_is_not_proved_to_have_seen_the_final_code_says_so(shop, command, by_hand):
+    agent = fixing(shop)
+    agent.run("pytest", "12 passed in 0.1s")
+    agent.run(command)
+    shop.write(by_hand)
+    assert texts(landed(shop), "tests") == [
+        "The tests passed: 12 passed, perhaps not on the final code (`pytest`)"
+    ]
+
+
+def test_a_reason_given_after_the_last_edit_is_kept_and_a_progress_report_is_not(shop):
+    reason = (
+        "The attempts of a charge must share one idempotency key, because the gateway dedupes on that key."
+    )
+    agent = fixing(shop)
+    for said in ("I'm running the linter on pay.py, now that the idempotency key is in.", reason):
+        agent.say(said)
+        agent.run("ruff check")
+    assert texts(landed(shop), "said") == [reason]
