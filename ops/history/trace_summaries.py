@@ -12,7 +12,7 @@ from overtrace.store.store import Store
 from overtrace.system import log
 
 # Change it whenever the layout of the cache does.
-_FILE = "summaries-1.cache"
+_FILE = "summaries-2.cache"
 # Pruning can shrink a trace's folder unnoticed.
 _TRUSTED_SECONDS = 6 * 3600
 # A list does not wait for the lines of a larger change to be counted.
@@ -23,6 +23,8 @@ class Summary(NamedTuple):
     # Every path that differs from the base, and the size of the files that are there now.
     paths: tuple[str, ...]
     content_size: int
+    # As `diff --stat` counts them, so a rename is one.
+    files: int
     # None if they were not counted.
     added: int | None
     removed: int | None
@@ -37,7 +39,7 @@ class Summaries:
         self._traces = f"{store.folder}/traces/"
         self._is_changed = False
         # By the trees of base and head.
-        self._changes: dict[bytes, tuple[tuple[str, ...], int, int | None, int | None]] = {}
+        self._changes: dict[bytes, tuple[tuple[str, ...], int, int, int | None, int | None]] = {}
         # By trace: what shows that it has not been used since, when it was measured, and its bytes.
         self._sizes: dict[int, tuple[tuple[int, int], float, int]] = {}
         try:
@@ -51,7 +53,7 @@ class Summaries:
             return Summary._make(self._changes[key])
         summary = self._summarise(overview)
         # A received trace's lines are counted once somebody works on it here.
-        if summary.added is not None or summary.content_size > _MOST_COUNTED_BYTES:
+        if summary.added is not None or not overview.is_copy:
             self._changes[key], self._is_changed = (*summary,), True
         return summary
 
@@ -95,6 +97,12 @@ class Summaries:
         found = [change for change in changes(store.trees, *trees) if change.is_leaf]
         paths = tuple(os.fsdecode(change.path) for change in found)
         size = sum(change.new.size for change in found if change.new)
+        # A list downloads nothing, and finding a file that was both renamed and edited means reading it.
+        entries = (entry for change in found for entry in (change.old, change.new) if entry)
+        is_here = not overview.is_copy or all(
+            each.is_folder or not each.size or each.id in store.objects for each in entries
+        )
+        files = file_changes(store, *trees, may_read=is_here)
         if size > _MOST_COUNTED_BYTES or (found and overview.is_copy):
-            return Summary(paths, size, None, None)
-        return Summary(paths, size, *line_counts(store, file_changes(store, *trees)))
+            return Summary(paths, size, len(files), None, None)
+        return Summary(paths, size, len(files), *line_counts(store, files))

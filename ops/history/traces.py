@@ -36,7 +36,7 @@ class TraceData(TypedDict):
     created: str
     updated: str
     checkpoints: int
-    # The paths that differ from the base, and the lines in them. Lines are None if they were not counted.
+    # Files and lines, as `diff --stat` counts them. Lines are None if they were not counted.
     changed: int
     added: int | None
     removed: int | None
@@ -99,7 +99,7 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
             "created": timestamp(trace.created),
             "updated": timestamp(max(each.head_time, trace.closed or 0)),
             "checkpoints": each.checkpoints,
-            "changed": len(change.paths),
+            "changed": change.files,
             "added": change.added,
             "removed": change.removed,
             "tests": test_result(each, own),

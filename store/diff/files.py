@@ -39,8 +39,13 @@ class FileChange(NamedTuple):
         return any(is_within(self.path, path) or is_within(self.old_path, path) for path in paths)
 
 
-def file_changes(store: Store, old: bytes, new: bytes, within: Sequence[bytes] = ()) -> list[FileChange]:
-    """In order of path. With `within`, a rename is kept if either of its ends lies there."""
+def file_changes(
+    store: Store, old: bytes, new: bytes, within: Sequence[bytes] = (), may_read: bool = True
+) -> list[FileChange]:
+    """In order of path. With `within`, a rename is kept if either of its ends lies there.
+
+    Unless it `may_read` files, it finds only the renames that changed no content.
+    """
     found = []
     gone, come = {}, {}
     for path, before, after in changes(store.trees, old, new):
@@ -54,7 +59,7 @@ def file_changes(store: Store, old: bytes, new: bytes, within: Sequence[bytes] =
     if gone and come:
         from .renames import find_renames
 
-        for source, path in find_renames(store.files, gone, come).items():
+        for source, path in find_renames(store.files if may_read else None, gone, come).items():
             found.append(FileChange(path, source, gone.pop(source), come.pop(path)))
     found += (FileChange(path, path, entry, None) for path, entry in gone.items())
     found += (FileChange(path, path, None, entry) for path, entry in come.items())

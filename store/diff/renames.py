@@ -24,13 +24,13 @@ Entries = Mapping[bytes, Entry]
 _Weights = Counter[int]
 
 
-def find_renames(files: Files, gone: Entries, come: Entries) -> dict[bytes, bytes]:
-    """The new path of each old one. No path is used twice."""
+def find_renames(files: Files | None, gone: Entries, come: Entries) -> dict[bytes, bytes]:
+    """The new path of each old one. No path is used twice. Without `files`, only equal ones pair."""
     renames = dict(_exact(gone, come))
     taken = set(renames.values())
     gone = {path: entry for path, entry in gone.items() if path not in renames}
     come = {path: entry for path, entry in come.items() if path not in taken}
-    if gone and come:
+    if files and gone and come:
         for *_, old, new in sorted(_similar(_weigh(files, gone), _weigh(files, come)), reverse=True):
             if old not in renames and new not in taken:
                 renames[old] = new
