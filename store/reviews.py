@@ -34,6 +34,8 @@ class Comment(NamedTuple):
 class Place(NamedTuple):
     """Where a comment's line is in some state of its trace."""
 
+    # It differs from the comment's if the file has been renamed.
+    path: bytes
     # What the line said. None once its checkpoint is pruned, or its file redacted.
     quote: bytes | None
     # None if the line has changed or gone.
@@ -82,25 +84,31 @@ def note_told(store: Store, comments: Sequence[Comment], listeners: Sequence[str
     store.db.run_many("UPDATE comments SET told = ? WHERE id = ?", rows)
 
 
-def place(store: Store, comment: Comment, entry: Entry | None) -> Place:
-    """Follow the comment's line into `entry`, another version of its file."""
+def place(store: Store, comment: Comment, tree: bytes) -> Place:
+    """Follow the comment's file and line into `tree`, another state of its trace."""
+    from .diff.files import file_changes
     from .diff.hunks import text_lines
     from .diff.lines import diff_lines
 
-    states = store.checkpoints.with_prefix(comment.checkpoint)
-    then = store.trees.find(states[0].tree, comment.path) if states else None
+    path, states = comment.path, store.checkpoints.with_prefix(comment.checkpoint)
+    then = store.trees.find(states[0].tree, path) if states else None
     before = text_lines(store.files, then) or []
     if comment.line > len(before):
-        return Place(None, None)
-    quote, shift = before[comment.line - 1].rstrip(b"\r\n"), 0
+        return Place(path, None, None)
+    quote, shift, entry = before[comment.line - 1].rstrip(b"\r\n"), 0, store.trees.find(tree, path)
+    if entry is None or entry.is_folder:
+        changed = file_changes(store, states[0].tree, tree, [path])
+        moved = (
+            (each.path, each.new) for each in changed if each.old_path == path and each.kind == "renamed"
+        )
+        path, entry = next(moved, (path, None))
     if entry != then:
-        after = text_lines(store.files, entry) if entry and not entry.is_folder else None
-        for edit in diff_lines(before, after or []):
+        for edit in diff_lines(before, text_lines(store.files, entry) or []):
             if edit.old_start < comment.line <= edit.old_end:
-                return Place(quote, None)
+                return Place(path, quote, None)
             if edit.old_end < comment.line:
                 shift = edit.new_end - edit.old_end
-    return Place(quote, comment.line + shift)
+    return Place(path, quote, comment.line + shift)
 
 
 def seen_files(store: Store, trace: Trace) -> dict[bytes, str]:

@@ -26,6 +26,7 @@ _LONGEST_QUOTE = 300
 class CommentData(TypedDict):
     id: int
     trace: str
+    # It follows a rename.
     path: str
     # Where the line is now. If it has changed since (`outdated`), where it was.
     line: int
@@ -116,11 +117,11 @@ def reopen_comment(repo: Repo, id: int) -> CommentData:
 def describe(store: Store, comment: Comment) -> CommentData:
     trace = store.traces.get(comment.trace)
     now = store.traces.base(trace) if comment.is_removed else store.traces.head(trace)
-    quote, line = reviews.place(store, comment, store.trees.find(now.tree, comment.path))
+    path, quote, line = reviews.place(store, comment, now.tree)
     return {
         "id": comment.id,
         "trace": trace.name,
-        "path": os.fsdecode(comment.path),
+        "path": os.fsdecode(path),
         "line": line or comment.line,
         "outdated": line is None,
         "removed": bool(comment.is_removed),

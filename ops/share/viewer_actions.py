@@ -170,7 +170,14 @@ def _refusal(repo: Repo, trace: Trace, action: Action, error: OvertraceError) ->
         if action.verb == "accept":
             ways.append(commands.button("Resolve in the trace", "pull", trace=trace.name, flags="markers"))
         ways.append(Command(f"{action.verb.title()} with conflict markers", "", action.adding("markers")))
+    elif action.verb == "accept" and "conflicts" in details:
+        lines.append("Edit the markers out in the trace, or ask its agent to with a comment.")
+        lines.append("A file that has no markers is kept by its own Accept button.")
+        ways.append(Command("Accept with conflict markers", "", action.adding("markers")))
+    elif "hunks" in details:
+        error = Stale("that hunk has changed or gone, so nothing was done", "look at the change again")
     elif "--drop-uncommitted" in error.hint:
+        lines.append("To keep your own version of a file, discard that file in the trace first.")
         ways.append(Command("Accept, and drop that work", "", action.adding("drop-uncommitted")))
     elif action.verb == "discard" and "processes" in details and (runs := _live(repo, trace)):
         stopping = action.adding("stop")._replace(target=" ".join(run.id for run in runs))

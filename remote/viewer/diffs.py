@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from overtrace.store.checkpoints import Checkpoint
@@ -102,21 +104,30 @@ class Diff:
         shown, self.pager = visit.portion(changed, FILES)
         # Where the whole change goes on, if only a path is shown.
         self.whole = visit.here(path="", row="", skip="")
-        if self.path and self._is_alone:
-            at = everything.index(changed[0])
-            self.whole = f"{visit.here(path='', row='', skip=at // FILES * FILES)}#{file_id(changed[0])}"
+        if self.path and everything and not changed[1:]:
+            # Once the file is accepted or discarded, the review goes on from where it was.
+            at = (
+                everything.index(changed[0])
+                if changed
+                else bisect(everything, self.path, key=attrgetter("path"))
+            )
+            near = min(at, len(everything) - 1)
+            self.whole = (
+                f"{visit.here(path='', row='', skip=near // FILES * FILES)}#{file_id(everything[near])}"
+            )
             previous, following = (
                 visit.here(path=everything[each].path, row="", skip="") if 0 <= each < len(everything) else ""
-                for each in (at - 1, at + 1)
+                for each in (at - 1, at + len(changed))
             )
-            self.pager = Pager(previous, following, at + 1, at + 1, len(everything))
+            self.pager = Pager(previous, following, at + 1, at + len(changed), len(everything))
         elif visit.reading:
             shown = self._with_those_read(changed)
         self.files = [self._file(change) for change in shown]
 
     def _with_those_read(self, changed: list[FileChange]) -> list[FileChange]:
         """Files that come or go above must not push the ones in view onto another page."""
-        read = [at for at, each in enumerate(changed) if file_id(each) in self._visit.reading]
+        in_view = {each.removesuffix(".folded") for each in self._visit.reading}
+        read = [at for at, each in enumerate(changed) if file_id(each) in in_view]
         start, end = self.pager.first - 1, self.pager.last
         if read and not start <= read[0] <= read[-1] < end:
             start = read[0] if read[0] < start else max(read[-1] + 1 - FILES // 2, 0)
@@ -165,7 +176,7 @@ class Diff:
             start -= len(hunk.lines)
         if self.review:
             lines = {row.key for hunk in file.hunks for row in hunk.rows}
-            file.comments = self.review.comments_on(change, lines)
+            file.comments = self.review.comments_on(change, (self.old.tree, self.new.tree), lines)
         return file
 
     def _rows(

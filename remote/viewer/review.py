@@ -26,22 +26,23 @@ class Review:
         self._seen = reviews.seen_files(store, trace) if is_pending else {}
         self._comments = reviews.comments(store, trace, with_done=True)
         self._shown: set[int] = set()
+        self._places: dict[tuple[int, bytes], Place] = {}
 
     def is_seen(self, change: FileChange) -> bool:
         return self._seen.get(change.path) == reviews.version_of(change.new)
 
     def comments_on(
-        self, change: FileChange, lines: set[tuple[bool, int]]
+        self, change: FileChange, trees: tuple[bytes, bytes], lines: set[tuple[bool, int]]
     ) -> dict[tuple[bool, int], list[Placed]]:
-        """Those on these lines. A line is whether it is on the old side, and its number."""
+        """Those on these lines of the diff between `trees`. A line is as in `Row.key`."""
         found = defaultdict(list)
         for comment in self._comments:
             is_old = bool(comment.is_removed)
-            if comment.path == (change.old_path if is_old else change.path):
-                place = reviews.place(self._store, comment, change.old if is_old else change.new)
-                if place.line and (is_old, place.line) in lines:
-                    found[is_old, place.line].append(Placed(comment, place))
-                    self._shown.add(comment.id)
+            path, tree = (change.old_path, trees[0]) if is_old else (change.path, trees[1])
+            place = self._place(comment, tree)
+            if place.path == path and place.line and (is_old, place.line) in lines:
+                found[is_old, place.line].append(Placed(comment, place))
+                self._shown.add(comment.id)
         return dict(found)
 
     def other_comments(self) -> list[Placed]:
@@ -50,6 +51,10 @@ class Review:
         for comment in self._comments:
             if comment.id not in self._shown:
                 now = store.traces.base_of(self.head) if comment.is_removed else self.head
-                entry = store.trees.find(now.tree, comment.path)
-                found.append(Placed(comment, reviews.place(store, comment, entry)))
+                found.append(Placed(comment, self._place(comment, now.tree)))
         return found
+
+    def _place(self, comment: Comment, tree: bytes) -> Place:
+        if (comment.id, tree) not in self._places:
+            self._places[comment.id, tree] = reviews.place(self._store, comment, tree)
+        return self._places[comment.id, tree]

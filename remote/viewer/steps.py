@@ -50,7 +50,12 @@ class Step(NamedTuple):
         """Its message, or else the operation that made it, or else the names of the files that changed."""
         kept = self.checkpoint.kept_paths
         if message := self.checkpoint.message.strip():
-            return message.splitlines()[0][:_LONGEST_TITLE]
+            line = message.splitlines()[0][:_LONGEST_TITLE]
+            # An operation's message reads on from its cause, which `log` prints before it.
+            if self.checkpoint.cause == "undo":
+                return line.replace("reverse ", "Undid the ", 1)
+            is_partial = self.checkpoint.cause in ("apply", "merge", "pull") and line.startswith("from ")
+            return f"{_TITLES[self.checkpoint.cause]} {line}" if is_partial else line
         if self.part:
             return f"{_TITLES[self.checkpoint.cause]} part: {_names(self.part)}"
         if self.is_operation:

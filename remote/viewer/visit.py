@@ -63,6 +63,7 @@ class Visit(ExitStack):
         pairs = parse_qsl(query.decode("latin-1"), encoding="latin-1")
         self._query = {key: value.encode("latin-1") for key, value in pairs}
         # The ids of the files that are in view, which a live update must go on showing.
+        # One that ends in `.folded` shows no lines, and must not unfold under the reader.
         self.reading = self._query.pop("reading", b"").decode(errors="replace").split()
 
     def path(self, key: str = "path") -> bytes:

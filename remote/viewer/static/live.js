@@ -36,7 +36,7 @@ export function fetchPage(address, form) {
 
 // This page's address, naming the files in view so that the answer has their lines.
 export function here() {
-  const reading = filesInView().join("+");
+  const reading = filesInView().map((file) => file.id + (file.matches(".folded") ? ".folded" : "")).join("+");
   return location.pathname + location.search + (reading && `${location.search ? "&" : "?"}reading=${reading}`);
 }
 
@@ -45,9 +45,10 @@ const PATCHING = {
   restoreFocus: false,
   callbacks: {
     beforeNodeMorphed: (old, fresh) => !old.isEqualNode(fresh),
-    // What the reader has opened stays open, and what they are typing stays.
+    // What the reader has opened stays open, and what they are typing stays. A new element starts empty.
     beforeAttributeUpdated: (name, element) =>
-      name !== "open" && !(name === "value" && element.matches("input:focus, details[open] label input")),
+      !(name === "open" && element.hasChildNodes()) &&
+      !(name === "value" && element.matches("input:focus, details[open] label input")),
   },
 };
 
@@ -70,17 +71,21 @@ export function patch(page, { keepsPlace = true } = {}) {
 }
 
 // Patching may reuse an element for something else. The focus stays with what it meant, or else falls back to
-// what held that, so Enter never presses another button.
+// what held that or comes next, so Enter never presses another button and Tab goes on from the same place.
 function noteFocus() {
   const focused = document.activeElement;
   if (!focused?.closest("[data-region]")) return () => {};
   const meaning = (element) => element.id || `${element.closest("[id]")?.id} ${element.name ?? element.textContent}`;
-  const [meant, file] = [meaning(focused), focused.closest("[data-file]")?.id];
+  const meant = meaning(focused);
+  const [hunk, file] = [focused.closest("[data-hunk]"), focused.closest("[data-file]")];
+  const from = (first, list) => (first ? list.slice(list.indexOf(first)) : []);
+  const fallbacks = [...from(hunk, hunk && all("[data-hunk]", file)), ...from(file, all("[data-file]"))].map(({ id }) => id);
   const text = focused.textContent;
   return () => {
     const isSame = (element) => meaning(element) === meant && (element.id || element.textContent === text);
     const same = focused.isConnected && isSame(focused) ? focused : all(focused.tagName).find(isSame);
-    (same ?? document.getElementById(file) ?? one("#main")).focus({ preventScroll: true });
+    const fallback = fallbacks.map((id) => document.getElementById(id)).find(Boolean);
+    (same ?? fallback ?? one("#main")).focus({ preventScroll: true });
   };
 }
 

@@ -32,7 +32,7 @@ function inView(elements, scroller) {
   });
 }
 
-export const filesInView = () => inView(all("[data-file]"), panes()[0][1]).map((file) => file.id);
+export const filesInView = () => inView(all("[data-file]"), panes()[0][1]);
 
 export function notePlace() {
   return panes().map(([root, scroller]) => {

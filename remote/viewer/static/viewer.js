@@ -108,12 +108,20 @@ function moveRow(step, stretch) {
   if (row && timeline) choose(row, stretch, false);
 }
 
-const moveFile = (step) => focusNext(all("[data-file]"), step)?.scrollIntoView({ block: "start" });
+// The focus counts only while it is in view, since the reader may have scrolled on.
+const focusedFile = () => filesInView().find((file) => file.contains(document.activeElement));
 
-function markSeen() {
-  const file = document.activeElement.closest("[data-file]") ?? document.getElementById(filesInView()[0]);
-  file?.querySelector("[data-seen]")?.click();
+function moveFile(step) {
+  const files = all("[data-file]");
+  const from = focusedFile() ?? filesInView()[0];
+  // From the top of the page, the first file is the next one.
+  const isAtTop = !focusedFile() && !notePlace()[0].scrollTop;
+  const next = files[isAtTop || !from ? 0 : files.indexOf(from) + step];
+  next?.focus({ preventScroll: true });
+  next?.scrollIntoView({ block: "start" });
 }
+
+const markSeen = () => (focusedFile() ?? filesInView()[0])?.querySelector("[data-seen]")?.click();
 
 const KEYS = {
   j: () => moveRow(1, false),
@@ -186,5 +194,9 @@ showTimes(document);
 setInterval(() => isBusy() || showTimes(document), 30_000);
 const isReturn = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
 if (isReturn && savedPlace()) returnTo(savedPlace());
-else showChosen("center");
+else {
+  showChosen("center");
+  // What a run printed last is what it waits at, or failed with.
+  one(".output")?.scrollIntoView({ block: "end" });
+}
 if (one("#live")) poll();

@@ -25,6 +25,14 @@ def test_a_comment_follows_its_line_until_that_changes(project):
     assert places(project) == [(20, "twenty", True), (20, "20", False)]
 
 
+def test_a_comment_follows_its_file_through_a_rename(project):
+    record(project, "work", {"a.txt": numbered(l20="twenty")})
+    api.comment(project.repo, "a.txt", 20, "Use digits")
+    record(project, "work", {"a.txt": None, "new/z.txt": "0\n" + numbered(l20="twenty")})
+    assert places(project) == [(21, "twenty", False)]
+    assert api.comments(project.repo, "work")["comments"][0]["path"] == "new/z.txt"
+
+
 def test_the_commands_write_list_finish_and_reopen(project):
     record(project, "work", {"a:b.txt": "one\n"})
     id = project.json("comment", "a:b.txt:1", "Say two\r\n\x1b[2Jplease")["id"]

@@ -92,7 +92,7 @@ def test_an_action_on_content_that_has_changed_is_refused_and_the_focus_stays(pr
     press(page, "Enter")
     says(page, "Discarded the change to c.txt")
     # Its button has gone, and no other takes the key.
-    expect(page.locator("#main")).to_be_focused()
+    expect(file(page, "d.txt")).to_be_focused()
 
 
 def test_a_conflict_offers_both_ways_forward(project, ui, page):
@@ -238,3 +238,27 @@ def test_reading_goes_on_with_the_next_file_and_a_double_click_acts_once(project
     button(file(page, "f"), "Discard").dispatch_event("click")
     says(page, "Discarded the change to f")
     assert pending(project) == [("added", "c"), ("added", "e")]
+
+
+def test_the_keys_go_on_from_what_is_in_view_and_the_buttons_stay_put(project, ui, page):
+    files = {name: "".join(f"{name} {n}\n" for n in range(100)) for name in "cdef"}
+    record(project, "work", {"a.txt": numbered(l2="x", l20="y", l38="z"), **files})
+    api.comment(project.repo, "a.txt", 20, "Why?")
+    # Too narrow for the buttons to share the name's line.
+    page.set_viewport_size({"width": 1000, "height": 700})
+    enter(page, ui, "trace?name=work")
+    discard = button(page.locator("#summary"), "Discard")
+    left = discard.bounding_box()["x"]
+    button(page, "Accept hunk").nth(1).focus()
+    press(page, "Enter")
+    says(page, "Accepted a hunk")
+    expect(page.locator("[data-hunk]", has_text="z")).to_be_focused()
+    expect(page.get_by_text("Why?")).to_be_visible()
+    assert discard.bounding_box()["x"] == pytest.approx(left, abs=1)
+
+    page.get_by_text("d 50", exact=True).evaluate("line => line.scrollIntoView({block: 'center'})")
+    press(page, "n")
+    expect(file(page, "e")).to_be_focused()
+    page.get_by_text("c 50", exact=True).evaluate("line => line.scrollIntoView({block: 'center'})")
+    press(page, "v")
+    expect(page.locator(".file.seen h3")).to_have_text("c")

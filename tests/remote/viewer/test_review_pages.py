@@ -70,6 +70,55 @@ def test_every_page_of_a_large_change_is_the_review_page_with_the_counts_of_diff
     assert f"Files 201 to {len(files)}" in ui.get("trace?name=work&skip=9000").text
 
 
+def test_every_command_counts_a_renamed_file_as_the_viewer_does(project, ui):
+    work(project, "mv a.txt z.txt; echo more >>z.txt; mkdir empty; echo c >c.txt")
+    assert "3 files changed, 2 lines added, 0 removed" in project.cli("diff", "work", "--stat").stdout
+    for _ in ("counted", "cached"):
+        (listed,) = api.list_traces(project.repo)["traces"]
+        assert (listed["changed"], listed["added"], listed["removed"]) == (3, 2, 0)
+    (compared,) = api.compare(project.repo)["traces"]
+    assert (compared["files"], compared["added"], compared["removed"]) == (3, 2, 0)
+    assert "3 files +2" in ui.get("").text
+
+
+def test_the_review_goes_on_after_a_file_is_accepted_on_its_own_page(project, ui):
+    record(project, "work", {name: name for name in "cde"})
+    alone = "trace?name=work&path=d"
+    after = ui.post(alone, ui.get(alone).buttons("Accept")[1])
+    assert "2 files in all" in after.text
+    assert after.attributes(r'path=(\w)" rel="(?:prev|next)"') == ["c", "e"]
+
+
+def test_a_folded_file_in_view_stays_folded(project, ui):
+    record(project, "work", {"c": "c\n" * 900, "d": "d\n"})
+    (id,) = ui.get("trace?name=work").attributes(r'folded" id="([^"]*)"')
+    assert "Show this diff" in ui.get(f"trace?name=work&reading={id}.folded").text
+    assert "Show this diff" not in ui.get(f"trace?name=work&reading={id}").text
+
+
+def test_a_comment_stays_beside_its_line_after_a_rename(project, ui):
+    record(project, "work", {"a.txt": numbered(l20="twenty")})
+    api.comment(project.repo, "a.txt", 20, "Use digits")
+    record(project, "work", {"a.txt": None, "z.txt": numbered(l20="twenty")})
+    assert re.search(r"twenty You .* Use digits 21", ui.get("trace?name=work").text)
+
+
+def test_refusals_and_steps_speak_of_buttons_and_not_of_flags(project, ui):
+    record(project, "work", {"a.txt": numbered(l2="x", l20="y", l38="z")})
+    page = "trace?name=work"
+    hunk = ui.get(page).buttons("Accept hunk")[1]
+    ui.post(page, ui.post(page, hunk).buttons("Undo accept")[0])
+    record(project, "work", {"a.txt": numbered(l2="x")})
+    assert "that hunk has changed or gone" in ui.post(page, hunk, 403).text
+    project.write({"a.txt": numbered(l2="mine")})
+    api.pull(project.repo, "work", True)
+    refused = ui.post(page, ui.get(page).buttons("Accept")[0], 403)
+    assert "--markers" not in refused.text
+    assert "Undid the accept" in refused.text and "Pulled the worktree from" in refused.text
+    ui.post(page, refused.buttons("Accept with conflict markers")[0])
+    assert "<<<<<<<" in (project.root / "a.txt").read_text()
+
+
 def test_a_step_that_took_part_of_the_work_says_which(project, ui):
     record(project, "work", {"a.txt": numbered(l2="x"), "c.txt": "c\n", "d.txt": "d\n"})
     api.accept(project.repo, "work", ["c.txt"])
