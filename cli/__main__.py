@@ -8,7 +8,7 @@ import sys
 from overtrace.system import log
 
 # These start no program but through `system.caller`, and read nothing from the terminal.
-_HANDED_OVER = ("run", "accept")
+_HANDED_OVER = ("run", "accept", "branch", "fork")
 
 
 def main() -> None:

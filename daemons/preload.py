@@ -14,6 +14,7 @@ _PACKAGES = (
 )
 _MODULES = (
     *("cli.__main__", "cli.main", "cli.commands.run", "cli.commands.accept", "cli.commands.listing"),
+    *("cli.commands.branch", "cli.commands.forks", "ops.history.fork"),
     *(
         "daemons.detached",
         "daemons.story_jobs",

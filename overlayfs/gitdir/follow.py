@@ -106,8 +106,10 @@ def _follow(real: Real, checkout: Checkout, refs_only_as: str | None, onto: str)
     if not follows:
         # The head stayed where it was, and the next pull must not mistake that for a move by the trace.
         new = new._replace(head=old.head, origin=old.origin)
-        if not onto or not own.get(head) == new.refs.get(head) == onto:
-            new.refs.update({name: old.refs[name] for name in {head} & old.refs.keys()})
+        if head not in old.refs:
+            new.refs.pop(head, None)  # it is still the trace's own once `branch` has made a real one
+        elif not onto or not own.get(head) == new.refs.get(head) == onto:
+            new.refs[head] = old.refs[head]
     checkout.set_start(new._replace(born=old.born, earlier=sorted(seen - set(new.refs.values()))))
     return Followed(sorted(gone + moved), kept, switched_to)
 

@@ -92,3 +92,16 @@ def test_branch_reads_the_worktree_only_for_uncommitted_work(project, monkeypatc
     monkeypatch.setattr(snapshots, "read_worktree", lambda *given: scans.append(1) or read(*given))
     data = api.branch(project.repo, "fix", "home", message="rest")
     assert data["made_commit"] == bool(scans) == bool(script)
+
+
+def test_commits_stay_the_traces_own_after_branch_and_pull(project):
+    from overtrace.worktree.git import trace_state
+
+    api.fork(project.repo, "HEAD", "fix")
+    inside(project, "echo 1 > b.txt; git commit -qam one")
+    commit = api.branch(project.repo, "fix")["commit"]
+    api.pull_refs(project.repo, "fix")
+    assert api.branch(project.repo, "fix")["commits"] == 1
+    store = project.repo.store
+    stored = trace_state.load(store, store.traces.head(project.repo.trace("fix")).attached)[""]
+    assert commit in {each.id for each in trace_state.stored_objects(store, stored.tree)}
