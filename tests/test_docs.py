@@ -96,7 +96,7 @@ def prepare(project, model, line, shown):
         api.fork(repo, "worktree", "retry")
         for change, result in (("retry_lock.acquire()", "fail"), ("shared_idempotency_key", "pass")):
             api.write_file(repo, path="pay.py", content=FILES["pay.py"].replace("1", change), trace="retry")
-            api.annotate(repo, "retry", {"tests": result})
+            api.annotate(repo, "retry", {"tests": result, "tests.failed": str(int(result == "fail"))})
     if "story blame" in line and shown:
         api.story_land(repo)  # as the sidecar would
     named = re.search(r"overtrace (?:accept|mount) (retry|fix-login)\b", line)
