@@ -131,7 +131,7 @@ def accept(
         "changes": list(map(describe_change, written)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
-        "notices": [*notices(repo, found, result["paths"]), *_ignored_notice(edit.ignored)],
+        "notices": [*notices(repo, found, result["paths"], taken == head), *_ignored_notice(edit.ignored)],
         "discarded": [each.name for each in losers],
     }
 

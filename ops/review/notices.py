@@ -32,8 +32,10 @@ _INSTALLERS = {
 }
 
 
-def notices(repo: Repo, trace: Trace, written: Sequence[str]) -> list[str]:
-    return [*_about_place(repo, trace), *_about_git(repo, trace), *_about_files(written)]
+def notices(repo: Repo, trace: Trace, written: Sequence[str], is_last: bool) -> list[str]:
+    """What stays behind in git is said once, with the last of the pending work, and not for every hunk."""
+    about_git = _about_git(repo, trace) if is_last else ()
+    return [*_about_place(repo, trace), *about_git, *_about_files(written)]
 
 
 def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:

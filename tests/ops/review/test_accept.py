@@ -127,6 +127,12 @@ def test_a_read_only_folder_stops_all_of_it_until_it_is_writable(tmp_path):
     ]
 
 
+def test_commits_that_stay_behind_are_named_only_with_the_last_part(project):
+    shell("echo c >c; echo d >d; git add c d; git commit -qm both", project.mount())
+    assert api.accept(project.repo, "work", ["c"])["notices"] == []
+    assert "1 commit" in api.accept(project.repo, "work", ["d"])["notices"][0]
+
+
 def test_a_stash_inside_does_not_take_the_users_uncommitted_work(project):
     project.write({"notes.txt": "mine\n", "a.txt": numbered(l2="mine")})
     shell("git stash -uq", project.mount())
