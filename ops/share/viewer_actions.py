@@ -23,7 +23,7 @@ from overtrace.remote.viewer.controls import Notice
 from overtrace.store import reviews
 from overtrace.store.errors import Conflict, OvertraceError, Usage
 from overtrace.store.runs import Run, Runs
-from overtrace.store.traces import OPEN, Trace
+from overtrace.store.traces import DISCARDED, OPEN, Trace
 from overtrace.store.wording import count, some
 
 _LISTED = 20
@@ -174,6 +174,8 @@ def _refusal(repo: Repo, trace: Trace, action: Action, error: OvertraceError) ->
         lines.append("Edit the markers out in the trace, or ask its agent to with a comment.")
         lines.append("A file that has no markers is kept by its own Accept button.")
         ways.append(Command("Accept with conflict markers", "", action.adding("markers")))
+    elif trace.state == DISCARDED and "overtrace undo" in error.hint and action.verb != "undo":
+        ways += [commands.undo(trace, each) for each in repo.store.operations.of_traces([trace.n], limit=1)]
     elif "hunks" in details:
         error = Stale("that hunk has changed or gone, so nothing was done", "look at the change again")
     elif "--drop-uncommitted" in error.hint:

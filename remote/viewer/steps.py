@@ -50,12 +50,7 @@ class Step(NamedTuple):
         """Its message, or else the operation that made it, or else the names of the files that changed."""
         kept = self.checkpoint.kept_paths
         if message := self.checkpoint.message.strip():
-            line = message.splitlines()[0][:_LONGEST_TITLE]
-            # An operation's message reads on from its cause, which `log` prints before it.
-            if self.checkpoint.cause == "undo":
-                return line.replace("reverse ", "Undid the ", 1)
-            is_partial = self.checkpoint.cause in ("apply", "merge", "pull") and line.startswith("from ")
-            return f"{_TITLES[self.checkpoint.cause]} {line}" if is_partial else line
+            return _worded(self.checkpoint.cause, message.splitlines()[0][:_LONGEST_TITLE])
         if self.part:
             return f"{_TITLES[self.checkpoint.cause]} part: {_names(self.part)}"
         if self.is_operation:
@@ -113,6 +108,17 @@ def change_of(store: Store, checkpoint: Checkpoint) -> tuple[Checkpoint, Checkpo
         if checkpoint.cause == "discard":
             return checkpoint, store.traces.base_of(checkpoint)
     return before, checkpoint
+
+
+def _worded(cause: str, message: str) -> str:
+    """An operation's message reads on from its cause, which `log` prints before it."""
+    if cause == "undo":
+        return message.replace("reverse ", "Undid the ", 1)
+    if cause == "git" and message in ("index", "stash", "refs"):
+        return f"Git's {message} changed"
+    if cause in _TITLES and message.startswith(("from ", "in favour of ")):
+        return f"{_TITLES[cause]} {message}"
+    return message
 
 
 def _names(paths: list[bytes]) -> str:

@@ -38,6 +38,12 @@ def enter(page, ui, path=""):
     ui.pages = re.match(r".*/~\w+/", page.url)[0]
 
 
+def arrive(page, heading):
+    """Wait for the page that a link leads to, and for its script. Over BiDi a click waits for neither."""
+    expect(page.locator("h1")).to_have_text(heading)
+    expect(page.locator("#live")).to_have_text("live")
+
+
 def press(page, *keys):
     for key in keys:
         page.keyboard.press(key)

@@ -8,14 +8,16 @@ async function sessionFor(target) {
   }
 }
 
-const form = document.getElementById("sign-in");
-if (form) {
-  const target = form.elements.next.value;
-  form.action += location.hash;
-  document.body.hidden = true;
-  sessionFor(target).catch(() => null).then((session) => {
+// Hidden from the start, so that the form never shows, takes a key and goes again.
+document.documentElement.hidden = true;
+addEventListener("DOMContentLoaded", async () => {
+  const form = document.getElementById("sign-in");
+  if (form) {
+    const target = form.elements.next.value;
+    const session = await sessionFor(target).catch(() => null);
     if (session) return location.replace(session + target + location.hash);
-    document.body.hidden = false;
-    form.elements.token.focus();
-  });
-}
+    form.action += location.hash;
+  }
+  document.documentElement.hidden = false;
+  form?.elements.token.focus();
+});

@@ -12,7 +12,7 @@ from overtrace import api
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.records import save
 from overtrace.story.types import Call
-from support.browsers import enter, press, visit
+from support.browsers import arrive, enter, press, visit
 from support.editing import numbered
 from support.history import record
 from support.project import shell
@@ -28,6 +28,7 @@ def test_a_mount_s_edits_tests_and_forks_appear_as_they_happen(project, ui, page
     expect(page.get_by_text("No traces yet")).to_be_visible()
     mount = project.mount("work")
     page.get_by_role("link", name="work", exact=True).click()
+    arrive(page, "work")
     page.evaluate("window.loadedOnce = true")
     steps = page.locator(".step")
 
@@ -44,8 +45,10 @@ def test_a_mount_s_edits_tests_and_forks_appear_as_they_happen(project, ui, page
     assert page.evaluate("window.loadedOnce")
 
     page.locator(".fork").click()
+    arrive(page, "other")
     page.get_by_role("link", name="Forked from work").click()
     expect(page.locator(".facts")).to_contain_text("sed -i")
+    arrive(page, "work")
     ui.process.terminate()
     expect(page.locator("#live")).to_have_text("offline")
 
@@ -76,8 +79,8 @@ def test_everything_can_be_reached_by_keyboard(project, ui, page):
     enter(page, ui)
     title, files = page.locator(".detail h2"), page.locator(".file h3")
     press(page, "j", "Enter")
+    arrive(page, "work")
     expect(title).to_have_text("All changes")
-    page.wait_for_load_state()
     press(page, "n", "n")
     expect(page.locator(".file").nth(1)).to_be_focused()
     press(page, "j")

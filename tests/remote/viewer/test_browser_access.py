@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from playwright.sync_api import expect
 
 from overtrace import api
-from support.browsers import enter, press, visit
+from support.browsers import arrive, enter, press, visit
 from support.history import record
 from support.remotes import serving, sync
 from support.stories import KEY_NOTE, land_payments, results
@@ -86,6 +86,7 @@ def test_a_server_on_s3_behind_tls(clone, page, s3_url, tmp_path):
 
         visit(page, f"{server.url}/")
         page.get_by_role("link", name="next", exact=True).click()
+        arrive(page, "next")
         expect(page.locator("ins")).to_have_text(["x = 1", "private words"])
         expect(page.locator("[name=do]")).to_have_count(0)
         page.get_by_role("button", name="Copy link").click()

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from overtrace import api
-from support.browsers import enter, press
+from support.browsers import arrive, enter, press
 from support.editing import numbered, pending, text
 from support.history import record
 
@@ -131,7 +131,7 @@ def test_rewind_fork_and_branch(project, ui, page):
     name.fill("again")
     press(page, "Enter")
     page.get_by_role("link", name="Open again").click()
-    expect(page.locator("h1")).to_have_text("again")
+    arrive(page, "again")
 
     page.get_by_text("Branch", exact=True).first.click()
     page.get_by_label("Branch").fill("topic")

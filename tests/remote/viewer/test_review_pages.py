@@ -119,6 +119,14 @@ def test_refusals_and_steps_speak_of_buttons_and_not_of_flags(project, ui):
     assert "<<<<<<<" in (project.root / "a.txt").read_text()
 
 
+def test_an_action_on_a_trace_that_was_discarded_meanwhile_offers_to_bring_it_back(project, ui):
+    record(project, "work", {"c.txt": "c\n"})
+    accept = ui.get("trace?name=work").buttons("Accept")[0]
+    api.discard(project.repo, "work")
+    ui.post("", ui.post("", accept, 403).buttons("Undo discard")[0])
+    assert project.repo.trace("work").state == "open"
+
+
 def test_a_step_that_took_part_of_the_work_says_which(project, ui):
     record(project, "work", {"a.txt": numbered(l2="x"), "c.txt": "c\n", "d.txt": "d\n"})
     api.accept(project.repo, "work", ["c.txt"])
