@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from logging import Handler, Logger
     from pathlib import Path
+    from types import TracebackType
 
 IS_VERBOSE = os.environ.get("OVERTRACE_LOG", "").lower() == "debug"
 # A longer log is renamed to NAME.1, which replaces the one before it.
@@ -30,6 +31,22 @@ def warning(message: str, *values: object) -> None:
 def failure(message: str, error: BaseException) -> None:
     """An error that nobody expected, with its traceback."""
     _logger().error(message, exc_info=error)
+
+
+class ignoring:
+    """Like `contextlib.suppress`, but the debug log says what was ignored and where."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self.kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        is_ignored = isinstance(error, self.kinds)
+        if is_ignored and trace:
+            debug("ignored at %s:%d: %r", trace.tb_frame.f_code.co_filename, trace.tb_lineno, error)
+        return is_ignored
 
 
 def to_stderr() -> None:

@@ -66,3 +66,19 @@ sys.exit("the end")"""
     sizes = {file.name: file.stat().st_size for file in tmp_path.iterdir()}
     assert sizes.keys() == {"x.log", "x.log.1"} and max(sizes.values()) < log.LARGEST_FILE + 100
     assert (tmp_path / "x.log").read_text().endswith("the end\n")
+
+
+def test_the_debug_log_names_git_calls_and_ignored_errors(project, monkeypatch):
+    script = "from overtrace.system import log\nlog.to_stderr()\nwith log.ignoring(OSError): open('/no/such')"
+    commands = [sys.executable, "-c", script], ["overtrace", "checkpoint"]
+
+    def logged():
+        return "".join(
+            subprocess.run(each, cwd=project.root, capture_output=True, text=True).stderr for each in commands
+        )
+
+    monkeypatch.setenv("OVERTRACE_LOG", "debug")
+    text = logged()
+    assert "ignored at <string>:3: FileNotFoundError" in text and " git (" in text
+    monkeypatch.delenv("OVERTRACE_LOG")
+    assert logged() == ""
