@@ -50,6 +50,17 @@ _PROVIDER_HOSTS = (
     "generativelanguage.googleapis.com",
 )
 _XDG = {"~/.cache/": "XDG_CACHE_HOME", "~/.config/": "XDG_CONFIG_HOME", "~/.local/share/": "XDG_DATA_HOME"}
+# What a user's value must look like. Anything else would silently match nothing, or far too much.
+_FORMS = {
+    "programs": (r"[^/\s]+", 'commands without a folder or arguments, such as "goose"'),
+    "moved_by": (r"[A-Za-z_]\w*", 'the name of a variable, such as "GOOSE_HOME"'),
+    "variables": (r"[A-Za-z_]\w*", 'the starts of variables\' names, such as "GOOSE_"'),
+    "logins": (r".*[^/]", "files, not folders"),
+    "folder": (
+        r"(?!(?:~/)?\.(?:cache|config|local|local/share|local/state)/?$)[^$]+",
+        'a folder of the agent\'s own, such as "~/.config/goose"',
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,9 @@ class Agent:
 
     def state_folder(self, home: Path, environ: Mapping[str, str]) -> Path:
         moved = environ.get(self.moved_by)
-        return Path(moved, self.moved_suffix).absolute() if moved else home / self.folder.removeprefix("~/")
+        if moved:
+            return Path(moved, self.moved_suffix).absolute()
+        return self.path("~/" + self.folder.removeprefix("~/"), home, environ)
 
     def path(self, name: str, home: Path, environ: Mapping[str, str]) -> Path:
         """Where a path of this profile is."""
@@ -219,7 +232,13 @@ def _changed(agent: Agent, table: Settings) -> Agent:
     for key in sorted(table.names):
         old = getattr(agent, key)
         words = [table.get(key, "")] if isinstance(old, str) else table.strings(key)
+        if key == "variables":
+            words = [word.removesuffix("*") for word in words]
         for word in words:
+            if key in _FORMS and not re.fullmatch(_FORMS[key][0], word):
+                raise table.wrong(key, _FORMS[key][1])
+            if word.startswith("/"):
+                raise table.wrong(key, "written from `~/` or the agent's folder, not from `/`")
             parts = word.removeprefix("~/").removesuffix("/").split("/")
             if "\0" in word or not {"", ".", "..", "~"}.isdisjoint(parts):
                 raise table.wrong(key, "names or relative paths, neither empty nor holding `..`")

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from overtrace.system.nofollow import parent_of
 
-from .environment import without_secret_lines
+from .logins import without_logins
 
 # Far above any settings file, and a bound on what a sandbox can make us read.
 _LARGEST = 64 << 20
@@ -51,7 +51,7 @@ def reconcile(copy: Copy, folder: Path, relative: str, agreed: dict[str, str]) -
         with suppress(OSError):
             original, mode = copy.path.read_bytes(), stat.S_IMODE(copy.path.stat().st_mode)
     if original is not None and copy.way is Way.SCRUBBED:
-        original = without_secret_lines(original)
+        original = without_logins(original, copy.path)
     if original is None and not agreed and copy.way in (Way.IN, Way.SCRUBBED):
         return
     private = _read(folder, relative)

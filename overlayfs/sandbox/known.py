@@ -45,8 +45,10 @@ TOOL_SETTINGS = str.split("""
     .bazeliskrc .config/ccache/ccache.conf .ccache/ccache.conf .conan2/profiles/ .conan2/remotes.json
     .conan2/global.conf .terraformrc .config/rustfmt/rustfmt.toml .rustfmt.toml .clang-format .pylintrc
     .config/pylintrc .config/black .config/mypy/config .mypy.ini .shellcheckrc .ripgreprc .config/fd/ignore
-    .gdbinit .config/gdb/gdbinit
+    .gdbinit .config/gdb/gdbinit .ssh/config .ssh/config.d/ .ssh/conf.d/ .ssh/known_hosts
 """)
+# The same, where a toolchain or an environment keeps them in its own folder.
+INSTALLATION_SETTINGS = (".condarc", "condarc", ".mambarc", "pip.conf", "etc/npmrc", "conf/settings.xml")
 
 # Downloads, and records of which projects the user trusts. What a trace adds stays with it.
 CACHES = str.split("""

@@ -22,11 +22,13 @@ from overtrace.agents.catalog import (
 )
 from overtrace.overlayfs.gitdir.checkout import Checkout, short_name
 from overtrace.store.errors import NotFound, Refused, Usage
-from overtrace.worktree.dependencies.siblings import hidden_in, siblings
+from overtrace.worktree.dependencies.siblings import hidden_in, installed_from, siblings
+from overtrace.worktree.policy.rules import read_start
 
 from . import known
 from .copies import Copy, Way, with_settings
 from .environment import filter_environment
+from .logins import without_logins
 from .programs import Programs, show_link_targets
 from .system_files import stand_ins
 from .view import ROOT, Kind, Place, View, resolved
@@ -158,6 +160,7 @@ def plan(
         _add_agent(result, agent, home, environ)
     for path in sorted(view.secrets):
         view.mask(path)
+    _cover_logins(result, environ, [*options.readable, *options.writable])
     for paths, kind in ((options.readable, Kind.READ), (options.writable, Kind.WRITE)):
         for path in paths:
             for at in (view.find(path), resolved(path)):
@@ -236,11 +239,15 @@ def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
         _show_settings(view, path) if path.is_dir() else programs.show(path)
     for path in known.locate(known.CACHES, home, environ):
         _add_cache(view, path)
-    for path in siblings(site.root):
+    installed = list(installed_from(site.root))
+    for path in siblings(site.root, installed):
         is_missing = not view.is_forbidden(resolved(path)) and not view.shows(view.find(path))
         if is_missing and (hidden := hidden_in(path)) is not None:
             view.show(path)
             view.secrets.update(hidden)
+            # `yarn link` leads there by way of a second symlink.
+            for alias in (each for each in installed if resolved(each) == resolved(path)):
+                view.show(alias)
 
 
 def _add_settings(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
@@ -252,6 +259,28 @@ def _add_settings(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     plan.copies += [Copy(path, Way.SCRUBBED) for path in paths if not plan.view.is_forbidden(path)]
     plan.copies.append(Copy(home / ".gitconfig", Way.IN, content=plan.site.git_config))
     plan.copies += [Copy(home / name, Way.IN, content=_PROFILE) for name in (".profile", ".zprofile")]
+
+
+def _cover_logins(plan: Plan, environ: Mapping[str, str], chosen: Sequence[Path]) -> None:
+    """A settings file may also lie in something that shows: an installation, or a folder of dotfiles."""
+    view = plan.view
+    files = {copy.path for copy in plan.copies if copy.way is Way.SCRUBBED}
+    # A manager such as nvm shows whole, and PATH says which of its installations is in use.
+    folders = {p.source for p in view.places() if p.kind in (Kind.READ, Kind.TOOLCHAIN) and p.path.parts[2:]}
+    bins = (path.parent for path in known.named_by(["PATH"], environ))
+    folders.update(path for path in bins if not folders.isdisjoint(path.parents))
+    names = (f"{folder}/{name}" for folder in folders for name in known.INSTALLATION_SETTINGS)
+    files.update(Path(name) for name in names if os.path.isfile(name))
+    texts = dict(plan.site.system_files)
+    for file in sorted(filter(os.path.isfile, files)):
+        source = resolved(file)
+        if (showings := view.showings(source)) and not any(
+            source.is_relative_to(resolved(x)) for x in chosen
+        ):
+            content = read_start(bytes(source), _LARGEST_SETTING)
+            if (cleaned := without_logins(content, file)) != content:
+                texts.update(dict.fromkeys(showings, os.fsdecode(cleaned)))
+    plan.site = replace(plan.site, system_files=texts)
 
 
 def _is_setting(path: Path) -> bool:
@@ -282,6 +311,11 @@ def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str])
     view, state = plan.view, agent.state_folder(home, environ)
     if view.is_forbidden(resolved(state)):
         return
+    if os.path.lexists(state) and not state.is_dir():
+        raise Usage(
+            f"{state} is where {plan.agent} should keep its state, but it is not a folder",
+            f"set `folder` under [agents.{plan.agent}] in your config.toml",
+        )
     _make_private(plan, state)
     for name in SETTINGS_FOLDERS:
         _show_settings(view, state / name)

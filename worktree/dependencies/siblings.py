@@ -1,11 +1,12 @@
-"""Find the projects outside the worktree that it depends on by a relative path, such as `file:../shared`."""
+"""Find the projects outside the worktree that it depends on by their path, such as `file:../shared`."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from overtrace.store.errors import OvertraceError
 from overtrace.system import log
@@ -21,17 +22,19 @@ _MANIFESTS = frozenset(
 )
 _WORKSPACES = ("apps", "crates", "libs", "modules", "packages", "services")
 _RELATIVE = re.compile(rb"""(?<![\w.])\.\./[^\s"',;<>()\[\]{}*#\\\0]+""")
+_EDITABLE = re.compile(rb'"editable":\s*true')
+_FILE_URL = re.compile(rb'"url":\s*"file://(/[^"]*)"')
 _LARGEST_MANIFEST = 1 << 18
 _MOST_FOLDERS = 300
 _MOST_SIBLINGS = 20
 _MOST_ENTRIES = 50_000
 
 
-def siblings(root: Path) -> list[Path]:
+def siblings(root: Path, installed: Sequence[Path] = ()) -> list[Path]:
     """Also those that they depend on. Each has a manifest, so a repository cannot name just any folder."""
     found = [root]
     for project in found:
-        for path in _named_by(project):
+        for path in (*_named_by(project), *(_real(each) for each in installed if project == root)):
             if (
                 len(found) > _MOST_SIBLINGS
                 or any(map(path.is_relative_to, found))
@@ -45,10 +48,26 @@ def siblings(root: Path) -> list[Path]:
     return found[1:]
 
 
+def installed_from(root: Path) -> Iterator[Path]:
+    """The folders behind `npm link` and `pip install -e`, which leave no mark in a manifest."""
+    modules = root / "node_modules"
+    for folder in (modules, *(modules / name for name in _names(modules) if name.startswith("@"))):
+        for link in filter(os.path.islink, (f"{folder}/{name}" for name in _names(folder))):
+            target = Path(os.path.normpath(folder / os.readlink(link)))
+            if not target.is_relative_to(root):
+                yield target
+    environments = (root / ".venv", root / "venv", root / os.environ.get("VIRTUAL_ENV", "env"))
+    for environment in dict.fromkeys(environments):
+        for record in environment.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+            content = read_start(bytes(record))
+            if _EDITABLE.search(content) and (found := _FILE_URL.search(content)):
+                yield Path(unquote(os.fsdecode(found[1])).replace("\0", ""))
+
+
 def hidden_in(sibling: Path) -> list[Path] | None:
     """What a trace of that project would not show. None if that cannot be told, or not quickly."""
     try:
-        real = Path(os.path.realpath(sibling))
+        real = _real(sibling)
         top = next((each for each in (real, *real.parents) if os.path.lexists(each / ".git")), real)
         rules = Rules(Worktree.at(top)).ignore_broken_settings()
         waiting, hidden, count = [real], [], 0
@@ -83,6 +102,10 @@ def _named_by(project: Path) -> Iterator[Path]:
         if folder == project or (folder.parent == project and folder.name in _WORKSPACES):
             inner = (name for name in names if "." not in name and name != "node_modules")
             folders += [folder / name for name in inner][: max(0, _MOST_FOLDERS - len(folders))]
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _names(folder: Path) -> list[str]:

@@ -10,7 +10,6 @@ import pytest
 from overtrace import api
 from overtrace.agents.catalog import profiles
 from overtrace.overlayfs import sandbox
-from overtrace.overlayfs.sandbox.environment import without_secret_lines
 from overtrace.store.errors import Usage
 from overtrace.system.settings import Settings
 from support.project import OVERTRACE, shell, write
@@ -76,27 +75,6 @@ def test_a_symlink_in_something_shown_leads_to_its_target_unless_that_is_a_secre
     assert box(script, agent="claude") == "found too"
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "<settings><servers><server><id>a</id><password>hunter2</password></server></servers>kept</settings>",
-        "<settings>\r\n<proxy><host>kept</host><password>\r\n<![CDATA[hunter2]]></password></proxy></settings>",
-        '<c><packageSourceCredentials><add key="P" value="hunter2"/></packageSourceCredentials>kept</c>',
-        'cache = "kept"\nregistry = { url = "https://m.example", token = "hunter2" }\n',
-        "org.gradle.jvmargs=kept\nsigning.password=first\\\n  hunter2\nhttps.proxyPassword=hunter2\n",
-        'token = """\nhunter2\n"""\nother = "kept"\n',
-        "npmAuthToken: >-\n  hunter2\nnodeLinker: kept\n",
-        'BUNDLE_GEMS__EXAMPLE__COM: "ada:hunter2"\nBUNDLE_JOBS: "kept"\n',
-        '{"config": {"process-timeout": "kept", "token": "hunter2"}}',
-        "export API_TOKEN=hunter2\nexport MODE=kept\n",
-        "---\n:rubygems_api_key: hunter2\n:sources: kept\n",
-    ],
-)
-def test_settings_of_every_format_lose_their_logins(text):
-    cleaned = without_secret_lines(text.encode())
-    assert b"kept" in cleaned and b"hunter2" not in cleaned
-
-
 def test_settings_and_trust_come_along(box):
     box.write(".gradle/init.d/mirror.gradle", "one ")
     box.environ["PIP_CONFIG_FILE"] = str(box.write("work/pip.ini", "two \npassword = hunter2\n"))
@@ -144,7 +122,12 @@ def test_a_users_own_profile_works_like_a_built_in_one(project, home, monkeypatc
 
 @pytest.mark.parametrize(
     "table",
-    [{"folder": "~"}, {"logins": ["../.ssh/id"]}, {"variables": [""]}, {"logins": "x"}, {"login": []}, 3],
+    [
+        *({"folder": path} for path in ("~", "~/.config", "$HOME/.x", "/opt/x")),
+        *({"logins": value} for value in (["../.ssh/id"], "x", ["tokens/"])),
+        *({"variables": [name]} for name in ("", "*", "KEY=value")),
+        *({"programs": ["bin/x"]}, {"programs": ["x chat"]}, {"moved_by": "$X_HOME"}, {"login": []}, 3),
+    ],
 )
 def test_a_wrong_profile_names_its_key(tmp_path, table):
     with pytest.raises(Usage, match=r"agents\.x"):
@@ -171,6 +154,38 @@ def test_a_sibling_project_shows_without_its_hidden_files(project, tmp_path, fil
     assert shell(reads, project.mount()) == shell(reads, project.mount("shared")) == "found too"
     said = project.cli("mount", "far", "--at", tmp_path / "far/away").stderr
     assert f"ln -s {beside}/shared {tmp_path}/far/shared" in said
+
+
+@pytest.mark.parametrize("way", ["npm link", "yarn link", "editable"])
+def test_a_project_that_only_an_install_names_shows_too(project, home, way):
+    library = home / "code/library"
+    write(library, {"package.json": "{}", "code": "found", ".env": "hunter2"})
+    project.write({".gitignore": "node_modules\n.venv\n"})
+    link = project.root / "node_modules/@acme/library"
+    link.parent.mkdir(parents=True)
+    if way == "editable":
+        record = json.dumps({"dir_info": {"editable": True}, "url": library.as_uri()})
+        project.write({".venv/lib/python3.12/site-packages/library-1.dist-info/direct_url.json": record})
+    elif way == "npm link":
+        link.symlink_to(os.path.relpath(library, link.parent))
+    else:
+        write(home, {".config/yarn/link/other": ""})
+        (home / ".config/yarn/link/library").symlink_to(library)
+        link.symlink_to(home / ".config/yarn/link/library")
+    found = library if way == "editable" else link
+    assert inside(project, f"cat {found}/code; ! grep -rs hunter2 ~") == "found"
+
+
+def test_a_profile_follows_the_xdg_folders_and_takes_a_star_after_a_prefix(box):
+    agents = {"x": {"folder": "~/.config/x", "variables": ["X_*"]}, "y": {}}
+    found = profiles(Settings(box.home, {"agents": agents}))
+    box.environ.update(
+        XDG_CONFIG_HOME=str(box.write("moved/x/settings", "mine ").parents[1]), X_TOKEN="passed"
+    )
+    assert box("cat ~/moved/x/settings; echo $X_TOKEN", agent="x", profiles=found) == "mine passed"
+    box.write(".y")
+    with pytest.raises(Usage, match="not a folder"):
+        box.plan("true", agent="y", profiles=found)
 
 
 def test_a_worktree_or_mount_added_during_a_run_is_masked(project, system_folder):
