@@ -131,7 +131,11 @@ def accept(
         "changes": list(map(describe_change, written)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
-        "notices": [*notices(repo, found, result["paths"], taken == head), *_ignored_notice(edit.ignored)],
+        "notices": [
+            *notices(repo, found, result["paths"], taken == head),
+            *_ignored_notice(edit.ignored),
+            *_worktree_notices(found, reasons),
+        ],
         "discarded": [each.name for each in losers],
     }
 
@@ -177,6 +181,15 @@ def _ignored_notice(paths: list[bytes]) -> list[str]:
     return (
         [f"git ignores files that the trace tracked, so add them by name: {command}{more}"] if paths else []
     )
+
+
+def _worktree_notices(trace: Trace, reasons: dict[str, str]) -> list[str]:
+    return [
+        f"the git worktree {path} stays in the trace, with its work; to take that, commit it there, "
+        f"then `overtrace run {trace.name} -- git merge BRANCH` and accept again"
+        for path, reason in reasons.items()
+        if reason == "worktree"
+    ]
 
 
 def _sort_paths(paths: list[bytes], uncaptured: list[live.Uncaptured]) -> tuple[list[bytes], list[bytes]]:

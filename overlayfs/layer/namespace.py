@@ -20,7 +20,7 @@ from .nodes import CREATED, REMOVED, ROOT, Event, File, Folder, Later, Node, fai
 from .tables import one_time
 
 IGNORE_FILE = b".gitignore"
-_RULING_FILES = (IGNORE_FILE, ENVIRONMENT_FILE)
+_RULING_FILES = (IGNORE_FILE, ENVIRONMENT_FILE, b".git")
 # New inodes are counted up from 2. Those that come from a tree are hashed into the range above this one,
 # which keeps them the same on every mount and still exact as JavaScript numbers.
 _HASHED = 1 << 52

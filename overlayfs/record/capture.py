@@ -15,10 +15,11 @@ from overtrace.store.trees import EMPTY, Entry, join
 from overtrace.system import log
 from overtrace.worktree.policy.classifier import Reason, is_placeholder
 from overtrace.worktree.policy.gitignore import MAX_IGNORE_FILE
-from overtrace.worktree.policy.names import IGNORE_FILE, STAGING_FOLDER
+from overtrace.worktree.policy.names import AGENT_FOLDERS, IGNORE_FILE, STAGING_FOLDER, is_worktree_pointer
 from overtrace.worktree.policy.traces import Place, TraceRules
 
 _STORABLE = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+_LONGEST_POINTER = 8192
 
 
 class _Scope(NamedTuple):
@@ -63,6 +64,11 @@ class Capture:
         """Why a name stays out of the next cut."""
         if stat.S_IFMT(node.mode) not in _STORABLE:
             return Reason.SPECIAL
+        # Even if the last cut had the folder: git makes it before it writes the pointer.
+        if type(node) is Folder and self._is_added_worktree(folder, name, node):
+            return Reason.WORKTREE
+        if type(node) is Folder and self._only_holds_worktrees(folder, name, node):
+            return Reason.PLACEHOLDER
         if name in self.recorded(folder):
             return None
         if (place := self._place(folder)) is None:
@@ -72,6 +78,8 @@ class Capture:
     def reason_left_out(self, folder: Folder, name: bytes, node: Node) -> Reason | None:
         """Why no checkpoint holds a name, or None if the last one does or the next one will."""
         reason = self.reason_to_skip(folder, name, node)
+        if isinstance(node, Folder) and self._only_holds_worktrees(folder, name, node):
+            return None  # they are listed in its place
         if reason is Reason.DEPENDENCY and node.beneath and node.beneath.id != EMPTY:
             return Reason.IGNORED  # it was moved here from a captured path, so no tool can make it again
         if reason or name in self.recorded(folder) or self._is_awaiting_cut(folder, name):
@@ -124,12 +132,39 @@ class Capture:
                 self.layer.rules_epoch += 1
 
     def ignore_file(self, folder: Folder) -> bytes:
-        node = self.layer.children(folder).get(IGNORE_FILE)
-        if isinstance(node, File) and stat.S_ISREG(node.mode) and node.size <= MAX_IGNORE_FILE:
+        return self._read(folder, IGNORE_FILE, MAX_IGNORE_FILE)
+
+    def _is_added_worktree(self, above: Folder, name: bytes, folder: Folder) -> bool:
+        """One that the base has files of is the user's own, and leaving it out would delete them."""
+        if not folder.own.get(b".git") or not is_worktree_pointer(
+            self._read(folder, b".git", _LONGEST_POINTER)
+        ):
+            return False
+        in_base = self.layer.store.trees.find(self.rules.base, path_of(above, name))
+        return in_base is None or in_base.id == EMPTY
+
+    def _only_holds_worktrees(self, above: Folder, name: bytes, folder: Folder, depth: int = 3) -> bool:
+        """Git makes the folders on the way, such as `.claude/worktrees`, and they would land empty."""
+        is_found = False
+        for inner, node in folder.own.items() if depth else ():
+            if type(node) is Folder and (
+                self._is_added_worktree(folder, inner, node)
+                or self._only_holds_worktrees(folder, inner, node, depth - 1)
+            ):
+                is_found = True
+            elif node and not (name in AGENT_FOLDERS and self.is_placeholder(path_of(folder, inner), node)):
+                return False
+        if not is_found or self.layer.store.trees.find(self.rules.base, path_of(above, name)):
+            return False
+        return self.recorded(folder) <= folder.own.keys()
+
+    def _read(self, folder: Folder, name: bytes, limit: int) -> bytes:
+        node = self.layer.children(folder).get(name)
+        if isinstance(node, File) and stat.S_ISREG(node.mode) and node.size <= limit:
             try:
                 return self.content.read_all(node)
             except OSError as error:
-                log.debug("%r changed in the worktree: %s", path_of(folder, IGNORE_FILE), error)
+                log.debug("%r changed in the worktree: %s", path_of(folder, name), error)
         return b""
 
     def _touch_whole_path(self, folder: Folder, name: bytes) -> None:

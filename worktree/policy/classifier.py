@@ -27,6 +27,8 @@ class Reason(enum.StrEnum):
     # What an agent's own sandbox makes, to have something to mount over.
     PLACEHOLDER = "placeholder"
     GIT = "git"
+    # A git worktree that was added inside a trace. Its work belongs to its own branch.
+    WORKTREE = "worktree"
     # A FIFO, socket or device.
     SPECIAL = "special"
 

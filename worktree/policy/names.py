@@ -109,6 +109,11 @@ def is_git_name(name: bytes) -> bool:
     return name.lower().rstrip(b". ") in (b".git", b"git~1")
 
 
+def is_worktree_pointer(content: bytes) -> bool:
+    """Whether a `.git` file is that of a linked worktree, rather than a submodule's."""
+    return re.fullmatch(rb"gitdir: .*(?<!/modules)/worktrees/[^/]+", content.rstrip()) is not None
+
+
 def role_of_name(name: bytes, is_folder: bool) -> Role | None:
     """The role that an ignored path has by its name alone."""
     if name.endswith(_PACKAGE_ENDINGS) or name in _VERSION_FILES:
