@@ -14,10 +14,6 @@ def held_or_local(store: Store, holder: str) -> list[Trace]:
     return store.traces.where(f"{is_held} OR state = ? AND {is_local}", holder, OPEN)
 
 
-def parent(store: Store, checkpoint: Checkpoint) -> Checkpoint | None:
-    return store.checkpoints.parent(checkpoint)
-
-
 def at_step(store: Store, trace: int, step: int) -> Checkpoint | None:
     return _first(store, "trace = ? AND step = ?", trace, step)
 

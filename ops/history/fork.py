@@ -76,7 +76,7 @@ def _fork_ref(repo: Repo, ref: str, name: str, not_a_checkpoint: OvertraceError)
 
     # `main~2` is a commit, but `fix~9` is a mistake if a trace is named fix.
     stem = re.split("[~@]", ref)[0]
-    names_trace = stem.lower() in {each.name.lower() for each in repo.store.traces.where()} | {"", WORKTREE}
+    names_trace = stem.lower() in {each.name.lower() for each in repo.store.traces.all()} | {"", WORKTREE}
     if (
         names_trace
         or repo.confined_to

@@ -69,7 +69,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
         layers = _affected_layers(store, doomed, history)
         removed = found.files.union(found.followed, *(layer.written for layer in layers))
         removed = removed or (set(wanted) if history.checkpoints else removed)  # only commits hold it
-        names = {trace.n: trace.name for trace in store.traces.where()}
+        names = {trace.n: trace.name for trace in store.traces.all()}
         result = RedactData(
             dry_run=dry_run,
             paths=_sorted(removed),
@@ -86,7 +86,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
             secrets = _secrets_of(store, found, layers)
             if is_known:
                 affected = {*result["traces"], *result["in_git_of"]}
-                traces = [trace for trace in store.traces.where() if trace.name in affected]
+                traces = [trace for trace in store.traces.all() if trace.name in affected]
                 _unmount(repo, traces, remount)
                 _commit(store, doomed, history, secrets)
                 for trace in traces:
@@ -151,7 +151,7 @@ def _secrets_of(store: Store, found: Found, layers: Iterable[LayerRedaction]) ->
 def _forget_runs(repo: Repo, traces: Collection[str], secrets: Scrubber) -> None:
     """What the runs of these traces printed may show the file. Any run may have repeated a value."""
     store = repo.store
-    for trace in store.traces.where():
+    for trace in store.traces.all():
         for file in store.trace_folder(trace).glob("output/*.txt"):
             if trace.name in traces:
                 file.unlink(missing_ok=True)
@@ -185,7 +185,7 @@ def _is_in_repository(repo: Repo, paths: Collection[bytes]) -> bool:
 
 
 def _in_private_git(store: Store, paths: Collection[bytes]) -> list[str]:
-    traces = [trace for trace in store.traces.where() if (store.trace_folder(trace) / "git").exists()]
+    traces = [trace for trace in store.traces.all() if (store.trace_folder(trace) / "git").exists()]
     if not traces:
         return []
     from overtrace.overlayfs import gitdir

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
-from overtrace.store import lookup
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import OvertraceError
@@ -42,7 +41,7 @@ def read_checkpoints(store: Store, trace: Trace, work: Work) -> None:
     lines_read, paths = 0, set[str]()
     for checkpoint in reversed(line):
         if before is None or before.n != checkpoint.parent:
-            before = lookup.parent(store, checkpoint)
+            before = store.checkpoints.parent(checkpoint)
         # An undo is foreign if what it takes back was.
         cause = causes.get(before.tree, "") if before and checkpoint.cause == "undo" else checkpoint.cause
         is_own = before is not None and before.tree != checkpoint.tree and cause not in _FOREIGN
