@@ -56,6 +56,12 @@ def find_private_files(worktree: Worktree, store_folder: Path) -> list[bytes]:
     return [root + file for *_, files in listings.values() for file in files]
 
 
+def may_hold_private_files(folder_name: bytes) -> bool:
+    from overtrace.worktree.policy.names import is_dependency_name
+
+    return folder_name != b".git" and not is_dependency_name(folder_name, True)
+
+
 def _changed(path: bytes) -> int:
     try:
         status = os.lstat(path)
@@ -76,7 +82,6 @@ class _Lister:
         return Rules(self.worktree, self.store_folder)
 
     def read(self, folder: bytes, changed: int) -> _Listing:
-        from overtrace.worktree.policy.names import is_dependency_name
         from overtrace.worktree.policy.rules import Kind
 
         folders, files, has_ignores = [], [], False
@@ -85,8 +90,7 @@ class _Lister:
                 name, path = entry.name, join(folder, entry.name)
                 has_ignores |= name == b".gitignore"
                 if entry.is_dir(follow_symlinks=False):
-                    is_dependency = is_dependency_name(name, True)
-                    folders += [] if name == b".git" or is_dependency else [path]
+                    folders += [path] if may_hold_private_files(name) else []
                 elif is_env_name(name) or (
                     (is_secret_path(path) or re.fullmatch(_SETTINGS, name))
                     and self.rules.classify(path, False) is not Kind.CAPTURED

@@ -21,6 +21,7 @@ from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.names import IGNORE_FILE
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
+from overtrace.worktree.secrets.private_files import may_hold_private_files
 
 from .events import Happened
 from .incremental_scan import POLICY_NAMES
@@ -84,6 +85,7 @@ class Witness:
         hidden = {path.rstrip(b"/") for path in scan.hidden}
         if any(changed == -1 and path not in hidden for path, changed in self._changed.items()):
             raise CannotTell("the worktree is changing", "")
+        self._note_hidden_folders(scan)
         self._tops = set(map(rules.absolute, scan.visible))
         files += self._watch(self._tops, set(map(rules.absolute, scan.to_keep)), scan.started - _TICK)
         checkouts = index_state.checkouts(self.worktree, scan.nested)
@@ -137,6 +139,19 @@ class Witness:
         self._changed.setdefault(
             path, status.st_ctime_ns if status.st_ctime_ns < time.time_ns() - _TICK else -1
         )
+
+    def _note_hidden_folders(self, scan: Scan) -> None:
+        """A file of secrets can appear anywhere in them, and its values must then be withheld."""
+        folders = [path[:-1] for path in scan.hidden if path.endswith(b"/")]
+        for folder in folders:
+            with suppress(OSError), os.scandir(self._root + b"/" + folder) as entries:  # gone, or closed
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False) and may_hold_private_files(name := entry.name):
+                        changed = entry.stat(follow_symlinks=False).st_ctime_ns
+                        self._changed[join(folder, name)] = changed if changed < scan.started - _TICK else -1
+                        folders.append(join(folder, name))
+            if len(self._changed) > _MOST_FILES:
+                raise CannotTell("the worktree has too many files", "")
 
     def _check_device(self, status: os.stat_result) -> None:
         # Btrfs gives each subvolume a number that no mount has.

@@ -235,6 +235,15 @@ def test_a_spare_notices_build_output_that_is_written_through_another_link(proje
     assert project.cli("run", "--", "cat", "build/out.js").stdout == "new\n"
 
 
+def test_a_spare_withholds_a_secret_that_has_appeared_deep_in_a_hidden_folder(project):
+    settings = ".claude/settings.local.json"
+    project.write({".gitignore": f"local/\n{settings}\n", "local/a/b/x": "", ".claude/kept": ""})
+    project.write({settings: '{"model": "qqqq7777rrrr6666"}'})
+    warm_up(project, spare(project))
+    project.write({"local/a/b/.env": "API_TOKEN=qqqq7777rrrr6666\n"})
+    assert project.cli("run", "--", "cat", settings).stdout.strip() == "{}"
+
+
 def test_what_strays_into_a_hidden_mount_changes_nothing(project):
     n = spare(project)
     [mount] = table.of_trace(project.repo.store.folder.name, n)
