@@ -39,8 +39,8 @@ def project(project):
 
 
 def spare(project):
-    with residents.without_spare(project.repo.home):
-        project.cli("run", "--", "true")
+    residents.stop(project.repo.home)  # or a keeper that an earlier run has ordered could replace this one
+    project.cli("run", "--", "true")
     return project.wait_for_spare()
 
 
