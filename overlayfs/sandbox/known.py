@@ -20,6 +20,9 @@ TOOLCHAINS = str.split("""
     .local/share/virtualenvs
 """)
 
+# These hold an environment for each tool.
+TOOL_ENVIRONMENTS = (".local/share/uv/tools", ".local/share/pipx/venvs", ".local/pipx/venvs")
+
 # Shown as they are. Not an editor's whole folder: its swap, undo and history files quote what was edited.
 SETTINGS = str.split("""
     .config/git/attributes .config/git/ignore .config/husky .config/ruff .editorconfig .inputrc .terminfo

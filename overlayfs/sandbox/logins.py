@@ -108,11 +108,12 @@ def _clean_item(value: object) -> object:
 
 def _toml_lines(table: dict[str, object], above: str = "") -> Iterator[str]:
     for name, value in sorted(table.items(), key=lambda each: isinstance(each[1], dict)):
+        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
         if isinstance(value, dict):
-            yield f"[{above}{_toml(name)}]\n"
-            yield from _toml_lines(value, f"{above}{_toml(name)}.")
+            yield f"[{above}{key}]\n"
+            yield from _toml_lines(value, f"{above}{key}.")
         else:
-            yield f"{_toml(name)} = {_toml(value)}\n"
+            yield f"{key} = {_toml(value)}\n"
 
 
 def _toml(value: object) -> str:

@@ -239,7 +239,11 @@ def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
         _show_settings(view, path) if path.is_dir() else programs.show(path)
     for path in known.locate(known.CACHES, home, environ):
         _add_cache(view, path)
-    installed = list(installed_from(site.root))
+    prefixes = [path.parent for path in known.named_by(["PATH"], environ)]
+    prefixes += (
+        path for top in known.locate(known.TOOL_ENVIRONMENTS, home, environ) for path in top.glob("*")
+    )
+    installed = list(installed_from(site.root, prefixes))
     for path in siblings(site.root, installed):
         is_missing = not view.is_forbidden(resolved(path)) and not view.shows(view.find(path))
         if is_missing and (hidden := hidden_in(path)) is not None:

@@ -28,7 +28,7 @@ _PARTS = (
     *str.split("""
     boot dist jre node_modules packages pkg plugins runtime sbin sdk share src stdlib toolchains tools
 """),
-    *["versions", "package.json", "release", "VERSION", "version"],
+    *["candidates", "installs", "shims", "versions", "package.json", "release", "VERSION", "version"],
 )
 _SETTINGS_FOLDERS = ("conf", "config", "etc")
 _PREFIX_VARIABLE = re.compile(r"\w+_(?:HOME|ROOT|SDK|PREFIX|PREFIX_PATH)")

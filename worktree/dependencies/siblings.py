@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -22,6 +22,7 @@ _MANIFESTS = frozenset(
 )
 _WORKSPACES = ("apps", "crates", "libs", "modules", "packages", "services")
 _RELATIVE = re.compile(rb"""(?<![\w.])\.\./[^\s"',;<>()\[\]{}*#\\\0]+""")
+_ABSOLUTE = re.compile(rb"""(?:=> *|\bpath *[=:] *["']|\b(?:file|link):(?://)?|-e +)(/[^\s"',;#\0]+)""")
 _EDITABLE = re.compile(rb'"editable":\s*true')
 _FILE_URL = re.compile(rb'"url":\s*"file://(/[^"]*)"')
 _LARGEST_MANIFEST = 1 << 18
@@ -34,7 +35,9 @@ def siblings(root: Path, installed: Sequence[Path] = ()) -> list[Path]:
     """Also those that they depend on. Each has a manifest, so a repository cannot name just any folder."""
     found = [root]
     for project in found:
-        for path in (*_named_by(project), *(_real(each) for each in installed if project == root)):
+        named = (*_named_by(project), *(_real(each) for each in installed if project == root))
+        outside = dict.fromkeys(each for each in named if not each.is_relative_to(root))
+        for path in (path for each in outside for path in _with_workspace(each)):
             if (
                 len(found) > _MOST_SIBLINGS
                 or any(map(path.is_relative_to, found))
@@ -48,20 +51,39 @@ def siblings(root: Path, installed: Sequence[Path] = ()) -> list[Path]:
     return found[1:]
 
 
-def installed_from(root: Path) -> Iterator[Path]:
-    """The folders behind `npm link` and `pip install -e`, which leave no mark in a manifest."""
-    modules = root / "node_modules"
+def installed_from(root: Path, prefixes: Iterable[Path]) -> Iterator[Path]:
+    """The folders that the project, or the tools in these prefixes, reach wherever the project is.
+
+    They are named by an absolute path, or by what `npm link` or `pip install -e` has left.
+    """
+    for name in sorted(_MANIFESTS.intersection(_names(root))):
+        text = read_start(bytes(root / name), _LARGEST_MANIFEST)
+        yield from (Path(os.path.normpath(os.fsdecode(path))) for path in _ABSOLUTE.findall(text))
+    yield from _linked(root / "node_modules")
+    for prefix in dict.fromkeys((root / ".venv", root / "venv", *prefixes)):
+        yield from _linked(prefix / "lib/node_modules")
+        if os.path.isfile(prefix / "pyvenv.cfg") or os.path.isdir(prefix / "conda-meta"):
+            for record in prefix.glob("lib/python*/site-packages/*.dist-info/direct_url.json"):
+                content = read_start(bytes(record))
+                if _EDITABLE.search(content) and (found := _FILE_URL.search(content)):
+                    yield Path(unquote(os.fsdecode(found[1])).replace("\0", ""))
+
+
+def _linked(modules: Path) -> Iterator[Path]:
     for folder in (modules, *(modules / name for name in _names(modules) if name.startswith("@"))):
         for link in filter(os.path.islink, (f"{folder}/{name}" for name in _names(folder))):
             target = Path(os.path.normpath(folder / os.readlink(link)))
-            if not target.is_relative_to(root):
+            if not target.is_relative_to(modules.parent):
                 yield target
-    environments = (root / ".venv", root / "venv", root / os.environ.get("VIRTUAL_ENV", "env"))
-    for environment in dict.fromkeys(environments):
-        for record in environment.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
-            content = read_start(bytes(record))
-            if _EDITABLE.search(content) and (found := _FILE_URL.search(content)):
-                yield Path(unquote(os.fsdecode(found[1])).replace("\0", ""))
+
+
+def _with_workspace(path: Path) -> Iterator[Path]:
+    """A crate may inherit settings from its workspace, and pnpm keeps a package's dependencies there."""
+    if re.search(rb"\bworkspace\s*=", read_start(bytes(path / "Cargo.toml"))):
+        yield from [x for x in path.parents if b"[workspace" in read_start(bytes(x / "Cargo.toml"))][:1]
+    elif os.path.isdir(path / "node_modules"):
+        yield from [x for x in path.parents if os.path.isfile(x / "pnpm-workspace.yaml")][:1]
+    yield path
 
 
 def hidden_in(sibling: Path) -> list[Path] | None:

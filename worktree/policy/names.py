@@ -57,7 +57,7 @@ _GENERATED_FILE = (
 )
 _GENERATED_HEADER = (
     rb"(?im)^\W{1,8}.{0,80}(?:@generated|\bauto-?generated\b|\bgenerated (?:automatically|by|from|with)\b"
-    rb"|\bautomatically generated\b)"
+    rb"|\bautomatically generated\b|\bmade by GNU Bison\b)"
 )
 # A script can write a project's private settings too, and say so in their first line.
 _PRIVATE = rb"(?i)secret|credential|password|token|private|local(?!e|i[sz])|settings|config|env\b|keys?\b"

@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ from .names import IGNORE_FILE, Role, is_git_name
 ALLOW_FILES = (".gitfsallow", ".worktreeinclude")
 # Generators say who they are in their first lines, though sometimes after a licence.
 _HEADER = 1500
+# How many entries of an ignored folder are asked whether a generator wrote it.
+_SAMPLED_FILES = 20
 
 
 class Kind(enum.Enum):
@@ -214,12 +217,19 @@ class Scope:
             return role
         if item.is_folder and allowed.may_match_inside(path):
             return Role.ALLOWED
+        if item.is_folder and names.may_hold_agent_settings(name):
+            return Role.SETTINGS
         if item.is_folder:
-            return Role.SETTINGS if names.may_hold_agent_settings(name) else None
+            # Each file in it still shows only on its own merits.
+            sample = islice(item.children(), 0 if names.sounds_private(name) else _SAMPLED_FILES)
+            return Role.GENERATED if any(self._is_generated(*each) for each in sample) else None
+        return Role.GENERATED if self._is_generated(name, item) else None
+
+    def _is_generated(self, name: bytes, file: _OnDisk) -> bool:
         is_candidate = names.is_source_name(name) and not names.sounds_private(name)
-        if is_candidate and names.has_generated_header(read_start(self.rules.absolute(path), _HEADER)):
-            return Role.GENERATED
-        return None
+        return is_candidate and names.has_generated_header(
+            read_start(self.rules.absolute(file.path), _HEADER)
+        )
 
     def _grant(self, path: bytes, is_folder: bool) -> Role | None:
         allowed = self.rules.allowed.match(path, is_folder)
