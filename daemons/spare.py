@@ -17,8 +17,8 @@ from typing import Any
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.run import residents, spare
 from overtrace.overlayfs.mount import client, idle
-from overtrace.store.database import lock
 from overtrace.store.errors import OvertraceError
+from overtrace.store.sqlite.database import lock
 from overtrace.system import ipc, linux, log, resident
 from overtrace.system.home import data_folder
 

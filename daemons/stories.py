@@ -19,8 +19,8 @@ from typing import Any
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories import queue
-from overtrace.store.database import Busy
 from overtrace.store.errors import NotFound, OvertraceError
+from overtrace.store.sqlite.database import Busy
 from overtrace.system import linux, log, process
 from overtrace.worktree.watch.events import FileEvents
 from overtrace.worktree.watch.source import open_file_events

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories.context import open_context
-from overtrace.store import lookup, units
+from overtrace.store import units
+from overtrace.store.queries import lookup
 from overtrace.store.traces import WORKTREE
 from overtrace.story.context import HOLDER
 from overtrace.story.db import records

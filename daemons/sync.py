@@ -14,8 +14,8 @@ from overtrace.ops.share.sync import sync_with
 from overtrace.overlayfs.mount import table
 from overtrace.remote.format import facts
 from overtrace.remote.remotes import Remotes
-from overtrace.store.database import Busy
 from overtrace.store.errors import OvertraceError, Refused
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
 from overtrace.system import log, process

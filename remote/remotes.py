@@ -17,8 +17,8 @@ from overtrace.remote.backends.buckets import Bucket, FolderBucket
 from overtrace.remote.format.log import Remote, Repository
 from overtrace.remote.sync.mirror import Mirror
 from overtrace.remote.sync.report import Status
-from overtrace.store.database import lock
 from overtrace.store.errors import Damaged, NotFound, Usage
+from overtrace.store.sqlite.database import lock
 from overtrace.system.disk import remove_folder
 from overtrace.system.durable import replace_file
 

@@ -1,4 +1,5 @@
-"""Objects, trees, traces and checkpoints in one SQLite database. It knows nothing of FUSE or git.
+"""One repository's traces and checkpoints, in SQLite. It knows nothing of FUSE, and runs no git.
 
-Start at `store.Store`, then `schema.sql`. Every error that a user can meet is in `errors`.
+Start at `store.Store` and `schema.sql`. Each module here owns some of its tables. `content` holds files and
+trees, `diff` and `merge` compare them, and every error that a user can meet is in `errors`.
 """

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import Trees
 from overtrace.store.diff.trees import changed_paths
+from overtrace.store.sqlite.database import Database, Row
 
-from .database import Database, Row
 from .errors import NotFound, Usage
-from .objects import object_id
-from .trees import Trees
 
 MAX_MESSAGE = 64 << 10
 MAX_ANNOTATION = 16 << 10

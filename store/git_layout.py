@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from overtrace.store.content.trees import Entry, join
+
 from .store import Store
-from .trees import Entry, join
 
 TOP, CHECKOUT, DESCRIPTION = b"git", b"%git", b"state.json"
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import stat
 from collections.abc import Callable, Iterator
 
+from overtrace.store.content.trees import join
+
 from .layers import ROOT
 from .store import Store
-from .trees import join
 
 
 def written_files(

@@ -6,9 +6,10 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
-from .database import Database, Row
+from overtrace.store.content.segments import Extent, Segments
+from overtrace.store.sqlite.database import Database, Row
+
 from .errors import Damaged
-from .segments import Extent, Segments
 from .traces import Trace
 
 ROOT = 1

@@ -11,12 +11,13 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
+from overtrace.store.content.objects import Objects
+from overtrace.store.content.trees import Trees
+from overtrace.store.sqlite.database import Database
+
 from .checkpoints import Checkpoint, Checkpoints, Origin
-from .database import Database
-from .objects import Objects
 from .operations import Operation, Operations
 from .traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, WORKTREE, Traces, worktree_id
-from .trees import Trees
 
 _KINDS = ("accept", "discard", "restore", "apply", "merge", "pull", "undo")
 _ID_LENGTH = 12

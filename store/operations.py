@@ -11,8 +11,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from overtrace.store.sqlite.database import Database, Row
+
 from .checkpoints import Checkpoint, Checkpoints
-from .database import Database, Row
 from .errors import NotFound, Usage
 
 _ID_SIZE = 6

@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
+from overtrace.store.sqlite.database import Row
+
 from .checkpoints import Checkpoint
-from .database import Row
 from .store import Store
 from .traces import OPEN, THROWAWAY, Trace
 

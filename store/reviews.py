@@ -7,10 +7,11 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from overtrace.store.content.trees import Entry
+
 from .errors import NotFound
 from .store import Store
 from .traces import Trace
-from .trees import Entry
 
 _MOST_TOLD = 50
 

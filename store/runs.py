@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from .database import Database
+from overtrace.store.sqlite.database import Database
 
 FORMAT = 1
 WORKING, WAITING, ENDED = "working", "waiting", "ended"

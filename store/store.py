@@ -8,14 +8,15 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Self
 
+from overtrace.store.content.files import Files
+from overtrace.store.content.objects import Objects
+from overtrace.store.content.trees import Trees
+from overtrace.store.sqlite.database import BUSY_SECONDS, Database, lock
+
 from .checkpoints import Checkpoints
-from .database import BUSY_SECONDS, Database, lock
-from .files import Files
 from .layers import Layers
-from .objects import Objects
 from .operations import Operations
 from .traces import Trace, Traces
-from .trees import Trees
 from .worktrees import Worktrees
 
 FORMAT = 2

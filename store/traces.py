@@ -8,8 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from overtrace.store.sqlite.database import Database
+
 from .checkpoints import Checkpoint, Checkpoints, Origin, Process
-from .database import Database
 from .errors import NotFound, Refused, Usage
 
 OPEN, ACCEPTED, DISCARDED = "open", "accepted", "discarded"

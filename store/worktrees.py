@@ -9,7 +9,8 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from .database import Database
+from overtrace.store.sqlite.database import Database
+
 from .traces import Trace
 
 # A folder as the last scan saw it: its entries' statuses, its tree, and its object of times.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from overtrace.store.database import BUSY_SECONDS
+from overtrace.store.sqlite.database import BUSY_SECONDS
 from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.evidence.commits import History

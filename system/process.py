@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
-from overtrace.store.database import Busy, lock
 from overtrace.store.errors import OvertraceError, error_from_json
+from overtrace.store.sqlite.database import Busy, lock
 
 from . import log, resident
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict
 
-from overtrace.store.database import lock
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import Damaged
-from overtrace.store.objects import object_id
+from overtrace.store.sqlite.database import lock
 from overtrace.system import log
 from overtrace.system.durable import replace_file
 from overtrace.worktree.git.repository import Worktree

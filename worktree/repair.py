@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
-from overtrace.store.files import CHUNK
-from overtrace.store.objects import object_id
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import Entry
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 from overtrace.system.disk import remove_folder
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree

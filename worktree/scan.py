@@ -11,12 +11,12 @@ from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from overtrace.store.database import Row
+from overtrace.store.content.files import split
+from overtrace.store.content.times import encode_times
+from overtrace.store.content.trees import SYMLINK, Entry, Tree, join, parents
 from overtrace.store.errors import Damaged, OvertraceError
-from overtrace.store.files import split
+from overtrace.store.sqlite.database import Row
 from overtrace.store.store import Store
-from overtrace.store.times import encode_times
-from overtrace.store.trees import SYMLINK, Entry, Tree, join, parents
 from overtrace.system.durable import start_writeback
 from overtrace.worktree.policy.classifier import Reason
 from overtrace.worktree.policy.names import Role

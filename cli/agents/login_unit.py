@@ -9,8 +9,8 @@ from pathlib import Path
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.watch.control import require_worktree
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import Refused
-from overtrace.store.objects import object_id
 
 from .installing import InstallData, program
 from .settings_files import Changes

@@ -7,11 +7,10 @@ import shlex
 
 from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.commands.runs.mounts import say_lock_files
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import styled
 from overtrace.store.errors import Usage
-
-from .mounts import say_lock_files
 
 
 @command(

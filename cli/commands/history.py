@@ -10,7 +10,7 @@ from overtrace.cli.command import TRACE, Arguments, command, flag, option, pairs
 from overtrace.cli.graph import draw
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, local_time, some, styled
-from overtrace.store.revisions import split_file
+from overtrace.store.queries.revisions import split_file
 
 if TYPE_CHECKING:
     from overtrace.ops.history.log import EntryData

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from overtrace.overlayfs.mount import client, table
 from overtrace.store import git_folders, units
 from overtrace.store.checkpoints import Checkpoint, Origin
+from overtrace.store.content.trees import Entry
 from overtrace.store.operations import Operation
 from overtrace.store.traces import UNIT, WORKTREE, Trace
-from overtrace.store.trees import Entry
 from overtrace.system.ipc import OtherVersion
 
 from .repo import Repo
@@ -93,7 +93,7 @@ def move(
     """
     trace = repo.store.traces.get(head.trace)
     if tree != head.tree and not is_received:
-        from overtrace.store import promises
+        from overtrace.store.content import promises
 
         promises.make_whole(repo.store, trace)
         promises.fetch_trees(repo.store, [tree, base or tree], whole=head.tree)

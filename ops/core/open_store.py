@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from overtrace.store.database import Busy
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.store import Store
 from overtrace.system.process import Service
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from overtrace.overlayfs.mount import client
-from overtrace.store.database import Busy
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.traces import OPEN, Trace
 from overtrace.system import process
 from overtrace.worktree.dependencies import losses

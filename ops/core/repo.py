@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from overtrace.overlayfs.mount import table
-from overtrace.store.database import Busy
 from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, WORKTREE, Trace
 from overtrace.system.home import data_folder

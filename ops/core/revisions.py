@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.revisions import find_revision
+from overtrace.store.queries.revisions import find_revision
 
 from . import live
 from .repo import Repo

@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 
 from overtrace.store import units
 from overtrace.store.checkpoints import Origin
-from overtrace.store.database import BUSY_SECONDS
 from overtrace.store.errors import NotFound
+from overtrace.store.sqlite.database import BUSY_SECONDS
 from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE, Trace, worktree_id
 from overtrace.worktree import registry

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from overtrace.store import units
+from overtrace.store.content.trees import EMPTY, Entry, parents
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Refused
 from overtrace.store.operations import Operation
-from overtrace.store.trees import EMPTY, Entry, parents
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.exposure import exposed_files
 from overtrace.worktree.policy.retained import keep_capturing

@@ -11,10 +11,10 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.scrubbing import clean_labels
 from overtrace.overlayfs.gitdir.tracked import TrackedPaths
+from overtrace.store.content.trees import FILE, Entry, parents
 from overtrace.store.errors import Conflict, Moved, NotFound, Refused, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OVERLAY, Trace
-from overtrace.store.trees import FILE, Entry, parents
 from overtrace.worktree.policy.classifier import Reason
 from overtrace.worktree.policy.names import is_git_name
 from overtrace.worktree.policy.rules import Rules

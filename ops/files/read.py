@@ -13,9 +13,9 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.trees import Entry
 from overtrace.store.errors import NotFound, Usage
-from overtrace.store.files import CHUNK
-from overtrace.store.trees import Entry
 
 PAGE = 4 << 20
 

@@ -11,9 +11,9 @@ from typing import TypedDict, TypeVar
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.ops.core.sandboxed import sandboxed
+from overtrace.store.content.trees import Entry, join
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry, join
 from overtrace.worktree.policy.gitignore import Patterns
 
 from .read import FileData, describe_file, find_entry

@@ -56,7 +56,7 @@ def branch(
     files differ from it, nothing is done.
     """
     from overtrace.ops.core.snapshots import read_worktree
-    from overtrace.store.promises import make_whole
+    from overtrace.store.content.promises import make_whole
     from overtrace.worktree.git.ref_names import check_branch_name
     from overtrace.worktree.policy.rules import Rules
 

@@ -9,10 +9,10 @@ import time
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.gitdir.start import real_checkout
 from overtrace.store.checkpoints import Origin
+from overtrace.store.content.trees import EMPTY
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import NotFound, Refused
 from overtrace.store.traces import Trace, check_new_name
-from overtrace.store.trees import EMPTY
 from overtrace.worktree.git import objects, trace_state
 from overtrace.worktree.git.command import Git
 from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out, list_commit

@@ -16,12 +16,12 @@ from overtrace.overlayfs.gitdir.exchange import OPERATIONS, STOPPED_MERGE, excha
 from overtrace.overlayfs.gitdir.reconcile import reconciling
 from overtrace.overlayfs.gitdir.start import Real, real_checkout
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import EMPTY, join, parents
 from overtrace.store.diff import trees as tree_diff
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Refused
-from overtrace.store.objects import object_id
 from overtrace.store.traces import Trace
-from overtrace.store.trees import EMPTY, join, parents
 from overtrace.system import log
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git import trace_state

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.store import git_folders
+from overtrace.store.content.trees import Entry, join
 from overtrace.store.errors import OvertraceError
 from overtrace.store.merge.accepted import work
 from overtrace.store.store import Store
 from overtrace.store.traces import LANDED, Trace
-from overtrace.store.trees import Entry, join
 from overtrace.system import log
 from overtrace.worktree.git import objects, trace_state
 from overtrace.worktree.git.landed import Histories, find_landing

@@ -11,9 +11,9 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.overlayfs.mount import client, table
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.promises import fetch_trees
 from overtrace.store.errors import NotFound, OvertraceError, Usage
 from overtrace.store.gc.prune import drop_trace
-from overtrace.store.promises import fetch_trees
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, THROWAWAY, WORKTREE, Trace, check_new_name
 from overtrace.system.durable import replace_file

@@ -13,10 +13,10 @@ from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import is_within
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, WORKTREE
-from overtrace.store.trees import is_within
 
 from .losses import Loss, recent_loss
 

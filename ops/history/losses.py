@@ -12,11 +12,11 @@ from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.watch.service import watcher
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import EMPTY, parents
 from overtrace.store.diff.trees import Change
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE
-from overtrace.store.trees import EMPTY, parents
 from overtrace.store.wording import count, some
 from overtrace.system import log
 

@@ -21,6 +21,7 @@ from overtrace.ops.core.transitions import (
 from overtrace.ops.core.worktree_edit import editing
 from overtrace.ops.review.guards import protect_policy
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import EMPTY
 from overtrace.store.errors import Conflict, Refused, Usage
 from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.merge.lines import Labels
@@ -28,7 +29,6 @@ from overtrace.store.merge.merge_base import common_checkpoint, merge_base
 from overtrace.store.merge.trees import Clash, Merged, merge_trees
 from overtrace.store.operations import Operation
 from overtrace.store.traces import WORKTREE, Trace
-from overtrace.store.trees import EMPTY
 
 
 class MergeData(Outcome):

@@ -22,6 +22,7 @@ from overtrace.ops.core.transitions import (
 )
 from overtrace.ops.git.hints import rebase_steps
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import parents
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Refused, Usage
@@ -30,7 +31,6 @@ from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, Trace
-from overtrace.store.trees import parents
 from overtrace.worktree.policy.rules import Rules
 
 from .merge import MergeData, Merging

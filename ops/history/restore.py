@@ -22,10 +22,10 @@ from overtrace.ops.core.transitions import (
 )
 from overtrace.ops.core.worktree_edit import editing
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import EMPTY
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.operations import Operation
 from overtrace.store.traces import Trace
-from overtrace.store.trees import EMPTY
 
 
 class RestoreData(Outcome):

@@ -7,7 +7,7 @@ import os
 import time
 from typing import NamedTuple
 
-from overtrace.store.overview import Overview, line_counts
+from overtrace.store.queries.overview import Overview, line_counts
 from overtrace.store.store import Store
 from overtrace.system import log
 

@@ -11,11 +11,11 @@ from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.git.landing import close_landed
 from overtrace.ops.supervise.runs import RunInfo, describe, live_runs, ports_of, test_result
 from overtrace.overlayfs.mount import table
-from overtrace.store.overview import Overview, overviews
+from overtrace.store.content.times import timestamp
+from overtrace.store.queries.overview import Overview, overviews
+from overtrace.store.queries.usage import history_sizes
 from overtrace.store.runs import Run, Runs
-from overtrace.store.times import timestamp
 from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, THROWAWAY, WORKTREE
-from overtrace.store.usage import history_sizes
 
 from .trace_summaries import Summaries
 

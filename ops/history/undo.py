@@ -23,6 +23,7 @@ from overtrace.ops.core.transitions import (
 from overtrace.ops.core.worktree_edit import WorktreeEdit, editing
 from overtrace.ops.review.accept import stored_uncaptured
 from overtrace.store.checkpoints import Checkpoint, Origin
+from overtrace.store.content.trees import Entry
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.merge.accepted import without
@@ -31,7 +32,6 @@ from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Logged, Operation, undone
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
-from overtrace.store.trees import Entry
 
 from .losses import Loss, recent_loss
 from .merge import MergeData, Merging

@@ -26,6 +26,7 @@ from overtrace.ops.git.hints import rebase_steps
 from overtrace.ops.history.merge import MergeData, Merging
 from overtrace.ops.stories import queue
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import Entry, is_within
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.selection import Selection
 from overtrace.store.errors import Moved, Refused, Usage
@@ -34,7 +35,6 @@ from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, DISCARDED, UNIT, Trace
-from overtrace.store.trees import Entry, is_within
 
 from .guards import protect_from_conflicts, protect_policy, protect_uncommitted
 from .notices import notices

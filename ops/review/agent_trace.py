@@ -16,12 +16,12 @@ from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.history.log import with_sources
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import Entry
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.diff.hunks import text_lines
 from overtrace.store.diff.lines import Lines, diff_lines
-from overtrace.store.objects import object_id
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 
 from .export import exported_states
 

@@ -14,10 +14,10 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.scrubbing import clean_labels
 from overtrace.store import reviews
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.reviews import Comment
 from overtrace.store.store import Store
-from overtrace.store.times import timestamp
 
 MAX_COMMENT = 8000
 _LONGEST_QUOTE = 300

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import join
 from overtrace.store.git_layout import descriptions
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace
-from overtrace.store.trees import join
 
 _STOPPED = "git stopped at a conflict in it"
 # The git commands that can write conflict markers.

@@ -12,11 +12,11 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.git.landing import close_landed
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import is_within
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import is_within
 
 from .conflicts import pending_conflicts
 

@@ -12,9 +12,9 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.overlayfs.network.policy import Report
 from overtrace.overlayfs.network.summary import summary
-from overtrace.store import lookup
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound, OvertraceError, Usage
+from overtrace.store.queries import lookup
 from overtrace.store.traces import Trace
 
 from .confinement import Confinement

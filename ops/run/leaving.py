@@ -13,9 +13,9 @@ from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import client, idle, links, table
 from overtrace.overlayfs.mount.users import users
-from overtrace.store.database import Busy
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import OvertraceError
-from overtrace.store.objects import object_id
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.traces import OPEN, OVERLAY, Trace
 from overtrace.system import ipc, log, resident
 from overtrace.system.settings import REPOSITORY_FILE

@@ -16,8 +16,8 @@ from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories import queue
 from overtrace.overlayfs.mount import client, fusermount, idle, links, table
-from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.errors import OvertraceError, Refused
+from overtrace.store.sqlite.database import BUSY_SECONDS, Busy
 from overtrace.store.traces import OVERLAY, Trace, check_name
 from overtrace.system import caller, ipc, log, process, resident
 from overtrace.worktree.scan import Scan

@@ -15,9 +15,9 @@ from overtrace.ops.git.folders import prepare_git
 from overtrace.overlayfs.gitdir import hooks
 from overtrace.overlayfs.layer.tables import start_layer
 from overtrace.overlayfs.mount import client
+from overtrace.store.content.promises import make_whole
 from overtrace.store.errors import OvertraceError, Refused, Usage
 from overtrace.store.gc import prune
-from overtrace.store.promises import make_whole
 from overtrace.store.traces import DISCARDED, OVERLAY, THROWAWAY, WORKTREE, Trace
 from overtrace.system.disk import remove_folder
 from overtrace.worktree.policy.rules import Rules

@@ -13,8 +13,8 @@ from typing import Any
 
 from overtrace.ops.core.repo import Repo, user_settings
 from overtrace.overlayfs.mount import idle, table
-from overtrace.store.database import lock
 from overtrace.store.errors import OvertraceError
+from overtrace.store.sqlite.database import lock
 from overtrace.system import ipc, log, process, resident
 
 SPARE = "overtrace.daemons.spare"
@@ -82,7 +82,7 @@ def prepare_next(repo: Repo, with_spare: bool = True) -> None:
 
 def need_of(repo: Repo) -> list[object]:
     """A spare serves only a command for which this is the same."""
-    from overtrace.store.objects import object_id
+    from overtrace.store.content.objects import object_id
     from overtrace.worktree.secrets.patterns import is_secret_variable
 
     variables = sorted(

@@ -10,8 +10,8 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.history.fork import fork
 from overtrace.overlayfs.mount import client, table
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.gc import prune
+from overtrace.store.sqlite.database import BUSY_SECONDS, Busy
 from overtrace.store.traces import THROWAWAY
 from overtrace.system import process
 from overtrace.system.disk import remove_folder

@@ -12,7 +12,7 @@ from overtrace.ops.core.repo import Repo
 from overtrace.remote.format.log import DEFAULT_REPOSITORY, check_repository_name
 from overtrace.remote.remotes import Address, Remotes, make_folder, normal_url, read_token
 from overtrace.remote.sync.report import Status
-from overtrace.store import promises
+from overtrace.store.content import promises
 from overtrace.store.errors import OvertraceError, Refused, Usage
 from overtrace.system.disk import remove_folder
 

@@ -10,9 +10,9 @@ from typing import Any, NotRequired, TypedDict
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.scrubbing import scrubber_for
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import Usage
-from overtrace.store.objects import object_id
-from overtrace.store.times import timestamp
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.memory.store import DEFAULT_REF, FILES, Change, Entry, Memory, Record, entry, key_of
 

@@ -13,7 +13,7 @@ from overtrace.ops.core.transitions import base_here, require_overlay
 from overtrace.store.diff.files import file_changes
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
-from overtrace.store.overview import line_counts, overviews
+from overtrace.store.queries.overview import line_counts, overviews
 from overtrace.store.runs import RUN, Runs
 from overtrace.store.traces import OPEN, OVERLAY
 

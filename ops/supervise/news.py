@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 
 from overtrace.ops.core.repo import Repo
-from overtrace.store.objects import object_id
+from overtrace.store.content.objects import object_id
 from overtrace.system import log
 
 

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.runs import ENDED, Run, Runs
-from overtrace.store.times import timestamp
 from overtrace.system.home import data_folder
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
     from overtrace.overlayfs.network.ports import Port
-    from overtrace.store.overview import Overview
+    from overtrace.store.queries.overview import Overview
     from overtrace.store.traces import Trace
 
 _POLL_SECONDS = 0.05

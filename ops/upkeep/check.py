@@ -8,11 +8,11 @@ from typing import NamedTuple, TypedDict
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.run.residents import without_spare
 from overtrace.overlayfs.layer.verify import layer_roots
+from overtrace.store.content.trees import Entry
 from overtrace.store.errors import Damaged
 from overtrace.store.gc.references import checkpoint_roots, table_roots
 from overtrace.store.gc.verify import Verifier, row_problems, sqlite_problems
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 from overtrace.worktree.git.repository import Worktree
 
 from .databases import check_databases

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from overtrace.ops.core.repo import Repo
-from overtrace.store.database_files import databases_in, set_aside
 from overtrace.store.errors import Damaged
 from overtrace.store.gc.verify import file_problems
+from overtrace.store.sqlite.database_files import databases_in, set_aside
 from overtrace.story.db.database import FILE as STORIES
 
 

@@ -14,8 +14,8 @@ from typing import Literal, TypedDict
 
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
-from overtrace.store.database_files import shared_filesystem
 from overtrace.store.errors import OvertraceError
+from overtrace.store.sqlite.database_files import shared_filesystem
 from overtrace.store.wording import size, some
 from overtrace.system.home import data_folder
 

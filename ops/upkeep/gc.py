@@ -17,15 +17,16 @@ from overtrace.ops.run.residents import without_spare
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.ops.supervise.runs import forget_pruned
 from overtrace.overlayfs.mount import client
-from overtrace.store import lookup, units
+from overtrace.store import units
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.database import Busy
+from overtrace.store.content.promises import make_whole
 from overtrace.store.errors import Refused, Usage
 from overtrace.store.gc import prune
 from overtrace.store.gc.sweep import shrink, sweep
 from overtrace.store.merge.accepted import work
-from overtrace.store.promises import make_whole
+from overtrace.store.queries import lookup
 from overtrace.store.runs import Runs
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.store import Store
 from overtrace.store.traces import (
     ACCEPTED,

@@ -13,14 +13,14 @@ from overtrace.ops.git.folders import redact_git
 from overtrace.ops.run.residents import without_spare
 from overtrace.overlayfs.layer.redaction import LayerRedaction
 from overtrace.overlayfs.mount import client
-from overtrace.store.database import Database
+from overtrace.store.content.trees import join
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Usage
 from overtrace.store.gc.redaction import Found, History, find, rewrite_runs, rewrite_text
 from overtrace.store.gc.sweep import sweep, without_writers
 from overtrace.store.runs import Runs
+from overtrace.store.sqlite.database import Database
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import join
 from overtrace.story.db.redaction import forget_paths
 from overtrace.system.durable import replace_file
 from overtrace.worktree.git.index_state import STAGE_FOLDERS

@@ -14,7 +14,7 @@ from overtrace.ops.watch.control import require_worktree, watch
 from overtrace.ops.watch.service import stop_watchers, watcher
 from overtrace.overlayfs.mount import table
 from overtrace.store.errors import NotFound, OvertraceError, Refused, Usage
-from overtrace.store.usage import Summary, summarise
+from overtrace.store.queries.usage import Summary, summarise
 from overtrace.store.wording import some
 from overtrace.system.disk import folder_size, remove_folder
 from overtrace.system.home import data_folder

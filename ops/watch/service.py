@@ -9,8 +9,8 @@ from pathlib import Path
 
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
-from overtrace.store.database import Busy
 from overtrace.store.errors import Refused
+from overtrace.store.sqlite.database import Busy
 from overtrace.system import hook_socket, ipc, process
 from overtrace.system.process import Running, Service
 

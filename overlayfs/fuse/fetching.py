@@ -10,7 +10,7 @@ from collections.abc import Callable
 import trio
 
 from overtrace.overlayfs.layer.nodes import Later, failure
-from overtrace.store import promises
+from overtrace.store.content import promises
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace

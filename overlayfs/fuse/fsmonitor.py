@@ -13,7 +13,7 @@ from overtrace.overlayfs.gitdir.settings import CHANGES_FILE
 from overtrace.overlayfs.layer.borrowed import Borrowed
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import ROOT, File, Folder, path_of
-from overtrace.store.trees import FILE
+from overtrace.store.content.trees import FILE
 
 PREFIX = os.fsencode(CHANGES_FILE)
 

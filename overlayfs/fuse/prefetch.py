@@ -63,8 +63,8 @@ def saved_hints(store: str) -> Iterator[Hint]:
 def tree_hints(store: str, tree: bytes) -> Iterator[Hint]:
     from pathlib import Path
 
+    from overtrace.store.content.trees import join
     from overtrace.store.store import Store
-    from overtrace.store.trees import join
 
     reads: list[Hint] = []
     waiting = deque([(b"", tree)])

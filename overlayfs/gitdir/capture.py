@@ -7,9 +7,9 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from overtrace.store.content.trees import EMPTY, FILE, Entry, join, parents
 from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FILE, Entry, join, parents
 from overtrace.system import log
 from overtrace.worktree.git import index_state, lfs
 from overtrace.worktree.git.command import lines

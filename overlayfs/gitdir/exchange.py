@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from overtrace.store.objects import object_id
+from overtrace.store.content.objects import object_id
 from overtrace.system.nofollow import locked, opened, parent_of
 
 from . import hooks

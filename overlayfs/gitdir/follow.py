@@ -7,8 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.content.trees import join
 from overtrace.store.errors import OvertraceError
-from overtrace.store.trees import join
 from overtrace.system import log
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git.commit_files import list_commit

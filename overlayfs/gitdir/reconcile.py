@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from overtrace.store import git_folders
 from overtrace.store.checkpoints import Checkpoint, Origin
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.promises import make_whole
 from overtrace.store.errors import Moved, OvertraceError
 from overtrace.store.git_folders import COMMIT, GIT, Mark, Recorded
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
-from overtrace.store.objects import object_id
-from overtrace.store.promises import make_whole
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.system import log

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from overtrace.store.trees import is_within
+from overtrace.store.content.trees import is_within
 from overtrace.system.nofollow import locked, opened, parent_of
 from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import Git, lines

@@ -7,7 +7,7 @@ import stat
 from functools import cached_property
 from pathlib import Path
 
-from overtrace.store.trees import is_within
+from overtrace.store.content.trees import is_within
 from overtrace.system import log
 from overtrace.worktree.git.index_file import index_paths, may_hold
 from overtrace.worktree.git.index_state import identity

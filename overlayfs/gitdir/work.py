@@ -8,8 +8,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.content.trees import is_within
 from overtrace.store.errors import NotFound, OvertraceError
-from overtrace.store.trees import is_within
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git.command import lines
 from overtrace.worktree.git.trace_state import OWN_REFS

@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterator
 
 from overtrace.overlayfs.record.capture import Capture
+from overtrace.store.content.trees import EMPTY, FOLDER, Entry, Tree
 from overtrace.store.errors import Refused
-from overtrace.store.trees import EMPTY, FOLDER, Entry, Tree
 
 from . import clock
 from .content import Content

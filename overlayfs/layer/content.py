@@ -5,10 +5,10 @@ from __future__ import annotations
 import errno
 from collections.abc import Mapping
 
+from overtrace.store.content.files import CHUNK, MAX_FILE_SIZE
+from overtrace.store.content.trees import Entry
 from overtrace.store.errors import Damaged
-from overtrace.store.files import CHUNK, MAX_FILE_SIZE
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 
 from .namespace import Layer
 from .nodes import Block, File, Later, failure

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.content.trees import FILE, SYMLINK, join
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import FILE, SYMLINK, join
 from overtrace.system import log
 from overtrace.worktree.dependencies import pnpm
 from overtrace.worktree.dependencies.listing import BUILT

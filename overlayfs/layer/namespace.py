@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import repeat
 
-from overtrace.store.objects import ID_SIZE
+from overtrace.store.content.objects import ID_SIZE
+from overtrace.store.content.times import decode_times
+from overtrace.store.content.trees import EMPTY, Entry, join
 from overtrace.store.store import Store
-from overtrace.store.times import decode_times
-from overtrace.store.trees import EMPTY, Entry, join
 from overtrace.worktree.policy.names import ENVIRONMENT_FILE
 
 from . import clock

@@ -5,7 +5,7 @@ Only what differs is taken from the kernel's caches. The dependencies must be th
 
 from __future__ import annotations
 
-from overtrace.store.trees import FOLDER, Entry
+from overtrace.store.content.trees import FOLDER, Entry
 
 from . import clock
 from .namespace import Layer

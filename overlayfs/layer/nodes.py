@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from overtrace.store.content.trees import Entry
 from overtrace.store.layers import ROOT as ROOT
-from overtrace.store.trees import Entry
 
 if TYPE_CHECKING:
     from overtrace.overlayfs.record.processes import Writer

@@ -5,11 +5,11 @@ from __future__ import annotations
 import stat
 from collections.abc import Collection
 
+from overtrace.store.content.objects import ID_SIZE
+from overtrace.store.content.trees import is_within, join
 from overtrace.store.gc.redaction import Folder, Rewriter
-from overtrace.store.objects import ID_SIZE
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import is_within, join
 
 from .nodes import ROOT
 from .tables import load_layer

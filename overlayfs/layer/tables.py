@@ -5,9 +5,9 @@ from __future__ import annotations
 import stat
 from typing import NamedTuple
 
+from overtrace.store.content.trees import FOLDER, Entry
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import FOLDER, Entry
 
 from . import clock
 from .nodes import OWNER, ROOT, Block, File, Folder, Node

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from overtrace.overlayfs.record.capture import Capture
+from overtrace.store.content.trees import join
 from overtrace.store.errors import Damaged
-from overtrace.store.trees import join
 from overtrace.system.durable import replace_file
 
 from .nodes import File, path_of

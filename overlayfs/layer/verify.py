@@ -5,9 +5,9 @@ from __future__ import annotations
 import stat
 from collections.abc import Iterator
 
-from overtrace.store.files import CHUNK
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import ID_SIZE
 from overtrace.store.gc.references import FILE, TIMES, TREE, Ref
-from overtrace.store.objects import ID_SIZE
 from overtrace.store.store import Store
 
 

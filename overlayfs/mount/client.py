@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.errors import OvertraceError
+from overtrace.store.sqlite.database import BUSY_SECONDS, Busy
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.system import ipc

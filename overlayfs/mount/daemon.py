@@ -27,8 +27,8 @@ from overtrace.overlayfs.layer.dependencies import Dependencies
 from overtrace.overlayfs.layer.new_base import replace_base
 from overtrace.overlayfs.layer.nodes import Folder
 from overtrace.store import git_folders
+from overtrace.store.content.promises import is_copy
 from overtrace.store.errors import OvertraceError
-from overtrace.store.promises import is_copy
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.system import ipc, linux, log

@@ -22,11 +22,11 @@ from overtrace.overlayfs.record.processes import Writers
 from overtrace.overlayfs.record.recorder import Recorder
 from overtrace.overlayfs.record.versions import Resolver
 from overtrace.store.checkpoints import Origin
+from overtrace.store.content.trees import Entry, join
 from overtrace.store.errors import Moved
 from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OPEN, Trace
-from overtrace.store.trees import Entry, join
 from overtrace.worktree.git.repository import Worktree
 
 from .table import PLACES

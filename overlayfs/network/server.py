@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from overtrace.store.database import Busy
+from overtrace.store.sqlite.database import Busy
 from overtrace.system import ipc, log, process
 
 from . import netlink, relay

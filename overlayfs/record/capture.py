@@ -10,8 +10,8 @@ from overtrace.overlayfs.gitdir.tracked import TrackedPaths
 from overtrace.overlayfs.layer.content import Content
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import File, Folder, Node, path_of
+from overtrace.store.content.trees import EMPTY, Entry, join
 from overtrace.store.traces import Trace
-from overtrace.store.trees import EMPTY, Entry, join
 from overtrace.system import log
 from overtrace.worktree.policy.classifier import Reason, is_placeholder
 from overtrace.worktree.policy.gitignore import MAX_IGNORE_FILE

@@ -16,14 +16,14 @@ from overtrace.overlayfs.layer.content import Content
 from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import Block, File, FileVersion, Folder, Node, Version
 from overtrace.store.checkpoints import KEPT_PATHS
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.segments import SMALLEST, Extent
+from overtrace.store.content.trees import EMPTY, Entry
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Damaged, OvertraceError
-from overtrace.store.files import CHUNK
 from overtrace.store.layers import LAST_POSITION
-from overtrace.store.segments import SMALLEST, Extent
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import EMPTY, Entry
 from overtrace.worktree.secrets.patterns import is_secret_name
 
 from .capture import Capture

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from overtrace.overlayfs.layer.content import block_bytes, chunk_bytes
 from overtrace.overlayfs.layer.nodes import Block, FileVersion, FolderVersion, Version
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import ID_SIZE
+from overtrace.store.content.trees import EMPTY, FOLDER, Entry
 from overtrace.store.errors import Damaged
-from overtrace.store.files import CHUNK
-from overtrace.store.objects import ID_SIZE
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FOLDER, Entry
 
 from .freeze import NewVersions
 

@@ -11,8 +11,8 @@ from enum import Enum
 from pathlib import Path
 
 from overtrace.overlayfs.gitdir.checkout import short_name
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import OvertraceError
-from overtrace.store.objects import object_id
 from overtrace.system import circumstances
 
 from .plan import Plan

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 from overtrace.remote.backends.buckets import Bucket, Ranges
 from overtrace.remote.errors import Invalid, Stale
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import Usage
-from overtrace.store.objects import object_id
 
 from .packs import Slot, index_size, read_index
 from .records import MAX_RECORD, Pack, Record, is_snapshot

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import zstandard
 
 from overtrace.remote.errors import Invalid
-from overtrace.store.objects import MAX_DEPTH, object_id
+from overtrace.store.content.objects import MAX_DEPTH, object_id
 
 # The list of chunks of the largest file.
 MAX_OBJECT = 32 << 20

@@ -10,7 +10,7 @@ import zstandard
 from msgspec import Meta
 
 from overtrace.remote.errors import Invalid
-from overtrace.store.objects import object_id
+from overtrace.store.content.objects import object_id
 
 from .packs import MAX_COUNT, MAX_PACK, index_size
 

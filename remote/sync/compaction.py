@@ -9,10 +9,10 @@ from overtrace.remote.errors import Invalid, Stale
 from overtrace.remote.format import facts
 from overtrace.remote.format.packs import read_pack
 from overtrace.remote.format.records import Facts, Pack, Record, decode
-from overtrace.store import trees
+from overtrace.store.content import trees
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import ID_SIZE
 from overtrace.store.errors import Damaged
-from overtrace.store.files import CHUNK
-from overtrace.store.objects import ID_SIZE
 from overtrace.store.store import Store
 
 from .mirror import Mirror, RemoteObjects

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterable
 
 from overtrace.remote.errors import Stale
-from overtrace.store import promises
+from overtrace.store.content import promises
+from overtrace.store.content.files import CHUNK
 from overtrace.store.errors import Damaged, OvertraceError
-from overtrace.store.files import CHUNK
 from overtrace.store.store import Store
 from overtrace.worktree.git.index_state import copy_blobs
 from overtrace.worktree.git.repository import Worktree

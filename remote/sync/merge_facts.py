@@ -33,12 +33,12 @@ from overtrace.remote.format.operation_facts import read_operation, read_origin,
 from overtrace.remote.format.records import Id, decode
 from overtrace.store import git_folders, replication
 from overtrace.store.checkpoints import KEPT_PATHS, MAX_MESSAGE, Checkpoint, Process
+from overtrace.store.content.trees import EMPTY, parents
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.gc import prune
 from overtrace.store.migration import Converter
 from overtrace.store.store import Store
 from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, WORKTREE, check_name
-from overtrace.store.trees import EMPTY, parents
 
 from .mirror import Mirror
 from .redactions import Redactor, removals

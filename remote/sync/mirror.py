@@ -14,8 +14,8 @@ from overtrace.remote.errors import Stale
 from overtrace.remote.format.log import Log, Position, Remote, fetch_index
 from overtrace.remote.format.packs import Slot, unpack
 from overtrace.remote.format.records import Facts, Pack, Record, is_snapshot
-from overtrace.store.database import Database
-from overtrace.store.objects import Objects
+from overtrace.store.content.objects import Objects
+from overtrace.store.sqlite.database import Database
 
 FORMAT = 2
 

@@ -10,14 +10,15 @@ from functools import cached_property
 from overtrace.overlayfs.mount import client
 from overtrace.remote.errors import Invalid
 from overtrace.remote.format import facts
-from overtrace.store import promises, replication
-from overtrace.store.database import Busy
+from overtrace.store import replication
+from overtrace.store.content import promises
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import EMPTY
 from overtrace.store.errors import Damaged, Moved, Refused, Usage
 from overtrace.store.gc import prune
-from overtrace.store.objects import object_id
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OPEN, Trace
-from overtrace.store.trees import EMPTY
 
 from .local import Clone
 from .merge_facts import Incoming

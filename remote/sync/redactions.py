@@ -8,11 +8,11 @@ from msgspec.msgpack import encode
 
 from overtrace.remote.format.facts import CHECKPOINT, TRACE, TREE, Place, find_checkpoint
 from overtrace.remote.format.records import Facts, decode
+from overtrace.store.content.trees import EMPTY, Entry, Packed, Trees
+from overtrace.store.content.trees import encode as encode_tree
 from overtrace.store.diff.trees import changes
 from overtrace.store.gc.redaction import Rewriter
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, Entry, Packed, Trees
-from overtrace.store.trees import encode as encode_tree
 from overtrace.worktree.git.trace_state import stored_paths
 
 from .mirror import Mirror, RemoteObjects

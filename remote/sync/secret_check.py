@@ -10,13 +10,13 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import Entry
 from overtrace.store.diff.patches import git_id
 from overtrace.store.errors import Damaged
-from overtrace.store.files import CHUNK
 from overtrace.store.layer_files import traces_with_layers
-from overtrace.store.objects import object_id
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.archives import OVERLAP, UTF16_MARKS, Unreadable, archive_format, pieces

@@ -24,9 +24,9 @@ from overtrace.remote.format.facts import (
 from overtrace.remote.format.records import Facts
 from overtrace.store import replication
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import EMPTY, Entry, join
 from overtrace.store.store import Store
 from overtrace.store.traces import REMOTE_WORKTREE, WORKTREE, Trace
-from overtrace.store.trees import EMPTY, Entry, join
 from overtrace.worktree.git.trace_state import file_of
 
 from .mirror import Mirror

@@ -7,8 +7,8 @@ from msgspec.msgpack import encode
 from overtrace.remote.errors import Invalid
 from overtrace.remote.format.facts import RECORD
 from overtrace.remote.format.records import Facts, decode
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import Damaged
-from overtrace.store.objects import object_id
 from overtrace.store.store import Store
 from overtrace.story.db.database import StoryDatabase
 

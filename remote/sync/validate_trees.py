@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from overtrace.remote.errors import Invalid
-from overtrace.store import trees
+from overtrace.store.content import trees
+from overtrace.store.content.files import CHUNK, MAX_FILE_SIZE
+from overtrace.store.content.objects import ID_SIZE, object_id
+from overtrace.store.content.trees import EMPTY, Entry, Tree
 from overtrace.store.errors import Damaged
-from overtrace.store.files import CHUNK, MAX_FILE_SIZE
-from overtrace.store.objects import ID_SIZE, object_id
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, Entry, Tree
 from overtrace.worktree.policy.names import is_git_name
 
 from .mirror import Mirror

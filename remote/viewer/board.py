@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from overtrace.store import browsing, reviews
+from overtrace.store import reviews
 from overtrace.store.errors import NotFound
+from overtrace.store.queries import browsing
 from overtrace.store.runs import WAITING, WORKING
 from overtrace.store.traces import OPEN, Trace
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import Usage
-from overtrace.store.objects import object_id
 from overtrace.store.operations import Logged
 from overtrace.store.runs import Run
 from overtrace.store.traces import LANDED, OPEN, OVERLAY, REMOTE_WORKTREE, UNIT, Trace

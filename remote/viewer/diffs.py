@@ -10,15 +10,15 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+from overtrace.remote.viewer.syntax.highlighting import Highlighter, Line, mark_change, mark_invisible
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.objects import object_id
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.diff.hunks import Hunk, hunks, text_lines
 from overtrace.store.diff.lines import Lines
-from overtrace.store.objects import object_id
 from overtrace.store.reviews import version_of
 
 from .files import MAX_TEXT, ROWS, image_type
-from .highlighting import Highlighter, Line, mark_change, mark_invisible
 from .review import Placed, Review
 from .sizes import lines_of, size_of
 from .visit import Pager, Visit

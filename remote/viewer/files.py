@@ -10,17 +10,17 @@ from urllib.parse import quote
 
 from starlette.responses import Response, StreamingResponse
 
-from overtrace.store.browsing import has_every
+from overtrace.remote.viewer.syntax.highlighting import Highlighter, Line
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.trees import EMPTY, Entry, join, parents
 from overtrace.store.diff.hunks import is_binary
 from overtrace.store.diff.lines import split_lines
 from overtrace.store.errors import NotFound, Usage
-from overtrace.store.files import CHUNK
+from overtrace.store.queries.browsing import has_every
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, Entry, join, parents
 from overtrace.story.db import index, queries
 
-from .highlighting import Highlighter, Line
 from .line_stories import stories_by_line
 from .rendering import SAFETY
 from .visit import Pager, Visit

@@ -17,9 +17,9 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse, Response
 
 from overtrace.store import wording
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import OvertraceError
-from overtrace.store.objects import object_id
-from overtrace.store.times import timestamp
 
 from . import commands
 

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 from starlette.responses import Response
 
-from overtrace.store import browsing
 from overtrace.store.errors import NotFound, Usage
+from overtrace.store.queries import browsing
 from overtrace.story.db import queries
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.memory.store import Change, Memory

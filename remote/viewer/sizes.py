@@ -9,7 +9,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from overtrace.store.diff.files import FileChange, file_changes
-from overtrace.store.overview import line_counts
+from overtrace.store.queries.overview import line_counts
 from overtrace.store.store import Store
 
 # A page does not wait for the lines of a larger change to be counted.

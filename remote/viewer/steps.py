@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from overtrace.store import browsing
 from overtrace.store.checkpoints import KEPT_PATHS, Checkpoint
 from overtrace.store.diff.files import file_changes
+from overtrace.store.queries import browsing
 from overtrace.store.store import Store
 from overtrace.store.wording import some
 

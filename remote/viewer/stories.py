@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from starlette.responses import Response
 
-from overtrace.store import browsing
 from overtrace.store.errors import NotFound
+from overtrace.store.queries import browsing
 from overtrace.story.db import queries
 from overtrace.story.db.queries import StoryData
 from overtrace.story.memory.store import Memory

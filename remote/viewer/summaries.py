@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from overtrace.store import browsing
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.merge.accepted import accepted
+from overtrace.store.queries import browsing
 from overtrace.store.traces import ACCEPTED, OPEN, REMOTE_WORKTREE, WORKTREE, Trace
 
 from .controls import Activity

@@ -5,8 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from typing import NamedTuple
 
-from overtrace.store import browsing
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.queries import browsing
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 

@@ -7,10 +7,10 @@ from functools import partial
 
 from starlette.responses import Response
 
-from overtrace.store import browsing
 from overtrace.store.errors import NotFound, Usage
 from overtrace.store.merge import conflicts
 from overtrace.store.operations import undone
+from overtrace.store.queries import browsing
 from overtrace.store.traces import ACCEPTED, OPEN, OVERLAY
 
 from .diffs import Diff

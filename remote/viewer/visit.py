@@ -12,11 +12,11 @@ from urllib.parse import parse_qsl
 
 from starlette.responses import Response
 
-from overtrace.store import browsing
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import NotFound, Usage
-from overtrace.store.objects import object_id
-from overtrace.store.revisions import find_revision
+from overtrace.store.queries import browsing
+from overtrace.store.queries.revisions import find_revision
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.story.db import queries

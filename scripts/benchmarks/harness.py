@@ -18,7 +18,7 @@ from pathlib import Path
 from overtrace import api
 from overtrace.ops.run import residents
 from overtrace.overlayfs.mount import table
-from overtrace.store.database import lock
+from overtrace.store.sqlite.database import lock
 
 CACHE = Path(__file__).parents[2] / "build" / "bench"
 OURS = "overtrace"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from overtrace.store.content.trees import EMPTY, Entry, is_within
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, Entry, is_within
 
 from .hunks import Hunk, hunks, text_lines
 from .trees import changes

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from overtrace.store.files import Files
-from overtrace.store.objects import object_id
-from overtrace.store.trees import Entry
+from overtrace.store.content.files import Files
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import Entry
 
 from .lines import Edit, Lines, diff_lines, split_lines
 

@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from overtrace.store.content.trees import Entry
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 
 from .files import FileChange, file_changes, file_hunks
 from .hunks import Hunk

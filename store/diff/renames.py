@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from overtrace.store.files import Files
-from overtrace.store.trees import Entry
+from overtrace.store.content.files import Files
+from overtrace.store.content.trees import Entry
 
 from .hunks import text_lines
 

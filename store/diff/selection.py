@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from overtrace.store.content.trees import Entry
 from overtrace.store.errors import NotFound
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 
 from .files import FileChange, file_changes
 from .hunks import Hunk, apply_hunks, text_lines

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from overtrace.store.trees import EMPTY, Entry, Trees, is_within, join
+from overtrace.store.content.trees import EMPTY, Entry, Trees, is_within, join
 
 
 class Change(NamedTuple):

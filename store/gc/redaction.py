@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from overtrace.store.content.times import decode_times, encode_times
+from overtrace.store.content.trees import EMPTY, Entry, is_within, join, parents
 from overtrace.store.diff.trees import changes
 from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.runs import Runs
 from overtrace.store.store import Store
-from overtrace.store.times import decode_times, encode_times
-from overtrace.store.trees import EMPTY, Entry, is_within, join, parents
 
 # Files this short are equal by chance, so a match says nothing about where the bytes came from.
 _TELLING_SIZE = 4

@@ -6,10 +6,10 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from overtrace.store.files import CHUNK
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.times import decode_times
+from overtrace.store.content.trees import EMPTY, Entry, decode
 from overtrace.store.store import Store
-from overtrace.store.times import decode_times
-from overtrace.store.trees import EMPTY, Entry, decode
 
 
 class Kind(enum.Enum):

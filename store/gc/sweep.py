@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from overtrace.store.database import BUSY_SECONDS, Busy
 from overtrace.store.errors import Damaged
+from overtrace.store.sqlite.database import BUSY_SECONDS, Busy
 from overtrace.store.store import Store
 
 from .references import Kind, Ref, checkpoint_roots, children

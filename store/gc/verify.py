@@ -6,10 +6,10 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from overtrace.store.database_files import read_only
+from overtrace.store.content.trees import Entry, join
 from overtrace.store.errors import Damaged
+from overtrace.store.sqlite.database_files import read_only
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry, join
 
 from .references import Ref, children, tables_naming
 

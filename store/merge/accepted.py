@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import Entry
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.hunks import text_lines
 from overtrace.store.operations import Operation, originals, undone
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, Trace
-from overtrace.store.trees import Entry
 
 from .lines import Labels, merge_lines
 from .trees import merge_trees

@@ -6,13 +6,13 @@ import os
 from collections.abc import Container, Iterable, Iterator
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import is_within
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.hunks import text_lines
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.operations import Logged
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace
-from overtrace.store.trees import is_within
 
 from .ancestry import ancestors, in_effect, sources
 from .trees import Clash

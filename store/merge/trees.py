@@ -7,11 +7,11 @@ import stat
 from itertools import count
 from typing import NamedTuple
 
+from overtrace.store.content.trees import EMPTY, Entry, Tree, join
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.hunks import text_lines
 from overtrace.store.diff.trees import changes
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, Entry, Tree, join
 
 from .lines import Labels, merge_lines
 

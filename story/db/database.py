@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from overtrace.store.database import Database
+from overtrace.store.sqlite.database import Database
 
 from .upgrade import upgraded
 

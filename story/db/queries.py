@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NotRequired, TypedDict
 
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, Usage
-from overtrace.store.times import timestamp
 from overtrace.store.wording import printable
 
 from .database import Body, StoryDatabase

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import apsw
 
-from overtrace.store.database_files import read_only
 from overtrace.store.errors import Damaged
+from overtrace.store.sqlite.database_files import read_only
 
 from .database import StoryDatabase
 from .exchange import Record, import_records

@@ -8,12 +8,12 @@ from functools import partial
 from itertools import takewhile
 
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.trees import Entry
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import OvertraceError
 from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import Entry
 
 from .commits import LIST_COMMITS, MOST_COMMITS, Commit, parse_commits
 from .diffs import Diff, FileChange, Version, build_diff, is_prose, lines_held, path_text

@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from overtrace.store import lookup
 from overtrace.store.errors import Usage
+from overtrace.store.queries import lookup
 from overtrace.store.traces import Trace
 from overtrace.store.wording import printable
 from overtrace.story.context import StoryContext

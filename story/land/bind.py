@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from overtrace.store import lookup
+from overtrace.store.queries import lookup
 from overtrace.store.traces import OPEN, OVERLAY, Trace
 from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import records

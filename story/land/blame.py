@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from overtrace.store.database import Busy
+from overtrace.store.sqlite.database import Busy
 from overtrace.store.wording import printable
 from overtrace.story.db import index, queries
 from overtrace.story.db.database import StoryDatabase

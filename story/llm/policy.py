@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from overtrace.store.database import lock
+from overtrace.store.content.trees import parents
 from overtrace.store.errors import Usage
-from overtrace.store.trees import parents
+from overtrace.store.sqlite.database import lock
 from overtrace.story.types import Event
 from overtrace.system.durable import replace_file
 from overtrace.system.settings import Settings

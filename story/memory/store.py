@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
 
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, Refused, Usage
-from overtrace.store.objects import object_id
-from overtrace.store.times import timestamp
 from overtrace.store.wording import printable
 from overtrace.story.db import memories
 from overtrace.story.db.database import StoryDatabase

@@ -8,7 +8,7 @@ import apsw
 import pytest
 
 from overtrace.remote.sync.mirror import Mirror
-from overtrace.store.database import Database
+from overtrace.store.sqlite.database import Database
 from overtrace.store.store import Store
 from overtrace.story.db import database as stories
 from support.project import shell

@@ -13,9 +13,9 @@ import pytest
 
 from overtrace import api
 from overtrace.overlayfs.mount import client
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import BY_ID, object_id
 from overtrace.store.errors import Damaged, OvertraceError
-from overtrace.store.files import CHUNK
-from overtrace.store.objects import BY_ID, object_id
 from support import rigs
 from support.durability import IS_LONG, kill_daemon, read_cold, remount, sync, take_log
 from support.project import contents, shell, wait_for

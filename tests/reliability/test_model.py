@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from overtrace import api
+from overtrace.store.content.files import CHUNK
 from overtrace.store.errors import Refused
-from overtrace.store.files import CHUNK
 from support.durability import IS_LONG, cold, fingerprint, kill_daemon, recorded_fingerprints, remount, sync
 from support.project import contents, shell
 

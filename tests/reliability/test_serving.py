@@ -19,7 +19,7 @@ from overtrace import api
 from overtrace.ops.core import live
 from overtrace.overlayfs.fuse.backpressure import MAX_UNSAVED_SECONDS
 from overtrace.overlayfs.mount import client, table
-from overtrace.store.objects import object_id
+from overtrace.store.content.objects import object_id
 from support import rigs
 from support.durability import IS_LONG, daemon_pid, read_cold, remount, sync, take_log
 from support.project import OVERTRACE, contents, shell, wait_for

@@ -5,7 +5,7 @@ import signal
 
 from overtrace import api
 from overtrace.overlayfs.mount import client
-from overtrace.store.files import CHUNK, identify
+from overtrace.store.content.files import CHUNK, identify
 
 # `scripts/endure` runs the same tests for longer.
 IS_LONG = "ENDURE" in os.environ

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from overtrace import api
 from overtrace.ops.core import live
-from overtrace.store.trees import FILE, SYMLINK, Entry
+from overtrace.store.content.trees import FILE, SYMLINK, Entry
 from overtrace.worktree.write.unpack import unpack
 
 from .project import contents, shell

@@ -24,9 +24,9 @@ from overtrace.agents import hook_events, runner_output
 from overtrace.remote.errors import Invalid
 from overtrace.remote.format import facts, operation_facts, packs, records
 from overtrace.remote.sync import validate_trees
-from overtrace.store import trees
+from overtrace.store.content import trees
+from overtrace.store.content.objects import object_id
 from overtrace.store.errors import Usage
-from overtrace.store.objects import object_id
 from overtrace.story.transcripts import claude, codex, gemini
 from overtrace.story.transcripts.files import Transcript
 from overtrace.system import settings

@@ -3,8 +3,8 @@
 import os
 
 from overtrace.ops.core.snapshots import origin_of, snapshot
-from overtrace.store.promises import make_whole
-from overtrace.store.trees import FILE
+from overtrace.store.content.promises import make_whole
+from overtrace.store.content.trees import FILE
 
 DAY = 86_400 * 10**9
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from unittest.mock import patch
 
-from overtrace.store.database import Database
+from overtrace.store.sqlite.database import Database
 
 _WRITES = ("chmod", "fsync", "ftruncate", "link", "mkdir", "rename", "rmdir", "symlink", "unlink", "write")
 

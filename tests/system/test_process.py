@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from overtrace.store.database import Busy
 from overtrace.store.errors import OvertraceError, Refused
+from overtrace.store.sqlite.database import Busy
 from overtrace.system import log, process
 
 SERVICE = """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 
-from overtrace.store.trees import join, parents
+from overtrace.store.content.trees import join, parents
 from overtrace.worktree.policy.names import Role
 
 from .listing import Listed, Lister

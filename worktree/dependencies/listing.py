@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, NamedTuple
 
-from overtrace.store.trees import join
+from overtrace.store.content.trees import join
 from overtrace.system import log
 from overtrace.worktree.policy.names import Role, is_git_name
 from overtrace.worktree.policy.rules import Kind, Rules, read_start

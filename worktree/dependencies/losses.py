@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from overtrace.store.trees import parents
+from overtrace.store.content.trees import parents
 
 from .baseline import LOST_FILE
 from .manifest import Manifest

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.trees import join
+from overtrace.store.content.trees import join
 from overtrace.system import log
 from overtrace.system.durable import replace_file
 from overtrace.worktree.policy.names import Role

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from overtrace.store.trees import join, parents
+from overtrace.store.content.trees import join, parents
 from overtrace.system import log
 from overtrace.worktree.policy.names import Role
 from overtrace.worktree.policy.rules import Rules

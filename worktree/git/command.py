@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from overtrace.store.content.files import CHUNK
 from overtrace.store.errors import OvertraceError
-from overtrace.store.files import CHUNK
 
 from .objects import describe
 from .repository import Worktree, git_environment

@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Set
 from pathlib import Path
 
+from overtrace.store.content.trees import EMPTY, FOLDER, Entry, join, parents
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import Refused
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FOLDER, Entry, join, parents
 from overtrace.worktree.scan import Scan
 
 from .command import Git

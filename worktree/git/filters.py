@@ -17,9 +17,9 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.content.trees import FILE, SYMLINK, Entry
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.store import Store
-from overtrace.store.trees import FILE, SYMLINK, Entry
 
 from . import lfs
 from .command import Git

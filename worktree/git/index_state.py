@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import EMPTY, FILE, Entry, join, parents
 from overtrace.store.errors import OvertraceError
-from overtrace.store.files import CHUNK
-from overtrace.store.objects import object_id
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FILE, Entry, join, parents
 
 from .repository import Worktree, git_environment
 

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from overtrace.store.content.trees import Entry, join, parents
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.diff.trees import changes
 from overtrace.store.merge import accepted
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import Entry, join, parents
 
 from . import objects
 from .main_branch import main_branches

@@ -13,8 +13,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from overtrace.store.content.files import split
 from overtrace.store.errors import Damaged
-from overtrace.store.files import split
 
 # The specification's limit.
 MAX_POINTER = 1024

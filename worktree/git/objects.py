@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from overtrace.store.content.trees import Entry
 from overtrace.store.diff.patches import git_id
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 
 from .repository import GitFailed, Worktree
 

@@ -12,11 +12,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from overtrace.store.content.trees import EMPTY, FILE, FOLDER, Entry, join, parents
 from overtrace.store.errors import Damaged
 from overtrace.store.git_folders import NEWEST_COMMIT
 from overtrace.store.git_layout import CHECKOUT, DESCRIPTION, TOP, descriptions
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FILE, FOLDER, Entry, join, parents
 
 from . import index_state
 from .index_state import Staged

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from overtrace.store.content.trees import Entry
 from overtrace.store.diff.hunks import MAX_TEXT_SIZE, text_lines
 from overtrace.store.diff.lines import split_lines
 from overtrace.store.diff.patches import git_id
 from overtrace.store.diff.trees import Change
 from overtrace.store.merge.lines import Labels, merge_lines
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry
 from overtrace.worktree.policy.rules import Rules
 
 from . import objects

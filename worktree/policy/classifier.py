@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from overtrace.store.trees import join
+from overtrace.store.content.trees import join
 from overtrace.worktree.secrets.patterns import is_secret_path
 
 from . import names

@@ -6,9 +6,9 @@ import os
 import stat
 from contextlib import suppress
 
+from overtrace.store.content.trees import join
 from overtrace.store.diff.trees import changes
 from overtrace.store.store import Store
-from overtrace.store.trees import join
 from overtrace.worktree.scan import Scan
 
 from .names import IGNORE_FILE, is_git_name

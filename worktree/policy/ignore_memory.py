@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.objects import object_id
+from overtrace.store.content.objects import object_id
 from overtrace.system import log
 from overtrace.system.durable import replace_file
 from overtrace.worktree.git.repository import Worktree

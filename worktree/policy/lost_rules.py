@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.trees import join
+from overtrace.store.content.trees import join
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from overtrace.store.trees import parents
+from overtrace.store.content.trees import parents
 
 from .gitignore import Ignores
 from .rules import Rules

@@ -11,8 +11,8 @@ import os
 from collections.abc import Collection, Container, Iterable
 from functools import cached_property
 
+from overtrace.store.content.trees import join, parents
 from overtrace.store.store import Store
-from overtrace.store.trees import join, parents
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.index_state import identity
 from overtrace.worktree.git.repository import Worktree

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.store.content.trees import join, parents
 from overtrace.store.errors import Usage
-from overtrace.store.trees import join, parents
 from overtrace.system import log
 from overtrace.system.settings import REPOSITORY_FILE, REPOSITORY_KEYS, Settings
 from overtrace.worktree.git.repository import Worktree

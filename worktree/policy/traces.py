@@ -7,9 +7,9 @@ import stat
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
+from overtrace.store.content.trees import FOLDER, Entry, join
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
-from overtrace.store.trees import FOLDER, Entry, join
 from overtrace.system.durable import replace_file
 
 from .classifier import Context, Item, Reason

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from overtrace.store.objects import object_id
-from overtrace.store.trees import join
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import join
 from overtrace.system.durable import replace_file
 from overtrace.worktree.git.repository import Worktree
 

@@ -6,9 +6,9 @@ import os
 import time
 from pathlib import Path
 
+from overtrace.store.content.trees import EMPTY, is_within, parents
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, is_within, parents
 from overtrace.system.settings import REPOSITORY_FILE
 from overtrace.worktree.git import index_state
 from overtrace.worktree.git.repository import Worktree

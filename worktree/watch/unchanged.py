@@ -14,8 +14,8 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from overtrace.store.content.trees import join
 from overtrace.store.errors import OvertraceError
-from overtrace.store.trees import join
 from overtrace.worktree.git import index_state
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.names import IGNORE_FILE

@@ -18,10 +18,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.trees import Entry, join
 from overtrace.store.errors import Conflict, DiskFull, OvertraceError
-from overtrace.store.files import CHUNK
 from overtrace.store.store import Store
-from overtrace.store.trees import Entry, join
 from overtrace.system.durable import sync_file, sync_folder
 from overtrace.worktree.git.repository import Worktree
 

@@ -8,10 +8,10 @@ import stat
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from overtrace.store.content.trees import EMPTY, Entry, is_within, join, parents
 from overtrace.store.diff.trees import Change, changes
 from overtrace.store.errors import Refused
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, Entry, is_within, join, parents
 from overtrace.worktree.git.repository import Worktree
 
 from .unpack import PRIVILEGES, check_name, holds

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from overtrace.store.content.files import CHUNK, identify, split
+from overtrace.store.content.trees import SYMLINK, Entry, join
 from overtrace.store.errors import Refused
-from overtrace.store.files import CHUNK, identify, split
 from overtrace.store.store import Store
-from overtrace.store.trees import SYMLINK, Entry, join
 from overtrace.system.disk import remove_folder
 from overtrace.worktree.policy.names import is_git_name
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.harness import OURS, Bench, commit_all, sh
 from overtrace import api
-from overtrace.store.trees import FILE
+from overtrace.store.content.trees import FILE
 from overtrace.system.disk import folder_size
 
 EDITS = 1000

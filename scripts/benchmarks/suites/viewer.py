@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.harness import OURS, Bench, peak_memory
 from overtrace import api
 from overtrace.store.checkpoints import Process
-from overtrace.store.trees import FILE
+from overtrace.store.content.trees import FILE
 from support.project import Project
 from support.remotes import serving
 from support.viewer import request, viewing

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from overtrace import api
+from overtrace.store.content.objects import BY_ID
 from overtrace.store.errors import Damaged
-from overtrace.store.objects import BY_ID
 from support.history import begin, read, record
 
 LARGE = random.Random(1).randbytes(600_000)

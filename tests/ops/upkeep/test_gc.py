@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from overtrace import api
+from overtrace.store.content.trees import EMPTY, FILE
 from overtrace.store.errors import Refused, Usage
 from overtrace.store.gc import prune, sweep
 from overtrace.store.gc.verify import Verifier
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FILE
 from support.history import close, grow_older, read, record
 from support.interruptions import WAYS, interrupted
 from support.project import wait_for

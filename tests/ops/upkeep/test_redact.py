@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from overtrace import api
 from overtrace.store.checkpoints import Process
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import EMPTY, FILE
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.gc.redaction import Rewriter
-from overtrace.store.objects import object_id
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FILE
 from support.history import read, record
 from support.interruptions import WAYS, interrupted
 from support.project import contents, shell, wait_for, write

@@ -7,8 +7,8 @@ import pytest
 
 from overtrace import api
 from overtrace.ops.watch.service import watcher
-from overtrace.store import database_files
 from overtrace.store.errors import Refused
+from overtrace.store.sqlite import database_files
 from overtrace.system.process import start_time
 from support.history import read, record
 from support.project import Project, shell, wait_for

@@ -13,7 +13,7 @@ from contextlib import chdir, closing
 import pytest
 
 from overtrace import api
-from overtrace.store.files import CHUNK
+from overtrace.store.content.files import CHUNK
 from support.project import contents, shell
 from support.recorded import newest
 

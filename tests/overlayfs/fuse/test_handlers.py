@@ -18,7 +18,7 @@ from overtrace.overlayfs.layer.dependencies import Dependencies
 from overtrace.overlayfs.layer.nodes import ROOT
 from overtrace.overlayfs.layer.tables import start_layer
 from overtrace.overlayfs.mount.requests import Operations
-from overtrace.store.trees import FILE
+from overtrace.store.content.trees import FILE
 from support.recorded import newest, versions
 
 

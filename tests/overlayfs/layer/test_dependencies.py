@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from overtrace import api
-from overtrace.store.files import CHUNK
+from overtrace.store.content.files import CHUNK
 from support.project import contents, shell, write
 from support.recorded import checkpoints, newest
 from support.sandboxed import inside

@@ -16,10 +16,10 @@ from overtrace.remote.format.log import Position, Repository
 from overtrace.remote.format.packs import PackWriter, read_pack
 from overtrace.remote.format.records import Pack, Record
 from overtrace.remote.sync import validate_trees
-from overtrace.store import trees
-from overtrace.store.files import CHUNK
-from overtrace.store.objects import object_id
-from overtrace.store.trees import FILE, FOLDER, SYMLINK, Entry
+from overtrace.store.content import trees
+from overtrace.store.content.files import CHUNK
+from overtrace.store.content.objects import object_id
+from overtrace.store.content.trees import FILE, FOLDER, SYMLINK, Entry
 from support.history import read, record
 from support.remotes import names, sync
 

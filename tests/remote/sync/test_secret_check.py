@@ -8,8 +8,8 @@ import pytest
 
 from overtrace import api
 from overtrace.store.checkpoints import Process
+from overtrace.store.content.files import CHUNK
 from overtrace.store.errors import Refused
-from overtrace.store.files import CHUNK
 from support.archives import tarred, zipped
 from support.history import read, record
 from support.project import wait_for

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from overtrace import api
 from overtrace.remote.viewer import commands, diffs, files
-from overtrace.remote.viewer.highlighting import MAX_LINE
+from overtrace.remote.viewer.syntax.highlighting import MAX_LINE
 from support.editing import numbered, pending, work
 from support.history import record
 from support.project import OVERTRACE, contents, shell, wait_for

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from overtrace.store.trees import FILE, FOLDER, Entry, Packed, encode, few_differences
+from overtrace.store.content.trees import FILE, FOLDER, Entry, Packed, encode, few_differences
 
 _ids = st.sampled_from([bytes(32), bytes(31) + b"\x01", bytes(31) + b"\x80", b"\xff" * 32])
 _entries = st.builds(Entry, st.sampled_from([FILE, FILE + 1, FOLDER]), st.integers(0, 1), _ids)

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from overtrace.store.content.trees import SYMLINK
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.lines import split_lines
 from overtrace.store.diff.selection import Selection
 from overtrace.store.merge.lines import Labels, merge_lines
 from overtrace.store.merge.trees import merge_trees
-from overtrace.store.trees import SYMLINK
 from support.editing import numbered, tree_of, trees
 
 RUNS = 0o100755

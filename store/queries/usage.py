@@ -8,13 +8,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from .database_files import read_only
-from .diff.trees import changes
-from .errors import Damaged, DiskFull
-from .objects import BY_ID
-from .store import Store
-from .traces import OPEN, OVERLAY
-from .trees import Entry
+from overtrace.store.content.objects import BY_ID
+from overtrace.store.content.trees import Entry
+from overtrace.store.diff.trees import changes
+from overtrace.store.errors import Damaged, DiskFull
+from overtrace.store.sqlite.database_files import read_only
+from overtrace.store.store import Store
+from overtrace.store.traces import OPEN, OVERLAY
 
 _log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from overtrace.store.content.files import CHUNK, identify
+from overtrace.store.content.objects import MAX_DEPTH
+from overtrace.store.content.trees import EMPTY, FILE
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import Damaged, OvertraceError
-from overtrace.store.files import CHUNK, identify
-from overtrace.store.objects import MAX_DEPTH
 from overtrace.store.store import Store
-from overtrace.store.trees import EMPTY, FILE
 
 
 def stored_bytes(store):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from overtrace.store.dates import parse_time
 from overtrace.store.errors import Usage
+from overtrace.store.queries.dates import parse_time
 
 NOW = int(datetime.fromisoformat("2027-01-02T15:00:00+01:00").timestamp()) * 10**9
 

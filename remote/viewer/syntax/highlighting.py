@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from overtrace.remote.viewer.rendering import legible
 from overtrace.store.diff.lines import Edit, Lines, trim
 
 from . import lexing
-from .rendering import legible
 
 MAX_LINE = 5000
 # A page colours no more code once this time has passed.

@@ -6,7 +6,7 @@ import re
 import time
 from datetime import date, datetime, timedelta
 
-from .errors import Usage
+from overtrace.store.errors import Usage
 
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),

@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from overtrace import api
+from overtrace.store.content.files import CHUNK
 from overtrace.store.errors import Damaged
-from overtrace.store.files import CHUNK
 from overtrace.store.gc.sweep import sweep
 from overtrace.store.store import Store
 from support.durability import daemon_pid, read_cold, remount, sync

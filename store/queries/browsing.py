@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .checkpoints import SHORTEST_PREFIX, Checkpoint
-from .store import Store
-from .traces import THROWAWAY, Trace
+from overtrace.store.checkpoints import SHORTEST_PREFIX, Checkpoint
+from overtrace.store.store import Store
+from overtrace.store.traces import THROWAWAY, Trace
 
 # For each trace, the checkpoints that others were forked from, with those others.
 Forks = dict[int, list[tuple[Checkpoint, Trace]]]

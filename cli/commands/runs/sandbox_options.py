@@ -8,14 +8,14 @@ from overtrace.cli.command import Arguments, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import styled
 
-from . import network
+from . import network_options
 
 if TYPE_CHECKING:
     from overtrace.ops.run.confinement import Confinement
 
 CONFINEMENT = (
     option("--agent", metavar="NAME", help="give CMD the login and settings of this agent, such as claude"),
-    *network.OPTIONS,
+    *network_options.OPTIONS,
     option("--readable", action="append", default=[], metavar="PATH", help="show one more path"),
     option("--writable", action="append", default=[], metavar="PATH", help="let CMD write there, for real"),
     option("--env", action="append", default=[], metavar="NAME", help="pass a variable that looks secret"),

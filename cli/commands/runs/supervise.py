@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from overtrace import api
 from overtrace.cli.command import Arguments, command, flag, option
+from overtrace.cli.commands.listing import previews, run_state
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.table import age, print_table
 from overtrace.cli.terminal import styled
 from overtrace.store.errors import Usage
-
-from .listing import previews, run_state
 
 if TYPE_CHECKING:
     from overtrace.ops.supervise.runs import RunInfo

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from .store import Store
-from .traces import Trace
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
 
 if TYPE_CHECKING:
-    from .diff.files import FileChange
+    from overtrace.store.diff.files import FileChange
 
 _FACTS = """SELECT t.n, lower(hex(head.id)), head.tree, base.tree, head.time, head.step - first.step + 1,
     (SELECT name FROM checkpoints JOIN traces ON traces.n = trace
@@ -55,7 +55,7 @@ def overviews(store: Store) -> list[Overview]:
 
 def line_counts(store: Store, changes: Iterable[FileChange]) -> tuple[int, int]:
     """The lines added and removed, as `diff --stat` counts them."""
-    from .diff.patches import file_patches
+    from overtrace.store.diff.patches import file_patches
 
     added = removed = 0
     for change in changes:

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .database import Database
-from .errors import DiskFull
+from overtrace.store.errors import DiskFull
+from overtrace.store.sqlite.database import Database
 
 # A smaller piece takes only a few of SQLite's pages.
 SMALLEST = 16 << 10

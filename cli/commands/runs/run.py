@@ -14,9 +14,9 @@ from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, has_colour, some, styled
 from overtrace.system import process
 
-from . import network
-from .jobs import CONFINEMENT, confinement, output_streams, say_next
+from . import network_options
 from .mounts import FROM_REF, say_what_is_hidden
+from .sandbox_options import CONFINEMENT, confinement, output_streams, say_next
 
 if TYPE_CHECKING:
     from overtrace.ops.run.run import RunData, RunOptions, StartData
@@ -72,7 +72,7 @@ def _run(cli: Invocation, arguments: Arguments, options: RunOptions) -> object:
         *(cli.repo, arguments.rest, arguments.trace),
         streams=output_streams(cli),
         on_start=lambda start: _say_start(cli, start, "Running"),
-        on_network=network.say_news(cli),
+        on_network=network_options.say_news(cli),
         **options,
     )
     cli.exit_status = data["exit_status"] or int(bool(arguments.test) and data["tests"] != "pass")
@@ -81,7 +81,7 @@ def _run(cli: Invocation, arguments: Arguments, options: RunOptions) -> object:
 
 
 def _run_attempts(cli: Invocation, arguments: Arguments, options: RunOptions) -> object:
-    from .listing import print_comparison
+    from overtrace.cli.commands.listing import print_comparison
 
     def say_started(starts: list[StartData]) -> None:
         cli.say("Running in ", styled("bold", some([start["trace"] for start in starts])))
@@ -148,14 +148,14 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
     cli.say(styled("bold", name), f": {', '.join(facts)}")
     if changes:
         cli.say("  ", some([change["path"] for change in changes]))
-    network.say_summary(cli, data, has_failed=bool(status) or data["tests"] == "fail")
+    network_options.say_summary(cli, data, has_failed=bool(status) or data["tests"] == "fail")
     lost = data["lost_packages"]
     if lost := lost if status else cli.news(f"lost in {name}", lost):
         cli.say(f"  changed in the worktree, and not kept: {some(lost)}. To get them: overtrace pull {name}")
     if data["caches_were_empty"] and cli.news("caches", ["empty"]):
         cli.say("Package caches started empty; `overtrace doctor` says why.")
     if data["accepted"]:
-        from .accept import print_accepted
+        from overtrace.cli.commands.accept import print_accepted
 
         cli.colour = has_colour(sys.stderr)
         with redirect_stdout(sys.stderr):  # stdout is the command's

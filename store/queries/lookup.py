@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .checkpoints import Checkpoint
-from .store import Store
-from .traces import OPEN, WORKTREE, Trace
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.store import Store
+from overtrace.store.traces import OPEN, WORKTREE, Trace
 
 
 def held_or_local(store: Store, holder: str) -> list[Trace]:

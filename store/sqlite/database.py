@@ -12,8 +12,9 @@ from typing import Any
 
 import apsw
 
+from overtrace.store.errors import Damaged, DiskFull, OvertraceError
+
 from . import database_files
-from .errors import Damaged, DiskFull, OvertraceError
 
 # Writers hold the lock for milliseconds. Only a stuck process makes anyone wait this long.
 BUSY_SECONDS = 120

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import apsw
 
-from .errors import Damaged, Refused
+from overtrace.store.errors import Damaged, Refused
 
 _MOUNT_TABLE = Path("/proc/self/mountinfo")
 _SHARED = (

@@ -11,8 +11,8 @@ from overtrace.cli.command import TRACE, Arguments, command, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
 
-from .jobs import CONFINEMENT, confinement, output_streams, say_next
-from .network import say_summary
+from .network_options import say_summary
+from .sandbox_options import CONFINEMENT, confinement, output_streams, say_next
 
 if TYPE_CHECKING:
     from overtrace.ops.run.bisect import ProbeData

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import zstandard
 from blake3 import blake3
 
-from .database import Database
-from .errors import Damaged
+from overtrace.store.errors import Damaged
+from overtrace.store.sqlite.database import Database
+
 from .segments import Extent, Segments
 
 ID_SIZE = 32

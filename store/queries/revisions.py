@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from .checkpoints import Checkpoint
-from .errors import NotFound, Usage
-from .store import Store
-from .times import timestamp
-from .traces import Trace
+from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.times import timestamp
+from overtrace.store.errors import NotFound, Usage
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
 
 
 def find_revision(

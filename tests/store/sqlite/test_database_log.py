@@ -1,4 +1,4 @@
-from overtrace.store.database import LONGEST_LOG
+from overtrace.store.sqlite.database import LONGEST_LOG
 from overtrace.store.store import Store
 
 

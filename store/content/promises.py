@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .errors import OvertraceError
-from .store import Store
-from .traces import Trace
+from overtrace.store.errors import OvertraceError
+from overtrace.store.store import Store
+from overtrace.store.traces import Trace
+
 from .trees import EMPTY, Entry
 
 

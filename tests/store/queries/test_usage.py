@@ -1,7 +1,7 @@
 import random
 
 from overtrace import api
-from overtrace.store.usage import history_sizes
+from overtrace.store.queries.usage import history_sizes
 from support.history import record
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from .errors import Damaged, Refused
+from overtrace.store.errors import Damaged, Refused
+
 from .objects import ID_SIZE, Objects, object_id
 from .trees import Entry
 

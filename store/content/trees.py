@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import repeat, starmap
 from typing import NamedTuple
 
-from .errors import Damaged
+from overtrace.store.errors import Damaged
+
 from .objects import Objects, object_id
 
 FOLDER = stat.S_IFDIR | 0o755

@@ -1,0 +1,1 @@
+"""The commands that mount a trace or run something in it. `supervise` has `ps`, `attach` and `stop`."""

@@ -1,0 +1,1 @@
+"""The commands that share traces: `remote`, `sync`, `serve`, `token` and `ui`."""
