@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 # Drawing costs an import of 80 ms, which shorter work should not pay.
-_PATIENCE = 0.7
+_DELAY_SECONDS = 0.7
 
 
 @contextmanager
@@ -16,7 +16,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    due = time.monotonic() + _PATIENCE
+    due = time.monotonic() + _DELAY_SECONDS
     draw: Callable[[str], None] | None = None
 
     def report(files: int, size: int) -> None:

@@ -79,10 +79,10 @@ def page(items: Sequence[Any], key: str, skip: int, limit: int) -> Result:
 
 def paged(items: Sequence[Any], key: str, skip: int, has_more: bool) -> Result:
     kept: list[Any] = []
-    room = MAX_RESULT * 2 // 3
+    budget = MAX_RESULT * 2 // 3
     for item in items:
-        room -= len(json.dumps(item, ensure_ascii=False))
-        if room < 0 and kept:
+        budget -= len(json.dumps(item, ensure_ascii=False))
+        if budget < 0 and kept:
             break
         kept.append(item)
     return {key: kept, "next": skip + len(kept) if has_more or len(kept) < len(items) else None}

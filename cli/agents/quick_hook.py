@@ -10,7 +10,7 @@ from overtrace.system import hook_socket
 
 AGENTS = ("claude", "cursor", "codex", "gemini")
 # An agent waits for its hooks, and `install` allows them 10 s. What is not recorded now is at the next one.
-PATIENCE = 8.0
+TIMEOUT = 8.0
 MAX_PAYLOAD = 256 << 20
 # A larger one would hold up the watcher's checkpoints while it is parsed.
 _MAX_HANDED_OVER = 1 << 20
@@ -59,7 +59,7 @@ def read_payload(argument: str | None) -> bytes:
     """Codex's `notify` passes it as an argument, and all others on stdin. It starts the clock."""
     global _payload
     if _payload is None:
-        allow(PATIENCE)
+        allow(TIMEOUT)
         _thread.start_new_thread(_give_up, ())
         try:
             if argument is None and not os.isatty(0):

@@ -18,12 +18,12 @@ from overtrace.worktree.git.repository import Worktree
 from . import quick_hook
 
 # The first mount of a large repository reads all of it. The plugin allows these hooks 10 minutes.
-_PATIENCE = 590.0
+_TIMEOUT = 590.0
 _WORKTREES = "/.claude/worktrees/"
 
 
 def handle(cli: Invocation, event: Event) -> object:
-    quick_hook.allow(_PATIENCE)
+    quick_hook.allow(_TIMEOUT)
     return _create(cli, event.worktree) if event.kind == CREATE_WORKTREE else _remove(cli, event.worktree)
 
 

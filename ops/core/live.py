@@ -34,14 +34,14 @@ def mount_path(repo: Repo, trace: Trace) -> Path | None:
     return found[0].shown_at if found and client.is_served(repo.store, trace) else None
 
 
-def settle(repo: Repo, trace: Trace) -> Trace:
+def flush(repo: Repo, trace: Trace) -> Trace:
     """Put every write so far into a checkpoint, and return the trace as it then is."""
     if trace.kind == WORKTREE and repo.has_worktree(trace.worktree):
         from .snapshots import snapshot
 
         return snapshot(repo, repo.worktree_of(trace)).trace
     if trace.kind == UNIT and (source := units.source(repo.store, trace)):
-        settle(repo, source)
+        flush(repo, source)
     is_served = client.is_served(repo.store, trace)
     if is_served or client.has_uncut_writes(repo.store, trace):
         try:
@@ -88,7 +88,7 @@ def move(
     """Make `tree` the state of `head`'s overlay trace, as one checkpoint. A mount shows it at once.
 
     With `base`, the base moves in the same transaction. Raises `Moved` if the trace has gone past `head`:
-    settle, work the tree out again and retry. Raises `Refused` rather than overwrite an uncaptured file.
+    flush, work the tree out again and retry. Raises `Refused` rather than overwrite an uncaptured file.
     Call it inside `Store.pinned` and outside any transaction.
     """
     trace = repo.store.traces.get(head.trace)

@@ -64,7 +64,7 @@ def background_sync(folder: Path) -> Service:
 
 
 def sync_troubles(store: Store) -> list[str]:
-    """What the user has to settle before everything syncs in the background again."""
+    """What the user has to resolve before everything syncs in the background again."""
     found = []
     for file in store.folder.glob(f"remotes/*/{TROUBLE}") if (store.folder / WANTED).exists() else ():
         with suppress(FileNotFoundError):

@@ -89,7 +89,7 @@ class Repo:
         return found
 
     def trace(self, name: str | None = None) -> Trace:
-        """The named trace, or the one that is meant here. `live.settle` brings it up to date."""
+        """The named trace, or the one that is meant here. `live.flush` brings it up to date."""
         name = self.current_name() if name is None else name
         found = self.find_trace(name) if name is not None else None
         if found:

@@ -12,5 +12,5 @@ from .repo import Repo
 def resolve(repo: Repo, revision: str | None = None) -> Checkpoint:
     """A trace is brought up to date first. Its name may be left out, as in `~2` and `@base`."""
     return find_revision(
-        repo.store, revision or "", lambda name: live.settle(repo, repo.trace(name or None)), repo.confined_to
+        repo.store, revision or "", lambda name: live.flush(repo, repo.trace(name or None)), repo.confined_to
     )

@@ -44,7 +44,7 @@ def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Targ
     """Move an overlay trace. `aim` is given the up-to-date trace, and again if a write gets in between."""
     store = repo.store
     for _ in range(_ATTEMPTS):
-        trace = live.settle(repo, trace)
+        trace = live.flush(repo, trace)
         head = store.traces.head(trace)
         with store.pinned():
             tree, message, operation, base, origin, attached = aim(trace)
@@ -92,7 +92,7 @@ def ready_to_discard(repo: Repo, trace: Trace) -> Trace:
         from overtrace.ops.run.mount import unmount
 
         unmount(repo, trace.name)
-    return live.settle(repo, trace)
+    return live.flush(repo, trace)
 
 
 def is_in_worktree(store: Store, trace: Trace) -> bool:

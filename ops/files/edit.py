@@ -106,7 +106,7 @@ def _change(
     _, annotations = clean_labels(repo, "", annotations or {}, trace)
     for attempts_left in reversed(range(_ATTEMPTS)):
         with store.pinned():
-            head = store.traces.head(live.settle(repo, trace))
+            head = store.traces.head(live.flush(repo, trace))
             old = store.trees.find(head.tree, path)
             new = make(old)
             if new == old:

@@ -73,7 +73,7 @@ def branch(
     require_kept(found)
     require_git(repo, found)
     make_whole(store, found)
-    live.settle(repo, found)
+    live.flush(repo, found)
     with store.lock("branch"), store.pinned():
         scan = cache(lambda: read_worktree(repo, Rules(repo.worktree_of(found))))
         prepare_git(repo, found, known_checkouts(repo, found) if has_git(repo, found) else scan().nested)

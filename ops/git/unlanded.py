@@ -72,7 +72,7 @@ def _only_in_git_folders(repo: Repo, trace: Trace) -> Iterator[str]:
 def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
     """The branches and stashes that only this trace has, in words. HEAD's commits go where its files go."""
     store = repo.store
-    head = store.traces.head(live.settle(repo, trace))
+    head = store.traces.head(live.flush(repo, trace))
     has_files = work(store, trace) is not None
     for path, stored in trace_state.load(store, head.attached).items():
         state, real = stored.state, Worktree.at(repo.worktree_of(trace).root / path)

@@ -22,14 +22,14 @@ def checkpoint(
     Outside a mount and with no trace named, this captures the worktree.
     """
     store = repo.store
-    settled = live.settle(repo, repo.trace(trace or repo.current_name() or WORKTREE))
-    message, annotations = clean_labels(repo, message, annotations or {}, settled)
-    head = store.traces.head(settled)
+    flushed = live.flush(repo, repo.trace(trace or repo.current_name() or WORKTREE))
+    message, annotations = clean_labels(repo, message, annotations or {}, flushed)
+    head = store.traces.head(flushed)
     with store.db.transaction(durable=True):
         if message and message not in head.message.split("\n\n"):
             store.checkpoints.set_message(head, f"{head.message}\n\n{message}" if head.message else message)
         store.checkpoints.annotate(head, annotations)
-    return describe(store, store.checkpoints.get(head.n), settled.name)
+    return describe(store, store.checkpoints.get(head.n), flushed.name)
 
 
 @sandboxed("revision annotations")

@@ -46,7 +46,7 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
         return _fork_ref(repo, revision, name, error)
     source = store.traces.get(point.trace)
     if source.kind == OVERLAY:
-        live.settle(repo, source)  # a package that was just installed may still be in the daemon's memory
+        live.flush(repo, source)  # a package that was just installed may still be in the daemon's memory
     fetch_trees(store, filter(None, [_base(store, source, point).tree, point.tree, point.attached]))
     with store.pinned(), store.db.transaction(durable=True):
         # Read again, now that neither pruning nor redaction can come between.

@@ -80,7 +80,7 @@ def log(
     if all or (wanted and not (trace or repo.current_name())):
         found = _every_trace(repo, early_filter)
     else:
-        chosen = live.settle(repo, repo.trace(trace))
+        chosen = live.flush(repo, repo.trace(trace))
         head = store.traces.head(chosen)
         found = with_sources(repo, head) if wanted else store.checkpoints.line(chosen.n, early_filter)
     if wanted:
@@ -122,7 +122,7 @@ def _every_trace(repo: Repo, annotations: Mapping[str, str]) -> Iterator[Checkpo
     traces = [repo.store.traces.get(repo.confined_to)] if repo.confined_to else repo.store.traces.lasting()
     for trace in traces:
         if trace.kind == OVERLAY:
-            live.settle(repo, trace)
+            live.flush(repo, trace)
     lines = (repo.store.checkpoints.line(trace.n, annotations) for trace in traces)
     return iter(heapq.merge(*lines, key=lambda checkpoint: checkpoint.time, reverse=True))
 

@@ -53,7 +53,7 @@ def recent_loss(repo: Repo) -> Loss | None:
 
 def _find(repo: Repo) -> Loss | None:
     store, find = repo.store, repo.store.trees.find
-    trace = live.settle(repo, repo.trace(WORKTREE))
+    trace = live.flush(repo, repo.trace(WORKTREE))
     head = store.traces.head(trace)
     steps = pairwise(islice(store.checkpoints.line(trace.n), _STEPS + 1))
     lost: set[bytes] = set()
@@ -64,9 +64,9 @@ def _find(repo: Repo) -> Loss | None:
         if first and first[0].time - step.time > _SAME_COMMAND:
             break
         destroyed = [] if store.operations.at(step) else _destroyed(repo, parent, step)
-        standing = {path for path in destroyed if find(head.tree, path) != find(parent.tree, path)}
-        if standing:
-            lost |= standing
+        still_lost = {path for path in destroyed if find(head.tree, path) != find(parent.tree, path)}
+        if still_lost:
+            lost |= still_lost
             first, last = (step, parent), last or step
         elif first:
             break

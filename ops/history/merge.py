@@ -154,7 +154,7 @@ def merge(repo: Repo, traces: Sequence[str], into: str | None = None, markers: b
     require_overlay(target, "merge into")
     require_kept(target)
     names = [traces] if isinstance(traces, str) else traces
-    sources = list({each.n: live.settle(repo, each) for each in map(repo.trace, names)}.values())
+    sources = list({each.n: live.flush(repo, each) for each in map(repo.trace, names)}.values())
     for source in sources:
         _check_source(source, target)
     merging = Merging(markers)

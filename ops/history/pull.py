@@ -89,7 +89,7 @@ def pull(
 def _followed_ref(repo: Repo, trace: Trace) -> Resolved | None:
     from overtrace.ops.git.from_ref import followed_ref
 
-    return followed_ref(repo, live.settle(repo, trace))
+    return followed_ref(repo, live.flush(repo, trace))
 
 
 def _pull_ref(repo: Repo, trace: Trace, ref: Resolved, markers: bool) -> PullData:
@@ -109,7 +109,7 @@ def _pull_ref(repo: Repo, trace: Trace, ref: Resolved, markers: bool) -> PullDat
             tree = merging.tree(merge_trees(store, base.tree, head, source, Labels(now.name, ref.label)))
             return Target(tree, f"from {ref.label}", merging.noting(Operation.new()), source, origin_at(ref))
 
-        before = store.traces.head(live.settle(repo, trace))
+        before = store.traces.head(live.flush(repo, trace))
         result = move_trace(repo, trace, "pull", aim)
     pulled = store.checkpoints.with_prefix(result["id"])[0]
     git = follow_refs(repo, trace, None if pulled.n == before.n else pulled, scan.nested)
@@ -121,9 +121,9 @@ def pull_refs(repo: Repo, trace: str | None = None) -> PullData:
     """Update a trace's branches, tags and remotes from the real ones, as `git fetch` would, and no file."""
     from overtrace.ops.git.folders import follow_refs
 
-    found = live.settle(repo, _pullable(repo, trace))
+    found = live.flush(repo, _pullable(repo, trace))
     git = follow_refs(repo, found)
-    head = repo.store.traces.head(live.settle(repo, found))
+    head = repo.store.traces.head(live.flush(repo, found))
     return _data(Merging(False).data(outcome(repo.store, found, head.tree, head)), git)
 
 

@@ -74,7 +74,7 @@ def list_traces(repo: Repo, all: bool = False) -> ListData:
         trace = each.trace
         if trace.n in mounted and _is_visible(repo, each) and (path := live.mount_path(repo, trace)):
             paths[trace.n] = str(path)
-            is_moved |= live.settle(repo, trace) != trace
+            is_moved |= live.flush(repo, trace) != trace
     if is_moved:
         everything = overviews(store)
     shown = [

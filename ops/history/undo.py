@@ -185,7 +185,7 @@ class _Reversal:
 
     def _get_ready(self, parts: list[Logged]) -> None:
         for each in parts:
-            act = ready_to_discard if each.operation.state_before == DISCARDED else live.settle
+            act = ready_to_discard if each.operation.state_before == DISCARDED else live.flush
             act(self.repo, self._trace(each))
 
     def _reverse_states(self, parts: list[Logged]) -> None:
@@ -205,7 +205,7 @@ class _Reversal:
         store, main = self.store, self.main
         written, original = logged
         with editing(self.repo, self.repo.worktree_of(self._trace(logged))) as edit:
-            trace = live.settle(self.repo, self._trace(main)) if main else None
+            trace = live.flush(self.repo, self._trace(main)) if main else None
             # A file that was written may be ignored by now, so that scans no longer see it.
             found = changes(store.trees, self._parent(written).tree, written.tree)
             edit.include({path: new for path, _, new in found if new and not new.is_folder})

@@ -95,7 +95,7 @@ def accept(
             accept(repo, found.name, paths, hunks, markers, drop_uncommitted, True, expect)
             stop_runs(repo, losers)
     with editing(repo, repo.worktree_of(found)) as edit:
-        found = live.settle(repo, found)
+        found = live.flush(repo, found)
         require_kept(found)
         base, head = base_here(store, found).tree, store.traces.head(found).tree
         uncaptured = live.uncaptured_to_show(repo, found) or []
@@ -241,7 +241,7 @@ def _discard_whole(repo: Repo, traces: list[Trace], seen: Checkpoint | None) -> 
     store, first = repo.store, traces[0]
     going = _to_discard(repo, [each.name for each in traces])
     if seen:  # before it is unmounted, too
-        require_same_files(store, seen, store.traces.head(live.settle(repo, first)).tree, ())
+        require_same_files(store, seen, store.traces.head(live.flush(repo, first)).tree, ())
     going = [ready_to_discard(repo, each) for each in going]
     operation = Operation.new()
     with store.db.transaction(durable=True):

@@ -77,7 +77,7 @@ def comment(
     if at:
         state = resolve(repo, at)
     else:
-        state = store.traces.base(found) if removed else store.traces.head(live.settle(repo, found))
+        state = store.traces.base(found) if removed else store.traces.head(live.flush(repo, found))
     entry = store.trees.find(state.tree, name)
     lines = text_lines(store.files, entry) if entry and not entry.is_folder else None
     if lines is None:
@@ -93,7 +93,7 @@ def comment(
 @sandboxed("trace all")
 def comments(repo: Repo, trace: str | None = None, all: bool = False) -> CommentsData:
     """A trace's open comments, oldest first. `all` adds those that are done."""
-    found = live.settle(repo, repo.trace(trace))
+    found = live.flush(repo, repo.trace(trace))
     listed = reviews.comments(repo.store, found, all)
     return {"trace": found.name, "comments": [describe(repo.store, each) for each in listed]}
 

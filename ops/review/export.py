@@ -42,7 +42,7 @@ def stream_patch(repo: Repo, trace: str | None = None) -> Iterator[bytes]:
 def exported_states(repo: Repo, trace: str | None) -> tuple[Trace, Checkpoint, Checkpoint]:
     """The trace, and the checkpoints before and after its work."""
     traces = repo.store.traces
-    found = live.settle(repo, repo.trace(trace))
+    found = live.flush(repo, repo.trace(trace))
     states = None if found.state == OPEN else work(repo.store, found)
     return found, *(states or (traces.base(found), traces.head(found)))
 
@@ -57,7 +57,7 @@ def export_bundle(repo: Repo, file: str, trace: str | None = None) -> BundleData
     """Write the commits and stashes made inside the trace as a git bundle, for `git pull` or `git fetch`."""
     from overtrace.ops.git.bundle import write_bundle
 
-    found = live.settle(repo, repo.trace(trace))
+    found = live.flush(repo, repo.trace(trace))
     folder, target = repo.store.trace_folder(found), repo.cwd / file
     if not (folder / "git").exists() and repo.store.traces.head(found).attached is None:
         raise NotFound(f"{found.name} holds no commits of its own", "export its changes with --patch instead")

@@ -84,7 +84,7 @@ def status(repo: Repo, trace: str | None = None, paths: Sequence[str] = ()) -> S
 
 def describe_status(repo: Repo, trace: Trace, wanted: list[bytes], checks_packages: bool) -> StatusData:
     store, traces = repo.store, repo.store.traces
-    found = live.settle(repo, trace)
+    found = live.flush(repo, trace)
     close_landed(repo, found)
     found = traces.get(found.n)
     changed = file_changes(store, traces.base(found).tree, traces.head(found).tree, wanted)

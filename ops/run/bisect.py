@@ -58,7 +58,7 @@ def bisect(
     """The checkpoint at which a command starts to fail. The trace itself is left as it is."""
     check_command("bisect", command)
     jobs, store = jobs_for(repo, command, choices), repo.store
-    found = live.settle(repo, repo.trace(trace))
+    found = live.flush(repo, repo.trace(trace))
 
     def named(revision: str) -> Checkpoint:
         return resolve(repo, found.name + revision if revision[0] in "~@" else revision)

@@ -114,7 +114,7 @@ def test(
             recording.before_unmount()
             return {**data, **outcome.report}
     check_unconfined(choices)
-    start = repo.store.traces.head(live.settle(repo, found))
+    start = repo.store.traces.head(live.flush(repo, found))
     if found.kind != WORKTREE and start.tree != resolve(repo, WORKTREE).tree:
         raise Usage(
             f"the worktree no longer holds the files of {found.name}",
@@ -193,7 +193,7 @@ def _annotate(repo: Repo, trace: Trace, id: str, result: Result) -> Result:
 def _head(repo: Repo, trace: Trace) -> Checkpoint:
     from overtrace.ops.core import live
 
-    return repo.store.traces.head(live.settle(repo, trace))
+    return repo.store.traces.head(live.flush(repo, trace))
 
 
 def check_unconfined(choices: Confinement) -> None:

@@ -27,7 +27,7 @@ from overtrace.system.durable import replace_file
 from .sync_errors import scrub_held, shortfall
 
 # Looking through a trace that is held back is costly, so the background does it this seldom.
-_PATIENCE_SECONDS = 120
+_RECHECK_SECONDS = 120
 
 
 class SyncedData(Report):
@@ -60,7 +60,7 @@ def sync(
             raise Usage(f"{id} is not the id of a finding", "`overtrace sync` lists them")
     only = [repo.trace(name) for name in ([trace] if isinstance(trace, str) else trace)]
     for each in only or [t for t in repo.store.traces.with_layers() if t.kind == OVERLAY]:
-        live.settle(repo, each)
+        live.flush(repo, each)
     data: SyncData = {"remotes": []}
     errors = []
     for address in addresses:
@@ -87,9 +87,11 @@ def sync_with(
         if allow:
             address.allowed = sorted({*address.allowed, *allow})
             remotes.save(address)
-        patience = _PATIENCE_SECONDS if in_background else 0
+        recheck_after = _RECHECK_SECONDS if in_background else 0
         selection = Selection([each.uid for each in only], address.worktree)
-        options = Options(not address.read_only, not address.is_named, address.allowed, patience, selection)
+        options = Options(
+            not address.read_only, not address.is_named, address.allowed, recheck_after, selection
+        )
         try:
             showing = nullcontext() if in_background else repo.progress(f"Sending to {name}")
             with remotes.mirror(address) as mirror, showing as progress:
@@ -125,8 +127,8 @@ class _Clone:
         with scan_lock(self.repo.store, self.worktree):
             read_worktree(self.repo, Rules(self.worktree))
 
-    def settle(self, trace: Trace) -> None:
-        live.settle(self.repo, trace)
+    def flush(self, trace: Trace) -> None:
+        live.flush(self.repo, trace)
 
     def move(self, head: Checkpoint, tree: bytes) -> Checkpoint:
         return live.move(self.repo, head, tree, "sync", is_received=True)

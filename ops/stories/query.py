@@ -88,7 +88,7 @@ def story_blame(
     if repo.is_mount or repo.confined_to:
         from overtrace.ops.core import live
 
-        trace = live.settle(repo, repo.trace())
+        trace = live.flush(repo, repo.trace())
     content = file_content(repo, trace, name)
     length = content.count(b"\n") + (not content.endswith(b"\n"))
     ranges = []

@@ -81,7 +81,7 @@ def story_note(
     """Record a decision and its reason, or with `rejected` an approach that was turned down."""
     found = _meant_trace(repo, trace)
     if not found and (worktree := repo.find_trace(WORKTREE)):
-        live.settle(repo, worktree)  # so that the note follows the edits that it is about
+        live.flush(repo, worktree)  # so that the note follows the edits that it is about
     with open_context(repo, found) as context:
         older = queries.find(context.database, supersedes) if supersedes else None
         note = notes.add_note(context, found, text, list(map(path_text, repo.paths(paths))), rejected, older)
@@ -123,7 +123,7 @@ def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> One
     The default writer's draft is returned at once. With `wait`, it is the model's, if one is configured.
     """
     found = _meant_trace(repo, trace) or _recording_unit(repo)
-    found = live.settle(repo, found) if found else None
+    found = live.flush(repo, found) if found else None
     with open_context(repo, found, asks_model=not wait) as context:
         if found:
             earlier = records.stories_from(context.database, notes.origin_of(found))
@@ -145,7 +145,7 @@ def story_draft(repo: Repo, trace: str | None = None, wait: bool = False) -> One
 
 def story_land(repo: Repo, revision: str = "HEAD", trace: str | None = None, wait: bool = False) -> Landed:
     """Bind stories to a commit, a merge or `A..B`. With `trace`, that trace's story is one of them."""
-    named = live.settle(repo, repo.trace(trace)) if trace else None
+    named = live.flush(repo, repo.trace(trace)) if trace else None
     with open_context(repo, asks_model=not wait) as context:
         span = context.history.span(revision)
         draft.draft_stale(context, _traces_touching(repo, span.diff))
@@ -247,7 +247,7 @@ def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
     history = History(repo.worktree)
     if repo.worktree.git_dir and not history.uncommitted(history.resolve("HEAD")):
         return candidates[0]
-    worktree = live.settle(repo, repo.trace(WORKTREE))
+    worktree = live.flush(repo, repo.trace(WORKTREE))
     is_untouched = repo.store.traces.head(worktree).tree == repo.store.traces.base(candidates[0]).tree
     return candidates[0] if is_untouched else None
 
@@ -255,7 +255,7 @@ def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
 def _traces_touching(repo: Repo, paths: Container[str]) -> Iterator[Trace]:
     traces = repo.store.traces
     for trace in repo.store.traces.all(OVERLAY, UNIT):
-        trace = live.settle(repo, trace) if trace.state == OPEN else trace
+        trace = live.flush(repo, trace) if trace.state == OPEN else trace
         changed = changed_paths(repo.store.trees, traces.first(trace).tree, traces.head(trace).tree)
         if any(path_text(path) in paths for path in changed):
             yield trace
@@ -263,7 +263,7 @@ def _traces_touching(repo: Repo, paths: Container[str]) -> Iterator[Trace]:
 
 def _recording_unit(repo: Repo) -> Trace | None:
     worktree = repo.find_trace(WORKTREE)
-    recording = units.recording(repo.store, live.settle(repo, worktree)) if worktree else None
+    recording = units.recording(repo.store, live.flush(repo, worktree)) if worktree else None
     return repo.store.traces.get(recording.unit) if recording and recording.unit else None
 
 

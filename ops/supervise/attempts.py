@@ -91,7 +91,7 @@ def _make_traces(repo: Repo, stem: str, number: int, from_ref: str | None) -> tu
         if source is None:
             source, scan, lock_files = prepare(repo, names[0], from_ref)
         # By its id, so that all have one base even while the source is being written.
-        point = live.settle(repo, source)
+        point = live.flush(repo, source)
         for name in names:
             if name != source.name:
                 fork(repo, repo.store.traces.head(point).id, name)

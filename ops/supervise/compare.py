@@ -50,7 +50,7 @@ def compare(repo: Repo, traces: Sequence[str] = ()) -> CompareData:
     for trace in chosen:
         require_overlay(trace, "compare")
     chosen = chosen or [trace for trace in store.traces.all() if (trace.state, trace.kind) == (OPEN, OVERLAY)]
-    chosen = [live.settle(repo, trace) for trace in chosen]
+    chosen = [live.flush(repo, trace) for trace in chosen]
     worktrees = {
         key: snapshot(repo, repo.worktree_of(trace)).trace
         for key, trace in {each.worktree: each for each in chosen}.items()

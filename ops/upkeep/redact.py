@@ -60,7 +60,7 @@ def redact(repo: Repo, paths: Sequence[str], dry_run: bool = False) -> RedactDat
     # With this lock no sweep runs, so new trees are safe before anything refers to them.
     with without_spare(repo.home), store.lock("prune"), ExitStack() as remount:
         for trace in store.traces.with_layers():
-            live.settle(repo, trace)
+            live.flush(repo, trace)
         # What git tracks belongs to the project, even if a leaked file began as a copy of it.
         found = find(store, wanted, set(repo.worktree.git("ls-files", "-z").split(b"\0")))
         doomed = {*wanted, *found.followed}

@@ -33,9 +33,9 @@ _LARGEST_REQUEST = 8 << 20
 class HookServer:
     """A hook that gets no answer does the work itself, and reports what goes wrong. So errors end here."""
 
-    def __init__(self, repo: Repo, settle: Callable[[], Trace]) -> None:
+    def __init__(self, repo: Repo, flush: Callable[[], Trace]) -> None:
         self.repo = repo
-        self.settle = settle
+        self.flush = flush
         self.idle_at = time.monotonic() + _IDLE_SECONDS
         self._file = hook_socket.vacant_file(hook_socket.socket_name(repo.worktree.root))
         self._listener = ipc.listen(self._file)
@@ -67,7 +67,7 @@ class HookServer:
         elif not mount and self._is_in_worktree(folder):
             repo = copy(self.repo)
             repo.cwd, repo.environ = folder, environ
-            _answer(connection, repo, event, lambda _: self.settle())
+            _answer(connection, repo, event, lambda _: self.flush())
         else:
             return
         has_ended = event.kind == hook_events.END
@@ -81,9 +81,9 @@ class HookServer:
 
 def _serve_mount(connection: socket.socket, event: Event, folder: Path, environ: dict[str, str]) -> None:
     with suppress(Exception), connection, Repo(folder, environ) as repo:
-        _answer(connection, repo, event, lambda trace: live.settle(repo, trace))
+        _answer(connection, repo, event, lambda trace: live.flush(repo, trace))
 
 
-def _answer(connection: socket.socket, repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> None:
-    context = record_event(repo, event, settle)["context"]
+def _answer(connection: socket.socket, repo: Repo, event: Event, flush: Callable[[Trace], Trace]) -> None:
+    context = record_event(repo, event, flush)["context"]
     connection.sendall(ipc.HEADER + hook_events.answer(event, context))

@@ -61,7 +61,7 @@ def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
 
         with suppress(OvertraceError, OSError):  # hooks work without it, only more slowly
             watch_for_hooks(repo)
-    return record_event(repo, happened, lambda trace: live.settle(repo, trace))
+    return record_event(repo, happened, lambda trace: live.flush(repo, trace))
 
 
 @sandboxed("agent payload")
@@ -75,8 +75,8 @@ def answer_hook(repo: Repo, agent: str, payload: str) -> str | None:
     return answer(event, hook(repo, event._asdict())["context"]).decode()
 
 
-def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> HookData:
-    """`settle` brings the trace up to date. A watcher has a quicker way to do that."""
+def record_event(repo: Repo, event: Event, flush: Callable[[Trace], Trace]) -> HookData:
+    """`flush` brings the trace up to date. A watcher has a quicker way to do that."""
     store = repo.store
     arrived = time.time_ns()
     # An agent's tools write where it stands, whatever $OVERTRACE_TRACE says.
@@ -92,11 +92,11 @@ def record_event(repo: Repo, event: Event, settle: Callable[[Trace], Trace]) -> 
     # A session that announces itself has changed nothing yet. One that is first heard of later may have.
     has_worked = event.kind == AFTER or _is_whole_turn(event)
     if not has_worked:
-        trace = settle(trace)
+        trace = flush(trace)
     if known is None and event.session and trace.kind == WORKTREE:
         units.start_automatic(store, trace, f"{event.agent}-{event.session[-8:]}")
     if has_worked:
-        trace = settle(trace)
+        trace = flush(trace)
     prompt = _scrubbed(repo, event.prompt, MAX_PROMPT)
     with store.db.transaction():
         # Read again, since the hooks of parallel tool calls run at the same time.

@@ -72,10 +72,10 @@ class Watcher:
             selector.register(events, selectors.EVENT_READ, self.follower.listen)
             if self.records:
                 with self.repo.progress("Reading the worktree") as progress:
-                    self.settle(progress)
+                    self.flush(progress)
             selector.register(stack.enter_context(self._signals()), selectors.EVENT_READ, lambda: None)
             if ipc.IS_SUPPORTED:
-                self._hooks = stack.enter_context(closing(HookServer(self.repo, self._settle_for_hook)))
+                self._hooks = stack.enter_context(closing(HookServer(self.repo, self._flush_for_hook)))
                 selector.register(self._hooks, selectors.EVENT_READ, self._hooks.serve)
             if self.records:
                 queue.attend(self.repo, os.getpid())
@@ -87,16 +87,16 @@ class Watcher:
                     self._on_due()
             if self.records and self._is_in_place():
                 if self._is_same_repository():
-                    self.settle()
+                    self.flush()
                 elif not self._is_stopping:
                     time.sleep(_RETRY_SECONDS)  # the rest of an `rm -rf` or a `git init` may be on its way
 
-    def _settle_for_hook(self) -> Trace:
+    def _flush_for_hook(self) -> Trace:
         if not self.follower.events.is_prompt:
             self.follower.distrust()
-        return self.settle()
+        return self.flush()
 
-    def settle(self, progress: Progress | None = None) -> Trace:
+    def flush(self, progress: Progress | None = None) -> Trace:
         store, worktree = self.repo.store, self.repo.worktree
         with scan_lock(store, worktree), store.pinned():
             self.follower.catch_up(progress)
@@ -117,7 +117,7 @@ class Watcher:
             self._is_stopping = True
             return
         try:
-            self.settle()
+            self.flush()
             self._secrets.get()  # a value that was just pasted stays known when it has left its hidden file
             self._last_error = ""
         except OvertraceError as error:

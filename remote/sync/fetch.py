@@ -61,11 +61,11 @@ class Fetcher:
         rows = promises.starting_at(self.store, id, self._ahead + 1)
         wanted = {}
         # It grows as the count does, so that reading two small files never brings a large one.
-        room = min(_MOST_AHEAD_BYTES, self._ahead << 15)
+        budget = min(_MOST_AHEAD_BYTES, self._ahead << 15)
         for each, size, source in rows:
-            if each == id or (size <= room and each not in self.store.objects):
+            if each == id or (size <= budget and each not in self.store.objects):
                 wanted[each] = source
-                room -= size if each != id else 0
+                budget -= size if each != id else 0
         return wanted
 
     def _copy_from_git(self, sources: Iterable[bytes | None]) -> None:

@@ -19,7 +19,7 @@ class Clone(Protocol):
     def scan(self) -> None:
         """Store the worktree's files, so that they need not be downloaded."""
 
-    def settle(self, trace: Trace) -> None:
+    def flush(self, trace: Trace) -> None:
         """Put a layer's writes so far into a checkpoint."""
 
     def move(self, head: Checkpoint, tree: bytes) -> Checkpoint:

@@ -95,7 +95,7 @@ class _Receiver:
             incoming.agree()
             return
         if trace and self.clone and client.has_layer(self.store, trace):
-            self.clone.settle(trace)
+            self.clone.flush(trace)
             incoming = Incoming(self.store, self.mirror, trace.uid)
         if trace and incoming.has_diverged:
             other = Incoming(self.store, self.mirror, trace.uid, afresh=True)
@@ -139,7 +139,7 @@ class _Receiver:
             self.mirror.set_note(f"received/{incoming.uid}", True)
         incoming.agree()
         if trace and self.clone and incoming.git_states:
-            self.clone.settle(trace)  # its git follows
+            self.clone.flush(trace)  # its git follows
         self.report["redacted"] = sorted({*self.report["redacted"], *map(os.fsdecode, incoming.kept)})
         if incoming.is_news:
             counts = self.report["received"]["traces"]

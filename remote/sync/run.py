@@ -37,7 +37,7 @@ class Options(NamedTuple):
     # Findings that the user has let through.
     allowed: Collection[str] = ()
     # For how many seconds a trace that was held back is left alone.
-    patience: float = 0
+    recheck_after: float = 0
     selection: Selection = Selection()
     # Takes the objects and bytes sent so far.
     progress: Callable[[int, int], None] | None = None
@@ -66,7 +66,10 @@ def _attempt(store: Store, mirror: Mirror, clone: Clone | None, options: Options
         return report
     sender = Sender(store, mirror, clone.worktree, after, report, options.progress)
     sender.run(
-        options.selection, options.allowed, options.patience, {} if after.number else _project(clone.worktree)
+        options.selection,
+        options.allowed,
+        options.recheck_after,
+        {} if after.number else _project(clone.worktree),
     )
     try:
         compact_if_due(store, mirror, has_sent=mirror.position != after)

@@ -99,13 +99,13 @@ class Sender:
         self._objects = 0
 
     def run(
-        self, selection: Selection, allowed: Collection[str], patience: float, extra: dict[str, Facts]
+        self, selection: Selection, allowed: Collection[str], recheck_after: float, extra: dict[str, Facts]
     ) -> None:
-        """A trace that was held back less than `patience` seconds ago is not looked at again."""
+        """A trace that was held back less than `recheck_after` seconds ago is not looked at again."""
         store, mirror = self.store, self.mirror
         gate = Gate(store, self.worktree, allowed)
         with store.pinned():
-            ready = self._plan(changed_traces(store, mirror, selection), gate, patience)
+            ready = self._plan(changed_traces(store, mirror, selection), gate, recheck_after)
             records = stories.Outgoing(store, mirror, gate) if not selection.only else _NoRecords()
             self.report["held"] += records.findings
             pruned = {} if selection.only else self._pruned()
@@ -138,13 +138,13 @@ class Sender:
             if each.new_checkpoints:
                 mirror.set_note(f"received/{each.trace.uid}", None)
 
-    def _plan(self, changed: list[Outgoing], gate: Gate, patience: float) -> list[Outgoing]:
+    def _plan(self, changed: list[Outgoing], gate: Gate, recheck_after: float) -> list[Outgoing]:
         ready = []
         planned: set[bytes] = set()
         for each in changed:
             note = f"held/{each.trace.uid}"
             when, each.findings = self.mirror.note(note, (0, []))
-            if time.time() >= when + patience:
+            if time.time() >= when + recheck_after:
                 each.findings = []
                 try:
                     each.plan(gate, planned)

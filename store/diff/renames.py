@@ -66,10 +66,10 @@ def _ending(path: bytes, depth: int) -> tuple[bytes, ...]:
 
 def _weigh(files: Files, entries: Entries) -> dict[bytes, _Weights]:
     weighed = {}
-    room = MAX_SIMILAR_TOTAL
+    budget = MAX_SIMILAR_TOTAL
     for path, entry in entries.items():
-        if not entry.is_symlink and 0 < entry.size <= min(MAX_SIMILAR_FILE, room):
-            room -= entry.size
+        if not entry.is_symlink and 0 < entry.size <= min(MAX_SIMILAR_FILE, budget):
+            budget -= entry.size
             weights: _Weights = Counter()
             for line in text_lines(files, entry) or ():
                 line = line.rstrip(b"\r\n")  # a file that only changed its line endings is still itself

@@ -104,7 +104,7 @@ class _Merger:
         theirs: Entry | None,
         neighbours: tuple[Tree, Tree],
     ) -> bool:
-        """Settle a path that they changed. Returns whether what is inside it must be merged too."""
+        """Resolve a path that they changed. Returns whether what is inside it must be merged too."""
         if ours == theirs:
             return False
         if ours == base:

@@ -59,13 +59,13 @@ class Gate:
             map(self.policy.excludes, {*story.paths, *(path for each in story.events for path in each.paths)})
         ):
             return []
-        room, kept = self.policy.max_bytes, set()
+        budget, kept = self.policy.max_bytes, set()
         for event in sorted(
             story.events, key=lambda each: (_PRIORITY.index(each.kind), not each.role, -each.time)
         ):
             size = len(json.dumps(self._shown(event), ensure_ascii=False).encode())
-            if self.policy.allows(event) and not event.minor and size <= room:
-                room -= size
+            if self.policy.allows(event) and not event.minor and size <= budget:
+                budget -= size
                 kept.add(event.id)
         return [event for event in story.events if event.id in kept]
 

@@ -72,10 +72,10 @@ def best_passages(story: Story, told: Sequence[str]) -> list[Passage]:
     for each in sorted(found, key=lambda each: (-each.weight, -each.event.time)):
         is_told = any(_is_repeat(each.text, text) for text in told)
         rivals = (other for other in chosen if other.event is not each.event or other.text == each.text)
-        has_room = len(chosen) < MOST_SAID
+        fits = len(chosen) < MOST_SAID
         # A proposal comes before the work, which often proves parts of it wrong.
-        has_room &= each.event.role != "proposal" or [c.event.role for c in chosen].count("proposal") < 2
-        if has_room and not is_told and not any(_is_same_subject(each.text, other.text) for other in rivals):
+        fits &= each.event.role != "proposal" or [c.event.role for c in chosen].count("proposal") < 2
+        if fits and not is_told and not any(_is_same_subject(each.text, other.text) for other in rivals):
             chosen.append(each)
     return sorted(chosen, key=lambda each: (each.event.time, each.place))
 

@@ -143,7 +143,7 @@ def test_an_edit_that_reverses_a_restore_at_once_is_recorded(project):
     repo, trace = project.repo, project.repo.trace("work")
     base = repo.store.traces.base(trace)
     for _ in range(5):
-        live.move(repo, repo.store.traces.head(live.settle(repo, trace)), base.tree, "restore")
+        live.move(repo, repo.store.traces.head(live.flush(repo, trace)), base.tree, "restore")
         file.write_text("edited")
     assert versions(project, "b.txt") == [b"b\n", b"edited"] * 6
     assert (remount(project) / "b.txt").read_text() == "edited"

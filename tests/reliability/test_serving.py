@@ -206,7 +206,7 @@ def test_a_command_sees_a_write_whose_checkpoint_is_being_saved(project):
         file.write_text(str(number))
         sync(file)
         time.sleep(0.048 + number / 5000)
-        head = store.traces.head(live.settle(project.repo, project.repo.trace("work")))
+        head = store.traces.head(live.flush(project.repo, project.repo.trace("work")))
         assert store.files.read(store.trees.find(head.tree, b"b.txt")) == b"%d" % number
 
 

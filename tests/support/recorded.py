@@ -11,8 +11,8 @@ def files_of(store, tree):
 
 def checkpoints(project, trace="work"):
     """Oldest first, from the base on."""
-    settled = live.settle(project.repo, project.repo.trace(trace))
-    return list(project.repo.store.checkpoints.line(settled.n))[::-1]
+    flushed = live.flush(project.repo, project.repo.trace(trace))
+    return list(project.repo.store.checkpoints.line(flushed.n))[::-1]
 
 
 def newest(project, trace="work"):

@@ -54,9 +54,9 @@ class Terminal:
     def resize(self, rows, columns):
         termios.tcsetwinsize(self._keyboard, (rows, columns))
 
-    def expect(self, pattern, patience=60):
+    def expect(self, pattern, timeout=60):
         """Wait for the pattern, and return everything up to its end."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while not (found := re.search(pattern.encode(), self._unread)):
             ready, _, _ = select.select([self._keyboard], [], [], max(0, deadline - time.monotonic()))
             assert ready, f"{pattern!r} never came after {self._unread!r}"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from overtrace.worktree.policy.rules import Rules
 
 # A folder that changed this recently could change again within the same tick of the clock.
-_SETTLING_NANOSECONDS = 2 * 10**9
+_RACY_NANOSECONDS = 2 * 10**9
 _SETTINGS = (
     rb"(?i).*\.(?:cfg|ini|conf|config|properties|toml|ya?ml)"
     rb"|.*(?:local|config|settings|auth|env|secret|credential|token|key|mcp).*"
@@ -96,5 +96,5 @@ class _Lister:
                     and self.rules.classify(path, False) is not Kind.CAPTURED
                 ):
                     files.append(path)
-        is_settled = changed < time.time_ns() - _SETTLING_NANOSECONDS
-        return changed if is_settled else -1, has_ignores, folders, files
+        is_old = changed < time.time_ns() - _RACY_NANOSECONDS
+        return changed if is_old else -1, has_ignores, folders, files

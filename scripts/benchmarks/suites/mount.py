@@ -74,10 +74,10 @@ def after_a_pause(bench: Bench, views: Views, job: str) -> None:
 def writes(bench: Bench, views: Views) -> None:
     archive = bench.scratch / "files.tar"
     sh(f"git ls-files -z | head -zn 1000 | tar --null -T - -cf {archive}", views.plain)
-    settle = {OURS: lambda: api.checkpoint(views.repo, views.trace)}
+    flush = {OURS: lambda: api.checkpoint(views.repo, views.trace)}
     unpack = f"mkdir unpacked; tar -C unpacked --no-same-owner -xf {archive}; rm -r unpacked"
-    views.compare("Unpack and delete 1,000 files", unpack, before=settle)
-    views.compare(f"{EDITS} atomic saves", partial(save_atomically, edited_file(views.plain)), before=settle)
+    views.compare("Unpack and delete 1,000 files", unpack, before=flush)
+    views.compare(f"{EDITS} atomic saves", partial(save_atomically, edited_file(views.plain)), before=flush)
 
 
 def edited_file(root: Path) -> str:

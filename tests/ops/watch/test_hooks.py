@@ -187,7 +187,7 @@ def test_a_store_that_cannot_be_used_does_not_fail_the_agent(project):
 
 def test_a_hook_gives_up_on_a_stdin_that_never_ends(project):
     script = "from overtrace.cli import __main__, agents; import overtrace.cli.agents.quick_hook as q"
-    command = [sys.executable, "-c", f"{script}; q.PATIENCE = 0.2; __main__.main()", "hook", "claude"]
+    command = [sys.executable, "-c", f"{script}; q.TIMEOUT = 0.2; __main__.main()", "hook", "claude"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=project.root) as process:
         assert process.wait(30) == 0
 

@@ -205,7 +205,7 @@ def test_memories_are_written_while_a_mount_is_busy(project):
 
 
 def test_a_new_or_changed_env_file_counts_at_once(project, monkeypatch):
-    monkeypatch.setattr("overtrace.worktree.secrets.private_files._SETTLING_NANOSECONDS", 0)
+    monkeypatch.setattr("overtrace.worktree.secrets.private_files._RACY_NANOSECONDS", 0)
     api.memory_write(project.repo, "the folders are now known")
     for value in ("marmalade-sunrise", "pelican-brief"):
         project.write({"dir/sub/.env.local": f"\ufeff\nDB = {value} # note\r\n"})

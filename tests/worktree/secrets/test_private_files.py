@@ -81,7 +81,7 @@ def test_the_command_line_of_a_writer_loses_them(private):
 
 
 def test_a_file_counts_from_when_it_is_ignored(private, monkeypatch):
-    monkeypatch.setattr("overtrace.worktree.secrets.private_files._SETTLING_NANOSECONDS", 0)
+    monkeypatch.setattr("overtrace.worktree.secrets.private_files._RACY_NANOSECONDS", 0)
     private.write({"dir/mail.ini": "password = marmalade\n"})
     assert api.story_note(private.repo, "marmalade")["text"] == "marmalade"
     private.write({".gitignore": "*.ini\n"})

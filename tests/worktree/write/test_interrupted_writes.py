@@ -53,12 +53,12 @@ class Scene:
         self.run()
         self.new = self.state()
         assert self.old != self.new
-        self.settle()
+        self.flush()
 
     def state(self):
         return contents(self.project.root), pending(self.project), self.project.repo.trace("work").state
 
-    def settle(self):
+    def flush(self):
         """Run the next command, and return whether the change was made. Then go back to the old state."""
         api.Repo(self.project.root).close()
         found = self.state()
@@ -72,7 +72,7 @@ class Scene:
         seen = []
         with at_each_write(lambda *write: seen.append(write)):
             self.run()
-        self.settle()
+        self.flush()
         return seen
 
 
@@ -102,7 +102,7 @@ def test_any_write_may_fail(scene, is_lasting):
         reported = False
         with at_each_write(fail), suppress(OvertraceError):
             reported = bool(scene.run())
-        assert scene.settle() == reported
+        assert scene.flush() == reported
         if not failed:
             break
     assert failing > 30
@@ -114,7 +114,7 @@ def test_a_kill_at_any_point_even_during_recovery(scene):
     for at in chance.sample(list(points) * (KILLS // len(points) + 1), KILLS):
         killed(scene.project, at, scene.words)
         killed(scene.project, chance.randrange(2, 16), ["list"])
-        scene.settle()
+        scene.flush()
 
 
 @pytest.mark.parametrize("how", ["append", "save", "create"])
@@ -144,7 +144,7 @@ def test_a_file_that_changes_meanwhile_is_not_overwritten(project, how):
         if project.repo.trace("work").state == "accepted":
             break
         project.write({file.name: before})
-        scene.settle()
+        scene.flush()
     assert refusals > 5
 
 
@@ -181,7 +181,7 @@ def test_a_filesystem_without_hard_links_works(project, monkeypatch):
     scene = Scene(project, "accept")
     monkeypatch.setattr(os, "link", refuse)
     scene.run()
-    assert scene.settle()
+    assert scene.flush()
 
 
 def test_read_only_folders_come_and_go_for_an_ordinary_user(tmp_path):
