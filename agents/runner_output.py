@@ -6,11 +6,11 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from overtrace.system.log import ignoring
 from overtrace.worktree.secrets.patterns import scrub
 
 from .runner_summaries import BROKEN, FAILURE, NOT_LOADED, STACK_TRACE, outcomes, read_summary
@@ -229,7 +229,7 @@ def reports(folder: Path, named: Iterable[Path]) -> dict[Path, int]:
     usual = (file for pattern in _USUAL_REPORTS for file in folder.glob(pattern))
     found = {}
     for file in (*(folder / path for path in named), *usual):
-        with suppress(OSError):
+        with ignoring(OSError):
             if file.is_file():
                 found[file] = file.stat().st_ctime_ns
     return found

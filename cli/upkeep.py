@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from overtrace.system import process
+from overtrace.system.log import ignoring
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo
@@ -18,7 +18,7 @@ LOG = "gc.log"
 
 def prune_if_due(repo: Repo) -> None:
     # On a full or read-only disk the command that has just succeeded must not fail for this.
-    with suppress(OSError):
+    with ignoring(OSError):
         _start_if_due(repo)
 
 

@@ -18,6 +18,7 @@ from overtrace.overlayfs.network.summary import summary
 from overtrace.store.errors import OvertraceError
 from overtrace.store.wording import escape
 from overtrace.system import ipc
+from overtrace.system.log import ignoring
 
 # These describe the caller's terminal, which is not the run's.
 _OF_THE_CALLER = ("COLUMNS", "LINES", "STY", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE")
@@ -40,7 +41,7 @@ class _Starter:
         if not isinstance(error, OvertraceError):
             error = OvertraceError(f"the run failed: {error!r}", "see `overtrace doctor`")
         self.report("failed", error.to_json())
-        with suppress(OSError):  # the terminal has gone
+        with ignoring(OSError):  # the terminal has gone
             print(f"error: {escape(error.message)}\nhint: {escape(error.hint)}", file=sys.stderr)
 
 
@@ -89,6 +90,6 @@ def _closing_lines(data: RunData, options: RunOptions) -> list[str]:
 
 
 def _say(lines: list[str]) -> None:
-    with suppress(OSError):  # the terminal has gone
+    with ignoring(OSError):  # the terminal has gone
         for line in lines:
             print(escape(line), file=sys.stderr)

@@ -29,6 +29,7 @@ from overtrace.ops.run import residents
 from overtrace.system import caller, circumstances, ipc, log, process, resident
 from overtrace.system.channel import Channel
 from overtrace.system.home import data_folder
+from overtrace.system.log import ignoring
 from overtrace.system.nofollow import opened
 from overtrace.worktree.watch.inotify import Inotify
 
@@ -57,7 +58,7 @@ class Resident:
                 ready = select.select([self.listener.fileno(), events.fileno()], [], [], left)[0]
                 events.read()
                 if self.listener.fileno() in ready:
-                    with self.listener.accept()[0] as connection, suppress(OSError):  # the command has gone
+                    with self.listener.accept()[0] as connection, ignoring(OSError):  # the command has gone
                         if not self._answer(connection):
                             return
 
@@ -163,7 +164,7 @@ def _fork(
         for stream, file in enumerate(files[:3]):
             os.dup2(file, stream)
         for file in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *files[3:]}:
-            with suppress(OSError):  # the listing's own
+            with ignoring(OSError):  # the listing's own
                 os.close(file)
         Path("/proc/self/comm").write_text(name.replace("overtrace.", "ot-").replace("daemons.", ""))
         for variable in os.environ.keys() - environ.keys():
@@ -193,7 +194,7 @@ def _status_of(run: Callable[[], int | None]) -> int:
         return 1
     finally:
         for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):  # its reader has gone
+            with ignoring(OSError, ValueError):  # its reader has gone
                 stream.flush()
 
 

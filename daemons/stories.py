@@ -22,6 +22,7 @@ from overtrace.ops.stories import queue
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.sqlite.database import Busy
 from overtrace.system import linux, log, process
+from overtrace.system.log import ignoring
 from overtrace.worktree.watch.events import FileEvents
 from overtrace.worktree.watch.source import open_file_events
 
@@ -142,7 +143,7 @@ def _work(job: Job) -> None:
 def _is_watched(root: str) -> bool:
     from overtrace.ops.watch.service import watcher
 
-    with suppress(OvertraceError), Repo(root) as repo:
+    with ignoring(OvertraceError), Repo(root) as repo:
         return watcher(repo).running() is not None
     return False
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-from contextlib import suppress
 from pathlib import Path
+
+from .log import ignoring
 
 
 def folder_size(folder: Path) -> int:
@@ -14,7 +15,7 @@ def folder_size(folder: Path) -> int:
     waiting = [os.fspath(folder)]
     while waiting:
         # What cannot be listed, or has just gone, is not counted.
-        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+        with ignoring(OSError), os.scandir(waiting.pop()) as entries:
             for entry in entries:
                 status = entry.stat(follow_symlinks=False)
                 if stat.S_ISDIR(status.st_mode):

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from . import job_control
 from .channel import Channel
+from .log import ignoring
 
 _WORKER_GONE = b"error: overtrace's worker process was killed\nhint: no checkpoint is lost; try again\n"
 
@@ -29,7 +30,7 @@ def serve(channel: Channel) -> None:
                 os._exit(values[0])
             _run_job(channel, files, *values)
     except OSError:
-        with suppress(OSError):  # the terminal has gone too
+        with ignoring(OSError):  # the terminal has gone too
             os.write(2, _WORKER_GONE)
         os._exit(1)
 

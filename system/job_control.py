@@ -16,6 +16,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from .log import ignoring
+
 # Seconds between two calls of `tick`.
 _TICK = 0.25
 _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP, signal.SIGWINCH)
@@ -76,7 +78,7 @@ def run(
 def _inherited_pipes() -> Iterator[int]:
     """As from `<(command)` or make's job server. Any other open file could lead out of the sandbox."""
     for number in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):  # The listing's own is closed by now.
+        with ignoring(OSError):  # The listing's own is closed by now.
             if number > 2 and os.get_inheritable(number) and stat.S_ISFIFO(os.fstat(number).st_mode):
                 yield number
 
@@ -167,13 +169,13 @@ class _Job:
             signal.signal(signal.SIGTSTP, handler)
 
     def _is_foreground(self) -> bool:
-        with suppress(OSError):
+        with ignoring(OSError):
             return self.terminal is not None and os.tcgetpgrp(self.terminal) == os.getpgrp()
         return False
 
     def _give_terminal(self, group: int) -> None:
         assert self.terminal is not None
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
-        with suppress(OSError):  # The terminal has hung up.
+        with ignoring(OSError):  # The terminal has hung up.
             os.tcsetpgrp(self.terminal, group)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -8,7 +8,6 @@ import stat
 import struct
 import time
 from collections.abc import Callable, Container, Generator, Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from overtrace.store.content.files import split
@@ -18,6 +17,7 @@ from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.sqlite.database import Row
 from overtrace.store.store import Store
 from overtrace.system.durable import start_writeback
+from overtrace.system.log import ignoring
 from overtrace.worktree.policy.classifier import Reason
 from overtrace.worktree.policy.names import Role
 from overtrace.worktree.policy.retained import Retainer
@@ -261,7 +261,7 @@ class _Scanner:
     ) -> Tree:
         """Read the files that have changed, and drop from `listing` those that cannot be read."""
         earlier: Tree = {}
-        with suppress(Damaged):  # it only spares reading, and must not stand in the way of new work
+        with ignoring(Damaged):  # it only spares reading, and must not stand in the way of new work
             earlier = self.store.trees.get(cached.tree) if cached else {}
         records = _STAT.iter_unpack(cached.stats[: len(earlier) * _STAT.size] if cached else b"")
         known = {name: record for name, record in zip(earlier, records, strict=True) if name not in closed}

@@ -8,12 +8,13 @@ import re
 import stat
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from overtrace.store.errors import Refused
 from overtrace.system.durable import replace_file
+from overtrace.system.log import ignoring
 
 
 class Changes:
@@ -62,7 +63,7 @@ class Changes:
                 _replace(target, text or "{}\n" * (file.suffix == ".json"))
             else:
                 file.unlink()
-                with suppress(OSError):
+                with ignoring(OSError):
                     file.parent.rmdir()
         return list(map(str, self._texts))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from importlib import import_module
 
 from overtrace import api
@@ -13,6 +12,7 @@ from overtrace.cli.command import DEFINED, Arguments, Command, Option, command, 
 from overtrace.cli.invocation import Invocation
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import WORKTREE
+from overtrace.system.log import ignoring
 
 # With nothing to offer, each falls back to file names. Git's completion calls the `git_overtrace` functions.
 _SCRIPTS = {
@@ -111,6 +111,6 @@ def _values(cli: Invocation, wanted: Option) -> Iterable[str]:
         return list(wanted.settings.get("choices") or ())
     # Pressing Tab in a folder that is no project must not give it a store.
     if cli.socket or project_root(cli.folder):
-        with suppress(OvertraceError):
+        with ignoring(OvertraceError):
             return [WORKTREE, *cli.call(api.trace_names)]
     return ()

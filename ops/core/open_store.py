@@ -13,6 +13,7 @@ from pathlib import Path
 
 from overtrace.store.sqlite.database import Busy
 from overtrace.store.store import Store
+from overtrace.system.log import ignoring
 from overtrace.system.process import Service
 
 # Exists while some remote syncs in the background.
@@ -53,7 +54,7 @@ def wake(store: Store, environ: Mapping[str, str]) -> None:
     if not (store.folder / WANTED).exists():
         return
     # Whoever is writing must not fail for this. The next write tries again.
-    with suppress(Busy, OSError):
+    with ignoring(Busy, OSError):
         background_sync(store.folder).ensure(
             "overtrace.daemons.sync", [store.folder], {**os.environ, **environ}
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from overtrace.store.errors import NotFound
 from overtrace.store.sqlite.database import BUSY_SECONDS
 from overtrace.store.store import Store
 from overtrace.store.traces import WORKTREE, Trace, worktree_id
+from overtrace.system.log import ignoring
 from overtrace.worktree import registry
 from overtrace.worktree.git import index_state
 from overtrace.worktree.git.index_state import GitState
@@ -55,14 +56,14 @@ def _remember_secrets(store: Store, rules: Rules, found: Scan) -> None:
     # Reading them takes longer than a small scan, so it is done only when one has changed.
     versions = b""
     for file in files:
-        with suppress(OSError):  # it has gone since the scan
+        with ignoring(OSError):  # it has gone since the scan
             versions += b"%b %d\n" % (file, os.stat(file).st_ctime_ns)
     seen = store.folder / f"secret-files.{rules.worktree.trace_name}"
     if not seen.exists() or seen.read_bytes() != versions:
         from overtrace.worktree.secrets.scrubber import Scrubber
 
         Scrubber(store_folder=store.folder).learn_files(files)
-        with suppress(OSError):  # on a full disk they are read again next time
+        with ignoring(OSError):  # on a full disk they are read again next time
             seen.write_bytes(versions)
 
 

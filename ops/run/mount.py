@@ -20,6 +20,7 @@ from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.sqlite.database import BUSY_SECONDS, Busy
 from overtrace.store.traces import OVERLAY, Trace, check_name
 from overtrace.system import caller, ipc, log, process, resident
+from overtrace.system.log import ignoring
 from overtrace.worktree.scan import Scan
 
 from . import residents
@@ -348,7 +349,7 @@ def _unmount(repo: Repo, trace: Trace, force: bool) -> Path | None:
     _clear_stale(repo, trace)
     packages.release_soon(repo, trace)
     if found and found[0].path.is_relative_to(repo.home / "mounts"):
-        with suppress(OSError):  # someone has put something there since
+        with ignoring(OSError):  # someone has put something there since
             found[0].path.rmdir()
     return place
 

@@ -6,7 +6,6 @@ import marshal
 import random
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
@@ -20,6 +19,7 @@ from overtrace.store.errors import OvertraceError, Refused, Usage
 from overtrace.store.gc import prune
 from overtrace.store.traces import DISCARDED, OVERLAY, THROWAWAY, WORKTREE, Trace
 from overtrace.system.disk import remove_folder
+from overtrace.system.log import ignoring
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
 
@@ -93,7 +93,7 @@ def prepare(
         hooks.allow_outside(store.trace_folder(trace))
     elif store.checkpoints.was_received(store.traces.head(trace)):
         hooks.forbid_outside(store.trace_folder(trace))
-    with suppress(OvertraceError):  # the first write tries again
+    with ignoring(OvertraceError):  # the first write tries again
         make_whole(store, trace, most=_FETCHED_UNASKED)
     return trace, scan, lock_files
 
@@ -122,7 +122,7 @@ def _left_scan(repo: Repo, trace: Trace) -> Scan | None:
         return None
     content = file.read_bytes()
     file.unlink()
-    with suppress(EOFError, ValueError, TypeError):  # its writer was killed
+    with ignoring(EOFError, ValueError, TypeError):  # its writer was killed
         scan = Scan(**marshal.loads(content))
         return scan if 0 < time.time_ns() - scan.started < _LEFT_SCAN_SECONDS * 10**9 else None
     return None

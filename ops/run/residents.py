@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from overtrace.overlayfs.mount import idle, table
 from overtrace.store.errors import OvertraceError
 from overtrace.store.sqlite.database import lock
 from overtrace.system import ipc, log, process, resident
+from overtrace.system.log import ignoring
 
 SPARE = "overtrace.daemons.spare"
 # With time for the spare to be taken down, all is gone ten minutes after the last use.
@@ -29,7 +30,7 @@ _OF_ONE_RUN = ("OVERTRACE_ATTEMPT", "OVERTRACE_HOME", "OVERTRACE_RUN", "OVERTRAC
 
 
 def are_wanted(environ: Mapping[str, str]) -> bool:
-    with suppress(OvertraceError):  # the command reports a broken settings file
+    with ignoring(OvertraceError):  # the command reports a broken settings file
         return environ.get(resident.SWITCH) != "0" and user_settings(environ).table("runs").get(
             "resident", True
         )

@@ -6,13 +6,14 @@ import os
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import permitted
 from overtrace.system import ipc
+from overtrace.system.log import ignoring
 
 LARGEST_REQUEST = 8 << 20
 # Agents run a few hooks at once. More callers wait their turn, which bounds what a sandbox can cost us.
@@ -54,7 +55,7 @@ def _work(listener: socket.socket, caller: Caller) -> None:
         except OSError:  # it has been shut down
             return
         connection.settimeout(_TIMEOUT)
-        with suppress(OSError), connection:
+        with ignoring(OSError), connection:
             message = ipc.receive(connection, LARGEST_REQUEST)
             try:
                 answer = ipc.reply(_call(message, caller))

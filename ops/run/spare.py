@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from overtrace.ops.core import packages
@@ -23,6 +23,7 @@ from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import THROWAWAY
 from overtrace.system.disk import remove_folder
+from overtrace.system.log import ignoring
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
 from overtrace.worktree.secrets.private_files import find_private_files
@@ -74,7 +75,7 @@ class Spare:
         if daemon is None:
             return None
         if with_network:
-            with suppress(OvertraceError):  # the run starts one of its own, and reports why that fails
+            with ignoring(OvertraceError):  # the run starts one of its own, and reports why that fails
                 self.network.give_to(store.trace_folder(self.trace), 0)
         return mount.describe(self.repo, self.trace._replace(name=name), daemon, self.scan, [])
 
@@ -129,7 +130,7 @@ def _is_being_deleted(repo: Repo) -> bool:
     store = repo.store
     if not store.db.path.exists():
         remove_folder(store.folder)  # whatever making the spare has put back meanwhile
-        with suppress(OSError):  # they are in use
+        with ignoring(OSError):  # they are in use
             store.folder.parent.rmdir()
             repo.home.rmdir()
     return not store.db.path.exists() or not residents.spare_ban(repo.home).exists()

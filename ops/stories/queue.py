@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from overtrace.ops.core.repo import Repo
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import FORMAT, Store
 from overtrace.store.traces import Trace
+from overtrace.system.log import ignoring
 from overtrace.system.process import Service, start_time
 
 
@@ -43,7 +43,7 @@ def story_committed(repo: Repo) -> dict[str, Any]:
 def ask_model(repo: Repo, ids: Iterable[str]) -> None:
     from overtrace.story.llm.policy import chosen_program
 
-    with suppress(OvertraceError):  # other commands report a broken settings file
+    with ignoring(OvertraceError):  # other commands report a broken settings file
         for id in ids if chosen_program(repo.store.folder) or repo.settings.table("story").names else ():
             _queue(repo, f"model.{id}", job="model", id=id)
 
@@ -59,7 +59,7 @@ def sidecar(store: Store) -> Service:
 
 def _queue(repo: Repo, name: str, **job: object) -> None:
     # The mount or the accept has succeeded, and must not fail for the sake of its story.
-    with suppress(OSError, OvertraceError):
+    with ignoring(OSError, OvertraceError):
         if repo.environ.get("OVERTRACE_SIDECAR") == "0":
             return
         folder = jobs_folder(repo.store)

@@ -22,6 +22,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.store.wording import escape
 from overtrace.system.durable import replace_file
+from overtrace.system.log import ignoring
 
 from . import processes
 from .runs import RunInfo, describe, live_runs, meant_trace, output_file
@@ -115,7 +116,7 @@ class Keeper:
     def _flush(self) -> None:
         """A new title that shows proves that tmux has read all that was written before it."""
         deadline, title = time.monotonic() + _TIMEOUT, os.urandom(4).hex()
-        with suppress(OSError, termios.error):  # tmux was killed, so the last copy stays
+        with ignoring(OSError, termios.error):  # tmux was killed, so the last copy stays
             termios.tcflow(1, termios.TCOON)
             # The first bytes end any escape sequence that the command left unfinished.
             os.write(1, f"\x18\x1b\\\x1b]2;{title}\x1b\\".encode())

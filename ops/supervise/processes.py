@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from overtrace.system.log import ignoring
+
 # Seconds after the first signal. An interactive shell ignores SIGTERM, and obeys SIGHUP.
 STOPPING = ((0.0, signal.SIGTERM), (2.0, signal.SIGHUP), (5.0, signal.SIGKILL))
 HANGING_UP = ((0.0, signal.SIGHUP), (2.0, signal.SIGKILL))
@@ -100,7 +102,7 @@ def _process(pid: int) -> Process | None:
 
 def _is_our_daemon(process: Process) -> bool:
     """In a sandbox there are none, whatever a process calls itself."""
-    with suppress(OSError):
+    with ignoring(OSError):
         is_outside = os.readlink(f"/proc/{process.pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
         return is_outside and b"\0-m\0overtrace.daemons." in read(process.pid, "cmdline")
     return False

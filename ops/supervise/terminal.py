@@ -6,10 +6,10 @@ import os
 import re
 import termios
 import time
-from contextlib import suppress
 from typing import NamedTuple
 
 from overtrace.system import caller
+from overtrace.system.log import ignoring
 
 from . import processes
 
@@ -44,7 +44,7 @@ class Terminal:
         status, recent = os.fstat(self._descriptor), int(time.time()) // _TIME_STEP * _TIME_STEP
         times = [int(status.st_atime), int(status.st_mtime)]
         if max(times) >= recent:
-            with suppress(OSError):  # after `su` it is another user's, and quiet takes a step longer to show
+            with ignoring(OSError):  # after `su` it is another user's, and quiet takes a step longer to show
                 os.utime(self._descriptor, (min(times[0], recent - 1), min(times[1], recent - 1)))
         return Activity(times[0] >= recent, times[1] >= recent)
 
@@ -62,7 +62,7 @@ class Terminal:
         return is_raw or any(self._is_read_by(each.pid) for each in foreground)
 
     def _is_read_by(self, pid: int) -> bool:
-        with suppress(OSError):  # it has ended
+        with ignoring(OSError):  # it has ended
             for thread in os.listdir(f"/proc/{pid}/task"):
                 call = processes.read(pid, f"task/{thread}/syscall").split()
                 if len(call) > 3 and self._awaits_input(pid, int(call[0]), int(call[1], 16)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TypedDict
 
 from overtrace.ops.core import live
@@ -23,6 +23,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.story.db.redaction import forget_paths
 from overtrace.system.durable import replace_file
+from overtrace.system.log import ignoring
 from overtrace.worktree.git.index_state import STAGE_FOLDERS
 from overtrace.worktree.secrets.patterns import is_secret_name
 from overtrace.worktree.secrets.scrubber import Scrubber
@@ -143,7 +144,7 @@ def _secrets_of(store: Store, found: Found, layers: Iterable[LayerRedaction]) ->
             ending = os.path.splitext(path)[1]
             # Under this name every value counts. In code, only those that are named like secrets do.
             name = b"secrets" + ending if is_secret_name(b"secrets" + ending) else path
-            with suppress(Damaged):  # redacting a file is also how one gets rid of its damage
+            with ignoring(Damaged):  # redacting a file is also how one gets rid of its damage
                 scrubber.learn_content(name, store.objects.get(id))
     return scrubber
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.stories.query import file_content, stories_behind
@@ -16,6 +15,7 @@ from overtrace.story.db.index import add_shown, shown_to, stories_with_marks
 from overtrace.story.db.queries import StoryData
 from overtrace.story.land.fingerprints import mark, telling_lines
 from overtrace.story.render import briefing
+from overtrace.system.log import ignoring
 
 MOST_STORIES = 3
 MOST_FILES = 10
@@ -29,7 +29,7 @@ def before_edit(repo: Repo, trace: Trace, session: str, paths: Sequence[str], re
     with StoryDatabase(repo.store.folder) as database:
         told = shown_to(database, session)
         for path in paths[:MOST_FILES]:
-            with suppress(OvertraceError, OSError):  # a new file, or one outside the repository
+            with ignoring(OvertraceError, OSError):  # a new file, or one outside the repository
                 stories |= {each["id"]: each for each in _behind(repo, database, trace, path, replaced, told)}
         news = [story for id, story in stories.items() if id not in told and story["state"] == "landed"]
         news = sorted(news, key=lambda story: not story["current"])[:MOST_STORIES]

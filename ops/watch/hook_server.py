@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.mount import table
 from overtrace.store.traces import Trace
 from overtrace.system import hook_socket, ipc
+from overtrace.system.log import ignoring
 from overtrace.worktree.git.repository import Worktree
 
 from .hooks import record_event
@@ -48,7 +48,7 @@ class HookServer:
         Path(self._file).unlink(missing_ok=True)
 
     def serve(self) -> None:
-        with suppress(Exception), self._listener.accept()[0] as connection:
+        with ignoring(Exception), self._listener.accept()[0] as connection:
             connection.settimeout(_REQUEST_SECONDS)
             # The hook's environment holds the secrets that must be scrubbed from its prompt.
             request = ipc.body_of(ipc.receive(connection, _LARGEST_REQUEST))
@@ -80,7 +80,7 @@ class HookServer:
 
 
 def _serve_mount(connection: socket.socket, event: Event, folder: Path, environ: dict[str, str]) -> None:
-    with suppress(Exception), connection, Repo(folder, environ) as repo:
+    with ignoring(Exception), connection, Repo(folder, environ) as repo:
         _answer(connection, repo, event, lambda trace: live.flush(repo, trace))
 
 

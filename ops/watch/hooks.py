@@ -31,6 +31,7 @@ from overtrace.store.errors import OvertraceError, Usage
 from overtrace.store.sessions import Session
 from overtrace.store.traces import WORKTREE, Trace
 from overtrace.store.wording import printable
+from overtrace.system.log import ignoring
 
 from . import asking
 from .comment_delivery import comments_for
@@ -59,7 +60,7 @@ def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
     if repo.confined_to is None and happened.kind not in (STOP, END):
         from .service import watch_for_hooks
 
-        with suppress(OvertraceError, OSError):  # hooks work without it, only more slowly
+        with ignoring(OvertraceError, OSError):  # hooks work without it, only more slowly
             watch_for_hooks(repo)
     return record_event(repo, happened, lambda trace: live.flush(repo, trace))
 

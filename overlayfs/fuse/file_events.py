@@ -14,13 +14,13 @@ import marshal
 import stat
 import subprocess
 import sys
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
 import trio
 
 from overtrace.overlayfs.layer.nodes import CHANGED, CREATED, REMOVED, ROOT, Event, Node
+from overtrace.system.log import ignoring
 
 from . import protocol, replayer
 from .filesystem import Filesystem
@@ -115,7 +115,7 @@ class FileEvents:
 
     async def stop(self) -> None:
         if process := self._process:
-            with suppress(OSError):
+            with ignoring(OSError):
                 process.kill()
             await process.wait()
             self._process, self._replay.thread = None, -1

@@ -21,8 +21,9 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import groupby, islice
+
+from overtrace.system.log import ignoring
 
 # A folder's path, a name in it, and the offset and size to read. In place of a size, there can be these.
 Hint = tuple[bytes, bytes, int, int]
@@ -50,7 +51,7 @@ def saved_hints(store: str) -> Iterator[Hint]:
     for name in sorted(os.listdir(folder), reverse=True) if os.path.isdir(folder) else ():
         path = os.path.join(folder, name)
         # Another mount is deleting or still writing it, or a power cut has torn it.
-        with suppress(OSError, EOFError, ValueError, TypeError):
+        with ignoring(OSError, EOFError, ValueError, TypeError):
             if len(seen) >= MAX_HINTS or time.time() - os.stat(path).st_mtime > _HINTS_LAST_SECONDS:
                 os.unlink(path)
                 continue
@@ -96,7 +97,7 @@ def fetch(mount: bytes, hints: Iterable[Hint], budget: int) -> None:
     """Ask for each hint, and read up to `budget` bytes."""
     device = os.stat(mount).st_dev
     for path, group in groupby(hints, key=lambda hint: hint[0]):
-        with suppress(OSError):  # this trace lacks the folder
+        with ignoring(OSError):  # this trace lacks the folder
             folder = os.open(os.path.join(mount, path), _OPEN | os.O_DIRECTORY)
             try:
                 # A symlink on the way can lead out of the mount.
@@ -110,7 +111,7 @@ def _fetch_in(folder: int, hints: list[Hint], reads: bool) -> int:
     """Returns about how many bytes that has cached."""
     started = []
     for _, name, offset, size in hints:
-        with suppress(OSError):
+        with ignoring(OSError):
             if size == LIST:
                 os.listdir(folder)
             elif size == LOOK_UP or not reads:
@@ -119,7 +120,7 @@ def _fetch_in(folder: int, hints: list[Hint], reads: bool) -> int:
                 started.append((file := os.open(name, _OPEN, dir_fd=folder), offset, size))
                 os.posix_fadvise(file, offset, size, os.POSIX_FADV_WILLNEED)
     for file, offset, size in started:
-        with suppress(OSError):
+        with ignoring(OSError):
             os.pread(file, 1, offset + size - 1)
             os.fstat(file)  # a read makes the kernel forget the access time, and the next `stat` asks for it
         os.close(file)
@@ -128,7 +129,7 @@ def _fetch_in(folder: int, hints: list[Hint], reads: bool) -> int:
 
 def main(store: str, mount: str, tree: str, reads: str) -> None:
     os.nice(5)  # no lower: a program can be waiting for a folder that this process has locked
-    with suppress(OSError):  # the mount has gone
+    with ignoring(OSError):  # the mount has gone
         fetch(os.fsencode(mount), _when_idle(saved_hints(store)), MAX_BYTES if reads else 0)
         if tree:
             fetch(

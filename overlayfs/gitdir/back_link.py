@@ -10,9 +10,9 @@ import json
 import os
 import re
 import stat
-from contextlib import suppress
 from pathlib import Path
 
+from overtrace.system.log import ignoring
 from overtrace.system.nofollow import locked, opened
 
 from .checkout import Checkout
@@ -26,7 +26,7 @@ def link_back(folder: Path, root: Path | None) -> None:
     checkout = Checkout.at(folder)
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     # There may be no git, or a sandbox may have put anything in the file's place. That harms only itself.
-    with suppress(OSError), locked(checkout.folder), opened(checkout.inside) as inside:
+    with ignoring(OSError), locked(checkout.folder), opened(checkout.inside) as inside:
         with open(os.open("config", flags, dir_fd=inside), "rb") as file:
             found = os.fstat(file.fileno())
             if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:

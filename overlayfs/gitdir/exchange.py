@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from overtrace.store.content.objects import object_id
+from overtrace.system.log import ignoring
 from overtrace.system.nofollow import locked, opened, parent_of
 
 from . import hooks
@@ -113,7 +114,7 @@ def ref_folders(git_dir: Path) -> Iterator[Path]:
     yield from (git_dir, git_dir / "logs", git_dir / "logs/refs")
     while waiting:
         yield (folder := waiting.pop())
-        with suppress(OSError), opened(folder) as descriptor:  # git has just removed it
+        with ignoring(OSError), opened(folder) as descriptor:  # git has just removed it
             inner = [entry.name for entry in os.scandir(descriptor) if entry.is_dir(follow_symlinks=False)]
             waiting += [folder / name for name in inner if (folder.name, name) != ("refs", "remotes")]
 
@@ -185,12 +186,12 @@ def _carry(
     taken = {}
     for number, path in enumerate(paths):
         if path in source[1]:
-            with suppress(OSError):
+            with ignoring(OSError):
                 taken[path] = _take(source[0], path, staging / str(number))
     _carry_objects(source[0], target[0], staging, link=link_objects)
     # Packed refs arrive before the loose ones that they replace go, and those go before `a/b` replaces `a`.
     for path in sorted(paths, key=lambda path: ("/" in path, path in source[1])):
-        with suppress(OSError):
+        with ignoring(OSError):
             if path in taken:
                 signature = _signature(taken[path].lstat())
                 _put(target[0], path, taken[path], target[1].get(path))
@@ -210,7 +211,7 @@ def _staging(checkout: Checkout) -> Path:
 
 def _carry_objects(source: int, target: int, staging: Path, *, link: bool) -> None:
     for path in sorted(_objects(source).keys() - _objects(target).keys(), key=index_last):
-        with suppress(OSError):
+        with ignoring(OSError):
             file = _take(source, path, staging / "object")
             if not link:
                 file = shutil.copyfile(file, staging / "copy")

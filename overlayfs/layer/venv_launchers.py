@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 import stat
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from overtrace.overlayfs.record.capture import Capture
 from overtrace.store.content.trees import join
 from overtrace.store.errors import Damaged
 from overtrace.system.durable import replace_file
+from overtrace.system.log import ignoring
 
 from .nodes import File, path_of
 from .venv_paths import Relocation
@@ -41,7 +41,7 @@ class Launchers:
         for folder in list(self.layer.own_folders()):
             path = path_of(folder)
             for name, node in folder.own.items():
-                with suppress(Damaged):  # whoever reads the file is told
+                with ignoring(Damaged):  # whoever reads the file is told
                     if isinstance(node, File) and (new := self.moved(join(path, name), node, relocation)):
                         self._rewrite(node, new)
 

@@ -32,6 +32,7 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 from overtrace.system import ipc, linux, log
+from overtrace.system.log import ignoring
 from overtrace.worktree.git.repository import Worktree
 
 from . import client, fusermount, idle, links, table
@@ -155,7 +156,7 @@ class _Daemon:
         self.stopping.set()
 
     async def _warm(self, working_set: WorkingSet) -> None:
-        with self.warming, suppress(OSError):
+        with self.warming, ignoring(OSError):
             if not (self.order.is_kept or self.order.keeper):
                 await trio.sleep(_WARM_AFTER_SECONDS)
             tree = self.store.traces.head(self.store.traces.get(self.trace.n)).tree
@@ -180,7 +181,7 @@ class _Daemon:
         while not self.order.is_kept:
             await trio.sleep(_ABANDONED_SECONDS)
             with (
-                suppress(OvertraceError),  # it is in use
+                ignoring(OvertraceError),  # it is in use
                 client.mounting_lock(self.store, self.trace.name, wait=0),
                 client.users_lock(self.store, self.trace, shared=False),
             ):
@@ -204,7 +205,7 @@ class _Daemon:
 
     def _unmount_if_free(self) -> None:
         if fusermount.unmount(self.order.path) and not links.is_spares(self.order.path):
-            with suppress(OSError):  # someone has put something there since
+            with ignoring(OSError):  # someone has put something there since
                 self.order.path.rmdir()
 
     async def _stop_on_signal(self, task_status: trio.TaskStatus[None]) -> None:
@@ -216,7 +217,7 @@ class _Daemon:
     async def _save_for_good(self) -> None:
         """With a full disk this waits for space, since leaving would lose what was written."""
         while True:
-            with suppress(OvertraceError):
+            with ignoring(OvertraceError):
                 await self.pacer.cut()
                 await self.pacer.save()
                 if await self._record_git():

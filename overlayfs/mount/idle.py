@@ -8,11 +8,11 @@ from __future__ import annotations
 import json
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.system import ipc, resident
+from overtrace.system.log import ignoring
 
 # A daemon's socket has these names while it is about to be idle or unmounted, and while it is idle.
 LEAVING, SOCKET = "control.leaving", "control.idle"
@@ -28,7 +28,7 @@ class Idle(NamedTuple):
 
     @classmethod
     def find(cls, home: Path) -> Idle | None:
-        with suppress(OSError, ValueError, TypeError):  # there is none
+        with ignoring(OSError, ValueError, TypeError):  # there is none
             found = cls(*json.loads(_record(home).read_bytes()))
             return found if os.path.exists(found.socket) else None
         return None
@@ -43,7 +43,7 @@ class Idle(NamedTuple):
 
 def memory_of(pid: int) -> int:
     """In bytes, with its share of what it has in common with other processes. 0 if it has ended."""
-    with suppress(OSError):
+    with ignoring(OSError):
         if found := re.search(rb"\nPss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_bytes()):
             return int(found[1]) << 10
     return 0

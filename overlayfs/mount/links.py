@@ -14,10 +14,10 @@ import os
 import stat
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from overtrace.store.errors import OvertraceError
+from overtrace.system.log import ignoring
 
 _FOLDER = "overtrace-spares-"
 _MOUNTPOINT = ".trace"
@@ -31,7 +31,7 @@ def folder(environ: Mapping[str, str]) -> Path:
     choices = environ.get("XDG_RUNTIME_DIR", ""), "/run"
     base = next((each for each in choices if each.startswith("/") and os.access(each, os.W_OK)), "/tmp")
     holder = Path(os.path.realpath(base), f"{_FOLDER}{os.geteuid()}")
-    with suppress(OSError):  # it exists, or else `new_mountpoint` fails
+    with ignoring(OSError):  # it exists, or else `new_mountpoint` fails
         holder.mkdir(mode=0o700)
     return holder
 
@@ -53,7 +53,7 @@ def new_mountpoint(environ: Mapping[str, str]) -> Path:
 
 def remove_mountpoint(path: Path) -> None:
     """With its links, unless something is mounted there."""
-    with suppress(OSError):
+    with ignoring(OSError):
         path.rmdir()
         hide(path)
         path.parent.chmod(0o700)
@@ -84,7 +84,7 @@ def show(path: Path, link: Path) -> None:
 
 def hide(path: Path) -> None:
     if is_spares(path) and (link := shown_at(path)):
-        with suppress(OSError):  # someone has removed it, or put something else there
+        with ignoring(OSError):  # someone has removed it, or put something else there
             if link.readlink() == path:
                 link.unlink()
         _marker(path).unlink(missing_ok=True)

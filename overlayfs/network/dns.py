@@ -6,9 +6,9 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 from overtrace.system import log
+from overtrace.system.log import ignoring
 
 from . import relay
 from .namespace import Namespace
@@ -37,7 +37,7 @@ class NameServer:
         threading.Thread(target=self._receive, daemon=True).start()
 
     def close(self) -> None:
-        with suppress(OSError):  # it wakes the reader, although it reports that nothing was connected
+        with ignoring(OSError):  # it wakes the reader, although it reports that nothing was connected
             self._socket.shutdown(socket.SHUT_RDWR)
         if self._tcp:
             self._tcp.close()

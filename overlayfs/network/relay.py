@@ -7,9 +7,10 @@ import socket
 import struct
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from overtrace.system import log
+from overtrace.system.log import ignoring
 
 # Makes a socket of a family, in some namespace.
 Opener = Callable[[int], socket.socket]
@@ -48,7 +49,7 @@ class Listener:
     def close(self) -> None:
         """Frees the port. Connections under way go on."""
         for listening in self._sockets:
-            with suppress(OSError):
+            with ignoring(OSError):
                 listening.shutdown(socket.SHUT_RDWR)
 
     def _accept(self, listening: socket.socket) -> None:
@@ -130,7 +131,7 @@ def copy(source: socket.socket, sink: socket.socket, first: Callable[[], bytes] 
     except OSError as error:
         log.debug("a relayed connection broke: %r", error)
         for end in (source, sink):
-            with suppress(OSError):  # wakes the other direction
+            with ignoring(OSError):  # wakes the other direction
                 end.shutdown(socket.SHUT_RD)
         # A stream that was cut must not look complete.
         _reset_on_close(sink)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from overtrace.store.errors import Refused
 from overtrace.system import log
+from overtrace.system.log import ignoring
 
 from . import netlink, packet_filter, relay
 from .activity import Activity
@@ -57,7 +58,7 @@ class Zone:
             netlink.bring_up(link, netlink.LOOPBACK_INDEX, _LOOPBACK_MTU)
             self._diag = opened(socket.AF_NETLINK, netlink.SOCK_DIAG)
             self._resets = [opened(socket.AF_INET, socket.IPPROTO_TCP)]
-            with suppress(OSError):  # IPv6 may be off
+            with ignoring(OSError):  # IPv6 may be off
                 self._resets.append(opened(socket.AF_INET6, socket.IPPROTO_TCP))
             for raw in self._resets:
                 packet_filter.keep_refusals(raw)
@@ -121,7 +122,7 @@ class Zone:
         for port in others.keys() - self._mirrors.keys() - self._forwards.keys():
             zone, addresses = others[port]
             serve = partial(zone.connect, addresses, port)
-            with suppress(OSError):  # this zone has its own server there
+            with ignoring(OSError):  # this zone has its own server there
                 self._mirrors[port] = relay.Listener(self.namespace.open_socket, relay.LOOPBACKS, port, serve)
 
     def note_refusals(self) -> None:

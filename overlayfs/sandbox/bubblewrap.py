@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from overtrace.overlayfs.gitdir.checkout import short_name
 from overtrace.store.content.objects import object_id
 from overtrace.store.errors import OvertraceError
 from overtrace.system import circumstances
+from overtrace.system.log import ignoring
 
 from .plan import Plan
 from .view import ROOT, Kind, Place
@@ -66,7 +66,7 @@ def check(record: Path | None = None) -> None:
     switches = [_switch(name) for name in (*(name for name, _, _ in _SWITCHES), "kernel.random.boot_id")]
     facts = program.st_ino, program.st_ctime_ns, switches, circumstances.of(os.getpid(), {})
     known = object_id(repr(facts).encode())
-    with suppress(OSError):  # there is none yet
+    with ignoring(OSError):  # there is none yet
         if record and record.read_bytes() == known:
             return
     trial = [
@@ -86,7 +86,7 @@ def check(record: Path | None = None) -> None:
     done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise failure(done.stderr.decode(errors="replace").strip())
-    with suppress(OSError):  # the next run tries again
+    with ignoring(OSError):  # the next run tries again
         if record:
             record.write_bytes(known)
 

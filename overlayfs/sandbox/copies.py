@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
+from overtrace.system.log import ignoring
 from overtrace.system.nofollow import parent_of
 
 from .logins import without_logins
@@ -48,7 +49,7 @@ def reconcile(copy: Copy, folder: Path, relative: str, agreed: dict[str, str]) -
     """
     original, mode = copy.content, 0o600
     if original is None:
-        with suppress(OSError):
+        with ignoring(OSError):
             original, mode = copy.path.read_bytes(), stat.S_IMODE(copy.path.stat().st_mode)
     if original is not None and copy.way is Way.SCRUBBED:
         original = without_logins(original, copy.path)
@@ -144,7 +145,7 @@ def _digest(part: bytes | None) -> str | None:
 
 def _read(folder: Path, relative: str) -> bytes | None:
     with (
-        suppress(OSError),
+        ignoring(OSError),
         parent_of(folder, relative, create=False) as (parent, name),
         open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent), "rb") as file,
     ):

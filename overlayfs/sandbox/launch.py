@@ -11,6 +11,7 @@ from typing import IO
 
 from overtrace.overlayfs import gitdir
 from overtrace.store.errors import OvertraceError
+from overtrace.system.log import ignoring
 
 from . import bubblewrap
 from .bubblewrap import Caches
@@ -80,7 +81,7 @@ def launch_unconfined(
 def _attempt(plan: Plan, entry: Sequence[str], order: Order, slot: Path, caches: Caches) -> Outcome:
     def tick() -> None:
         # A full disk must not end the command. What is pending is tried again, and at the end.
-        with suppress(OSError):
+        with ignoring(OSError):
             gitdir.exchange(plan.site.folder)
             update_copies(plan, Way.LOGIN)
             carry_out(plan)

@@ -6,10 +6,10 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from overtrace.overlayfs.gitdir.settings import without_login
+from overtrace.system.log import ignoring
 from overtrace.system.settings import parse_toml
 from overtrace.worktree.secrets.patterns import find_credential, is_secret_variable, scrub
 from overtrace.worktree.secrets.scrubber import Scrubber
@@ -56,7 +56,7 @@ def without_logins(content: bytes, file: Path) -> bytes:
         return b""
     text = os.fsdecode(content)
     if file.suffix == ".toml" or file.match(".cargo/config"):
-        with suppress(ValueError, RecursionError):  # a broken one is taken line by line
+        with ignoring(ValueError, RecursionError):  # a broken one is taken line by line
             table = parse_toml(content.decode("utf-8-sig"))
             kept = _clean_table(table)
             # Comments may hold old logins.

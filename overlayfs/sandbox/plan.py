@@ -22,6 +22,7 @@ from overtrace.agents.catalog import (
 )
 from overtrace.overlayfs.gitdir.checkout import Checkout, short_name
 from overtrace.store.errors import NotFound, Refused, Usage
+from overtrace.system.log import ignoring
 from overtrace.worktree.dependencies.siblings import hidden_in, installed_from, siblings
 from overtrace.worktree.policy.rules import read_start
 
@@ -258,7 +259,7 @@ def _add_settings(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     files = [name for name in known.TOOL_SETTINGS if not name.endswith("/")]
     paths = [*known.locate(files, home, environ), *known.named_by(known.SETTINGS_VARIABLES, environ)]
     for folder in known.locate([name for name in known.TOOL_SETTINGS if name.endswith("/")], home, environ):
-        with suppress(OSError):  # most are missing
+        with ignoring(OSError):  # most are missing
             paths += [path for path in sorted(folder.iterdir()) if _is_setting(path)]
     plan.copies += [Copy(path, Way.SCRUBBED) for path in paths if not plan.view.is_forbidden(path)]
     plan.copies.append(Copy(home / ".gitconfig", Way.IN, content=plan.site.git_config))

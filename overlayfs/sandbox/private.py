@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from overtrace.overlayfs.gitdir.back_link import link_back
+from overtrace.system.log import ignoring
 from overtrace.system.nofollow import locked, opened, parent_of
 
 from .copies import Copy, Way, reconcile, remove
@@ -58,7 +59,7 @@ def update_copies(plan: Plan, *ways: Way, finishing: Path | None = None) -> None
         )
         for copy, folder, relative in copies:
             # The trace may have put anything in a copy's way. That harms nobody but the trace.
-            with suppress(OSError):
+            with ignoring(OSError):
                 reconcile(copy, folder, relative, agreed.setdefault(str(copy.path), {}))
                 if is_last and copy.way is Way.LOGIN:
                     remove(folder, relative)

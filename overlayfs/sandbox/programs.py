@@ -6,10 +6,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from overtrace.system.log import ignoring
 from overtrace.worktree.secrets.patterns import is_secret_name, is_secret_path
 
 from .view import View, resolved
@@ -91,7 +91,7 @@ class Programs:
                 self.view.show(Path(entry))
 
     def _named_in(self, launcher: Path) -> Iterator[Path]:
-        with suppress(OSError), open(launcher, "rb") as file:
+        with ignoring(OSError), open(launcher, "rb") as file:
             text = file.read(_LARGEST_LAUNCHER + 1)
             if text.startswith(b"#!"):
                 text = text if len(text) <= _LARGEST_LAUNCHER else text.partition(b"\n")[0]

@@ -11,10 +11,10 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from overtrace.system.log import ignoring
 from overtrace.system.nofollow import locked, parent_of
 
 from .plan import Plan
@@ -41,7 +41,7 @@ def carry_out(plan: Plan, is_last: bool = False) -> None:
             is_log = name.endswith(".jsonl")
             if status.st_mtime_ns != last[1] and (is_log or is_last):
                 # The sandbox may have put anything in a file's way. That harms nobody but the sandbox.
-                with suppress(OSError), _opened(top, name) as file:
+                with ignoring(OSError), _opened(top, name) as file:
                     original.parent.mkdir(0o700, parents=True, exist_ok=True)
                     size = _append(file, original, last[0]) if is_log else _replace(file, original, last[2])
                     sent[name] = [size, status.st_mtime_ns, original.stat().st_mtime_ns if size else 0]
@@ -54,7 +54,7 @@ def _files(plan: Plan) -> Iterator[tuple[Path, Path, os.stat_result]]:
     waiting = [(path, shared.original) for path, shared in plan.shared.items()]
     while waiting:
         path, original = waiting.pop()
-        with suppress(OSError):
+        with ignoring(OSError):
             status = path.lstat()
             if stat.S_ISDIR(status.st_mode):
                 waiting += [(path / name, original / name) for name in os.listdir(path)]

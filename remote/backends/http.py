@@ -6,7 +6,6 @@ import http.client
 import ipaddress
 import ssl
 import time
-from contextlib import suppress
 from itertools import accumulate, pairwise
 from urllib.parse import urlencode, urlsplit
 
@@ -16,6 +15,7 @@ from overtrace.remote.errors import Invalid, ReadOnly, Stale, Unreachable
 from overtrace.remote.format.log import Log, Position
 from overtrace.remote.format.records import decode
 from overtrace.store.errors import OvertraceError, Refused
+from overtrace.system.log import ignoring
 
 from .buckets import Ranges
 
@@ -31,7 +31,7 @@ def check_private(url: str) -> None:
     """Refuse a URL that would carry a token across a network in the clear."""
     parts = urlsplit(url)
     is_loopback = parts.hostname == "localhost"
-    with suppress(ValueError):
+    with ignoring(ValueError):
         is_loopback = ipaddress.ip_address(parts.hostname or "").is_loopback
     if parts.scheme != "https" and not is_loopback:
         raise Refused(

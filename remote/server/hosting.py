@@ -21,6 +21,7 @@ from hypercorn.utils import repr_socket_addr
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from overtrace.store.errors import OvertraceError, Usage
+from overtrace.system.log import ignoring
 
 from .auth import split_session
 
@@ -107,7 +108,7 @@ async def _run(
         stream = trio.SSLStream(plain, tls, server_side=True, https_compatible=True) if tls else plain
         streams.add(plain)
         # `_logged` has reported the application's faults. What is left is a client that broke the protocol.
-        with suppress(Exception):
+        with ignoring(Exception):
             await TCPServer(ASGIWrapper(cast(Any, app)), config, context, cast(Any, {}), cast(Any, stream))
         streams.remove(plain)
 

@@ -14,6 +14,7 @@ from overtrace.store.content.files import CHUNK
 from overtrace.store.content.objects import ID_SIZE
 from overtrace.store.errors import Damaged
 from overtrace.store.store import Store
+from overtrace.system.log import ignoring
 
 from .mirror import Mirror, RemoteObjects
 from .upload import Uploader
@@ -137,7 +138,7 @@ class _Reach:
             self._trees |= level
             entries: set[trees.Entry] = set()
             for _, data in self.objects.each(level):
-                with suppress(Damaged):
+                with ignoring(Damaged):
                     entries.update(trees.decode(data).values())
             self._live.update(level, (entry.id for entry in entries))
             lists |= {entry.id for entry in entries if entry.size > CHUNK}

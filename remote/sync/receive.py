@@ -19,6 +19,7 @@ from overtrace.store.gc import prune
 from overtrace.store.sqlite.database import Busy
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OPEN, Trace
+from overtrace.system.log import ignoring
 
 from .local import Clone
 from .merge_facts import Incoming
@@ -200,7 +201,7 @@ class _Receiver:
         """Another machine has pruned it. Only a mere copy goes; work done here stays."""
         store = self.store
         if not self._is_untouched(trace):
-            with suppress(Damaged):  # its content has gone with it
+            with ignoring(Damaged):  # its content has gone with it
                 promises.make_whole(store, trace)
         with client.layer_lock(store, trace), store.db.transaction():
             if self._is_untouched(trace) or promises.is_copy(store, trace):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -17,6 +16,7 @@ from overtrace.store.diff.patches import git_id
 from overtrace.store.errors import Damaged
 from overtrace.store.layer_files import traces_with_layers
 from overtrace.store.store import Store
+from overtrace.system.log import ignoring
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.archives import OVERLAP, UTF16_MARKS, Unreadable, archive_format, pieces
@@ -79,7 +79,7 @@ class Gate:
 
     def check_withdrawn(self, entry: Entry, commit: str) -> Suspect | None:
         """For content that was redacted. Every new base has a tracked file's committed version again."""
-        with suppress(Damaged):  # it was never downloaded
+        with ignoring(Damaged):  # it was never downloaded
             if self._is_committed(entry, commit):
                 return None
         return self._unless_allowed(Suspect(_name(entry.id), WITHDRAWN))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
@@ -14,6 +13,7 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
+from overtrace.system.log import ignoring
 
 from .commits import LIST_COMMITS, MOST_COMMITS, Commit, parse_commits
 from .diffs import Diff, FileChange, Version, build_diff, is_prose, lines_held, path_text
@@ -68,7 +68,7 @@ def commits_inside(store: Store, trace: Trace) -> list[Commit]:
     if (folder / "git").is_dir():
         from overtrace.overlayfs.gitdir.work import list_own_commits
 
-        with suppress(OvertraceError):  # an agent can break its own git folder
+        with ignoring(OvertraceError):  # an agent can break its own git folder
             return parse_commits(list_own_commits(folder, *LIST_COMMITS, f"--max-count={MOST_COMMITS}"))
     return []
 

@@ -9,7 +9,6 @@ import json
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
 
 from overtrace.store.content.objects import object_id
@@ -18,6 +17,7 @@ from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.store.wording import printable
 from overtrace.story.db import memories
 from overtrace.story.db.database import StoryDatabase
+from overtrace.system.log import ignoring
 from overtrace.worktree.secrets.scrubber import Scrubber
 
 DEFAULT_REF = "refs/git-as-memory/memory/v1"
@@ -264,7 +264,7 @@ def scrubbed_attachments(
     scrubber: Scrubber, source: str | None, events: str | None
 ) -> tuple[str | None, str | None]:
     def clean_line(line: str) -> str:
-        with suppress(ValueError, RecursionError):
+        with ignoring(ValueError, RecursionError):
             data = json.loads(line)
             cleaned = scrubber.clean_data(data)
             return printable(line) if cleaned == data else json.dumps(cleaned)

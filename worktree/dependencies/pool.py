@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from overtrace.system import log
+from overtrace.system.log import ignoring
 from overtrace.worktree.policy.names import Role
 
 from .manifest import Dependency
@@ -60,7 +61,7 @@ class Pool:
         """The path of a file that still has the entry's bytes: a kept one, or else the original."""
         kept = () if entry.role is Role.OUTPUT else (self._files + name for name in self.names(entry))
         for path in (*kept, original):
-            with suppress(OSError):  # the next place may have it
+            with ignoring(OSError):  # the next place may have it
                 if _has_bytes(entry, partial(os.lstat, path), path is original):
                     return path
         return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Collection, Iterator, Set
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from overtrace.store.content.trees import join, parents
 from overtrace.store.errors import Usage
 from overtrace.system import log
+from overtrace.system.log import ignoring
 from overtrace.system.settings import REPOSITORY_FILE, REPOSITORY_KEYS, Settings
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.patterns import is_secret_in_dependency
@@ -132,7 +132,7 @@ class _OnDisk:
 
     def children(self) -> Iterator[tuple[bytes, _OnDisk]]:
         # What cannot be listed holds nothing to capture.
-        with suppress(OSError), os.scandir(self.rules.absolute(self.path)) as entries:
+        with ignoring(OSError), os.scandir(self.rules.absolute(self.path)) as entries:
             for entry in entries:
                 path, is_folder = join(self.path, entry.name), entry.is_dir(follow_symlinks=False)
                 yield entry.name, _OnDisk(self.rules, self.repository, path, is_folder)

@@ -6,7 +6,6 @@ import marshal
 import os
 import re
 import time
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 from overtrace.store.content.objects import object_id
 from overtrace.store.content.trees import join
 from overtrace.system.durable import replace_file
+from overtrace.system.log import ignoring
 from overtrace.worktree.git.repository import Worktree
 
 from .patterns import is_env_name, is_secret_path
@@ -37,7 +37,7 @@ def find_private_files(worktree: Worktree, store_folder: Path) -> list[bytes]:
     """Every `.env` file, and the secret-named files and settings files that are in no checkpoint."""
     cache = store_folder / f"private-files.{object_id(bytes(worktree.root)).hex()[:12]}"
     before: dict[bytes, _Listing] = {}
-    with suppress(OSError, ValueError, EOFError):
+    with ignoring(OSError, ValueError, EOFError):
         before = marshal.loads(cache.read_bytes())
     lister, root = _Lister(worktree, store_folder), bytes(worktree.root) + b"/"
     listings: dict[bytes, _Listing] = {}
@@ -47,11 +47,11 @@ def find_private_files(worktree: Worktree, store_folder: Path) -> list[bytes]:
         if not listing or listing[1]:
             ignores = max(ignores, _changed(root + join(folder, b".gitignore")))
         changed = max(ignores, _changed(root + folder))
-        with suppress(OSError):  # it has gone, or is not ours to read
+        with ignoring(OSError):  # it has gone, or is not ours to read
             listings[folder] = listing if listing and listing[0] == changed else lister.read(folder, changed)
             folders += [(each, ignores) for each in listings[folder][2]]
     if listings != before:
-        with suppress(OSError):
+        with ignoring(OSError):
             replace_file(cache, marshal.dumps(listings))
     return [root + file for *_, files in listings.values() for file in files]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
+
+from overtrace.system.log import ignoring
 
 # The longest that a checkpoint waits for such a program, in seconds.
 LONGEST_WAIT = 5.0
@@ -31,7 +32,7 @@ def is_being_changed(root: Path) -> bool:
 
 def _working_folders() -> Iterator[Path]:
     for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc/self") else ()):
-        with suppress(OSError):  # it has ended, or is another user's
+        with ignoring(OSError):  # it has ended, or is another user's
             name = _read(f"/proc/{pid}/comm").rstrip(b"\n")
             if name in _PROGRAMS and is_one_change(name, _read(f"/proc/{pid}/cmdline")):
                 yield Path(os.readlink(f"/proc/{pid}/cwd"))

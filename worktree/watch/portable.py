@@ -12,6 +12,7 @@ from queue import SimpleQueue
 import watchfiles
 
 from overtrace.store.errors import OvertraceError
+from overtrace.system.log import ignoring
 
 from .events import FileEvent, Happened
 
@@ -70,5 +71,5 @@ class RecursiveEvents:
         except Exception as error:
             self._failure = error
             self._started.set()
-            with suppress(OSError):
+            with ignoring(OSError):
                 self._ringer.send(b"!")

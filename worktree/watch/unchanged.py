@@ -16,6 +16,7 @@ from pathlib import Path
 
 from overtrace.store.content.trees import join
 from overtrace.store.errors import OvertraceError
+from overtrace.system.log import ignoring
 from overtrace.worktree.git import index_state
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.policy.names import IGNORE_FILE
@@ -65,7 +66,7 @@ class Witness:
 
     def enter(self, folder: bytes) -> None:
         absolute = self._root + b"/" + folder
-        with suppress(OSError):  # the scan meets that too
+        with ignoring(OSError):  # the scan meets that too
             self._note(folder, os.lstat(absolute))
             for name in os.listdir(absolute):
                 with suppress(FileNotFoundError):
@@ -100,7 +101,7 @@ class Witness:
         self._git, self._settings = self._read_git(), self._read_settings()
         indexes = [os.fsencode(f"{checkout.git_dir}/index") for checkout in self._checkouts]
         for file in (*files, *indexes):
-            with suppress(OSError):
+            with ignoring(OSError):
                 if os.stat(file).st_mtime_ns > scan.started - _TICK:
                     raise CannotTell("the worktree is changing", "")
 
@@ -144,7 +145,7 @@ class Witness:
         """A file of secrets can appear anywhere in them, and its values must then be withheld."""
         folders = [path[:-1] for path in scan.hidden if path.endswith(b"/")]
         for folder in folders:
-            with suppress(OSError), os.scandir(self._root + b"/" + folder) as entries:  # gone, or closed
+            with ignoring(OSError), os.scandir(self._root + b"/" + folder) as entries:  # gone, or closed
                 for entry in entries:
                     if entry.is_dir(follow_symlinks=False) and may_hold_private_files(name := entry.name):
                         changed = entry.stat(follow_symlinks=False).st_ctime_ns
@@ -229,7 +230,7 @@ def _git_files(folder: str) -> Iterator[tuple[str, object]]:
 def _version(file: bytes) -> tuple[int, ...]:
     """Of a symlink, and then of what it leads to. The change time comes last."""
     found: tuple[int, ...] = ()
-    with suppress(OSError):  # it is missing
+    with ignoring(OSError):  # it is missing
         for look in (os.lstat, os.stat):
             status = look(file)
             found = (

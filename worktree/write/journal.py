@@ -23,6 +23,7 @@ from overtrace.store.content.trees import Entry, join
 from overtrace.store.errors import Conflict, DiskFull, OvertraceError
 from overtrace.store.store import Store
 from overtrace.system.durable import sync_file, sync_folder
+from overtrace.system.log import ignoring
 from overtrace.worktree.git.repository import Worktree
 
 from .plan import CHMOD, MKDIR, RMDIR, SWAP, Disk, Step
@@ -59,7 +60,7 @@ def write(store: Store, worktree: Worktree, steps: Sequence[Step], record: Calla
         recover(store, worktree)
         raise
     # The change is made. What is left of tidying up falls to the next command.
-    with suppress(OvertraceError):
+    with ignoring(OvertraceError):
         recover(store, worktree)
 
 

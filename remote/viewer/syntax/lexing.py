@@ -7,8 +7,9 @@ import json
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from functools import lru_cache
+
+from overtrace.system.log import ignoring
 
 PLAIN = "x"
 MAX_SIZE = 256 << 10
@@ -35,7 +36,7 @@ class _Lexer:
             watchdog = threading.Timer(_SECONDS, process.kill)
             watchdog.start()
             answer = ""
-            with suppress(OSError):
+            with ignoring(OSError):
                 print(json.dumps([file_name, text]), file=process.stdin, flush=True)
                 answer = process.stdout.readline()
             watchdog.cancel()
@@ -45,7 +46,7 @@ class _Lexer:
 
     def _stop(self) -> None:
         if self._process:
-            with suppress(OSError), self._process:
+            with ignoring(OSError), self._process:
                 self._process.kill()
             self._process = None
 
