@@ -13,7 +13,7 @@ _PACKAGES = (
     *("worktree.dependencies", "worktree.policy", "worktree.secrets", "worktree.write"),
 )
 _MODULES = (
-    *("cli.__main__", "cli.main", "cli.commands.run", "cli.commands.accept", "cli.commands.listing"),
+    *("cli.__main__", "cli.main", "cli.commands.runs.run", "cli.commands.accept", "cli.commands.listing"),
     *("cli.commands.branch", "cli.commands.forks", "ops.history.fork"),
     *(
         "daemons.detached",
