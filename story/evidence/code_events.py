@@ -16,7 +16,7 @@ from overtrace.story.write.english import flat, words
 from overtrace.worktree.secrets.patterns import REDACTED
 from overtrace.worktree.secrets.scrubber import Scrubber, cut
 
-from .diffs import Diff, is_prose, marks_of
+from .diffs import Diff, is_prose, line_counts, marks_of
 from .ledger import Ledger, Removal
 from .work import Finding
 
@@ -60,8 +60,7 @@ def describe_change(story: Story, diff: Diff, scrubber: Scrubber, time: float, s
     story.events = [event for event in story.events if event.kind != "change"]
     if not diff:
         return
-    added = sum(len(change.added) for change in diff.values())
-    removed = sum(len(change.removed) for change in diff.values())
+    added, removed = line_counts(diff)
     size = f" (+{added} -{removed} lines)" if added or removed else ""
     events = [
         new_event(scrubber, "change", time, source, f"Changed {_listed(story.paths)}{size}", story.paths)

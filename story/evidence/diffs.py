@@ -54,6 +54,19 @@ def is_prose(path: str) -> bool:
     return _PROSE.fullmatch(path) is not None
 
 
+def line_counts(diff: Diff) -> tuple[int, int]:
+    """Lines added and removed. Those that went from a deleted file to a new one were renamed with it."""
+    changes = diff.values()
+    deleted = Counter(line for each in changes if not each.after for line in each.removed)
+    created = Counter(
+        line for each in changes if not each.removed and each.added == list(each.after) for line in each.added
+    )
+    moved = (deleted & created).total()
+    return sum(len(each.added) for each in changes) - moved, sum(
+        len(each.removed) for each in changes
+    ) - moved
+
+
 def worth_reading(sizes: Mapping[str, Sequence[int]]) -> list[str]:
     """Of files with these sizes before and after, those that fit the limits.
 

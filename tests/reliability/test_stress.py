@@ -34,8 +34,10 @@ def test_stress_ng_finds_no_fault(project, place):
         "--hdd-bytes 4m --fallocate-bytes 4m --seek-size 4m --dir-dirs 64 --dirdeep-inodes 200 --dentries 64"
     )
     stressors = STRESSORS.split() if IS_LONG else ["dentry", "fcntl", "hdd", "rename"]
+    # Workers of fcntl share a folder, which the first to finish removes, so a short run has only one.
     script = f"""for each in {" ".join(stressors)}; do
-        stress-ng --$each 2 {amount} {sizes} --verify --temp-path .
+        workers=2; [ $each != fcntl ] || workers={2 if IS_LONG else 1}
+        stress-ng --$each $workers {amount} {sizes} --verify --temp-path .
     done"""
     if place == "run":
         inside(project, script)

@@ -74,7 +74,8 @@ def test_a_secret_that_only_a_commit_holds_is_held_back_until_it_is_redacted(ali
     assert refusal.value.details["paths"] == ["conf"]
     api.redact(alice.repo, ["conf"])
     hand_over(alice, bob)
-    assert shell("git log -1 --format=%s; git status --porcelain", bob.mount()) == "start\n M b.txt\n"
+    look = "git log -1 --format=%s; git log --all --oneline -- conf; git status --porcelain"
+    assert shell(look, bob.mount()) == "one\n M b.txt\n"
     assert api.sync(bob.repo)["remotes"][0]["sent"]["traces"] == {}
     assert shell("git log -1 --format=%s", alice.mount()) == "one\n"
 
