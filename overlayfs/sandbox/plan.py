@@ -26,7 +26,7 @@ from overtrace.system.log import ignoring
 from overtrace.worktree.dependencies.siblings import hidden_in, installed_from, siblings
 from overtrace.worktree.policy.rules import read_start
 
-from . import known
+from . import tool_paths
 from .copies import Copy, Way, with_settings
 from .environment import filter_environment
 from .logins import without_logins
@@ -188,7 +188,7 @@ def _add_system(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     for path in ROOT.iterdir():
         if not path.is_symlink() and not (is_home and path.name.startswith(".")):
             view.add(path, Kind.READ, path)
-    for path in map(Path, (*known.HIDDEN, "/dev", "/proc")):
+    for path in map(Path, (*tool_paths.HIDDEN, "/dev", "/proc")):
         if path.is_dir():
             view.add(resolved(path), Kind.EMPTY, path)
     for path in (Path("/var/tmp"), Path(environ.get("TMPDIR") or "/tmp").absolute()):
@@ -196,7 +196,7 @@ def _add_system(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
             _make_private(plan, path)
     _make_private(plan, Path("/tmp"), "tmp")
     _make_private(plan, home, "home")
-    for path in (resolved(home), *(Path(environ.get(name, "")) for name in known.HOME_PARTS.values())):
+    for path in (resolved(home), *(Path(environ.get(name, "")) for name in tool_paths.HOME_PARTS.values())):
         if path.is_absolute() and path.is_dir() and not view.is_forbidden(resolved(path)):
             for spelling in (path, resolved(path)):
                 if view.shows(view.find(spelling)):
@@ -218,13 +218,13 @@ def _listening_sockets() -> set[Path]:
 
 def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     view, site = plan.view, plan.site
-    toolchains = known.locate(known.TOOLCHAINS, home, environ)
-    for path in (*toolchains, *known.named_by(known.ENVIRONMENT_VARIABLES, environ)):
+    toolchains = tool_paths.locate(tool_paths.TOOLCHAINS, home, environ)
+    for path in (*toolchains, *tool_paths.named_by(tool_paths.ENVIRONMENT_VARIABLES, environ)):
         if os.path.exists(path):
             view.show(path, Kind.TOOLCHAIN if _can_overlay(path) else Kind.READ)
-    for path in known.locate(known.SETTINGS, home, environ):
+    for path in tool_paths.locate(tool_paths.SETTINGS, home, environ):
         _show_settings(view, path)
-    for path in (*site.git_files, *known.named_by(known.FILE_VARIABLES, environ)):
+    for path in (*site.git_files, *tool_paths.named_by(tool_paths.FILE_VARIABLES, environ)):
         view.show(path)
     programs, search = Programs(view, home), environ.get("PATH", os.defpath)
     programs.show_path(Path(entry) for entry in search.split(":") if entry.startswith("/"))
@@ -238,11 +238,13 @@ def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
         programs.show(site.root / name / "bin/python")
     for path in site.git_needs:
         _show_settings(view, path) if path.is_dir() else programs.show(path)
-    for path in known.locate(known.CACHES, home, environ):
+    for path in tool_paths.locate(tool_paths.CACHES, home, environ):
         _add_cache(view, path)
-    prefixes = [path.parent for path in known.named_by(["PATH"], environ)]
+    prefixes = [path.parent for path in tool_paths.named_by(["PATH"], environ)]
     prefixes += (
-        path for top in known.locate(known.TOOL_ENVIRONMENTS, home, environ) for path in top.glob("*")
+        path
+        for top in tool_paths.locate(tool_paths.TOOL_ENVIRONMENTS, home, environ)
+        for path in top.glob("*")
     )
     installed = list(installed_from(site.root, prefixes))
     for path in siblings(site.root, installed):
@@ -256,9 +258,14 @@ def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
 
 
 def _add_settings(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
-    files = [name for name in known.TOOL_SETTINGS if not name.endswith("/")]
-    paths = [*known.locate(files, home, environ), *known.named_by(known.SETTINGS_VARIABLES, environ)]
-    for folder in known.locate([name for name in known.TOOL_SETTINGS if name.endswith("/")], home, environ):
+    files = [name for name in tool_paths.TOOL_SETTINGS if not name.endswith("/")]
+    paths = [
+        *tool_paths.locate(files, home, environ),
+        *tool_paths.named_by(tool_paths.SETTINGS_VARIABLES, environ),
+    ]
+    for folder in tool_paths.locate(
+        [name for name in tool_paths.TOOL_SETTINGS if name.endswith("/")], home, environ
+    ):
         with ignoring(OSError):  # most are missing
             paths += [path for path in sorted(folder.iterdir()) if _is_setting(path)]
     plan.copies += [Copy(path, Way.SCRUBBED) for path in paths if not plan.view.is_forbidden(path)]
@@ -272,9 +279,9 @@ def _cover_logins(plan: Plan, environ: Mapping[str, str], chosen: Sequence[Path]
     files = {copy.path for copy in plan.copies if copy.way is Way.SCRUBBED}
     # A manager such as nvm shows whole, and PATH says which of its installations is in use.
     folders = {p.source for p in view.places() if p.kind in (Kind.READ, Kind.TOOLCHAIN) and p.path.parts[2:]}
-    bins = (path.parent for path in known.named_by(["PATH"], environ))
+    bins = (path.parent for path in tool_paths.named_by(["PATH"], environ))
     folders.update(path for path in bins if not folders.isdisjoint(path.parents))
-    names = (f"{folder}/{name}" for folder in folders for name in known.INSTALLATION_SETTINGS)
+    names = (f"{folder}/{name}" for folder in folders for name in tool_paths.INSTALLATION_SETTINGS)
     files.update(Path(name) for name in names if os.path.isfile(name))
     texts = dict(plan.site.system_files)
     for file in sorted(filter(os.path.isfile, files)):

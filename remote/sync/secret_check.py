@@ -104,14 +104,6 @@ class Gate:
             return None
         return self._check_archive(path, io.BufferedReader(_StoredFile(self.store, entry)), entry.id)
 
-    def check_content(self, path: bytes, data: bytes) -> Suspect | None:
-        """For a file that is not in the store, such as a git blob. The caller knows that it is new."""
-        text = data.replace(b"\0", b"") if data.startswith(UTF16_MARKS) else data
-        found = self._unless_allowed(self._suspect(text, path))
-        if found or not archive_format(path, data[:CHUNK], data[-CHUNK:]):
-            return found
-        return self._check_archive(path, io.BytesIO(data), object_id(data))
-
     def _check_archive(self, path: bytes, file: IO[bytes], id: bytes) -> Suspect | None:
         try:
             for member, text in pieces(path, file):

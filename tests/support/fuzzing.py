@@ -33,7 +33,6 @@ from overtrace.system import settings
 from overtrace.worktree.policy import gitignore
 from overtrace.worktree.secrets import archives, passwords, patterns
 from overtrace.worktree.secrets.scrubber import Scrubber
-from overtrace.worktree.secrets.terminal import StreamScrubber
 from support.archives import tarred, zipped
 from support.payloads import Claude, Codex
 
@@ -231,8 +230,6 @@ def scrubbed_text(data):
     scrubber = Scrubber(["sword", "one two three"])
     scrubber.clean(data.decode(errors="surrogateescape")).encode()
     scrubber.clean_settings(data)
-    stream = StreamScrubber(scrubber)
-    stream.feed(data), stream.flush()
     patterns.find_credential(data), passwords.find_password(data)
 
 

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -195,10 +195,6 @@ class CurrentScrubber:
         before, self._versions = self._versions or {}, {file: _version(file) for file in files}
         self._scrubber.learn_files(file for file in files if before.get(file) != self._versions[file])
         return self._scrubber
-
-
-def private_values(path: bytes, text: str) -> Iterator[str]:
-    return (value.text for value in read_values(path, to_bytes(text)))
 
 
 def cut(text: str, length: int) -> str:

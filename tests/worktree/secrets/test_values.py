@@ -11,7 +11,6 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from overtrace.worktree.secrets.scrubber import CurrentScrubber, Scrubber
-from overtrace.worktree.secrets.terminal import StreamScrubber
 
 ODD = "Zq7$Lm2&Xv9(Rt4)Kp8W"
 
@@ -142,20 +141,3 @@ def test_a_resident_scrubber_follows_edits_and_forgets_nothing(project):
     assert current.get().clean("marmalade swordfish9") == "[redacted] swordfish9"
     project.write({".env": "PASSWORD=swordfish9"})
     assert current.get().clean("marmalade swordfish9") == "[redacted] [redacted]"
-
-
-@pytest.mark.parametrize("size", [1, 7, 1000])
-def test_a_stream_is_scrubbed_wherever_it_is_split(size):
-    plain = b"\x1b[32mok\x1b[0m \xff\xc3\xa9\r\n"
-    key = b"-----BEGIN PRIVATE" + b" KEY-----\r\nTUlJRXZR\r\nQkFR\r\n-----END PRIVATE KEY-----\r\n"
-    data = plain + b"is Zq7$\x1b[1mLm2\x1b[m&Xv9(Rt4)Kp8W\r\n" + key + plain + ODD.encode()
-    stream = StreamScrubber(knowing(".env", f"A={ODD}"))
-    stored = b"".join(stream.feed(data[at : at + size]) for at in range(0, len(data), size))
-    assert stream.peek() == stream.flush() == b"[redacted]"
-    assert stored == plain + b"is [redacted]\r\n" + b"[redacted]\r\n" * 3 + key[-27:] + plain
-
-
-def test_a_stream_without_line_ends_is_not_held_for_ever():
-    stream = StreamScrubber(knowing(".env", "PASSWORD='correct horse battery staple'"))
-    stored = b"".join(stream.feed(b"a correct horse battery staple. " * 101) for _ in range(60))
-    assert len(stored) > 30_000 and b"correct" not in stored and b"staple" not in stored + stream.flush()
