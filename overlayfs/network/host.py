@@ -7,8 +7,9 @@ import socket
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 
-from . import netlink
-from .netlink import Address, Subnet
+from overtrace.overlayfs.network.kernel.netlink import Address, Subnet
+
+from .kernel import netlink
 from .policy import is_address, is_loopback
 
 # Link-local addresses, where clouds hand out the machine's credentials, and the clouds' other such places.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from overtrace.system import log
 from overtrace.system.durable import replace_file
 
-from . import relay
 from .ports import Port, Publisher
 from .summary import FIRST_EPHEMERAL
+from .traffic import relay
 from .zone import Zone
 
 Servers = dict[int, tuple[Zone, list[str]]]

@@ -20,11 +20,12 @@ from typing import Any, NamedTuple
 from overtrace.store.sqlite.database import Busy
 from overtrace.system import ipc, log, process
 
-from . import netlink, relay
 from .activity import Activity
 from .host import Host
+from .kernel import netlink
 from .policy import NoNetwork, Policy, Report, socket_path
 from .previews import Previews, Servers
+from .traffic import relay
 from .zone import Zone, zone_key
 
 # The kernel has no event for a new listening socket, so we look this often while a run lasts.

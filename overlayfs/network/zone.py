@@ -14,21 +14,22 @@ from functools import partial
 from ipaddress import ip_network
 from typing import TYPE_CHECKING
 
+from overtrace.overlayfs.network.kernel.namespace import Namespace
+from overtrace.overlayfs.network.traffic.dns import NameServer
+from overtrace.overlayfs.network.traffic.uplink import Uplink
 from overtrace.store.errors import Refused
 from overtrace.system import log
 from overtrace.system.log import ignoring
 
-from . import netlink, packet_filter, relay
 from .activity import Activity
-from .dns import NameServer
 from .host import Host, listening_ports, plain_address
-from .namespace import Namespace
+from .kernel import netlink, packet_filter
 from .policy import Policy, is_address, is_loopback, joined
 from .resolver_files import NAME_SERVER
-from .uplink import Uplink
+from .traffic import relay
 
 if TYPE_CHECKING:
-    from .allowlist import Allowlist
+    from overtrace.overlayfs.network.traffic.allowlist import Allowlist
 
 _LOOPBACK_MTU = 1 << 16
 _EVERYWHERE = ("0.0.0.0", "::")
@@ -152,7 +153,7 @@ class Zone:
         self._parts.close()
 
     def _start_allowlist(self, policy: Policy, link: socket.socket, parts: ExitStack) -> None:
-        from .allowlist import Allowlist
+        from overtrace.overlayfs.network.traffic.allowlist import Allowlist
 
         # Every address is the namespace's own. So a connection by address is refused at once, and we see it.
         for everything in map(ip_network, ("0.0.0.0/0", "::/0")):

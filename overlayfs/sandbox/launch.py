@@ -19,8 +19,8 @@ from .copies import Way
 from .environment import without_repository
 from .job import NotStarted, Order, Outcome, memory_file, run_job
 from .plan import Plan
-from .private import furnished, update_copies
 from .seccomp import seccomp_filter
+from .trace_folders import furnished, update_copies
 from .transcripts import carry_out
 
 

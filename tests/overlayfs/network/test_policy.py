@@ -8,8 +8,8 @@ import pytest
 from overtrace import api
 from overtrace.agents.catalog import AGENTS, choose_agent
 from overtrace.ops.run.network_policy import network_policy
-from overtrace.overlayfs.network import dns
 from overtrace.overlayfs.network.policy import Policy, host_rule
+from overtrace.overlayfs.network.traffic import dns
 from overtrace.store.errors import Usage
 from overtrace.system.settings import Settings
 from support.project import write

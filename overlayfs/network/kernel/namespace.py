@@ -10,9 +10,8 @@ import subprocess
 import sys
 import threading
 
+from overtrace.overlayfs.network.policy import NoNetwork
 from overtrace.system import linux
-
-from .policy import NoNetwork
 
 
 class Namespace:

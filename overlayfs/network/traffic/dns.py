@@ -7,12 +7,12 @@ import struct
 import threading
 from collections.abc import Callable
 
+from overtrace.overlayfs.network.kernel.namespace import Namespace
+from overtrace.overlayfs.network.resolver_files import NAME_SERVER, host_name_servers
 from overtrace.system import log
 from overtrace.system.log import ignoring
 
 from . import relay
-from .namespace import Namespace
-from .resolver_files import NAME_SERVER, host_name_servers
 
 _PORT = 53
 _HEADER, _LARGEST = 12, 1 << 16

@@ -16,13 +16,14 @@ import threading
 from collections.abc import Callable
 from ipaddress import ip_address, ip_network
 
+from overtrace.overlayfs.network.host import LINK_LOCAL, Host
+from overtrace.overlayfs.network.kernel import netlink, packet_filter
+from overtrace.overlayfs.network.kernel.namespace import Namespace
+from overtrace.overlayfs.network.kernel.netlink import Route
+from overtrace.overlayfs.network.policy import find_program
 from overtrace.system import log
 
-from . import netlink, packet_filter, tcp
-from .host import LINK_LOCAL, Host
-from .namespace import Namespace
-from .netlink import Route
-from .policy import find_program
+from . import tcp
 
 _INTERFACE = b"eth0"
 # RFC 7335 sets the first range aside for links like this one, so it hides no real host. The second is random.

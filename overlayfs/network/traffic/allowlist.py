@@ -21,12 +21,12 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 import h11
 
+from overtrace.overlayfs.network.host import Host, plain_address
+from overtrace.overlayfs.network.kernel.namespace import Namespace
+from overtrace.overlayfs.network.policy import PROXY_PORT, Policy, is_address, joined, normal_host, split_rule
 from overtrace.system import log
 
 from . import relay
-from .host import Host, plain_address
-from .namespace import Namespace
-from .policy import PROXY_PORT, Policy, is_address, joined, normal_host, split_rule
 
 # For programs that ignore the proxy variables. A rule that names a port adds it.
 _DIRECT_PORTS = (22, 80, 443)
