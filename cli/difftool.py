@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from overtrace import api
 from overtrace.store.errors import OvertraceError
-from overtrace.worktree.git.repository import git_environment
+from overtrace.worktree.git.command import git_environment
 
 if TYPE_CHECKING:
     from overtrace.ops.core.repo import Repo

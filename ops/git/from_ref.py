@@ -14,10 +14,10 @@ from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import NotFound, Refused
 from overtrace.store.traces import Trace, check_new_name
 from overtrace.worktree.git import objects, trace_state
-from overtrace.worktree.git.command import Git
-from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out, list_commit
+from overtrace.worktree.git.commit_files import WorktreeFiles, checked_out
 from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.main_branch import main_branches
+from overtrace.worktree.git.objects import list_commit
 from overtrace.worktree.git.ref_names import Resolved, branch_for_trace, resolve
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import State
@@ -59,7 +59,7 @@ def followed_ref(repo: Repo, trace: Trace) -> Resolved | None:
     root = trace_state.load(store, store.traces.head(trace).attached).get("")
     if not root or not root.state.origin or worktree.git_dir is None:
         return None
-    base, git = store.checkpoints.origin(store.traces.base(trace)), Git.of(worktree)
+    base, git = store.checkpoints.origin(store.traces.base(trace)), worktree.plumbing
     ref = root.state.origin if root.state.origin.startswith("refs/") else ""
     began = Resolved(base.commit, ref)
     if base.worktree or base.branch != origin_at(began).branch or git.missing([base.commit]):
@@ -117,7 +117,7 @@ def _checkout(repo: Repo, top: Worktree, path: str, commit: str, scan: Scan, sta
         )
     if path:
         states.append(State(path, commit, commit, start_head=commit, first=commit, upstream=commit))
-    git = Git.of(worktree)
+    git = worktree.plumbing
     repositories = Repositories(git, git, [real.pool / "lfs", real.lfs_folder(real.settings())])
     return checked_out(
         *(store, repositories, list_commit(git, commit)),

@@ -27,15 +27,13 @@ from overtrace.system.nofollow import locked
 from overtrace.worktree.git import trace_state
 from overtrace.worktree.git.command import Git, lines
 from overtrace.worktree.git.commit_files import (
-    Listing,
     WorktreeFiles,
-    list_commit,
     subtree,
     uncommitted,
     write_tree,
 )
-from overtrace.worktree.git.filters import GITLINK, GitFile, Repositories
-from overtrace.worktree.git.objects import is_blob
+from overtrace.worktree.git.filters import Repositories
+from overtrace.worktree.git.objects import GITLINK, GitFile, Listing, is_blob, list_commit
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import OBJECTS, State, stored_objects
 from overtrace.worktree.scan import Scan

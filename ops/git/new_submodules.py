@@ -20,9 +20,7 @@ from overtrace.store.diff.patches import git_mode
 from overtrace.store.store import Store
 from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import Git
-from overtrace.worktree.git.commit_files import list_commit
-from overtrace.worktree.git.filters import GITLINK
-from overtrace.worktree.git.objects import is_blob
+from overtrace.worktree.git.objects import GITLINK, is_blob, list_commit
 from overtrace.worktree.git.trace_state import State
 
 from .last_commit import Tip

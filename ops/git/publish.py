@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -67,7 +66,7 @@ class Publication:
         self.name = name or _default_name(trace, state, _published(checkout))
         self.ref = f"refs/heads/{self.name}"
         self.left: list[str] = []
-        self._previous = self._present_tip(Git.of(repo.worktree_of(trace)))
+        self._previous = self._present_tip(repo.worktree_of(trace).plumbing)
 
     def publish(self, tips: Mapping[str, Tip], unopened: Mapping[str, bytes]) -> Published:
         """`unopened` has the files of each changed submodule that is not among `tips`."""
@@ -213,11 +212,9 @@ class Publication:
         for id, file in parcel.lfs_files.items():
             lfs.write(tip.real.lfs_folder(tip.real.settings()), id, lfs.read(file))
         if parcel.listed:
-            with tempfile.TemporaryFile() as asked:
-                asked.write(b"\n".join([*parcel.listed, b""]))
-                asked.seek(0)
-                with tip.checkout.plumbing.stream("pack-objects", "--stdout", "-q", stdin=asked) as pack:
-                    tip.repositories.real.take_pack(pack, unpacks=len(parcel.listed) < _UNPACK_LIMIT)
+            asked = b"\n".join([*parcel.listed, b""])
+            with tip.checkout.plumbing.stream("pack-objects", "--stdout", "-q", stdin=asked) as pack:
+                tip.repositories.real.take_pack(pack, unpacks=len(parcel.listed) < _UNPACK_LIMIT)
 
     def _keep_in_submodule(self, parcel: _Parcel) -> None:
         """It gets a branch of the same name. Without a ref, `git gc` there would drop the commits."""

@@ -11,8 +11,7 @@ from overtrace.store.content.trees import join
 from overtrace.store.errors import OvertraceError
 from overtrace.system import log
 from overtrace.system.nofollow import locked
-from overtrace.worktree.git.commit_files import list_commit
-from overtrace.worktree.git.filters import GITLINK
+from overtrace.worktree.git.objects import GITLINK, list_commit
 from overtrace.worktree.git.ref_names import branch_for_trace
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import State

@@ -73,8 +73,8 @@ class Fetcher:
         roots = self.store.worktrees.roots().values()
         checkout = next((found for root in roots if (found := Worktree.at(root)).git_dir), None)
         names = {os.fsdecode(source) for source in sources if source}
-        for _ in copy_blobs(self.store, checkout, names) if checkout else ():
-            pass
+        if checkout:
+            copy_blobs(self.store, checkout, names)
 
     def _download(self, mirror: Mirror, id: bytes, wanted: Iterable[bytes]) -> None:
         objects = self.store.objects

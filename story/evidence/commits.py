@@ -182,7 +182,7 @@ class History:
         versions = [(path_text(path), version(path, old), version(path, new)) for path, old, new in files]
         read = set(worth_reading({path: [v.size for v in sides if v] for path, *sides in versions}))
         wanted = {blob for each in files if path_text(each.path) in read for blob in each[1:] if blob}
-        contents.update(read_blobs(self.worktree, wanted))
+        contents.update(objects.read(self.worktree, wanted))
         return build_diff(versions)
 
 
@@ -191,10 +191,6 @@ def blob_sizes(worktree: Worktree, blobs: Iterable[str]) -> dict[str, int]:
     return {
         name: each.size for name, each in objects.describe(worktree, blobs).items() if each.kind == "blob"
     }
-
-
-def read_blobs(worktree: Worktree, blobs: Iterable[str]) -> dict[str, bytes]:
-    return {name: each.content for name, each in objects.read(worktree, blobs).items()}
 
 
 def _parse_raw(listing: bytes) -> Iterator[_Raw]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable, Sequence
 
@@ -201,7 +202,7 @@ def _pulled(context: StoryContext, unit: Trace) -> set[int]:
     first, last = (context.history.resolve(context.store.checkpoints.origin(each).commit) for each in ends)
     if not first or not last or first == last:
         return set()
-    user = context.worktree.ask("config", "user.email").decode(errors="replace").strip()
+    user = os.fsencode(context.worktree.ask("config", "user.email") or "").decode(errors="replace")
     own = {
         each.id
         for each in context.history.commits(f"{first}..{last}", "--fixed-strings", f"--author=<{user}>")

@@ -11,7 +11,8 @@ from overtrace.store.sqlite.database import Busy
 from overtrace.store.wording import printable
 from overtrace.story.db import index, queries
 from overtrace.story.db.database import StoryDatabase
-from overtrace.worktree.git.repository import GitFailed, Worktree
+from overtrace.worktree.git.command import GitFailed
+from overtrace.worktree.git.repository import Worktree
 
 from .fingerprints import is_telling, mark
 

@@ -11,7 +11,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from overtrace.store.errors import NotFound, Refused, Usage
-from overtrace.story.evidence.commits import blob_sizes, read_blobs
+from overtrace.story.evidence.commits import blob_sizes
+from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.scrubber import Scrubber
 
@@ -113,7 +114,7 @@ def tip_of(worktree: Worktree, ref: str) -> str | None:
 def _read(worktree: Worktree, ref: str) -> Read:
     commits = _commits(worktree, ref)
     sizes = blob_sizes(worktree, {blob for commit in commits for blob in commit.files.values() if blob})
-    contents = read_blobs(worktree, (blob for blob, size in sizes.items() if size <= _LARGEST_FILE))
+    contents = objects.read(worktree, (blob for blob, size in sizes.items() if size <= _LARGEST_FILE))
     state: dict[str, str | None] = {}
     last: dict[str, Change] = {}
     found = Read([], [])

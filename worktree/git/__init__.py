@@ -1,4 +1,4 @@
 """Asking git about the user's repository.
 
-Start at `repository`, which finds the checkout and runs git.
+Start at `repository`, which finds the checkout and reads it. `command` runs every git process.
 """

@@ -18,7 +18,6 @@ from overtrace.store.store import Store
 from overtrace.system import log
 
 from . import index_state, objects, trace_state
-from .command import Git
 from .index_state import GITLINK, REMOVED, GitState
 from .repository import Worktree
 from .stored_pack import write_objects
@@ -60,7 +59,7 @@ def _as_in_a_folder(state: State) -> GitState:
 
 def _add_work(store: Store, checkout: Worktree, stored: Stored) -> set[str]:
     """A trace's commits, refs and stashes. Returns the blobs that its index can have."""
-    git, state = Git.of(checkout), stored.state
+    git, state = checkout.plumbing, stored.state
     # These can name files of the checkout, which a sandbox may have written.
     for key in ("core.hooksPath", "core.fsmonitor"):
         if git.ask("config", "--local", key) is not None:
@@ -151,7 +150,7 @@ def _set_head(checkout: Worktree, state: GitState) -> None:
 def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitState, written: set[str]) -> None:
     checkout.git("read-tree", state.commit or "--empty")
     blobs = {entry.blob for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)}
-    missing = blobs - objects.describe(checkout, blobs).keys()
+    missing = checkout.plumbing.missing(blobs)
     lines, intended = [], []
     for entry in state.staged:
         stored = store.trees.find(attached, state.stored_path(entry))

@@ -1,26 +1,41 @@
-"""Run git's plumbing on any git folder. Unlike `Worktree.git`, it may write, and it never runs a hook."""
+"""Run git on any git folder. It may write there, so the user's own repository is read through `Worktree`."""
 
 from __future__ import annotations
 
 import os
-import subprocess
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from overtrace.store.content.files import CHUNK
 from overtrace.store.errors import OvertraceError
+from overtrace.system import log
 
-from .objects import describe
-from .repository import Worktree, git_environment
+if TYPE_CHECKING:
+    from subprocess import Popen
 
-_SETTINGS = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}", "--no-replace-objects")
+# Every other GIT_ variable could point git at another repository, as it does inside a git hook.
+_KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 _PARTIAL = r"^(extensions\.partialclone|remote\..*\.promisor)$"
+
+Input = bytes | IO[bytes]
+
+
+def git_environment() -> dict[str, str]:
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _KEPT_VARIABLES}
+    # Neither refresh the index nor download a partial clone's objects: both write under .git.
+    return {**kept, "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
+
+
+class GitFailed(OvertraceError):
+    status = 0
+    stderr = b""
 
 
 class GitObject(NamedTuple):
+    # The id or the revision that was asked for.
+    name: str
     id: str
     kind: str
     size: int
@@ -33,30 +48,54 @@ class Git(NamedTuple):
     # Also the working folder of any filter that git starts.
     work_tree: Path
     environ: Mapping[str, str] = {}
-
-    @classmethod
-    def of(cls, worktree: Worktree) -> Git:
-        assert worktree.git_dir
-        return cls(worktree.git_dir, worktree.root)
+    # They come before the command. These run no hook, and show each object as it is stored.
+    options: Sequence[str] = ("-c", f"core.hooksPath={os.devnull}", "--no-replace-objects")
 
     def with_environ(self, **variables: str | Path) -> Git:
         return self._replace(environ={**self.environ, **{k: str(v) for k, v in variables.items()}})
 
-    def run(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
-        done = self._run(arguments, stdin)
-        if done.returncode:
-            raise self._failure(arguments, done.stderr)
-        return done.stdout
+    def run(self, *arguments: str | bytes, stdin: Input = b"") -> bytes:
+        """The command's output. A failure raises `GitFailed`."""
+        with self._start(arguments, stdin) as process:
+            output, errors = process.communicate(stdin if isinstance(stdin, bytes) else None)
+        self._check(arguments, process.returncode, errors)
+        return output
+
+    @contextmanager
+    def stream(self, *arguments: str, stdin: Input) -> Iterator[IO[bytes]]:
+        """As `run`, for output that is too large to hold. Read all of it."""
+        from threading import Thread
+
+        def feed() -> None:
+            errors.append(process.communicate(stdin if isinstance(stdin, bytes) else None)[1])
+
+        errors: list[bytes] = []
+        process = self._start(arguments, stdin)
+        output, process.stdout = process.stdout, None  # so that `communicate` serves only the other pipes
+        assert output
+        feeder = Thread(target=feed, daemon=True)
+        feeder.start()
+        with output:
+            yield output
+        feeder.join()
+        self._check(arguments, process.wait(), b"".join(errors))
 
     def text(self, *arguments: str | bytes, stdin: bytes = b"") -> str:
-        return os.fsdecode(self.run(*arguments, stdin=stdin)).strip()
+        return os.fsdecode(self.run(*arguments, stdin=stdin).strip())
 
-    def ask(self, *arguments: str | bytes) -> str | None:
+    def ask(self, *arguments: str | bytes, stdin: bytes = b"") -> str | None:
         """For commands whose exit status 1 means no, or none. Any other failure is an error."""
-        done = self._run(arguments, b"")
-        if done.returncode not in (0, 1):
-            raise self._failure(arguments, done.stderr)
-        return None if done.returncode else os.fsdecode(done.stdout).strip()
+        try:
+            return self.text(*arguments, stdin=stdin)
+        except GitFailed as failure:
+            if failure.status != 1:
+                raise
+            return None
+
+    def config(self, pattern: str) -> dict[bytes, bytes]:
+        """The settings whose names match a regular expression. Of several values, the last counts."""
+        listed = os.fsencode(self.ask("config", "-z", "--get-regexp", pattern) or "").split(b"\0")[:-1]
+        return dict(item.partition(b"\n")[::2] for item in listed)
 
     def is_ancestor(self, commit: str, of: str) -> bool:
         return commit == of or self.ask("merge-base", "--is-ancestor", commit, of) is not None
@@ -65,86 +104,73 @@ class Git(NamedTuple):
         return self.text("hash-object", "-t", "tree", "--stdin")
 
     def missing(self, ids: Collection[str]) -> set[str]:
-        return set(ids) - describe(Worktree(self.work_tree, self.git_dir), ids).keys()
+        return set(ids) - {each.name for each in self.objects(ids, with_content=False)}
 
-    def objects(self, ids: Collection[str]) -> Iterator[GitObject]:
-        """In the order of `ids`. One that git lacks, as a partial clone may, is left out."""
-        waiting = list(ids)
+    def objects(self, names: Iterable[str], with_content: bool = True) -> Iterator[GitObject]:
+        """What these ids or revisions name, in order. What git lacks, as a partial clone may, is left out."""
+        mode = "--batch" if with_content else "--batch-check"
+        waiting = [name for name in names if name and not {"\0", "\n"} & set(name)]
         while waiting:
-            answered = 0
+            unanswered = iter(waiting)
             try:
-                for found in self._read(waiting):
-                    answered += 1
-                    yield from [found] if found else []
-            except OvertraceError as error:
+                with self.stream("cat-file", mode, stdin=lines(waiting)) as output:
+                    yield from _read_objects(output, unanswered, with_content)
+            except GitFailed as failure:
                 # Forbidden to download what a partial clone lacks, git 2.39 stops at that object.
-                if "promisor remote" not in error.message:
+                if b"promisor remote" not in failure.stderr:
                     raise
-            waiting = waiting[answered + 1 :]
-
-    def _read(self, ids: Iterable[str]) -> Iterator[GitObject | None]:
-        with tempfile.TemporaryFile() as asked:
-            asked.write(lines(ids))
-            asked.seek(0)
-            with self.stream("cat-file", "--batch", stdin=asked) as output:
-                while header := output.readline().split():
-                    if not header[-1].isdigit():
-                        yield None
-                        continue
-                    size = int(header[2])
-                    chunks = (output.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
-                    yield GitObject(header[0].decode(), header[1].decode(), size, chunks)
-                    for _ in chunks:
-                        pass
-                    output.readline()
-
-    @contextmanager
-    def stream(self, *arguments: str, stdin: IO[bytes]) -> Iterator[IO[bytes]]:
-        """The output of a command that reads from a file. Read all of it."""
-        with tempfile.TemporaryFile() as errors, self._start(arguments, stdin, errors) as process:
-            assert process.stdout
-            yield process.stdout
-            if process.wait():
-                errors.seek(0)
-                raise self._failure(arguments, errors.read())
+            waiting = list(unanswered)[1:]
 
     def take_pack(self, pack: IO[bytes], unpacks: bool = False) -> None:
         """Add a pack's objects, if git finds each well formed and all that they refer to present."""
         command = ("unpack-objects", "-q", "--strict") if unpacks else ("index-pack", "--stdin", "--strict")
-        if self.ask("config", "--get-regexp", _PARTIAL):
+        if self.config(_PARTIAL):
             command = ("index-pack", "--stdin", "--fsck-objects")  # in a partial clone, blobs may be absent
-        with self.stream(*command, stdin=pack) as output:
-            output.read()
+        self.run(*command, stdin=pack)
 
-    def _run(self, arguments: Iterable[str | bytes], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
-        with self._start(arguments, subprocess.PIPE, subprocess.PIPE) as process:
-            output, errors = process.communicate(stdin)
-        return subprocess.CompletedProcess("git", process.returncode, output, errors)
+    def _start(self, arguments: Sequence[str | bytes], stdin: Input) -> Popen[bytes]:
+        from subprocess import PIPE, Popen
 
-    def _start(
-        self, arguments: Iterable[str | bytes], stdin: IO[bytes] | int, stderr: IO[bytes] | int
-    ) -> subprocess.Popen[bytes]:
+        log.debug("git %s in %s", arguments, self.work_tree)
         place = (f"--git-dir={self.git_dir}", f"--work-tree={self.work_tree}")
         try:
-            return subprocess.Popen(
-                ["git", *place, *_SETTINGS, *arguments],
+            return Popen(
+                ["git", *place, "-c", "core.fsmonitor=", *self.options, *arguments],
                 cwd=self.work_tree,
                 env={**git_environment(), "LANGUAGE": "en", **self.environ},
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
+                stdin=PIPE if isinstance(stdin, bytes) else stdin,
+                stdout=PIPE,
+                stderr=PIPE,
             )
         except FileNotFoundError as error:
             if error.filename == "git":
                 raise OvertraceError("git is not installed", "install it: apt install git") from None
             raise OvertraceError(f"{self.git_dir} is not a git repository", "restore it") from None
 
-    def _failure(self, arguments: Iterable[str | bytes], errors: bytes) -> OvertraceError:
-        name = next(word for word in map(os.fsdecode, arguments) if word[0] != "-" and "=" not in word)
-        return OvertraceError(
-            f"git {name} failed: {os.fsdecode(errors).strip()}",
-            f"look at it with: git --git-dir={self.git_dir} fsck",
-        )
+    def _check(self, arguments: Sequence[str | bytes], status: int, errors: bytes) -> None:
+        if status:
+            name = next(word for word in map(os.fsdecode, arguments) if word[0] != "-" and "=" not in word)
+            failure = GitFailed(
+                f"git {name} failed in {self.git_dir}: {os.fsdecode(errors).strip()}",
+                f"look at it with: git --git-dir={self.git_dir} fsck",
+            )
+            failure.status, failure.stderr = status, errors
+            raise failure
+
+
+def _read_objects(output: IO[bytes], names: Iterator[str], with_content: bool) -> Iterator[GitObject]:
+    """Parse the output of `git cat-file --batch`, and take one of `names` for each answer."""
+    while header := output.readline().split():
+        name = next(names)
+        if not header[-1].isdigit():  # "missing", "ambiguous" or "submodule"
+            continue
+        size = int(header[2])
+        chunks = (output.read(min(CHUNK, size - at)) for at in range(0, size if with_content else 0, CHUNK))
+        yield GitObject(name, header[0].decode(), header[1].decode(), size, chunks)
+        for _ in chunks:  # those that the caller has left
+            pass
+        if with_content:
+            output.readline()
 
 
 def lines(items: Iterable[str]) -> bytes:

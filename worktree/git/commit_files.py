@@ -17,21 +17,12 @@ from overtrace.store.store import Store
 from overtrace.worktree.scan import Scan
 
 from .command import Git
-from .filters import ATTRIBUTES_FILE, GITLINK, GitFile, Repositories, attributes_of, converter, index_info
-from .objects import is_blob
+from .filters import ATTRIBUTES_FILE, Repositories, attributes_of, converter, index_info
+from .objects import GITLINK, GitFile, Listing, is_blob, list_commit
 from .repository import Worktree
 
-Listing = dict[bytes, GitFile]
-
 _UNSAFE = re.compile(rb"(?i)(?:\A|[/\0])(?:\.{0,2}|\.git[. ]*|git~1)(?:[/\0]|\Z)")
-_TREE_ROW = re.compile(rb"(\d+) \w+ (\w+)\t([^\0]*)\0")
 _INDEX_ROW = re.compile(rb"(.) (\d+) (\w+) \d\t([^\0]*)\0")
-
-
-def list_commit(git: Git, commit: str) -> Listing:
-    """Every file and submodule. A commit that is empty text has none."""
-    rows = _TREE_ROW.findall(git.run("ls-tree", "-r", "-z", "--full-tree", commit)) if commit else []
-    return {path: GitFile(int(mode, 8), id.decode()) for mode, id, path in rows}
 
 
 class WorktreeFiles:

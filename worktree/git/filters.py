@@ -10,10 +10,9 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,23 +22,16 @@ from overtrace.store.store import Store
 
 from . import lfs
 from .command import Git
+from .objects import GitFile
 
 ATTRIBUTES_FILE = b".gitattributes"
-GITLINK = 0o160000
 
 _CONVERTING = (b"filter", b"ident", b"working-tree-encoding")
 _LINE_ENDS = (b"text", b"eol", b"crlf")
-_TRUE = ("true", "yes", "on", "1")
+_TRUE = (b"true", b"yes", b"on", b"1")
 
 # The attributes that convert a file. One that is unspecified is left out.
 Attributes = dict[bytes, bytes]
-
-
-class GitFile(NamedTuple):
-    """An entry of a git tree."""
-
-    mode: int
-    id: str
 
 
 class Repositories(NamedTuple):
@@ -135,14 +127,13 @@ class Converter:
         return found
 
     @cached_property
-    def _settings(self) -> dict[str, str]:
-        listed = self.git.ask("config", "-z", "--get-regexp", r"^(core\.(autocrlf|eol)|filter\..*)$") or ""
-        return {key: value for key, _, value in (item.partition("\n") for item in listed.split("\0"))}
+    def _settings(self) -> dict[bytes, bytes]:
+        return self.git.config(r"^(core\.(autocrlf|eol)|filter\..*)$")
 
     def _is_lfs(self, attributes: Attributes | None) -> bool:
         if not attributes or attributes.get(b"filter") != b"lfs":
             return False
-        return any(key.startswith("filter.lfs.") for key in self._settings)
+        return any(key.startswith(b"filter.lfs.") for key in self._settings)
 
     def _smudges(self, file: GitFile, attributes: Attributes | None) -> bool:
         if not stat.S_ISREG(file.mode) or self._is_lfs(attributes):
@@ -151,7 +142,7 @@ class Converter:
         if any(name in attributes for name in _CONVERTING) or attributes.get(b"eol") == b"crlf":
             return True
         settings = self._settings
-        return settings.get("core.autocrlf", "").lower() in _TRUE or settings.get("core.eol") == "crlf"
+        return settings.get(b"core.autocrlf", b"").lower() in _TRUE or settings.get(b"core.eol") == b"crlf"
 
     def _cleans(self, entry: Entry, attributes: Attributes, known: GitFile | None) -> bool:
         if self._is_lfs(attributes):
@@ -177,9 +168,9 @@ class Converter:
 
     def _link_filter_programs(self) -> None:
         """A filter that is a script of the project runs in the worktree's version, never the trace's."""
-        commands = " ".join(value for key, value in self._settings.items() if key.startswith("filter."))
-        root = self.repositories.real.work_tree
-        for name in set(re.split(r"[\s/\"'=]+", commands)).intersection(os.listdir(root)) - {".git"}:
+        commands = b" ".join(value for key, value in self._settings.items() if key.startswith(b"filter."))
+        root, words = self.repositories.real.work_tree, re.split(r"[\s/\"'=]+", os.fsdecode(commands))
+        for name in set(words).intersection(os.listdir(root)) - {".git"}:
             if not os.path.lexists(link := self.git.work_tree / name):
                 link.symlink_to(root / name)
 
@@ -214,22 +205,19 @@ class Converter:
         return git
 
     def _download(self, path: bytes, pointer: bytes) -> None:
-        with tempfile.TemporaryFile() as asked:
-            asked.write(pointer)
-            asked.seek(0)
-            command = ("-c", "lfs.skipdownloaderrors=false", "lfs", "smudge", "--", os.fsdecode(path))
-            with self._downloader.stream(*command, stdin=asked) as output:
-                while output.read(1 << 20):
-                    pass
+        command = ("-c", "lfs.skipdownloaderrors=false", "lfs", "smudge", "--", os.fsdecode(path))
+        with self._downloader.stream(*command, stdin=pointer) as output:
+            while output.read(1 << 20):
+                pass
 
-    def _to_lfs(self, entry: Entry) -> Iterator[bytes]:
+    def _to_lfs(self, entry: Entry) -> Iterable[bytes]:
         files = self.store.files
         if not entry.size or (entry.size < lfs.MAX_POINTER and lfs.pointed_to(files.read(entry))):
             return files.chunks(entry)
         id = lfs.identify(files.chunks(entry))
         if not lfs.find(self.repositories.lfs_folders, id):
             lfs.write(self.repositories.lfs_folders[0], id, files.chunks(entry))
-        return chain([lfs.pointer(id, entry.size)])
+        return [lfs.pointer(id, entry.size)]
 
 
 def _file_mode(git_mode: int) -> int:

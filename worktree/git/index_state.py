@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.content.files import CHUNK
 from overtrace.store.content.objects import object_id
 from overtrace.store.content.trees import EMPTY, FILE, Entry, join, parents
-from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 
-from .repository import Worktree, git_environment
+from .repository import Worktree
 
 GITLINK = "160000"
 REMOVED = "000000"
@@ -116,7 +114,7 @@ def load(store: Store, attached: bytes | None) -> list[GitState]:
 def _read(checkout: Worktree, path: bytes) -> GitState:
     commit = checkout.commit() or ""
     branch = checkout.branch() or ""
-    tree = commit or checkout.git("hash-object", "-t", "tree", "--stdin").decode().strip()
+    tree = commit or checkout.reader.empty_tree()
     merging = _text(f"{checkout.git_dir}/MERGE_HEAD").split()
     return GitState(os.fsdecode(path), branch, commit, merging, staged_entries(checkout, tree))
 
@@ -142,26 +140,10 @@ def staged_entries(checkout: Worktree, tree: str) -> list[Staged]:
     return staged
 
 
-def copy_blobs(store: Store, checkout: Worktree, names: set[str]) -> Iterator[tuple[str, Entry]]:
+def copy_blobs(store: Store, checkout: Worktree, names: Iterable[str]) -> dict[str, Entry]:
     """Copy blobs into the store. One that git lacks, as a partial clone may, is left out."""
-    if not names:
-        return
-    from subprocess import PIPE, Popen
-
-    command = ["git", f"--git-dir={checkout.git_dir}", "cat-file", "--batch"]
-    with Popen(command, stdin=PIPE, stdout=PIPE, env=git_environment()) as git:
-        assert git.stdin and git.stdout
-        for name in names:
-            git.stdin.write(os.fsencode(f"{name}\n"))
-            git.stdin.flush()
-            header = git.stdout.readline().split()
-            if not header:
-                raise OvertraceError(f"git cannot read blob {name} in {checkout.root}", "run `git fsck`")
-            if header[1] == b"blob" and header[-1].isdigit():
-                size = int(header[2])
-                chunks = (git.stdout.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
-                yield name, store.files.put_chunks(chunks, FILE)
-                git.stdout.readline()
+    blobs = (each for each in checkout.reader.objects(names) if each.kind == "blob")
+    return {each.name: store.files.put_chunks(each.chunks, FILE) for each in blobs}
 
 
 def _text(file: str) -> str:

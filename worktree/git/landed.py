@@ -19,7 +19,7 @@ from overtrace.store.merge import accepted
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
-from . import objects
+from . import lfs, objects
 from .main_branch import main_branches
 from .matching import ENOUGH, share_of_edit
 from .repository import Worktree
@@ -28,7 +28,6 @@ from .repository import Worktree
 MAX_COMMITS = 5000
 # A larger file must match whole.
 _LARGEST_TEXT = 4 << 20
-_GITLINK = 0o160000
 # These filters keep what they clean under .git.
 _WRITING_FILTERS = (b"lfs", b"annex", b"media", b"fat")
 _ATTRIBUTES = ("filter", "ident", "working-tree-encoding")
@@ -144,8 +143,8 @@ class _Edit:
         content = objects.read_blob(version.checkout, version.blob, _LARGEST_TEXT)
         if content is None:
             return 0
-        if objects.is_lfs_pointer(content):
-            return float(objects.points_at(content, self.store, new))
+        if pointed := lfs.pointed_to(content):
+            return float(pointed == lfs.identify(self.store.files.chunks(new)))
         return self._share_of_lines(content)
 
     def _share_of_lines(self, content: bytes) -> float:
@@ -192,7 +191,7 @@ def _search(worktree: Worktree, edits: dict[bytes, _Edit], tip: str, history: _H
     # Removing a file that git never had leaves nothing to commit.
     unseen = {path for path, edit in edits.items() if edit.new is None and path not in shares}
     if unseen:
-        unseen -= set(worktree.git("ls-tree", "-r", "-z", "--name-only", tip).split(b"\0"))
+        unseen -= objects.list_commit(worktree.reader, tip).keys()
     share = best / (len(edits) - len(unseen))
     return Landing(*completed, share)
 
@@ -202,17 +201,14 @@ def _through_submodules(
 ) -> Iterator[tuple[bytes, _Version]]:
     """A submodule's commit stands for all the edited files inside it."""
     for path, version in versions.items():
-        if version.mode != _GITLINK:
+        if version.mode != objects.GITLINK:
             yield path, version
         elif inside := [each for each in edits if each.startswith(path + b"/")]:
             checkout = Worktree.at(edits[inside[0]].worktree.root / os.fsdecode(path))
             if objects.exists(checkout, version.blob):
                 files = dict.fromkeys(inside, _Version(0, "", checkout))
-                for row in checkout.git("ls-tree", "-r", "-z", version.blob).split(b"\0")[:-1]:
-                    fields, _, name = row.partition(b"\t")
-                    files[join(path, name)] = _Version(
-                        int(fields[:6], 8), fields.split()[2].decode(), checkout
-                    )
+                for name, file in objects.list_commit(checkout.reader, version.blob).items():
+                    files[join(path, name)] = _Version(*file, checkout)
                 yield from _through_submodules(files, edits)
 
 

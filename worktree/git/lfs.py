@@ -6,10 +6,8 @@ address from a `.lfsconfig` that a sandbox may have written.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -31,6 +29,8 @@ def pointed_to(blob: bytes) -> str | None:
 
 
 def identify(chunks: Iterable[bytes]) -> str:
+    import hashlib
+
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
@@ -57,6 +57,8 @@ def read(file: Path) -> Iterator[bytes]:
 
 def write(folder: Path, id: str, chunks: Iterable[bytes]) -> None:
     """Add an object in one step, unless it is there."""
+    import tempfile
+
     target = location(folder, id)
     if target.exists():
         return

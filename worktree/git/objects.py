@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from overtrace.store.content.trees import Entry
 from overtrace.store.diff.patches import git_id
 from overtrace.store.store import Store
 
-from .repository import GitFailed, Worktree
+from .command import Git, GitObject
+from .repository import Worktree
 
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+# The mode of a submodule.
+GITLINK = 0o160000
+_TREE_ROW = re.compile(rb"(\d+) \w+ (\w+)\t([^\0]*)\0")
 
 
-class Object(NamedTuple):
+class GitFile(NamedTuple):
+    """An entry of a git tree."""
+
+    mode: int
     id: str
-    kind: str
-    size: int
-    # Empty unless it was read.
-    content: bytes
 
 
-def describe(checkout: Worktree, names: Iterable[str]) -> dict[str, Object]:
+Listing = dict[bytes, GitFile]
+
+
+def list_commit(git: Git, commit: str, *paths: bytes) -> Listing:
+    """Every file and submodule, or those at these paths. A commit that is empty text has none."""
+    command = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", "--end-of-options")
+    rows = _TREE_ROW.findall(git.run(*command, commit, *paths)) if commit else []
+    return {path: GitFile(int(mode, 8), id.decode()) for mode, id, path in rows}
+
+
+def describe(checkout: Worktree, names: Iterable[str]) -> dict[str, GitObject]:
     """The objects that these ids or revisions name. What git lacks, as a partial clone may, is left out."""
-    return dict(_cat_file(checkout, "--batch-check", names))
+    found = checkout.reader.objects(names, with_content=False) if checkout.git_dir else ()
+    return {each.name: each for each in found}
 
 
-def read(checkout: Worktree, names: Iterable[str]) -> dict[str, Object]:
-    """As `describe`, with each object's content."""
-    return dict(_cat_file(checkout, "--batch", names))
+def read(checkout: Worktree, names: Iterable[str]) -> dict[str, bytes]:
+    """As `describe`, but each object's content."""
+    found = checkout.reader.objects(names) if checkout.git_dir else ()
+    return {each.name: b"".join(each.chunks) for each in found}
 
 
 def exists(checkout: Worktree, name: str) -> bool:
@@ -53,42 +67,3 @@ def hash_name(id: str) -> str:
 def is_blob(store: Store, entry: Entry, blob: str) -> bool:
     """Whether a stored file has exactly this blob's bytes."""
     return git_id(store, entry, hash_name(blob)) == blob
-
-
-def is_lfs_pointer(content: bytes) -> bool:
-    return content.startswith(_LFS_POINTER)
-
-
-def points_at(pointer: bytes, store: Store, entry: Entry) -> bool:
-    """Whether an LFS pointer stands for this stored file."""
-    import hashlib
-
-    digest = hashlib.sha256()
-    for chunk in store.files.chunks(entry):
-        digest.update(chunk)
-    return digest.hexdigest().encode() in pointer
-
-
-def _cat_file(checkout: Worktree, mode: str, names: Iterable[str]) -> Iterator[tuple[str, Object]]:
-    asked = [name for name in names if name and not {"\0", "\n"} & set(name)] if checkout.git_dir else []
-    while asked:
-        try:
-            stdin = os.fsencode("".join(f"{name}\n" for name in asked))
-            output, has_stopped = checkout.git("cat-file", mode, stdin=stdin), False
-        except GitFailed as failure:
-            # Forbidden to download what a partial clone lacks, git 2.39 stops at that object.
-            if b"promisor remote" not in failure.stderr:
-                raise
-            output, has_stopped = failure.stdout, True
-        at = answered = 0
-        while at < len(output):
-            name = asked[answered]
-            answered += 1
-            end = output.index(b"\n", at) + 1
-            fields, at = output[at:end].split(), end
-            if fields[-1].isdigit():  # else "missing", "ambiguous" or "submodule"
-                size = int(fields[2])
-                content = output[at : at + size] if mode == "--batch" else b""
-                at += size + 1 if mode == "--batch" else 0
-                yield name, Object(fields[0].decode(), fields[1].decode(), size, content)
-        asked = asked[answered + 1 :] if has_stopped else []

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from overtrace.store.errors import NotFound, Usage
 
-from .repository import GitFailed, Worktree
+from .command import GitFailed
+from .repository import Worktree
 
 # The rules of git-check-ref-format(1), and the two more that `git branch` has.
 _ILLEGAL = re.compile(

@@ -6,24 +6,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.errors import OvertraceError
-from overtrace.system import log
+from .command import Git, GitFailed
 
-# Every other GIT_ variable could point git at another repository, as it does inside a git hook.
-_KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 # These only read, but pass a file that they compare through its filter.
 _FILTERING = ("blame", "diff-index", "diff-files")
-
-
-def git_environment() -> dict[str, str]:
-    kept = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _KEPT_VARIABLES}
-    # Neither refresh the index nor download a partial clone's objects: both write under .git.
-    return {**kept, "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
-
-
-class GitFailed(OvertraceError):
-    status = 0
-    stdout = stderr = b""
 
 
 class Worktree(NamedTuple):
@@ -68,57 +54,41 @@ class Worktree(NamedTuple):
         linked = [(file.parent / _first_line(file)).parent for file in common.glob("worktrees/*/gitdir")]
         return [self.root, *linked, *([common.parent] if common.name == ".git" else [])]
 
+    @property
+    def plumbing(self) -> Git:
+        """Unlike `git`, it runs filters, and is also for commands that write."""
+        assert self.git_dir
+        return Git(self.git_dir, self.root)
+
+    @property
+    def reader(self) -> Git:
+        """It sees settings and replaced objects as the user's own git does."""
+        return self.plumbing._replace(options=())
+
     def git(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
         """The output of a git command. A failure raises `GitFailed`. A plain folder has no output."""
-        import subprocess
-
         if self.git_dir is None:
             return b""
-        place = [f"--git-dir={self.git_dir}", f"--work-tree={self.root}", "-c", "core.fsmonitor="]
-        if any(word in _FILTERING for word in arguments) and "--cached" not in arguments:
-            place += self._without_filters()
-        log.debug("git %s in %s", arguments, self.root)
-        try:
-            done = subprocess.run(
-                ["git", *place, *arguments],
-                cwd=self.root,
-                env=git_environment() | {"LANGUAGE": "en"},
-                input=stdin,
-                capture_output=True,
-            )
-        except FileNotFoundError:
-            raise OvertraceError("git is not installed", "install it: apt install git") from None
-        if done.returncode:
-            failure = GitFailed(
-                f"git {os.fsdecode(arguments[0])} failed in {self.root}: {os.fsdecode(done.stderr).strip()}",
-                "check that `git status` works there",
-            )
-            failure.status, failure.stdout, failure.stderr = done.returncode, done.stdout, done.stderr
-            raise failure
-        return done.stdout
+        may_filter = any(word in _FILTERING for word in arguments) and "--cached" not in arguments
+        return self.reader.run(*(self._without_filters() if may_filter else ()), *arguments, stdin=stdin)
 
-    def ask(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
-        """For a command that says "no" with status 1, which gives no output. Any other failure raises."""
-        try:
-            return self.git(*arguments, stdin=stdin)
-        except GitFailed as failure:
-            if failure.status != 1:
-                raise
-            return b""
+    def ask(self, *arguments: str | bytes, stdin: bytes = b"") -> str | None:
+        """As `Git.ask`. A plain folder has no answer."""
+        return self.reader.ask(*arguments, stdin=stdin) if self.git_dir else None
 
     def commit(self, revision: str = "HEAD") -> str | None:
         """The commit that a revision names, if there is one."""
-        found = self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
-        return found.decode() if found.isalnum() else None
+        found = self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        return found if found and found.isalnum() else None
 
     def branch(self) -> str | None:
         """The branch that HEAD is on, even before its first commit."""
-        return os.fsdecode(self.ask("symbolic-ref", "-q", "HEAD").strip()).removeprefix("refs/heads/") or None
+        return (self.ask("symbolic-ref", "-q", "HEAD") or "").removeprefix("refs/heads/") or None
 
     def merge_base(self, one: str, other: str) -> str | None:
         """None if they are unrelated, or if this clone lacks one of them."""
         try:
-            return self.ask("merge-base", "--end-of-options", one, other).decode().strip() or None
+            return self.ask("merge-base", "--end-of-options", one, other)
         except GitFailed:
             if self.commit(one) and self.commit(other):
                 raise
@@ -130,9 +100,7 @@ class Worktree(NamedTuple):
         return listed[-1].decode() if listed else None
 
     def config(self, pattern: str) -> dict[bytes, bytes]:
-        """The settings whose names match a regular expression. Of several values, the last counts."""
-        listed = self.ask("config", "-z", "--get-regexp", pattern).split(b"\0")[:-1]
-        return dict(item.partition(b"\n")[::2] for item in listed)
+        return self.reader.config(pattern) if self.git_dir else {}
 
     def _without_filters(self) -> list[str]:
         """A filter is a program. That of LFS stores whatever it is given under `.git`."""

@@ -15,6 +15,7 @@ from overtrace.system import log
 
 from . import lfs
 from .command import Git
+from .objects import hash_name
 from .trace_state import LFS, StoredObject
 
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
@@ -31,7 +32,7 @@ def write_objects(store: Store, git: Git, lfs_folders: list[Path], objects: list
         return
     # Git never calls the empty tree missing, though `git fsck` needs it stored. `git stash -u` often has it.
     missing += [each for each in by_id.values() if each.kind == "tree" and not each.entry.size]
-    digest = hashlib.new("sha1" if len(missing[0].id) == 40 else "sha256", usedforsecurity=False)
+    digest = hashlib.new(hash_name(missing[0].id), usedforsecurity=False)
     with tempfile.TemporaryFile(dir=git.git_dir) as pack:
         for piece in _pack(store, missing):
             digest.update(piece)

@@ -16,7 +16,7 @@ from overtrace.store.merge.lines import Labels, merge_lines
 from overtrace.store.store import Store
 from overtrace.worktree.policy.rules import Rules
 
-from . import objects
+from . import lfs, objects
 from .repository import Worktree
 
 # More paths than this would overflow a command line, so the whole commit is listed.
@@ -130,11 +130,8 @@ class _Judge:
         if commit == "HEAD" and not self.checkout.commit():  # nothing has been committed yet
             return {}
         paths = [change.path for change in found] if len(found) <= _NAMED_PATHS else []
-        listing = self.checkout.git(
-            "--literal-pathspecs", "ls-tree", "-rz", "--end-of-options", commit, *paths
-        )
-        entries = (line.split(b"\t", 1) for line in listing.split(b"\0")[:-1])
-        return {path: fields.split()[2].decode() for fields, path in entries if b" blob " in fields}
+        listing = objects.list_commit(self.checkout.reader, commit, *paths)
+        return {path: file.id for path, file in listing.items() if file.mode != objects.GITLINK}
 
     def _is_version(self, entry: Entry | None, blob: str | None) -> bool:
         """Whether the file is this blob as git checks it out: as it is, with CRLF, or from LFS."""
@@ -145,8 +142,8 @@ class _Judge:
         committed = self._read(blob)
         if committed is None:
             return False
-        if objects.is_lfs_pointer(committed):
-            return objects.points_at(committed, self.store, entry)
+        if pointed := lfs.pointed_to(committed):
+            return pointed == lfs.identify(self.store.files.chunks(entry))
         lines = text_lines(self.store.files, entry)
         return lines is not None and _with_lf(lines) == _with_lf(split_lines(committed))
 

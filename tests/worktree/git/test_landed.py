@@ -114,7 +114,7 @@ def test_work_lands_through_filters(project, attributes, script):
     project.git("config", "filter.upper.clean", "tr a-z A-Z")
     # Like Git LFS, this one also writes under .git.
     pointer = "echo version https://git-lfs.github.com/spec/v1; echo oid sha256:$(sha256sum | cut -c-64)"
-    project.git("config", "filter.lfs.clean", f"echo >> .git/cleaned; {pointer}")
+    project.git("config", "filter.lfs.clean", f"echo >> .git/cleaned; {pointer}; echo size 3000")
     project.write({".gitattributes": attributes})
     project.commit()
     work = Work(project, script)
