@@ -7,7 +7,8 @@ import sys
 
 from overtrace.system import log
 
-# These start no program but through `system.caller`, and read nothing from the terminal.
+# The resident process can take these, since they read nothing from the terminal, and start
+# programs only through `system.caller`.
 _HANDED_OVER = ("run", "accept", "branch", "fork")
 
 
@@ -39,6 +40,7 @@ def work() -> int:
 
 
 def _command(words: list[str]) -> str:
+    """The command's name, found without importing the parser."""
     while words[:1] in (["--json"], ["-C"]):
         words = words[1 + (words[0] == "-C") :]
     return words[0] if words else ""

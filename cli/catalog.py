@@ -31,7 +31,7 @@ SECTIONS = {
     "Move through history": {
         "restore": ("rewind", "Get a checkpoint back, as a folder or in place"),
         "undo": ("rewind", "Reverse the last operation, or an earlier one"),
-        "operations": ("rewind", "List accepts, discards, restores, merges, pulls and undos"),
+        "operations": ("history", "List accepts, discards, restores, merges, pulls and undos"),
         "revert": ("rewind", "Take back one checkpoint's change"),
         "apply": ("rewind", "Repeat one checkpoint's change elsewhere"),
         "merge": ("rewind", "Merge traces into another"),

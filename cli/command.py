@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from overtrace.store.errors import Usage
+
+from .catalog import COMMANDS
 
 if TYPE_CHECKING:
     from .invocation import Invocation
@@ -77,6 +80,15 @@ def command(name: str, *options: Option, rest: str | None = None) -> Callable[[H
     return define
 
 
+def find_command(words: list[str]) -> tuple[Command, list[str]] | None:
+    """The command or subcommand that the words start with, and the words after its name."""
+    import_module(f"overtrace.cli.commands.{COMMANDS[words[0]][0]}")
+    for length in range(len(words), 0, -1):
+        if found := DEFINED.get(" ".join(words[:length])):
+            return found, words[length:]
+    return None
+
+
 def option(*names: str, **settings: Any) -> Option:
     """Takes what `ArgumentParser.add_argument` takes."""
     return Option(names, settings)
@@ -86,9 +98,14 @@ def flag(*names: str, help: str) -> Option:
     return option(*names, action="store_true", help=help)
 
 
-TRACE = option(
-    "trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or the only open one"
-)
+def optional_trace(help: str) -> Option:
+    return option("trace", nargs="?", metavar="TRACE", help=help)
+
+
+DEFAULT_TRACE = "default: the trace you are in, or the only open one"
+TRACE = optional_trace(DEFAULT_TRACE)
+REVISION_FORMS = "an id, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or TRACE@{TIME}"
+REVISION = option("revision", metavar="REV", help=REVISION_FORMS)
 
 
 def pairs(words: Iterable[str] | None) -> dict[str, str]:

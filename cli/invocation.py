@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, cast
 
 from overtrace import api
-from overtrace.store.errors import Refused
+from overtrace.store.errors import Refused, Usage
 
 from .progress import progress_bar
 from .terminal import has_colour, line, styled
@@ -39,6 +39,21 @@ class Invocation:
         repo.progress = progress_bar
         return repo
 
+    @property
+    def has_opened_repo(self) -> bool:
+        return "repo" in vars(self)
+
+    def take_common_options(self, given: Sequence[str]) -> list[str]:
+        """Apply each `-C DIR`, and return the words without those and `--json`."""
+        words = [word for word in given if word != "--json"]
+        while "-C" in words:
+            at = words.index("-C")
+            if at + 1 == len(words):
+                raise Usage("-C needs a folder", "for example: overtrace -C ~/project list")
+            self.folder = os.path.join(self.folder, words[at + 1])
+            del words[at : at + 2]
+        return words
+
     def refuse_in_sandbox(self) -> None:
         if self.socket:
             raise Refused("a sandbox may not use this command", "run it outside the sandbox")
@@ -59,8 +74,8 @@ class Invocation:
         if not self.wants_json:
             sys.stdout.write(line(parts, self.colour) + "\n")
 
-    def news(self, subject: str, items: list[str]) -> list[str]:
-        """Those of these items that this repository's user has not been told of. The caller now does that."""
+    def unseen(self, subject: str, items: list[str]) -> list[str]:
+        """The items not yet shown in this repository. They now count as shown, so print them."""
         if self.wants_json or not items:
             return []
         from overtrace.ops.supervise.news import unseen
@@ -77,6 +92,9 @@ class Invocation:
         """On stderr, even with `--json`."""
         sys.stdout.flush()
         print(line((styled("yellow", "warning: "), text), has_colour(sys.stderr)), file=sys.stderr)
+
+    def note(self, *parts: object) -> None:
+        self.say(styled("yellow", "note: "), *parts)
 
     def say(self, *parts: object) -> None:
         """One line of progress or advice, on stderr."""

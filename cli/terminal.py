@@ -38,6 +38,10 @@ def line(parts: tuple[object, ...], colour: bool) -> str:
     )
 
 
+def clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
 def local_time(timestamp: str) -> str:
     """A time of the API, to the second, in the user's zone."""
     from datetime import datetime

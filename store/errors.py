@@ -15,6 +15,12 @@ class OvertraceError(Exception):
         self.hint = hint
         self.details = details
 
+    @property
+    def listed(self) -> list[object]:
+        """What to list under the message. `lines` say more about each path than `paths` do."""
+        found = self.details.get("lines") or self.details.get("paths")
+        return found if isinstance(found, list) else []
+
     def to_json(self) -> dict[str, object]:
         return {"code": self.code, "message": self.message, "hint": self.hint, **self.details}
 

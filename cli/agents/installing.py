@@ -20,6 +20,7 @@ from .settings_files import Changes, parse_toml, unusable
 PLUGIN = Path(__file__).parents[1] / "plugin"
 NAME = "overtrace"
 
+_SKILL = Path("skills", NAME, "SKILL.md")
 _TIMEOUT = 10
 _CLAUDE_TOOLS = "Edit|Write|MultiEdit|NotebookEdit|Bash|PowerShell"
 _CURSOR_TOOLS = "Shell|Write|Delete"
@@ -95,7 +96,7 @@ def configure(agent: str, is_wanted: bool) -> InstallData:
             _set_server(folder / "mcp.json", settings, ours, ["-C", "${workspaceFolder}", "mcp"])
     elif agent == "codex":
         notes = _configure_codex(changes, folder / "config.toml", ours)
-    _set_skill(changes, folder / "skills" / NAME / "SKILL.md", is_wanted)
+    changes.set(folder / _SKILL, (PLUGIN / _SKILL).read_text("utf-8") if is_wanted else "")
     return {"paths": changes.write(), "notes": notes}
 
 
@@ -194,7 +195,3 @@ def _configure_codex(changes: Changes, file: Path, executable: str | None) -> li
 
 def _without_our_keys(config: dict[str, Any]) -> dict[str, Any]:
     return {**config, "notify": None, "mcp_servers": {**config.get("mcp_servers", {}), NAME: None}}
-
-
-def _set_skill(changes: Changes, file: Path, is_wanted: bool) -> None:
-    changes.set(file, (PLUGIN / "skills" / NAME / "SKILL.md").read_text("utf-8") if is_wanted else "")

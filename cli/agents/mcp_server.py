@@ -126,8 +126,7 @@ def _shortened(value: Any, most: int) -> Any:
 
 
 def _explain(error: OvertraceError) -> str:
-    listed = error.details.get("lines") or error.details.get("paths")
-    paths = listed[:_LISTED_PATHS] if isinstance(listed, list) else []
+    paths = error.listed[:_LISTED_PATHS]
     has_no_trace = error.details.get("candidates") == []
     hint = "`fork` the revision `worktree` to start one" if has_no_trace else error.hint
     return "\n".join([f"{error.code}: {error.message}", *map(str, paths), hint])[:MAX_RESULT]

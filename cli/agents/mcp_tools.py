@@ -127,13 +127,13 @@ def add_history_tools(server: Server) -> None:
         changes = [
             {k: change[k] for k in ("path", "kind", "old_path") if change[k]} for change in data["changes"]
         ]
-        summary: Result = {
+        return {
             "trace": data["trace"],
             "state": data["state"],
             "uncaptured": data["uncaptured"][:50],
+            "conflicts": data["conflicts"][:50],
+            **page(changes, "changes", skip, limit),
         }
-        summary["conflicts"] = data["conflicts"][:50]
-        return summary | page(changes, "changes", skip, limit)
 
     @server.tool()
     def diff(
@@ -145,9 +145,8 @@ def add_history_tools(server: Server) -> None:
         end = skip + _DIFF_PAGE
         if end < len(patch):
             end = patch.rfind("\n", skip, end) + 1 or end
-        return {"old": data["old"], "new": data["new"], "patch": patch[skip:end]} | {
-            "next": end if end < len(patch) else None
-        }
+        following = end if end < len(patch) else None
+        return {"old": data["old"], "new": data["new"], "patch": patch[skip:end], "next": following}
 
     @server.tool()
     def log(

@@ -42,24 +42,19 @@ def _ask_outside(gateway: str, agent: str, payload: bytes) -> bytes | None:
     from overtrace.cli.forward import forward
     from overtrace.store.errors import OvertraceError
 
+    arguments = {"agent": agent, "payload": os.fsdecode(payload)}
     try:
-        answer = forward(
-            gateway,
-            ".",
-            "overtrace.ops.watch.hooks",
-            "answer_hook",
-            {"agent": agent, "payload": os.fsdecode(payload)},
-        )
+        answer = forward(gateway, ".", "overtrace.ops.watch.hooks", "answer_hook", arguments)
     except (OvertraceError, OSError):  # the command meets it again, and reports it
         return None
     return answer.encode() if isinstance(answer, str) else None
 
 
 def read_payload(argument: str | None) -> bytes:
-    """Codex's `notify` passes it as an argument, and all others on stdin. It starts the clock."""
+    """Codex's `notify` passes it as an argument, and all others on stdin. This starts the hook's timeout."""
     global _payload
     if _payload is None:
-        allow(TIMEOUT)
+        set_timeout(TIMEOUT)
         _thread.start_new_thread(_give_up, ())
         try:
             if argument is None and not os.isatty(0):
@@ -71,7 +66,7 @@ def read_payload(argument: str | None) -> bytes:
     return _payload
 
 
-def allow(seconds: float) -> None:
+def set_timeout(seconds: float) -> None:
     global _deadline
     _deadline = time.monotonic() + seconds
 

@@ -23,7 +23,7 @@ _WORKTREES = "/.claude/worktrees/"
 
 
 def handle(cli: Invocation, event: Event) -> object:
-    quick_hook.allow(_TIMEOUT)
+    quick_hook.set_timeout(_TIMEOUT)
     return _create(cli, event.worktree) if event.kind == CREATE_WORKTREE else _remove(cli, event.worktree)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.command import DEFAULT_TRACE, TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, some, styled
 
@@ -57,7 +57,7 @@ def accept(cli: Invocation, arguments: Arguments) -> object:
 
 @command(
     "discard",
-    option("traces", nargs="*", metavar="TRACE", help="default: the trace you are in, or the only open one"),
+    option("traces", nargs="*", metavar="TRACE", help=DEFAULT_TRACE),
     HUNK,
     EXPECT,
     rest="PATH...",
@@ -95,7 +95,7 @@ def print_accepted(cli: Invocation, data: AcceptData) -> None:
     print_left_over(cli, data)
     print_uncaptured(cli, data["uncaptured_reasons"])
     for notice in data["notices"]:
-        cli.say(styled("yellow", "note: "), notice)
+        cli.note(notice)
     if not data["dry_run"] and data["state"] == "open":
         cli.say(f"The rest is pending: overtrace status {name}")
     if not data["dry_run"] and data["changes"]:

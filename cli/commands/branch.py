@@ -48,11 +48,11 @@ def branch(cli: Invocation, arguments: Arguments) -> object:
         cli.say(f"New commits are also in {some(data['submodules'])}. Push those first.")
     if data["lfs_objects"]:
         cli.say(f"{count(data['lfs_objects'], 'LFS object')} came along.")
-    note = styled("yellow", "note: ")
     if data["uncommitted"]:
-        cli.print(note, f"the branch includes your own uncommitted edits to {some(data['uncommitted'])}.")
+        edits = some(data["uncommitted"])
+        cli.print(styled("yellow", "note: "), f"the branch includes your own uncommitted edits to {edits}.")
     for each in data["left"]:
-        cli.say(note, f"not brought over: {each}")
+        cli.note(f"not brought over: {each}")
     if data["discarded"]:
         cli.say(f"Discarded {some(data['discarded'])}.")
     force = ["--force-with-lease"] * (data["outcome"] == "replaced")

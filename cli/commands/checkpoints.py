@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from overtrace import api
-from overtrace.cli.command import Arguments, command, option, pairs
+from overtrace.cli.command import REVISION, Arguments, command, option, optional_trace, pairs
 from overtrace.cli.invocation import Invocation
 
 
 @command(
     "checkpoint",
-    option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or else the worktree"),
+    optional_trace("default: the trace you are in, or else the worktree"),
     option("-m", "--message", default="", metavar="TEXT", help="say what this state is"),
     option("--annotate", action="append", metavar="K=V", help="label it; can be repeated"),
 )
@@ -27,7 +27,7 @@ def checkpoint(cli: Invocation, arguments: Arguments) -> object:
 
 @command(
     "annotate",
-    option("revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base or TRACE@KEY=VALUE"),
+    REVISION,
     option("annotations", nargs="+", metavar="K=V", help="an empty value removes the key"),
 )
 def annotate(cli: Invocation, arguments: Arguments) -> object:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.command import DEFAULT_TRACE, TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import styled
 from overtrace.store.errors import Usage
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     "comment",
     option("place", metavar="PATH:LINE"),
     option("text", metavar="TEXT"),
-    option("--trace", help="default: the trace you are in, or the only open one"),
+    option("--trace", help=DEFAULT_TRACE),
     flag("--removed", help="the line is one that the trace removed, counted in its base"),
 )
 def comment(cli: Invocation, arguments: Arguments) -> object:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from importlib import import_module
 
 from overtrace import api
 from overtrace.cli.agents.place import project_root
 from overtrace.cli.catalog import COMMANDS
-from overtrace.cli.command import DEFINED, Arguments, Command, Option, command, option
+from overtrace.cli.command import DEFINED, Arguments, Command, Option, command, find_command, option
 from overtrace.cli.invocation import Invocation
 from overtrace.store.errors import OvertraceError
 from overtrace.store.traces import WORKTREE
@@ -73,21 +72,15 @@ def completion(cli: Invocation, arguments: Arguments) -> object:
 
 
 def _offers(cli: Invocation, typed: list[str], start: str) -> Iterable[str]:
-    words = [word for word in typed if word != "--json"]
-    while "-C" in words[:-1]:
-        at = words.index("-C")
-        cli.folder = words[at + 1]
-        del words[at : at + 2]
-    if "--" in words or "-C" in words:
+    if "--" in typed or typed[-1:] == ["-C"]:
         return ()
+    words = cli.take_common_options(typed)
     if not words:
         return [*COMMANDS, *(("--help", "--json", "--version", "-C") if start.startswith("-") else ())]
     if words[0] not in COMMANDS:
         return ()
-    import_module(f"overtrace.cli.commands.{COMMANDS[words[0]][0]}")
-    for length in range(len(words), 0, -1):
-        if found := DEFINED.get(" ".join(words[:length])):
-            return _arguments(cli, found, words[length:], start)
+    if found := find_command(words):
+        return _arguments(cli, *found, start)
     return [name.split()[len(words)] for name in DEFINED if name.split()[: len(words)] == words]
 
 

@@ -9,7 +9,6 @@ from overtrace import api
 from overtrace.cli.command import TRACE, Arguments, command, flag, option
 from overtrace.cli.commands.runs.mounts import say_lock_files
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import styled
 from overtrace.store.errors import Usage
 
 
@@ -58,6 +57,6 @@ def _bundle(cli: Invocation, arguments: Arguments) -> object:
         verb = "fetch" if ref.startswith(("refs/stashes/", "refs/tags/")) else "pull"
         cli.say("  ", shlex.join(["git", verb, data["path"], ref]))
     if data["left"]:
-        cli.say(styled("yellow", "note: "), "a bundle cannot carry ", "; ".join(data["left"]), ".")
+        cli.note("a bundle cannot carry ", "; ".join(data["left"]), ".")
         cli.say(f"`overtrace branch {data['trace']}` brings that over too.")
     return data

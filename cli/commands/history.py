@@ -1,4 +1,4 @@
-"""`log`, `show` and `ls`."""
+"""`log`, `operations`, `show` and `ls`."""
 
 from __future__ import annotations
 
@@ -6,17 +6,26 @@ import binascii
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import TRACE, Arguments, command, flag, option, pairs
+from overtrace.cli.command import (
+    REVISION_FORMS,
+    TRACE,
+    Arguments,
+    command,
+    flag,
+    option,
+    optional_trace,
+    pairs,
+)
 from overtrace.cli.graph import draw
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, local_time, some, styled
+from overtrace.cli.terminal import clipped, count, local_time, some, styled
 from overtrace.store.queries.revisions import split_file
 
 if TYPE_CHECKING:
     from overtrace.ops.history.log import EntryData
 
-_REV = "an id, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or TRACE@{TIME}"
 _FIRST_PAGE = 50
+_LIMIT = option("-n", type=int, metavar="N", help=f"at most N (default: {_FIRST_PAGE}, or all with --json)")
 _NAMED_PATHS = 3
 _LABEL_WIDTH = 40
 # Annotations that overtrace makes on most checkpoints. `show` and --json have them.
@@ -28,7 +37,7 @@ _DETAIL_FAMILIES = ("git.", "state.", "tests.", "uncaptured.")
     "log",
     TRACE,
     option("--annotation", action="append", metavar="K=V", help="only checkpoints with this label"),
-    option("-n", type=int, metavar="N", help=f"at most N (default: {_FIRST_PAGE}, or all with --json)"),
+    _LIMIT,
     flag("--all", help="every trace, as one graph"),
     flag("--stat", help="with --json, add deleted files and line counts, as the listing has"),
     rest="PATH...",
@@ -43,7 +52,7 @@ def log(cli: Invocation, arguments: Arguments) -> object:
         api.log,
         trace=arguments.trace,
         annotations=pairs(arguments.annotation),
-        limit=_FIRST_PAGE if arguments.n is None and not cli.wants_json else arguments.n,
+        limit=_limit(cli, arguments),
         paths=arguments.rest,
         all=arguments.all,
         stat=arguments.stat or not cli.wants_json,
@@ -61,18 +70,18 @@ def log(cli: Invocation, arguments: Arguments) -> object:
     elif not data["checkpoints"] and not data["more"]:
         cli.say("No checkpoint matches.")
     if data["recovery"]:
-        cli.say(styled("yellow", "note: "), data["recovery"])
+        cli.note(data["recovery"])
     return data
+
+
+def _limit(cli: Invocation, arguments: Arguments) -> int | None:
+    return _FIRST_PAGE if arguments.n is None and not cli.wants_json else arguments.n
 
 
 def _summary(checkpoint: EntryData, names_trace: bool) -> list[str]:
     process = checkpoint["process"]
     labels = (f"{key}={value}" for key, value in checkpoint["annotations"].items() if not _is_detail(key))
-    deleted, added, removed = (
-        checkpoint.get("deleted", []),
-        checkpoint.get("added") or 0,
-        checkpoint.get("removed") or 0,
-    )
+    deleted, added, removed = checkpoint["deleted"], checkpoint["added"] or 0, checkpoint["removed"] or 0
     gone = set(deleted)
     parts = [
         styled("yellow", checkpoint["id"][:10]),
@@ -85,7 +94,7 @@ def _summary(checkpoint: EntryData, names_trace: bool) -> list[str]:
         styled("dim", f"+{added:,} -{removed:,}" if added or removed else ""),
         styled("green", (checkpoint["commit"] or "")[:7]),
         styled("bold", checkpoint["message"].partition("\n")[0]),
-        styled("green", " ".join(_clipped(label) for label in labels)),
+        styled("green", " ".join(clipped(label, _LABEL_WIDTH) for label in labels)),
     ]
     return [piece for part in parts if part for piece in ("  ", part)][1:]
 
@@ -94,11 +103,32 @@ def _is_detail(key: str) -> bool:
     return key in _DETAILS or key.startswith(_DETAIL_FAMILIES)
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= _LABEL_WIDTH else f"{text[: _LABEL_WIDTH - 1]}…"
+@command("operations", optional_trace("default: the trace you are in, or else all"), _LIMIT)
+def operations(cli: Invocation, arguments: Arguments) -> object:
+    """List accepts, discards, restores, applies, reverts, merges, pulls and undos, newest first.
+
+    `overtrace undo --operation ID` reverses any of them, and keeps later work.
+    """
+    data = cli.call(api.operations, trace=arguments.trace, limit=_limit(cli, arguments))
+    for each in data["operations"]:
+        notes = (
+            f"  of {each['undoes']}" * bool(each["undoes"]),
+            "  (undone)" * bool(each["undone_by"]),
+            "  (on another machine)" * each["received"],
+        )
+        cli.print(
+            *(styled("yellow", each["id"]), "  ", styled("dim", local_time(each["time"]))),
+            *(f"  {each['kind']:<7}  ", styled("cyan", each["trace"])),
+            *(f"  {some(each['paths'], 3)}".rstrip(), styled("dim", "".join(notes))),
+        )
+    if data["more"] and arguments.n is None:
+        cli.say(f"These are the newest {_FIRST_PAGE}; -n N shows more.")
+    elif not data["operations"] and not data["more"]:
+        cli.say("No operation has been made. `overtrace log` lists edits.")
+    return data
 
 
-@command("show", option("revision", nargs="?", default="", metavar="REV[:PATH]", help=_REV))
+@command("show", option("revision", nargs="?", default="", metavar="REV[:PATH]", help=REVISION_FORMS))
 def show(cli: Invocation, arguments: Arguments) -> object:
     """Describe a checkpoint, or write the exact bytes of one of its files."""
     revision, path = split_file(arguments.revision)
@@ -145,7 +175,7 @@ def _show_file(cli: Invocation, revision: str, path: str) -> object:
 
 @command(
     "ls",
-    option("revision", nargs="?", metavar="REV", help=_REV),
+    option("revision", nargs="?", metavar="REV", help=REVISION_FORMS),
     flag("-l", "--long", help="add each file's permissions and size"),
     rest="PATH...",
 )

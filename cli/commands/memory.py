@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from overtrace import api
@@ -33,7 +33,7 @@ def _memory(name: str, *options: Option) -> Callable[[Handler], Handler]:
     def with_repo_option(handler: Handler) -> Handler:
         @wraps(handler)
         def run(cli: Invocation, arguments: Arguments) -> object:
-            arguments.files_folder = cli.folder
+            arguments.files_folder = cli.folder  # unlike -C, --repo does not move the files that are named
             cli.folder = os.path.join(cli.folder, arguments.repo or ".")
             return handler(cli, arguments)
 
@@ -71,6 +71,7 @@ def write(cli: Invocation, arguments: Arguments) -> object:
         raise Usage(
             f"--metadata is not JSON: {error}", """for example: --metadata '{"area": "auth"}'"""
         ) from None
+    read_file = partial(_read_file, arguments.files_folder)
     written = cli.call(
         api.memory_write,
         content=_read(sys.stdin.fileno(), "stdin") if arguments.stdin else " ".join(arguments.content),
@@ -78,10 +79,8 @@ def write(cli: Invocation, arguments: Arguments) -> object:
         type=arguments.type,
         tags=arguments.tag,
         confidence=arguments.confidence,
-        source=_read_file(arguments.files_folder, arguments.source_file)
-        if arguments.source_file
-        else arguments.source,
-        events=_read_file(arguments.files_folder, arguments.events_file) if arguments.events_file else None,
+        source=read_file(arguments.source_file) if arguments.source_file else arguments.source,
+        events=read_file(arguments.events_file) if arguments.events_file else None,
         metadata=metadata,
         message=arguments.message,
         ref=arguments.ref,
@@ -142,10 +141,8 @@ def read(cli: Invocation, arguments: Arguments) -> object:
 @_memory("search", option("query", nargs="+", metavar="WORD", help="each must occur"), _ALL)
 def search(cli: Invocation, arguments: Arguments) -> object:
     """Find the memories that contain every word."""
-    return _print_rows(
-        cli,
-        cli.call(api.memory_search, all=arguments.all, ref=arguments.ref, query=" ".join(arguments.query)),
-    )
+    query = " ".join(arguments.query)
+    return _print_rows(cli, cli.call(api.memory_search, query=query, all=arguments.all, ref=arguments.ref))
 
 
 @_memory("history", _ID, _TYPE)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.command import DEFAULT_TRACE, TRACE, Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, some, styled
 from overtrace.store.errors import Usage
@@ -45,7 +45,7 @@ def status(cli: Invocation, arguments: Arguments) -> object:
 
 @command(
     "diff",
-    option("revision", nargs="?", metavar="REV", help="default: the trace you are in, or the only open one"),
+    option("revision", nargs="?", metavar="REV", help=DEFAULT_TRACE),
     option("other", nargs="?", metavar="REV", help="compare with this, not with the base"),
     flag("--accepted", help="show what the trace's accepts have landed"),
     flag("--stat", help="count the changed lines of each file"),

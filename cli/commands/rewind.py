@@ -1,4 +1,4 @@
-"""`restore`, `undo`, `operations`, `revert`, `apply`, `merge` and `pull`."""
+"""`restore`, `undo`, `revert`, `apply`, `merge` and `pull`."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from overtrace import api
-from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.command import REVISION, TRACE, Arguments, command, flag, option, optional_trace
 from overtrace.cli.invocation import Invocation
-from overtrace.cli.terminal import count, local_time, some, styled
+from overtrace.cli.terminal import count, some, styled
 from overtrace.store.errors import Conflict, Usage
 
 from .accept import EXPECT, MARKERS, print_left_over
@@ -16,11 +16,7 @@ from .review import print_conflicts
 
 if TYPE_CHECKING:
     from overtrace.ops.core.transitions import Outcome
-
-_FIRST_PAGE = 50
-REVISION = option(
-    "revision", metavar="REV", help="an id, TRACE, TRACE~N, TRACE@base, TRACE@KEY=VALUE or TRACE@{TIME}"
-)
+    from overtrace.ops.history.merge import MergeData
 
 
 @command(
@@ -58,7 +54,7 @@ def restore(cli: Invocation, arguments: Arguments) -> object:
 
 @command(
     "undo",
-    option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or else any"),
+    optional_trace("default: the trace you are in, or else any"),
     option("--operation", metavar="ID", help="reverse this one, as `overtrace operations` lists it"),
     MARKERS,
 )
@@ -73,7 +69,7 @@ def undo(cli: Invocation, arguments: Arguments) -> object:
     else:
         _report(cli, f"Undid the {data['undone']} in", data)
     if data["recovery"]:
-        cli.say(styled("yellow", "note: "), data["recovery"])
+        cli.note(data["recovery"])
     if data["others"] and data["undone"] != "discard":
         cli.print(
             "Its rivals are open again: " if data["undone"] == "accept" else "And in ",
@@ -83,43 +79,11 @@ def undo(cli: Invocation, arguments: Arguments) -> object:
     return data
 
 
-@command(
-    "operations",
-    option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or else all"),
-    option("-n", type=int, metavar="N", help=f"at most N (default: {_FIRST_PAGE}, or all with --json)"),
-)
-def operations(cli: Invocation, arguments: Arguments) -> object:
-    """List accepts, discards, restores, applies, reverts, merges, pulls and undos, newest first.
-
-    `overtrace undo --operation ID` reverses any of them, and keeps later work.
-    """
-    limit = _FIRST_PAGE if arguments.n is None and not cli.wants_json else arguments.n
-    data = cli.call(api.operations, trace=arguments.trace, limit=limit)
-    for each in data["operations"]:
-        notes = (
-            f"  of {each['undoes']}" * bool(each["undoes"]),
-            "  (undone)" * bool(each["undone_by"]),
-            "  (on another machine)" * each["received"],
-        )
-        cli.print(
-            *(styled("yellow", each["id"]), "  ", styled("dim", local_time(each["time"]))),
-            *(f"  {each['kind']:<7}  ", styled("cyan", each["trace"])),
-            *(f"  {some(each['paths'], 3)}".rstrip(), styled("dim", "".join(notes))),
-        )
-    if data["more"] and arguments.n is None:
-        cli.say(f"These are the newest {_FIRST_PAGE}; -n N shows more.")
-    elif not data["operations"] and not data["more"]:
-        cli.say("No operation has been made. `overtrace log` lists edits.")
-    return data
-
-
 @command("revert", REVISION, MARKERS)
 def revert(cli: Invocation, arguments: Arguments) -> object:
     """Take back the change that one checkpoint made, in its trace or the worktree, and keep later ones."""
     data = cli.call(api.revert, revision=arguments.revision, markers=arguments.markers)
-    _report(cli, f"Reverted {arguments.revision} in", data)
-    print_conflicts(cli, data["conflicts"])
-    return data
+    return _report_merge(cli, f"Reverted {arguments.revision} in", data)
 
 
 @command(
@@ -131,9 +95,7 @@ def revert(cli: Invocation, arguments: Arguments) -> object:
 def apply(cli: Invocation, arguments: Arguments) -> object:
     """Make the change that one checkpoint made, in another trace or the worktree: all of it, or nothing."""
     data = cli.call(api.apply, revision=arguments.revision, onto=arguments.onto, markers=arguments.markers)
-    _report(cli, f"Applied {arguments.revision} to", data)
-    print_conflicts(cli, data["conflicts"])
-    return data
+    return _report_merge(cli, f"Applied {arguments.revision} to", data)
 
 
 @command(
@@ -145,9 +107,7 @@ def apply(cli: Invocation, arguments: Arguments) -> object:
 def merge(cli: Invocation, arguments: Arguments) -> object:
     """Merge the work of traces into another, as one checkpoint. A conflict writes nothing."""
     data = cli.call(api.merge, traces=arguments.traces, into=arguments.into, markers=arguments.markers)
-    _report(cli, f"Merged {some(arguments.traces)} into", data)
-    print_conflicts(cli, data["conflicts"])
-    return data
+    return _report_merge(cli, f"Merged {some(arguments.traces)} into", data)
 
 
 @command(
@@ -178,7 +138,7 @@ def pull(cli: Invocation, arguments: Arguments) -> object:
     except Conflict:
         if not arguments.follow:
             raise
-        cli.say(styled("yellow", "note: "), "some changes conflict, so only untouched files are pulled")
+        cli.note("some changes conflict, so only untouched files are pulled")
     if arguments.follow:
         cli.say("Following the worktree. Ctrl-C stops.")
         with suppress(KeyboardInterrupt):
@@ -198,6 +158,12 @@ def _pull_refs(cli: Invocation, arguments: Arguments) -> object:
         cli.say(f"Its work is now on the branch {data['switched_to']}, ready for `git rebase`.")
     if kept:
         cli.say(f"Left as the trace has them: {some(kept)}. The worktree's HEAD is `real/HEAD` there.")
+    return data
+
+
+def _report_merge(cli: Invocation, action: str, data: MergeData) -> MergeData:
+    _report(cli, action, data)
+    print_conflicts(cli, data["conflicts"])
     return data
 
 

@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from overtrace import api
-from overtrace.cli.command import Arguments, command, flag, option
+from overtrace.cli.command import Arguments, command, flag, option, optional_trace
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, styled
 from overtrace.story.render import cited_events, sections, state_of
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _ID = option("id", metavar="ID", help="a story's id or its commit's, or the start of either")
 _ANY_ID = option("id", nargs="?", metavar="ID", help="default: every story")
 _LINK = option("id", metavar="LINK", help="as `story link list` shows it")
+_WORK = option("--trace", metavar="TRACE", help="default: the trace you are in, or the work in the worktree")
 _BRIEF = flag("--brief", help="leave out hypotheses and evidence")
 _WAIT = flag("--wait", help="wait for the configured model, which otherwise writes in the background")
 _LIMIT = option("-n", dest="limit", type=int, default=20, metavar="N", help="at most this many; default: 20")
@@ -29,7 +30,7 @@ _COLOURS = {"Decided": "green", "Rejected": "red", "Discarded": "red", "Hypothes
     option("text", metavar="TEXT", help="what was decided, and why"),
     flag("--rejected", help="it is about an approach that was turned down"),
     option("--supersedes", metavar="ID", help="the story whose decision this replaces"),
-    option("--trace", metavar="TRACE", help="default: the trace you are in, or the work in the worktree"),
+    _WORK,
     rest="PATH...",
 )
 def note(cli: Invocation, arguments: Arguments) -> object:
@@ -50,7 +51,7 @@ def note(cli: Invocation, arguments: Arguments) -> object:
     option(
         "--rejected", action="append", default=[], metavar="TEXT", help="what was dropped and why; repeatable"
     ),
-    option("--trace", metavar="TRACE", help="default: the trace you are in, or the work in the worktree"),
+    _WORK,
 )
 def report(cli: Invocation, arguments: Arguments) -> object:
     """Sum up a piece of work for its story. With no options: nothing is worth keeping."""
@@ -62,7 +63,7 @@ def report(cli: Invocation, arguments: Arguments) -> object:
 
 @command(
     "story draft",
-    option("trace", nargs="?", metavar="TRACE", help="default: the trace you are in, or the worktree's work"),
+    optional_trace("default: the trace you are in, or the worktree's work"),
     _WAIT,
     flag("--committed", help="what the git hook runs: queue the story of the last commit, and return"),
 )
@@ -243,11 +244,8 @@ def _print_story(cli: Invocation, story: StoryData) -> None:
     facts += [f"commit {story['commit'][:10]}"] if story["commit"] else []
     facts += [f"trace {story['trace']}"] if story["trace"] else []
     if ranges := story.get("lines"):
-        facts.append(
-            "lines "
-            + " ".join(f"{a}-{b}" if a != b else str(a) for a, b in ranges[:10])
-            + " …" * (len(ranges) > 10)
-        )
+        shown = " ".join(f"{a}-{b}" if a != b else str(a) for a, b in ranges[:10])
+        facts.append(f"lines {shown} …" if ranges[10:] else f"lines {shown}")
     cli.print(styled("yellow", story["id"]), "  ", styled("bold", story["summary"]))
     cli.print("  ", styled("dim", ", ".join(facts)))
     for title, claims in sections(story):

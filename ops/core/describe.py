@@ -6,7 +6,7 @@ import os
 from typing import TypedDict
 
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.content.times import timestamp as timestamp
+from overtrace.store.content.times import timestamp
 from overtrace.store.git_folders import commit_made
 from overtrace.store.store import Store
 

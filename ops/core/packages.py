@@ -170,9 +170,8 @@ def _keep_soon(repo: Repo, trace: Trace, baseline: Baseline) -> None:
 
 def _start(repo: Repo, trace: Trace, job: str) -> None:
     arguments = [job, str(repo.worktree_of(trace).root), str(trace.n)]
-    environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home)}
     output = repo.store.folder / "packages.log"
-    process.start("overtrace.daemons.packages", arguments, environ, output)
+    process.start("overtrace.daemons.packages", arguments, repo.child_environ, output)
 
 
 def _lister(repo: Repo, trace: Trace, baseline: Baseline) -> Lister:

@@ -75,8 +75,9 @@ class Repo:
         return self._mount is not None
 
     @property
-    def worktree_trace_name(self) -> str:
-        return self.worktree.trace_name
+    def child_environ(self) -> dict[str, str]:
+        """For a process of ours that must find the same stores, from any folder."""
+        return {**self.environ, "OVERTRACE_HOME": str(self.home)}
 
     def current_name(self) -> str | None:
         """The trace of the mount that we stand in, or the one that the environment names."""
@@ -84,7 +85,7 @@ class Repo:
         return self.store.traces.get(n).name if n else self.environ.get("OVERTRACE_TRACE") or None
 
     def find_trace(self, name: str) -> Trace | None:
-        found = self.store.traces.find(self.worktree_trace_name if name.lower() == WORKTREE else name)
+        found = self.store.traces.find(self.worktree.trace_name if name.lower() == WORKTREE else name)
         self.check_reach(found.n if found else None)
         return found
 
@@ -110,6 +111,10 @@ class Repo:
         if names:
             raise Usage("several traces are open; name one", hint, candidates=names)
         raise NotFound("no trace is open", hint, candidates=names)
+
+    def reachable_traces(self) -> list[Trace]:
+        """Every trace but the throwaways, or in a sandbox only its own."""
+        return [self.store.traces.get(self.confined_to)] if self.confined_to else self.store.traces.lasting()
 
     def check_reach(self, trace: int | None) -> None:
         if self.confined_to is not None and trace != self.confined_to:
@@ -189,7 +194,7 @@ def user_settings(environ: Mapping[str, str]) -> Settings:
 
 
 def _tell_mounts_of_move(store: Store, worktree: Worktree) -> None:
-    """They read dependencies and ignore rules from the worktree."""
+    """Mounts read dependencies and ignore rules from the worktree, so they need its new path."""
     from overtrace.overlayfs.mount import client
 
     for trace in store.traces.all(OVERLAY, worktree=worktree.key):

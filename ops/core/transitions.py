@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypedDict
 
 from overtrace.store.checkpoints import Checkpoint, Origin
@@ -16,10 +16,13 @@ from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, UNIT, WOR
 from . import live
 from .repo import Repo
 
-_ATTEMPTS = 20
+# Others may be writing to the same trace.
+_ATTEMPTS = 50
 
 
 class Target(NamedTuple):
+    """The state that a trace is to move to."""
+
     tree: bytes
     message: str
     # None for a step that `undo` passes over.
@@ -29,6 +32,7 @@ class Target(NamedTuple):
     origin: Origin | None = None
     # The git state. Without it, git stays as it is.
     attached: bytes | None = None
+    annotations: Mapping[str, str] | None = None
 
 
 class Outcome(TypedDict):
@@ -47,16 +51,17 @@ def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Targ
         trace = live.flush(repo, trace)
         head = store.traces.head(trace)
         with store.pinned():
-            tree, message, operation, base, origin, attached = aim(trace)
+            tree, message, operation, base, origin, attached, annotations = aim(trace)
             if operation and trace.state == DISCARDED:
                 operation = operation._replace(state_before=DISCARDED)
-            is_news = operation and (operation.state_before or operation.undoes or operation.conflicts)
-            if tree == head.tree and base is None and attached in (None, head.attached) and not is_news:
+            is_loggable = operation and (operation.state_before or operation.undoes or operation.conflicts)
+            if tree == head.tree and base is None and attached in (None, head.attached) and not is_loggable:
                 return outcome(store, trace, head.tree, head)
             try:
                 new = live.move(
                     *(repo, head, tree, cause),
                     message=message,
+                    annotations=annotations,
                     operation=operation,
                     base=base,
                     origin=origin,

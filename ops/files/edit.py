@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 
-from overtrace.ops.core import live
 from overtrace.ops.core.describe import CheckpointData, describe
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.scrubbing import clean_labels
+from overtrace.ops.core.transitions import Target, move_trace, require_kept
 from overtrace.overlayfs.gitdir.tracked import TrackedPaths
 from overtrace.store.content.trees import FILE, Entry, parents
-from overtrace.store.errors import Conflict, Moved, NotFound, Refused, Usage
+from overtrace.store.errors import Conflict, NotFound, Refused, Usage
 from overtrace.store.store import Store
-from overtrace.store.traces import DISCARDED, OVERLAY, Trace
+from overtrace.store.traces import OVERLAY, Trace
 from overtrace.worktree.policy.classifier import Reason
 from overtrace.worktree.policy.names import is_git_name
 from overtrace.worktree.policy.rules import Rules
@@ -24,8 +24,6 @@ from overtrace.worktree.policy.traces import TraceRules
 MAX_TEXT = 16 << 20
 # What filesystems allow. A longer name could never be accepted.
 _LONGEST_NAME, _LONGEST_PATH = 255, 4000
-# Others may be writing to the same trace.
-_ATTEMPTS = 50
 _REFUSALS = {
     Reason.SECRET: "named like a secret",
     Reason.SCRATCH: "named like an editor's swap file",
@@ -104,24 +102,21 @@ def _change(
     store = repo.store
     trace, path = _writable(repo.trace(name)), _checked_path(repo, given)
     _, annotations = clean_labels(repo, "", annotations or {}, trace)
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        with store.pinned():
-            head = store.traces.head(live.flush(repo, trace))
-            old = store.trees.find(head.tree, path)
-            new = make(old)
-            if new == old:
-                break
-            _check_folders(store, head.tree, path)
-            tree = store.trees.edit(head.tree, {path: new})
-            if old is None:
-                _check_captured(repo, trace, head.tree, tree, path)
-            try:
-                head = live.move(repo, head, tree, "edit", annotations=annotations)
-                break
-            except Moved:
-                if not attempts_left:
-                    raise
-    return describe(store, head, trace.name)
+
+    def aim(now: Trace) -> Target:
+        tree = store.traces.head(now).tree
+        old = store.trees.find(tree, path)
+        new = make(old)
+        if new == old:
+            return Target(tree, "", None)
+        _check_folders(store, tree, path)
+        edited = store.trees.edit(tree, {path: new})
+        if old is None:
+            _check_captured(repo, trace, tree, edited, path)
+        return Target(edited, "", None, annotations=annotations)
+
+    id = move_trace(repo, trace, "edit", aim)["id"]
+    return describe(store, store.checkpoints.with_prefix(id)[0], trace.name)
 
 
 def _writable(trace: Trace) -> Trace:
@@ -130,8 +125,7 @@ def _writable(trace: Trace) -> Trace:
             f"{trace.name} is the history of a real folder, which only `accept` writes to",
             f"fork {trace.name} into a new trace, and edit that",
         )
-    if trace.state == DISCARDED:
-        raise Refused(f"{trace.name} was discarded", f"`overtrace undo {trace.name}` brings it back")
+    require_kept(trace)
     return trace
 
 

@@ -12,6 +12,7 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.store.content.trees import Entry, join
+from overtrace.store.diff.hunks import is_binary
 from overtrace.store.errors import Usage
 from overtrace.store.store import Store
 from overtrace.worktree.policy.gitignore import Patterns
@@ -21,8 +22,6 @@ from .read import FileData, describe_file, find_entry
 MAX_ITEMS = 2000
 # Characters in one page of text, in one line of it, and in a line that a search has found.
 MAX_PAGE, MAX_LINE, MAX_MATCH = 40_000, 4000, 300
-# Git's test for a binary file looks this far.
-_SNIFFED = 8000
 _LONGEST_KEPT = 16 << 20
 
 _T = TypeVar("_T")
@@ -64,7 +63,7 @@ def read_lines(
     _check_page(first - 1, limit)
     found = resolve(repo, revision)
     entry = find_entry(repo, found, repo.path(path))
-    if entry.is_folder or _is_binary(repo.store, entry):
+    if entry.is_folder or is_binary(repo.store.files, entry):
         kind = "a folder" if entry.is_folder else f"a binary file of {entry.size:,} bytes"
         raise Usage(f"{path or '.'} is {kind}", "name a text file")
     data: LinesData = {"checkpoint": found.id, "text": "", "next": None, "cut": []}
@@ -130,7 +129,7 @@ def search(
 
 
 def _matches(store: Store, path: bytes, entry: Entry, pattern: re.Pattern[str]) -> Iterator[MatchData]:
-    if _is_binary(store, entry):
+    if is_binary(store.files, entry):
         return
     number = 1
     for whole in _blocks(store, entry):
@@ -163,10 +162,6 @@ def _blocks(store: Store, entry: Entry) -> Iterator[str]:
         rest += chunk[end:] if len(rest) < _LONGEST_KEPT else b""
     if rest:
         yield rest.decode(encoding, "replace")
-
-
-def _is_binary(store: Store, entry: Entry) -> bool:
-    return b"\0" in next(store.files.chunks(entry), b"")[:_SNIFFED]
 
 
 def _under(store: Store, path: bytes, entry: Entry) -> Iterable[tuple[bytes, Entry]]:

@@ -120,7 +120,8 @@ def _create(store: Store, source: Trace, point: Checkpoint, name: str, kind: str
     if point.tree != base.tree:
         head = store.traces.append(new, point.tree, "fork", attached=git, keeps_paths=False)
     # The same files give the same results, so the fork can go back to green from its first step.
-    store.checkpoints.annotate(head, _labels(store, point, "tests"))
+    labels = store.checkpoints.annotations(point)
+    store.checkpoints.annotate(head, {key: labels[key] for key in labels if key.partition(".")[0] == "tests"})
     return store.traces.get(new.n)
 
 
@@ -130,11 +131,6 @@ def _git_state(store: Store, source: Trace, point: Checkpoint) -> bytes | None:
     from overtrace.worktree.git.trace_state import from_worktree
 
     return from_worktree(store, point.attached)
-
-
-def _labels(store: Store, checkpoint: Checkpoint, family: str) -> dict[str, str]:
-    labels = store.checkpoints.annotations(checkpoint)
-    return {key: value for key, value in labels.items() if key.partition(".")[0] == family}
 
 
 def _copy_folder(source: Path, new: Path) -> None:

@@ -119,7 +119,7 @@ def _entry(store: Store, checkpoint: Checkpoint, trace_name: str | None, stat: b
 
 
 def _every_trace(repo: Repo, annotations: Mapping[str, str]) -> Iterator[Checkpoint]:
-    traces = [repo.store.traces.get(repo.confined_to)] if repo.confined_to else repo.store.traces.lasting()
+    traces = repo.reachable_traces()
     for trace in traces:
         if trace.kind == OVERLAY:
             live.flush(repo, trace)

@@ -39,10 +39,10 @@ class MergeData(Outcome):
 class Merging:
     """Gives the tree of a merge. Conflicts are an error or, with `markers`, part of the result."""
 
-    def __init__(self, markers: bool, other_way: Callable[[], str] = str) -> None:
-        """`other_way` gives more of a conflict's hint."""
+    def __init__(self, markers: bool, more_hint: Callable[[], str] = str) -> None:
+        """`more_hint` gives text to append to a conflict's hint, and is called only then."""
         self.markers = markers
-        self._other_way = other_way
+        self._more_hint = more_hint
         self._conflicts: list[dict[str, str]] = []
 
     def tree(self, merged: Merged) -> bytes:
@@ -50,7 +50,7 @@ class Merging:
         if self._conflicts and not self.markers:
             raise Conflict(
                 "the changes conflict, so nothing was written",
-                "--markers writes both versions, for you to resolve" + self._other_way(),
+                "--markers writes both versions, for you to resolve" + self._more_hint(),
                 paths=list(dict.fromkeys(each["path"] for each in self._conflicts)),
                 conflicts=self._conflicts,
                 lines=[f"{each['path']}: {each['reason']}" for each in self._conflicts],

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TypedDict
 
-from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.sandboxed import sandboxed
 from overtrace.ops.core.transitions import decoded
+from overtrace.store.content.times import timestamp
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Usage
 from overtrace.store.operations import Logged, undone
@@ -58,18 +58,16 @@ def operations(repo: Repo, trace: str | None = None, limit: int | None = None) -
         logs[row.checkpoint.trace].append(row)
     reversed_by = {(n, id): by for n, log in logs.items() for id, by in undone(log).items()}
     shown = list(grouped.items())[:limit]
-    return {
-        "operations": [
-            _describe(
-                store,
-                own if repo.confined_to else store.operations.parts(id),
-                own[0],
-                reversed_by.get((own[0].checkpoint.trace, id)),
-            )
-            for id, own in shown
-        ],
-        "more": len(shown) < len(grouped),
-    }
+    described = [
+        _describe(
+            store,
+            own if repo.confined_to else store.operations.parts(id),
+            own[0],
+            reversed_by.get((own[0].checkpoint.trace, id)),
+        )
+        for id, own in shown
+    ]
+    return {"operations": described, "more": len(shown) < len(grouped)}
 
 
 def _describe(store: Store, parts: list[Logged], own: Logged, undone_by: str | None) -> OperationData:

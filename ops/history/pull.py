@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -20,12 +21,14 @@ from overtrace.ops.core.transitions import (
     require_kept,
     require_overlay,
 )
+from overtrace.ops.git.folders import follow_refs, follow_worktree
+from overtrace.ops.git.from_ref import files_at, followed_ref, origin_at
 from overtrace.ops.git.hints import rebase_steps
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.content.trees import parents
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import changed_paths
-from overtrace.store.errors import Refused, Usage
+from overtrace.store.errors import Refused
 from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Operation
@@ -53,21 +56,15 @@ class PullData(MergeData):
     source: str | None
 
 
-def pull(
-    repo: Repo, trace: str | None = None, markers: bool = False, refs: bool = False, worktree: bool = False
-) -> PullData:
+def pull(repo: Repo, trace: str | None = None, markers: bool = False, worktree: bool = False) -> PullData:
     """Merge the worktree's changes into a trace, and make the worktree's present state its base.
 
     A trace that began at another git ref than the worktree's gets that ref's new commits instead, unless
-    `worktree` is set. With `refs`, it is `pull_refs`.
+    `worktree` is set.
     """
     store = repo.store
     found = _pullable(repo, trace)
-    if refs:
-        if markers:
-            raise Usage("--refs changes no file, so there is nothing to mark", "leave out --markers")
-        return pull_refs(repo, found.name)
-    if not worktree and (ref := _followed_ref(repo, found)):
+    if not worktree and (ref := followed_ref(repo, live.flush(repo, found))):
         return _pull_ref(repo, found, ref, markers)
     taken = snapshot(repo, repo.worktree_of(found))
     source = store.traces.head(taken.trace)
@@ -86,16 +83,7 @@ def pull(
     return _data(merging.data(result), git)
 
 
-def _followed_ref(repo: Repo, trace: Trace) -> Resolved | None:
-    from overtrace.ops.git.from_ref import followed_ref
-
-    return followed_ref(repo, live.flush(repo, trace))
-
-
 def _pull_ref(repo: Repo, trace: Trace, ref: Resolved, markers: bool) -> PullData:
-    from overtrace.ops.git.folders import follow_refs
-    from overtrace.ops.git.from_ref import files_at, origin_at
-
     store = repo.store
     merging = Merging(markers, partial(rebase_steps, repo, trace, ref))
     with store.pinned():
@@ -119,12 +107,10 @@ def _pull_ref(repo: Repo, trace: Trace, ref: Resolved, markers: bool) -> PullDat
 @sandboxed("trace")
 def pull_refs(repo: Repo, trace: str | None = None) -> PullData:
     """Update a trace's branches, tags and remotes from the real ones, as `git fetch` would, and no file."""
-    from overtrace.ops.git.folders import follow_refs
-
     found = live.flush(repo, _pullable(repo, trace))
     git = follow_refs(repo, found)
     head = repo.store.traces.head(live.flush(repo, found))
-    return _data(Merging(False).data(outcome(repo.store, found, head.tree, head)), git)
+    return _data({**outcome(repo.store, found, head.tree, head), "conflicts": []}, git)
 
 
 def _data(merged: MergeData, git: Followed | None) -> PullData:
@@ -135,14 +121,12 @@ def _data(merged: MergeData, git: Followed | None) -> PullData:
 
 def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
     """Keep pulling the files that the trace has not touched, until it is discarded. Yields each change."""
-    import select
-
     from overtrace.worktree.watch.incremental_scan import Follower
     from overtrace.worktree.watch.source import open_file_events
 
     store = repo.store
     found = _pullable(repo, trace)
-    if ref := _followed_ref(repo, found):
+    if ref := followed_ref(repo, live.flush(repo, found)):
         raise Refused(
             f"{found.name} began at {ref.label}, and does not have the worktree's files",
             f"to merge them in and follow them: overtrace pull {found.name} --worktree --follow",
@@ -210,6 +194,4 @@ def _git_head(store: Store, checkpoint: Checkpoint) -> tuple[str, str]:
 def _refresh_git(
     repo: Repo, trace: Trace, nested: list[bytes], moved: Outcome, source: Checkpoint
 ) -> Followed | None:
-    from overtrace.ops.git.folders import follow_worktree
-
     return follow_worktree(repo, trace, nested, repo.store.checkpoints.with_prefix(moved["id"])[0], source)

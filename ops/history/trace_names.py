@@ -9,9 +9,7 @@ from overtrace.ops.core.sandboxed import sandboxed
 @sandboxed()
 def trace_names(repo: Repo) -> list[str]:
     """The name of every trace, open or not."""
-    traces = repo.store.traces
-    shown = [traces.get(repo.confined_to)] if repo.confined_to else traces.lasting()
-    return [trace.name for trace in shown]
+    return [trace.name for trace in repo.reachable_traces()]
 
 
 @sandboxed("trace")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from functools import partial
 
@@ -39,8 +38,6 @@ from overtrace.store.traces import ACCEPTED, DISCARDED, UNIT, Trace
 from .guards import protect_from_conflicts, protect_policy, protect_uncommitted
 from .notices import notices
 from .status import ChangeData, describe_change, describe_uncaptured
-
-_MOST_NAMED = 20
 
 
 class AcceptData(MergeData):
@@ -84,16 +81,16 @@ def accept(
     require_overlay(found, "accept")
     merging = Merging(markers, partial(rebase_steps, repo, found))
     seen = expected(repo, found, expect)
-    losers: list[Trace] = []
+    rivals: list[Trace] = []
     if discard_rivals:
         from overtrace.ops.supervise.rivals import rivals_of
         from overtrace.ops.supervise.runs import stop_runs
 
-        losers = rivals_of(repo, found)
-        if not dry_run and any(live.mount_path(repo, each) for each in losers):
+        rivals = rivals_of(repo, found)
+        if not dry_run and any(live.mount_path(repo, each) for each in rivals):
             # An accept that would be refused must stop nobody.
             accept(repo, found.name, paths, hunks, markers, drop_uncommitted, True, expect)
-            stop_runs(repo, losers)
+            stop_runs(repo, rivals)
     with editing(repo, repo.worktree_of(found)) as edit:
         found = live.flush(repo, found)
         require_kept(found)
@@ -112,14 +109,14 @@ def accept(
         protect_policy(edit, found, prepared.result["paths"], [*captured, *named])
         state = found.state if is_only_named else ACCEPTED
         result = prepared.result
-        if not dry_run and (taken != base or named or state != found.state or losers):
-            losers = [ready_to_discard(repo, each) for each in losers]
+        if not dry_run and (taken != base or named or state != found.state or rivals):
+            rivals = [ready_to_discard(repo, each) for each in rivals]
             operation = edit.located(Operation.new(store.traces.head(found)))
-            record = partial(_record, store, found, taken, state, operation, losers)
+            record = partial(_record, store, found, taken, state, operation, rivals)
             written_there = merging.noting(operation._replace(created=decoded(named)))
             result = edit.commit(prepared, "accept", f"accept {found.name}", written_there, record)
         written = file_changes(store, edit.tree, prepared.plan.tree)
-    for each in () if dry_run else (found, *losers):
+    for each in () if dry_run else (found, *rivals):
         queue.draft(repo, each)
         packages.release_soon(repo, each)
     reasons = describe_uncaptured([each for each in uncaptured if each.path not in named])
@@ -131,12 +128,8 @@ def accept(
         "changes": list(map(describe_change, written)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
-        "notices": [
-            *notices(repo, found, result["paths"], taken == head),
-            *_ignored_notice(edit.ignored),
-            *_worktree_notices(found, reasons),
-        ],
-        "discarded": [each.name for each in losers],
+        "notices": notices(repo, found, result["paths"], decoded(edit.ignored), reasons, taken == head),
+        "discarded": [each.name for each in rivals],
     }
 
 
@@ -175,23 +168,6 @@ def stored_uncaptured(repo: Repo, trace: Trace, paths: Sequence[bytes]) -> dict[
     return {path: entry for path, entry in (*tops.items(), *inner) if not entry.is_folder}
 
 
-def _ignored_notice(paths: list[bytes]) -> list[str]:
-    command = shlex.join(["git", "add", "-f", "--", *decoded(paths[:_MOST_NAMED])])
-    more = " ..." if len(paths) > _MOST_NAMED else ""
-    return (
-        [f"git ignores files that the trace tracked, so add them by name: {command}{more}"] if paths else []
-    )
-
-
-def _worktree_notices(trace: Trace, reasons: dict[str, str]) -> list[str]:
-    return [
-        f"the git worktree {path} stays in the trace, with its work; to take that, commit it there, "
-        f"then `overtrace run {trace.name} -- git merge BRANCH` and accept again"
-        for path, reason in reasons.items()
-        if reason == "worktree"
-    ]
-
-
 def _sort_paths(paths: list[bytes], uncaptured: list[live.Uncaptured]) -> tuple[list[bytes], list[bytes]]:
     """Captured paths, then uncaptured ones. Naming a folder does not name the ignored files in it."""
     named = [path for path in paths if any(is_within(path, each.path) for each in uncaptured)]
@@ -227,22 +203,15 @@ def _record(
         mark(store, rival, "discard", f"in favour of {trace.name}", DISCARDED, Operation(operation.id))
 
 
-def _to_discard(repo: Repo, names: Sequence[str]) -> list[Trace]:
-    """Each of these once, unless it has been discarded already."""
-    traces = {each.n: each for each in map(repo.trace, names)}.values()
-    for each in traces:
-        if each.kind != UNIT:
-            require_overlay(each, "discard")
-    return [each for each in traces if each.state != DISCARDED]
-
-
 def _discard_whole(repo: Repo, traces: list[Trace], seen: Checkpoint | None) -> Outcome:
     """The outcome's paths are all that the first trace has changed."""
     store, first = repo.store, traces[0]
-    going = _to_discard(repo, [each.name for each in traces])
+    for each in traces:
+        if each.kind != UNIT:
+            require_overlay(each, "discard")
     if seen:  # before it is unmounted, too
         require_same_files(store, seen, store.traces.head(live.flush(repo, first)).tree, ())
-    going = [ready_to_discard(repo, each) for each in going]
+    going = [ready_to_discard(repo, each) for each in traces if each.state != DISCARDED]
     operation = Operation.new()
     with store.db.transaction(durable=True):
         require_same_files(store, seen, store.traces.head(store.traces.get(first.n)).tree, ())

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypedDict
 from urllib.parse import quote
 
 from overtrace.agents.catalog import AGENTS
-from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.history.log import with_sources
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.content.objects import object_id
+from overtrace.store.content.times import timestamp
 from overtrace.store.content.trees import Entry
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.diff.hunks import text_lines
@@ -83,9 +83,8 @@ def _histories(
     """Each file's versions, newest first, followed through renames."""
     histories = {path: [_Version(entry, None)] for path, entry in files.items()}
     for path, history in histories.items():
-        if (held := store.trees.find(tip.tree, path)) != files[
-            path
-        ]:  # the trace has moved on, or kept some hunks
+        held = store.trees.find(tip.tree, path)
+        if held != files[path]:  # the trace has moved on, or kept some hunks
             history.append(_Version(held, None))
     by_name = dict(histories)
     for checkpoint in line:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from overtrace.ops.core.repo import Repo
 from overtrace.store.traces import Trace
+from overtrace.store.wording import count
 
 from .guards import is_policy_file
 
+_MOST_NAMED = 20
 _INSTALLERS = {
     "package-lock.json": "npm ci",
     "npm-shrinkwrap.json": "npm ci",
@@ -32,10 +34,30 @@ _INSTALLERS = {
 }
 
 
-def notices(repo: Repo, trace: Trace, written: Sequence[str], is_last: bool) -> list[str]:
-    """What stays behind in git is said once, with the last of the pending work, and not for every hunk."""
+def notices(
+    repo: Repo,
+    trace: Trace,
+    written: Sequence[str],
+    ignored: Sequence[str],
+    uncaptured: Mapping[str, str],
+    is_last: bool,
+) -> list[str]:
+    """`ignored` are the written files that `git add` would skip, and `uncaptured` has each path's reason.
+
+    What stays behind in git is said once, with the last of the pending work, and not for every hunk.
+    """
     about_git = _about_git(repo, trace) if is_last else ()
-    return [*_about_place(repo, trace), *about_git, *_about_files(written)]
+    found = [*_about_place(repo, trace), *about_git, *_about_files(written)]
+    if ignored:
+        command = shlex.join(["git", "add", "-f", "--", *ignored[:_MOST_NAMED]])
+        more = " ..." if len(ignored) > _MOST_NAMED else ""
+        found.append(f"git ignores files that the trace tracked, so add them by name: {command}{more}")
+    return found + [
+        f"the git worktree {path} stays in the trace, with its work; to take that, commit it there, "
+        f"then `overtrace run {trace.name} -- git merge BRANCH` and accept again"
+        for path, reason in uncaptured.items()
+        if reason == "worktree"
+    ]
 
 
 def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:
@@ -66,7 +88,7 @@ def _about_git(repo: Repo, trace: Trace) -> Iterator[str]:
         yield f"{trace.name} went from {start} to {end}. Its files come over as they are; your branch stays."
     if work.commits or work.stashes:
         numbers = (work.commits, "commit", "commits"), (work.stashes, "stash", "stashes")
-        held = " and ".join(f"{n} {one if n == 1 else many}" for n, one, many in numbers if n)
+        held = " and ".join(count(n, one, many) for n, one, many in numbers if n)
         # Beside the worktree, where no trace captures it, and by a path that holds in any folder.
         root = repo.worktree_of(trace).root
         file = shlex.quote(f"{root}-{trace.name}.bundle")

@@ -112,7 +112,7 @@ class Jobs:
                 launch = partial(sandbox.launch_unconfined, self.command, top / here, environ)
                 yield Job(trace, mount, launch, top / here)
                 return
-            asker = Caller(trace.n, root, top, {**self.repo.environ, "OVERTRACE_HOME": str(self.repo.home)})
+            asker = Caller(trace.n, root, top, self.repo.child_environ)
             with serving(self.repo.store.trace_folder(trace) / "gateway", asker) as socket:
                 site = self._site(trace, top, socket)
                 environ = dict(self.repo.environ)

@@ -23,7 +23,7 @@ from .mount import unmount
 def throwaway(repo: Repo, checkpoint: Checkpoint) -> Iterator[str]:
     """Yield the name of a new fork."""
     name = f"throwaway-{os.urandom(4).hex()}"
-    environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home)}
+    environ = repo.child_environ
     with process.start("overtrace.daemons.throwaway_cleaner", [repo.worktree.root], environ) as cleaner:
         with owning(repo, name, wait=0):
             try:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from overtrace.ops.core.describe import timestamp
 from overtrace.remote.backends.buckets import Bucket
 from overtrace.remote.format.log import DEFAULT_REPOSITORY
 from overtrace.remote.remotes import make_folder, normal_url, open_bucket
 from overtrace.remote.server.tokens import Grant, Tokens
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import Usage
 
 if TYPE_CHECKING:

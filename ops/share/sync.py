@@ -10,7 +10,6 @@ from contextlib import nullcontext
 from typing import TypedDict
 
 from overtrace.ops.core import live
-from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.open_store import TROUBLE
 from overtrace.ops.core.repo import Repo
 from overtrace.remote.errors import Invalid
@@ -20,6 +19,7 @@ from overtrace.remote.sync.run import Options
 from overtrace.remote.sync.run import sync as run_sync
 from overtrace.remote.sync.send import Selection
 from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, OvertraceError, Refused, Usage
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.system.durable import replace_file

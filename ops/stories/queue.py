@@ -67,7 +67,7 @@ def _queue(repo: Repo, name: str, **job: object) -> None:
         unfinished = folder / f".{name}.{os.urandom(4).hex()}"
         unfinished.write_text(json.dumps({**job, "root": str(repo.worktree.root)}))
         unfinished.replace(folder / name)
-        environ = {**repo.environ, "OVERTRACE_HOME": str(repo.home), "OVERTRACE_TRACE": ""}
+        environ = {**repo.child_environ, "OVERTRACE_TRACE": ""}
         sidecar(repo.store).ensure(
             "overtrace.daemons.stories", [repo.worktree.root], environ, is_urgent=False
         )

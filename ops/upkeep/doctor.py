@@ -40,7 +40,7 @@ class DoctorData(TypedDict):
     checks: list[Finding]
 
 
-class _Weakness(OvertraceError):
+class _Warning(OvertraceError):
     """Everything works, but less well than it could."""
 
     code = "warning"
@@ -71,17 +71,13 @@ def doctor(environ: Mapping[str, str] = os.environ) -> DoctorData:
 def _try(name: str, check: Callable[[], str]) -> Finding:
     try:
         return {"name": name, "status": "ok", "message": check(), "hint": ""}
-    except _Weakness as error:
-        return {"name": name, "status": "warning", "message": error.message, "hint": error.hint}
     except OvertraceError as error:
-        return {"name": name, "status": "failed", "message": error.message, "hint": error.hint}
+        is_warning = isinstance(error, _Warning)
+        return Finding(
+            name=name, status="warning" if is_warning else "failed", message=error.message, hint=error.hint
+        )
     except OSError as error:
-        return {
-            "name": name,
-            "status": "failed",
-            "message": str(error),
-            "hint": "correct that, and try again",
-        }
+        return Finding(name=name, status="failed", message=str(error), hint="correct that, and try again")
 
 
 def _version(program: str) -> str:
@@ -111,9 +107,9 @@ def _store(home: Path) -> str:
     free = shutil.disk_usage(existing).free
     message = f"{home}, with {free / 1e9:,.1f} GB free"
     if free < _LITTLE_SPACE:
-        raise _Weakness(message, "free some space; `overtrace gc` prunes old traces")
+        raise _Warning(message, "free some space; `overtrace gc` prunes old traces")
     if kind := shared_filesystem(existing):
-        raise _Weakness(
+        raise _Warning(
             f"{home} is on {kind}, so only one machine can use each store",
             "set OVERTRACE_HOME to a folder on a local disk",
         )
@@ -127,9 +123,9 @@ def _nearest(folder: Path) -> Path:
 def _stores(environ: Mapping[str, str]) -> str:
     found = stores(environ=environ)["stores"]
     if damaged := [each for each in found if each["error"]]:
-        raise _Weakness(damaged[0]["error"] or "", "see `overtrace stores`")
+        raise _Warning(damaged[0]["error"] or "", "see `overtrace stores`")
     if lost := [each["path"] or each["id"] for each in found if each["orphaned"] and each["traces"]]:
-        raise _Weakness(f"orphaned stores hold open traces: {some(lost)}", "see `overtrace stores`")
+        raise _Warning(f"orphaned stores hold open traces: {some(lost)}", "see `overtrace stores`")
     return f"{len(found)} on this machine, taking {size(sum(each['size'] for each in found))}"
 
 
@@ -170,7 +166,7 @@ def _mounts() -> str:
         except PermissionError:  # another user's
             continue
         except OSError:
-            raise _Weakness(
+            raise _Warning(
                 f"the daemon of {mount.path} has gone",
                 "`overtrace mount TRACE` in its repository brings it back",
             ) from None
@@ -183,7 +179,7 @@ def _tmux(scratch: Path, environ: Mapping[str, str]) -> str:
     try:
         return tmux.check(scratch, environ)
     except OvertraceError as error:  # only detached runs need it
-        raise _Weakness(error.message, error.hint) from None
+        raise _Warning(error.message, error.hint) from None
 
 
 def _sandbox() -> str:
@@ -204,7 +200,7 @@ def _caches(scratch: Path) -> str:
         sandbox.plan(site, ["/bin/sh", "-c", ""], root, sandbox.Options(), home, {}), capture=True
     )
     if outcome.caches_were_empty:
-        raise _Weakness(
+        raise _Warning(
             "package caches start empty in the sandbox, which cannot mount overlays",
             "use Linux 5.11 and bubblewrap 0.11 or newer, and keep the store on ext4, XFS or Btrfs",
         )
@@ -223,7 +219,7 @@ def _sockets() -> str:
     from overtrace.overlayfs import sandbox
 
     if not sandbox.closes_abstract_sockets():
-        raise _Weakness(
+        raise _Warning(
             "a sandbox with --host-net can reach abstract sockets, such as X11's",
             "use Linux 6.12 or newer with Landlock on",
         )

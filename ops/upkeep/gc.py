@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from typing import TypedDict
 
 from overtrace.ops.core import live, packages
-from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.scrubbing import check_name
 from overtrace.ops.git.landing import close_landed
@@ -16,12 +15,15 @@ from overtrace.ops.git.unlanded import has_only_copies
 from overtrace.ops.run.residents import without_spare
 from overtrace.ops.run.throwaway import remove_abandoned
 from overtrace.ops.supervise.runs import forget_pruned
+from overtrace.overlayfs.layer.verify import layer_roots
 from overtrace.overlayfs.mount import client
 from overtrace.store import units
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.content.promises import make_whole
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import Refused, Usage
 from overtrace.store.gc import prune
+from overtrace.store.gc.references import Ref, table_roots
 from overtrace.store.gc.sweep import shrink, sweep
 from overtrace.store.merge.accepted import work
 from overtrace.store.queries import lookup
@@ -43,8 +45,6 @@ from overtrace.system.disk import folder_size, remove_folder
 from overtrace.worktree.git.landed import find_landing, last_commit_time, trace_landing
 from overtrace.worktree.git.repository import Worktree
 
-from .gc_roots import other_roots
-
 DEFAULT_DAYS = 30
 MAX_DAYS = 36_500
 MAX_HOLDER = 200
@@ -54,7 +54,7 @@ _REPLACEABLE = ("dependency", "special", "placeholder")
 # How many ever older places to try for the cut in a worktree's history.
 _ATTEMPTS = 12
 # SQLite does not queue writers, so those that wait need a gap between two batches.
-_BREATH = 0.005
+_PAUSE_SECONDS = 0.005
 
 
 class HoldsData(TypedDict):
@@ -123,8 +123,7 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
                 else:
                     result["kept"].append({"trace": trace.name, "reason": "in use", "until": None})
         if not dry_run:
-            remove_abandoned(repo)
-            _remove_throwaways(repo)
+            remove_abandoned(repo)  # a power cut can leave the forks of `bisect` behind
             _remove_folders(repo)
             with Runs(repo.home) as runs:
                 forget_pruned(runs)
@@ -134,6 +133,11 @@ def gc(repo: Repo, dry_run: bool = False, traces: Sequence[str] = (), days: int 
             shrink(store)
             result["freed"] = max(0, size - folder_size(store.folder))
     return result
+
+
+def other_roots(store: Store) -> list[Ref]:
+    """Everything besides checkpoints that keeps objects alive."""
+    return [*table_roots(store), *(root for _, root in layer_roots(store))]
 
 
 def _holder(name: str) -> str:
@@ -226,7 +230,7 @@ def _prune(store: Store, trace: Trace) -> bool:
                     prune.drop_trace(store, trace)
                     prune.record(store, trace)
                     return True
-            time.sleep(_BREATH)
+            time.sleep(_PAUSE_SECONDS)
 
 
 def _trim(repo: Repo, trace: Trace, period: int, result: GcData) -> None:
@@ -265,16 +269,8 @@ def _newest_landed(store: Store, worktree: Worktree, trace: Trace, before: int) 
     return None
 
 
-def _remove_throwaways(repo: Repo) -> None:
-    """A power cut can leave those of `bisect` behind."""
-    if repo.store.traces.all(THROWAWAY):
-        from overtrace.ops.run.throwaway import remove_abandoned
-
-        remove_abandoned(repo)
-
-
 def _remove_folders(repo: Repo) -> None:
-    """Those of traces that no longer exist, and the git objects that only they needed."""
+    """Remove the folders of traces that no longer exist, and the git objects that only they needed."""
     store = repo.store
     pool, unused_pool = store.folder / "pool", store.folder / "pool.unused"
     remove_folder(unused_pool)

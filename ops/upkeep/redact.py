@@ -25,10 +25,11 @@ from overtrace.story.db.redaction import forget_paths
 from overtrace.system.durable import replace_file
 from overtrace.system.log import ignoring
 from overtrace.worktree.git.index_state import STAGE_FOLDERS
+from overtrace.worktree.git.trace_state import stored_paths
 from overtrace.worktree.secrets.patterns import is_secret_name
 from overtrace.worktree.secrets.scrubber import Scrubber
 
-from .gc_roots import other_roots
+from .gc import other_roots
 
 _LARGEST_SETTINGS = 64 << 10
 
@@ -200,7 +201,5 @@ def _sorted(paths: Iterable[bytes]) -> list[str]:
 
 def _attached_paths(paths: Collection[bytes]) -> list[bytes]:
     """Where checkpoints keep the staged and the committed versions of these paths."""
-    from overtrace.worktree.git.trace_state import stored_paths
-
     staged = [join(stage, path) for stage in STAGE_FOLDERS for path in paths]
     return staged + [each for path in paths for each in stored_paths(path)]

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypedDict
 
-from overtrace.ops.core.describe import timestamp
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.run.residents import without_spare
 from overtrace.ops.watch.control import require_worktree, watch
 from overtrace.ops.watch.service import stop_watchers, watcher
 from overtrace.overlayfs.mount import table
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, OvertraceError, Refused, Usage
 from overtrace.store.queries.usage import Summary, summarise
 from overtrace.store.wording import some

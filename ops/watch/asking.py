@@ -27,8 +27,8 @@ from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.questions import Question
 from overtrace.worktree.git.main_branch import main_branches
 
-# The events whose answer reaches the model.
-_HEARD = ("PostToolUse", "postToolUse", "AfterTool")
+# Each agent's event after a tool call. The hook's answer to it reaches the model.
+_AFTER_TOOL = ("PostToolUse", "postToolUse", "AfterTool")
 _QUESTION = """\
 overtrace keeps the reasons behind this work for whoever changes it next. {when}, call its MCP tool \
 `story_report` once with `goal` (one sentence), `decisions` (each with its reason) and `rejected` (what you \
@@ -45,9 +45,9 @@ def is_wanted(repo: Repo) -> bool:
 def question_for(repo: Repo, trace: Trace, event: Event, changed: Sequence[str]) -> str:
     """What to put to the agent at this event, if anything. `changed` holds the files that it changed."""
     commits = event.kind == AFTER and event.status in (0, None) and is_commit(event.command)
-    is_news = event.kind in (PROMPT, STOP) or commits or (event.kind == BEFORE and event.tool in REPORT_TOOLS)
-    is_news |= event.kind == AFTER and event.tool in SUBAGENT_TOOLS
-    if not event.session or not (changed or (is_news and StoryDatabase.exists(repo.store.folder))):
+    matters = event.kind in (PROMPT, STOP) or commits or (event.kind == BEFORE and event.tool in REPORT_TOOLS)
+    matters |= event.kind == AFTER and event.tool in SUBAGENT_TOOLS
+    if not event.session or not (changed or (matters and StoryDatabase.exists(repo.store.folder))):
         return ""
     if not is_wanted(repo):
         return ""
@@ -71,9 +71,9 @@ def _wording(
 ) -> str:
     if event.by_subagent:  # it knows only its own part, and the question would be used up
         return ""
-    if event.name in _HEARD and commits:
+    if event.name in _AFTER_TOOL and commits:
         return _QUESTION.format(when="Now that it is committed", then=_UNCHANGED)
-    if event.name in _HEARD and not _is_interactive(repo, event):
+    if event.name in _AFTER_TOOL and not _is_interactive(repo, event):
         return _QUESTION.format(when="When the work is done, just before your final answer", then=_UNCHANGED)
     if event.name == "Stop" and not event.is_continued and _is_interactive(repo, event):
         notes = (each for each in database.owned_by("note", "") if _is_of(trace, each["origin"]))

@@ -31,11 +31,11 @@ def before_edit(repo: Repo, trace: Trace, session: str, paths: Sequence[str], re
         for path in paths[:MOST_FILES]:
             with ignoring(OvertraceError, OSError):  # a new file, or one outside the repository
                 stories |= {each["id"]: each for each in _behind(repo, database, trace, path, replaced, told)}
-        news = [story for id, story in stories.items() if id not in told and story["state"] == "landed"]
-        news = sorted(news, key=lambda story: not story["current"])[:MOST_STORIES]
-        if news and session:
-            add_shown(database, session, (story["id"] for story in news))
-    return briefing(news) if news else ""
+        unseen = [story for id, story in stories.items() if id not in told and story["state"] == "landed"]
+        unseen = sorted(unseen, key=lambda story: not story["current"])[:MOST_STORIES]
+        if unseen and session:
+            add_shown(database, session, (story["id"] for story in unseen))
+    return briefing(unseen) if unseen else ""
 
 
 def _behind(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from overtrace.ops.review.comments import CommentData
 
 # The events whose answer reaches the model.
-_HEARD = {
+_REACHING_MODEL = {
     "claude": ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"),
     "codex": ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop"),
     "gemini": ("BeforeAgent", "AfterTool", "AfterAgent"),
@@ -34,24 +34,24 @@ with its `id` and a short `reply`. Without the tool: overtrace comments --done I
 
 
 def comments_for(store: Store, trace: Trace, event: Event) -> str:
-    is_heard = event.name in _HEARD.get(event.agent, ()) and event.tool not in REPORT_TOOLS
-    if not is_heard or not reviews.comments(store, trace):
+    reaches_model = event.name in _REACHING_MODEL.get(event.agent, ()) and event.tool not in REPORT_TOOLS
+    if not reaches_model or not reviews.comments(store, trace):
         return ""
     from overtrace.ops.review.comments import describe
 
     listeners = [event.session, *[f"{event.session} stop"] * (event.kind == STOP)]
     # In one transaction, since the hooks of parallel tool calls run at the same time.
     with store.db.transaction():
-        news = [each for each in reviews.comments(store, trace) if listeners[-1] not in each.told]
+        undelivered = [each for each in reviews.comments(store, trace) if listeners[-1] not in each.told]
         text, given = _OPENING, 0
-        for each in news:
+        for each in undelivered:
             entry = _entry(describe(store, each))
             if given and len(text + entry) > _LONGEST:
-                text += f"\n{len(news) - given} more are open. The MCP tool `comments` lists them.\n"
+                text += f"\n{len(undelivered) - given} more are open. The MCP tool `comments` lists them.\n"
                 break
             text, given = text + entry, given + 1
-        reviews.note_told(store, news[:given], listeners)
-    return f"{text}\n" if news else ""
+        reviews.note_told(store, undelivered[:given], listeners)
+    return f"{text}\n" if undelivered else ""
 
 
 def _entry(comment: CommentData) -> str:

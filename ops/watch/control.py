@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from overtrace.ops.core.describe import CheckpointData
 from overtrace.ops.core.repo import Repo
@@ -13,9 +13,6 @@ from overtrace.system import process
 from overtrace.worktree import registry
 
 from .service import spawn, stop_watchers, watcher
-
-if TYPE_CHECKING:
-    pass
 
 
 class WatchData(TypedDict):
@@ -77,4 +74,4 @@ def require_worktree(repo: Repo) -> None:
 
 
 def _describe(repo: Repo, pid: int | None) -> WatchData:
-    return {"trace": repo.worktree_trace_name, "path": str(repo.worktree.root), "pid": pid}
+    return {"trace": repo.worktree.trace_name, "path": str(repo.worktree.root), "pid": pid}

@@ -62,7 +62,7 @@ def hook(repo: Repo, event: Mapping[str, Any]) -> HookData:
 
         with ignoring(OvertraceError, OSError):  # hooks work without it, only more slowly
             watch_for_hooks(repo)
-    return record_event(repo, happened, lambda trace: live.flush(repo, trace))
+    return record_event(repo, happened, partial(live.flush, repo))
 
 
 @sandboxed("agent payload")

@@ -144,13 +144,13 @@ class Watcher:
         def stop(*_: object) -> None:
             self._is_stopping = True
 
-        bell, ringer = socket.socketpair()
-        with bell, ringer, ExitStack() as handlers:
-            ringer.setblocking(False)
-            handlers.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(ringer.fileno()))
+        reader, writer = socket.socketpair()
+        with reader, writer, ExitStack() as handlers:
+            writer.setblocking(False)
+            handlers.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
             for number in (signal.SIGINT, signal.SIGTERM):
                 handlers.callback(signal.signal, number, signal.signal(number, stop))
-            yield bell
+            yield reader
 
 
 def _roots(worktree: Worktree) -> list[Path]:

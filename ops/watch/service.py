@@ -17,7 +17,7 @@ from overtrace.system.process import Running, Service
 
 def watcher(repo: Repo) -> Service:
     """Its `mode` says whether it records. One that hooks started for their own speed does not."""
-    return Service(repo.store.folder, f"watch.{repo.worktree_trace_name}")
+    return Service(repo.store.folder, f"watch.{repo.worktree.trace_name}")
 
 
 def stop_watchers(store_folder: Path) -> list[Running]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from overtrace import api
-from overtrace.cli.command import TRACE, Arguments, command, flag, option
+from overtrace.cli.command import TRACE, Arguments, command, flag, option, optional_trace
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
 from overtrace.worktree.secrets.patterns import is_secret_path
@@ -22,7 +22,7 @@ FROM_REF = option(
 
 @command(
     "mount",
-    option("trace", nargs="?", metavar="TRACE", help="a new or existing name; default: a new trace"),
+    optional_trace("a new or existing name; default: a new trace"),
     option("--at", metavar="DIR", help="an empty folder outside the repository"),
     flag("--allow-other", help="let other users in, as containers need"),
     FROM_REF,
@@ -45,15 +45,13 @@ def mount(cli: Invocation, arguments: Arguments) -> object:
     cli.say("Mounted ", styled("bold", data["trace"]), ".")
     say_what_is_hidden(cli, data)
     if sources := data["python_path"]:
-        cli.say(
-            styled("yellow", "note: "),
+        cli.note(
             "your Python environment has an editable install of the worktree, and would import that. ",
             f"In the mount, first: export PYTHONPATH={shlex.quote(sources)}",
         )
     for relative, place in data["missing_siblings"].items():
         link = os.path.normpath(os.path.join(data["path"], relative))
-        cli.say(
-            styled("yellow", "note: "),
+        cli.note(
             f"the project depends on {relative}, which is not there from the mount. ",
             f"Use `overtrace run`, or: ln -s {shlex.join([place, link])}",
         )
@@ -70,7 +68,7 @@ def unmount(cli: Invocation, arguments: Arguments) -> object:
 
 
 def say_what_is_hidden(cli: Invocation, mount: Mapping[str, Any]) -> None:
-    if hidden := cli.news("hidden", mount["hidden"]):
+    if hidden := cli.unseen("hidden", mount["hidden"]):
         # Never suggest showing a secret.
         harmless = (path for path in hidden if not re.search(r"(^|/)\.", path))
         example = next((path for path in harmless if not is_secret_path(os.fsencode(path))), None)
@@ -79,14 +77,13 @@ def say_what_is_hidden(cli: Invocation, mount: Mapping[str, Any]) -> None:
             cli.say(
                 styled("dim", f"To show one, add this to .overtrace.toml: allow = [{json.dumps(example)}]")
             )
-    if unreadable := cli.news("unreadable", mount["unreadable"]):
+    if unreadable := cli.unseen("unreadable", mount["unreadable"]):
         cli.say("Left out, because you may not read them: ", some(unreadable))
     say_lock_files(cli, mount.get("lock_files", []))
 
 
 def say_lock_files(cli: Invocation, differing: list[str]) -> None:
     if differing:
-        cli.say(
-            styled("yellow", "note: "),
+        cli.note(
             f"the trace has the worktree's packages, but another {some(differing)}. Install them there.",
         )

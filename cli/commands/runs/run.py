@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import Arguments, command, flag, option
+from overtrace.cli.command import Arguments, command, flag, option, optional_trace
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import count, has_colour, some, styled
 from overtrace.system import process
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @command(
     "run",
-    option("trace", nargs="?", metavar="TRACE", help="a new or existing trace; default: a new one"),
+    optional_trace("a new or existing trace; default: a new one"),
     FROM_REF,
     flag("-d", "--detach", help="start CMD on a terminal of its own, and return"),
     option(
@@ -102,13 +102,9 @@ def _run_attempts(cli: Invocation, arguments: Arguments, options: RunOptions) ->
     print_comparison(cli, data)
     passed = [trace for trace in data["traces"] if trace["name"] in data["passed"]]
     if passed:
-        best = min(passed, key=lambda t: (bool(t["conflicts"]), not t["files"], t["added"] + t["removed"]))[
-            "name"
-        ]
-        say_next(
-            cli,
-            {f"diff {best}": "review one", f"accept {best} --discard-rivals": "keep it, and drop the rest"},
-        )
+        best = min(passed, key=lambda t: (bool(t["conflicts"]), not t["files"], t["added"] + t["removed"]))
+        keep = f"accept {best['name']} --discard-rivals"
+        say_next(cli, {f"diff {best['name']}": "review one", keep: "keep it, and drop the rest"})
     else:
         cli.say(f"No attempt passed. To see why: overtrace output {data['traces'][0]['name']}")
     cli.exit_status = 0 if passed else 1
@@ -119,20 +115,18 @@ def _say_start(cli: Invocation, start: StartData, verb: str) -> None:
     kind, how = "new trace" if start["is_new"] else "trace", "" if start["sandboxed"] else ", with no sandbox"
     cli.say(f"{verb} in {kind} ", styled("bold", start["trace"]), how)
     if start["similar"]:
-        cli.say(
-            styled("yellow", "note: "), f"did you mean {start['similar']}? This one has none of its work."
-        )
+        cli.note(f"did you mean {start['similar']}? This one has none of its work.")
     _say_what_is_left_out(cli, start)
 
 
 def _say_what_is_left_out(cli: Invocation, start: StartData) -> None:
     say_what_is_hidden(cli, start)
-    if dropped := cli.news("dropped", start["dropped"]):
+    if dropped := cli.unseen("dropped", start["dropped"]):
         cli.say(styled("dim", f"Variables left out (--env NAME passes one): {some(dropped)}"))
 
 
 def _say_steps_once(cli: Invocation, steps: dict[str, str]) -> None:
-    fresh = cli.news("step", list(steps.values()))
+    fresh = cli.unseen("step", list(steps.values()))
     if fresh:
         say_next(cli, {words: purpose for words, purpose in steps.items() if purpose in fresh})
 
@@ -150,9 +144,9 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
         cli.say("  ", some([change["path"] for change in changes]))
     network_options.say_summary(cli, data, has_failed=bool(status) or data["tests"] == "fail")
     lost = data["lost_packages"]
-    if lost := lost if status else cli.news(f"lost in {name}", lost):
+    if lost := lost if status else cli.unseen(f"lost in {name}", lost):
         cli.say(f"  changed in the worktree, and not kept: {some(lost)}. To get them: overtrace pull {name}")
-    if data["caches_were_empty"] and cli.news("caches", ["empty"]):
+    if data["caches_were_empty"] and cli.unseen("caches", ["empty"]):
         cli.say("Package caches started empty; `overtrace doctor` says why.")
     if data["accepted"]:
         from overtrace.cli.commands.accept import print_accepted
@@ -166,7 +160,7 @@ def _say_summary(cli: Invocation, data: RunData, wanted_accept: bool) -> None:
         for path, reason in data["uncaptured_reasons"].items()
         if reason not in ("dependency", "placeholder")
     ]
-    if missed := cli.news(f"uncaptured in {name}", missed):
+    if missed := cli.unseen(f"uncaptured in {name}", missed):
         cli.say(f"  in the trace, but in no checkpoint: {some(missed)}")
     if wanted_accept:
         from overtrace.ops.run.run import why_not_accepted

@@ -6,19 +6,20 @@ import os
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import Arguments, command, flag, option
+from overtrace.cli.command import Arguments, command, flag, option, optional_trace
 from overtrace.cli.commands.listing import previews, run_state
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.table import age, print_table
-from overtrace.cli.terminal import styled
+from overtrace.cli.terminal import clipped, styled
 from overtrace.store.errors import Usage
 
 if TYPE_CHECKING:
     from overtrace.ops.supervise.runs import RunInfo
 
 _DEFAULT_TRACE = "default: the trace you are in, or the only busy one"
-_TRACE = option("trace", nargs="?", metavar="TRACE", help=_DEFAULT_TRACE)
+_TRACE = optional_trace(_DEFAULT_TRACE)
 _COMMAND_WIDTH = 60
+_LOST = "was lost: it was killed, or the machine went down"
 
 
 @command("ps", flag("--all", help="add the runs that have ended"))
@@ -112,23 +113,19 @@ def _go_to_its_repository(cli: Invocation, name: str | None) -> None:
 
 
 def _row(run: RunInfo, home: str) -> list[str]:
-    folder, line = run["repository"], run["command"]
+    folder = run["repository"]
     return [
         run["trace"],
         run_state(run),
         age(run["started"]),
         f"~/{folder[len(home) :]}" if folder.startswith(home) else folder,
         previews(run["ports"]),
-        line if len(line) <= _COMMAND_WIDTH else f"{line[: _COMMAND_WIDTH - 1]}…",
+        clipped(run["command"], _COMMAND_WIDTH),
     ]
 
 
 def _say_state(cli: Invocation, run: RunInfo) -> None:
     status = run["exit_status"]
-    how = (
-        "was lost: it was killed, or the machine went down"
-        if status is None
-        else f"ended with exit status {status}"
-    )
+    how = _LOST if status is None else f"ended with exit status {status}"
     tests = {"pass": " Its tests passed.", "fail": " Its tests failed."}.get(run["tests"] or "", "")
     cli.say("The run in ", styled("bold", run["trace"]), f" {how}.{tests}")

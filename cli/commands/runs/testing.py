@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from overtrace import api
-from overtrace.cli.command import TRACE, Arguments, command, option
+from overtrace.cli.command import TRACE, Arguments, command, option, optional_trace
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import some, styled
 
@@ -25,12 +25,7 @@ _MOST_STEPS = 50
 
 @command(
     "test",
-    option(
-        "trace",
-        nargs="?",
-        metavar="TRACE",
-        help="default: the trace you are in, the only open one, or the worktree",
-    ),
+    optional_trace("default: the trace you are in, the only open one, or the worktree"),
     option("--junit", action="append", default=[], metavar="FILE", help="a JUnit report that CMD writes"),
     *CONFINEMENT,
     rest="CMD...",

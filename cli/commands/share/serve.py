@@ -10,8 +10,8 @@ from overtrace import api
 from overtrace.cli.command import Arguments, command, flag, option
 from overtrace.cli.invocation import Invocation
 from overtrace.cli.terminal import escape, local_time, styled
-from overtrace.ops.core.describe import timestamp
 from overtrace.ops.share.server import DEFAULT_LISTEN
+from overtrace.store.content.times import timestamp
 from overtrace.store.errors import Usage
 
 if TYPE_CHECKING:

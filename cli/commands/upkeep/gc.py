@@ -21,12 +21,8 @@ def check(cli: Invocation, arguments: Arguments) -> object:
         cli.print("Repaired ", count(data["repaired"], "object"), ".")
     for file in data["set_aside"]:
         cli.print("Replaced a damaged database, and kept it as ", file)
-    totals = (
-        count(data["traces"], "trace"),
-        count(data["checkpoints"], "checkpoint"),
-        count(data["objects"], "object"),
-    )
-    cli.print("The store is sound: ", ", ".join(totals), ".")
+    totals = {"trace": data["traces"], "checkpoint": data["checkpoints"], "object": data["objects"]}
+    cli.print("The store is sound: ", ", ".join(count(n, noun) for noun, n in totals.items()), ".")
     return data
 
 

@@ -137,7 +137,7 @@ def test_anothers_commit_is_never_overwritten(project):
     commit(view, "two")
     with pytest.raises(Refused, match="has commits that work lacks"):
         api.branch(project.repo)
-    api.pull(project.repo, refs=True)
+    api.pull_refs(project.repo)
     shell(f"git rebase -q {theirs}", view)
     assert api.branch(project.repo)["outcome"] == "fast-forwarded"
     assert subjects(project) == ["two", "review", "one"]

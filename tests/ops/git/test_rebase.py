@@ -40,7 +40,7 @@ def test_the_steps_that_a_conflict_names_lead_to_an_accept(diverged):
 
 def test_a_branch_that_was_made_before_follows_the_rebase(diverged):
     api.branch(diverged.repo, message="rest")
-    api.pull(diverged.repo, refs=True)
+    api.pull_refs(diverged.repo)
     shell(RESOLVE, diverged.mount())
     assert changed(diverged) == ["b.txt"]
     data = api.branch(diverged.repo)
@@ -50,7 +50,7 @@ def test_a_branch_that_was_made_before_follows_the_rebase(diverged):
 
 @pytest.mark.parametrize("how", ["abort", "restore"])
 def test_going_back_takes_the_base_back(diverged, how):
-    point = api.pull(diverged.repo, refs=True)["id"]
+    point = api.pull_refs(diverged.repo)["id"]
     view, patch = diverged.mount(), api.export_patch(diverged.repo)
     if how == "abort":
         shell("git rebase main", view, check=False)
