@@ -104,7 +104,7 @@ class Checkpoints:
         self, trace: int, annotations: Mapping[str, str] | None = None, before: int = 1 << 62
     ) -> Iterator[Checkpoint]:
         """A trace's checkpoints before that step, newest first, read a page at a time."""
-        wanted = [part for pair in (annotations or {}).items() for part in pair]
+        wanted = [_storable(part) for pair in (annotations or {}).items() for part in pair]
         has = " AND EXISTS (SELECT 1 FROM annotations WHERE checkpoint = c.n AND key = ? AND value = ?)"
         condition = f"trace = ? AND step < ? {has * (len(wanted) // 2)} ORDER BY step DESC LIMIT ?"
         size = 64
@@ -245,4 +245,9 @@ def _checkpoint(row: Row) -> Checkpoint:
 def _checked_text(text: str, limit: int, what: str) -> str:
     if len(text) > limit:
         raise Usage(f"the {what} is longer than {limit} characters", "shorten it")
+    return _storable(text)
+
+
+def _storable(text: str) -> str:
+    """An argument may hold bytes that are not UTF-8, which SQLite's text cannot."""
     return text.encode(errors="replace").decode()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import TypedDict, cast
@@ -89,7 +90,8 @@ def log(
             for checkpoint in _touching(store, found, wanted)
             if annotations.items() <= store.checkpoints.annotations(checkpoint).items()
         )
-    page = list(islice(found, skip, None if limit is None else skip + limit + 1))
+    end = None if limit is None else min(skip + limit + 1, sys.maxsize)
+    page = list(islice(found, min(skip, sys.maxsize), end))
     shown = page[:limit]
     names = {each.n: each.name for each in store.traces.all()}
     return {

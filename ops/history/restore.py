@@ -53,6 +53,8 @@ def restore(
     """
     if to is not None and in_place:
         raise Usage("--to and --in-place exclude each other", "use one of them")
+    if expect is not None and not in_place:
+        raise Usage("--expect goes with --in-place", "leave it out: a new folder replaces nothing")
     source = resolve(repo, revision)
     trace = repo.store.traces.get(source.trace)
     if in_place:

@@ -43,3 +43,19 @@ def test_accept_says_when_the_traces_worktree_is_gone(project, tmp_path):
 
 def test_help_has_each_option_on_one_line(project):
     assert "\n  --dry-run           say what would be written\n" in project.cli("accept", "--help").stdout
+
+
+def test_a_huge_limit_lists_everything(project):
+    work(project, "echo new > b.txt")
+    assert project.json("log", "work", "-n", str(10**20)) == project.json("log", "work")
+
+
+def test_an_annotation_that_is_not_utf8_is_looked_up_like_any_other(project):
+    work(project, "echo new > b.txt")
+    project.json("show", "work@place=caf\udce9", status=5)
+    assert project.json("log", "work", "--annotation", "\udce9=1")["checkpoints"] == []
+
+
+@pytest.mark.parametrize("words", ["restore worktree --expect worktree", "stores --force"])
+def test_an_option_that_would_do_nothing_is_refused(project, words):
+    assert "goes with" in project.json(*words.split(), status=2)["message"]

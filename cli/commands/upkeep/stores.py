@@ -23,6 +23,8 @@ def stores(cli: Invocation, arguments: Arguments) -> object:
     cli.refuse_in_sandbox()
     if arguments.adopt is not None and arguments.remove is not None:
         raise Usage("--adopt and --remove exclude each other", "use one of them")
+    if arguments.force and arguments.remove is None:
+        raise Usage("--force goes with --remove", "leave it out, or add --remove ID")
     if arguments.adopt is not None:
         data = cli.call(api.adopt_store, arguments.adopt)
         cli.say(f"{cli.repo.worktree.root} now uses the store {cli.repo.store.folder.name}.")
