@@ -49,3 +49,16 @@ def test_the_main_job_the_viewer_and_install(installed, project, home, monkeypat
     assert json.loads((home / ".claude/settings.json").read_text())["hooks"]
     assert (home / ".claude/skills/overtrace/SKILL.md").exists()
     subprocess.run(["git", "overtrace", "check"], cwd=project.root, check=True, capture_output=True)
+
+
+@pytest.mark.timeout(900)
+def test_every_data_file_is_installed(installed):
+    (package,) = installed.parent.glob("lib/*/site-packages/overtrace")
+    files = (file for folder in package.iterdir() for file in (ROOT / folder.name).rglob("*"))
+    data = [
+        file.relative_to(ROOT)
+        for file in files
+        if file.is_file() and file.suffix not in (".py", ".pyc") and file.name != "README.md"
+    ]
+    assert Path("ops/supervise/tmux.conf") in data
+    assert [file for file in data if not (package / file).exists()] == []
