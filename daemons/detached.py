@@ -11,7 +11,7 @@ from pathlib import Path
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.run.run import RunData, RunOptions, StartData, run_recorded, why_not_accepted
 from overtrace.ops.supervise.detach import Order
-from overtrace.ops.supervise.output import Keeper
+from overtrace.ops.supervise.output import OutputSaver
 from overtrace.ops.supervise.recording import Recording
 from overtrace.ops.supervise.tmux import Server
 from overtrace.overlayfs.network.summary import summary
@@ -63,7 +63,7 @@ def _run(id: str, order: Order, starter: _Starter) -> None:
     os.environ.update(environ)
     with Repo(order["folder"]) as repo:
         server = Server(repo.home, id, environ)
-        output = Keeper(repo, server)
+        output = OutputSaver(repo, server)
         recording = Recording(
             repo, order["command"], id=id, output=output, batch=order["batch"], parent=order["parent"]
         )

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from . import proc
 from .channel import Channel
 
 # The device that stands for whichever terminal controls a process.
@@ -74,9 +75,5 @@ def run_job(
 
 
 def _terminal() -> tuple[int, int]:
-    try:
-        with open(f"/proc/{pid()}/stat", "rb", buffering=0) as file:
-            fields = file.readall().rpartition(b") ")[2].split()
-    except OSError:  # it has been killed
-        return 0, -1
-    return int(fields[4]), int(fields[5])
+    fields = proc.stat_fields(pid())
+    return (int(fields[4]), int(fields[5])) if fields else (0, -1)

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Mapping
 
+from . import proc
 from .process import start_time
 
 _STATUS = re.compile(
@@ -26,11 +27,11 @@ def of(pid: int, environ: Mapping[str, str]) -> object:
     try:
         root = os.stat(f"/proc/{pid}/root")
         return (
-            _STATUS.findall(_read(pid, "status")),
-            _read(pid, "limits"),
-            _read(pid, "attr/current"),
+            _STATUS.findall(proc.read(pid, "status")),
+            proc.read(pid, "limits"),
+            proc.read(pid, "attr/current"),
             # Each tab of a terminal has a scope of its own. A service's processes end with the service.
-            re.sub(rb"(?m)/[^/\n]*\.scope$", b"", _read(pid, "cgroup")),
+            re.sub(rb"(?m)/[^/\n]*\.scope$", b"", proc.read(pid, "cgroup")),
             [os.readlink(f"/proc/{pid}/ns/{name}") for name in _NAMESPACES],
             (root.st_dev, root.st_ino),
             os.getpriority(os.PRIO_PROCESS, pid),
@@ -42,7 +43,7 @@ def of(pid: int, environ: Mapping[str, str]) -> object:
 
 def ignored_signals(pid: int) -> list[signal.Signals]:
     """Of those that `nohup` or a shell's `&` has a program ignore."""
-    found = re.search(rb"SigIgn:\t(\w+)", _read(pid, "status"))
+    found = re.search(rb"SigIgn:\t(\w+)", proc.read(pid, "status"))
     mask = int(found[1], 16) if found else 0
     return [each for each in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT) if mask >> (each - 1) & 1]
 
@@ -73,11 +74,3 @@ class Code:
             ]
         except OSError:
             return []
-
-
-def _read(pid: int, name: str) -> bytes:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:  # this kernel has no such file
-        return b""

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 from overtrace.store.errors import OvertraceError, error_from_json
 from overtrace.store.sqlite.database import Busy, lock
 
-from . import log, resident
+from . import log, proc, resident
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -147,10 +147,8 @@ def run_reporting(main: Callable[[], None]) -> None:
 
 def start_time(pid: int) -> str:
     """What tells a process from a later one with the same id. Empty if it has gone, or without /proc."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
-    except OSError:
-        return ""
+    fields = proc.stat_fields(pid)
+    return fields[19].decode() if fields else ""
 
 
 class Running(NamedTuple):

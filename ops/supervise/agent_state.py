@@ -6,8 +6,8 @@ from overtrace.agents.hook_events import AFTER, ASK, BEFORE, PROMPT, STOP, Event
 from overtrace.ops.core.repo import Repo
 from overtrace.store.runs import WAITING, WORKING, Runs
 
-# Holds the run's id, for the command and so for its hooks.
-RUN_VARIABLE = "OVERTRACE_RUN"
+from .runs import RUN_VARIABLE
+
 _STATES = {PROMPT: WORKING, BEFORE: WORKING, AFTER: WORKING, ASK: WAITING, STOP: WAITING}
 
 

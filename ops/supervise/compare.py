@@ -15,7 +15,6 @@ from overtrace.store.merge.lines import Labels
 from overtrace.store.merge.trees import merge_trees
 from overtrace.store.queries.overview import line_counts, overviews
 from overtrace.store.runs import RUN, Runs
-from overtrace.store.traces import OPEN, OVERLAY
 
 from .rivals import named_traces, rivals_of
 from .runs import RunInfo, describe, live_runs, test_result
@@ -49,7 +48,7 @@ def compare(repo: Repo, traces: Sequence[str] = ()) -> CompareData:
         chosen = sorted([*chosen, *rivals_of(repo, chosen[0])])
     for trace in chosen:
         require_overlay(trace, "compare")
-    chosen = chosen or [trace for trace in store.traces.all() if (trace.state, trace.kind) == (OPEN, OVERLAY)]
+    chosen = chosen or store.traces.open_overlays()
     chosen = [live.flush(repo, trace) for trace in chosen]
     worktrees = {
         key: snapshot(repo, repo.worktree_of(trace)).trace
@@ -64,10 +63,8 @@ def compare(repo: Repo, traces: Sequence[str] = ()) -> CompareData:
             run = next((run for run in reversed(history) if run.kind == RUN), None)
             changes = file_changes(store, overview.base_tree, overview.head_tree)
             added, removed = line_counts(store, changes)
-            ours, labels = (
-                store.traces.head(worktrees[trace.worktree]).tree,
-                Labels("the worktree", trace.name),
-            )
+            ours = store.traces.head(worktrees[trace.worktree]).tree
+            labels = Labels("the worktree", trace.name)
             merged = merge_trees(store, base_here(store, trace).tree, ours, overview.head_tree, labels)
             rows.append(
                 {

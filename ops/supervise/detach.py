@@ -20,7 +20,7 @@ from overtrace.system import ipc, linux, process
 
 from . import tmux
 from .output import OutputData, newest_detached, read_output
-from .runs import describe, live_runs, meant_trace
+from .runs import RUN_VARIABLE, describe, live_runs, meant_trace
 
 if TYPE_CHECKING:
     from socket import socket
@@ -61,7 +61,7 @@ def attach(repo: Repo, trace: str | None = None) -> OutputData:
     """
     found = meant_trace(repo, trace)
     with Runs(repo.home) as runs:
-        live = [run for run in live_runs(runs) if (run.store, run.trace) == (repo.store.folder.name, found.n)]
+        live = [run for run in live_runs(runs, repo.store.folder.name) if run.trace == found.n]
     if live and not any(run.detached for run in live):
         raise Refused(
             f"the run in {found.name} has the terminal that started it",
@@ -73,7 +73,7 @@ def attach(repo: Repo, trace: str | None = None) -> OutputData:
             raise Usage(
                 "attach needs a terminal", f"`overtrace output {found.name}` prints what the run shows"
             )
-        if run.id == repo.environ.get("OVERTRACE_RUN"):
+        if run.id == repo.environ.get(RUN_VARIABLE):
             raise Usage("this is the terminal of that run", "name another trace")
         complaint = tmux.Server(repo.home, run.id, repo.environ).attach()
         with Runs(repo.home) as runs:

@@ -11,8 +11,7 @@ from overtrace.ops.core.repo import Repo
 from overtrace.store.runs import RUN, Run
 from overtrace.system import log
 
-from .agent_state import RUN_VARIABLE
-from .runs import describe
+from .runs import RUN_VARIABLE, describe
 
 # What the command printed the last time.
 LOG = "notify.log"

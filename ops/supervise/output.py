@@ -75,13 +75,13 @@ def read_output(repo: Repo, run: Run) -> OutputData:
     return {"text": text, "run": describe(repo.home, run)}
 
 
-class Keeper:
+class OutputSaver:
     """Saves the output from inside the run: now and then, when a reader asks, and at the end."""
 
     def __init__(self, repo: Repo, server: Server) -> None:
         from overtrace.ops.core.scrubbing import scrubber_for
 
-        self._home, self._repo = repo.home, repo
+        self._repo = repo
         self._server = server
         self._scrubber = scrubber_for(repo)
         self._lock = threading.Lock()
@@ -92,13 +92,13 @@ class Keeper:
     def tick(self, run: Run, has_output: bool) -> None:
         self._is_stale |= has_output
         began = time.monotonic()
-        if (self._is_stale and began >= self._due) or _request(output_file(self._home, run)).exists():
+        if (self._is_stale and began >= self._due) or _request(output_file(self._repo.home, run)).exists():
             self._is_stale = False
             self._save(run)
             now = time.monotonic()
             self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
 
-    def shows_news(self) -> bool:
+    def has_new_screen(self) -> bool:
         """False if the screen is as it was at one of the last two calls: a title or a mark only blinks."""
         shown = self._server.ask("display", "-p", "#{history_size}", ";", "capture-pane", "-p")
         is_new = shown not in self._shown
@@ -128,7 +128,7 @@ class Keeper:
     def _save(self, run: Run) -> None:
         with self._lock, Store(self._repo.store.folder) as store:  # a connection for this thread
             self._scrubber.learn_trace(store, run.trace)
-        file = output_file(self._home, run)
+        file = output_file(self._repo.home, run)
         captured = self._capture()
         if captured is not None:
             text, is_cut = captured

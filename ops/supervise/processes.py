@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from overtrace.system import proc
 from overtrace.system.log import ignoring
 
 # Seconds after the first signal. An interactive shell ignores SIGTERM, and obeys SIGHUP.
@@ -26,15 +27,6 @@ class Process(NamedTuple):
     group: int
     # In clock ticks since boot.
     start: int
-
-
-def read(pid: int | str, name: str) -> bytes:
-    """Empty if the process has gone, or is not ours to look at."""
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
 
 
 def identity(pid: int) -> str:
@@ -93,7 +85,7 @@ def send(pid: int, number: int) -> None:
 
 
 def _process(pid: int) -> Process | None:
-    fields = read(pid, "stat").rpartition(b") ")[2].split()
+    fields = proc.stat_fields(pid)
     # A leader that has ended before its other threads shows as a zombie too.
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
@@ -104,10 +96,10 @@ def _is_our_daemon(process: Process) -> bool:
     """In a sandbox there are none, whatever a process calls itself."""
     with ignoring(OSError):
         is_outside = os.readlink(f"/proc/{process.pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
-        return is_outside and b"\0-m\0overtrace.daemons." in read(process.pid, "cmdline")
+        return is_outside and b"\0-m\0overtrace.daemons." in proc.read(process.pid, "cmdline")
     return False
 
 
 @cache
 def _boot() -> str:
-    return read("sys", "kernel/random/boot_id").decode().strip()
+    return proc.read("sys", "kernel/random/boot_id").decode().strip()

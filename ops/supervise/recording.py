@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from copy import copy
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.scrubbing import scrubber_for
@@ -19,24 +19,19 @@ from overtrace.store.traces import Trace
 from overtrace.system import caller, log
 
 from . import processes
-from .agent_state import RUN_VARIABLE
 from .notify import Notifier
-from .runs import output_file
+from .runs import RUN_VARIABLE, output_file
 from .terminal import Activity, Terminal
 from .waiting import WaitDetector
+
+if TYPE_CHECKING:
+    from .output import OutputSaver
 
 _TICK = 0.25
 _LONGEST_COMMAND = 500
 _KEPT_RUNS = 50
 # `claude -p` ends its turn a moment before it exits, and that is no wait to tell the user of.
 _NOTIFY_AFTER = 1.0
-
-
-class OutputKeeper(Protocol):
-    def tick(self, run: Run, has_output: bool) -> None: ...
-    def shows_news(self) -> bool: ...
-    def screen(self) -> bytes: ...
-    def finish(self, run: Run) -> None: ...
 
 
 class Recording:
@@ -52,7 +47,7 @@ class Recording:
         kind: str = RUN,
         *,
         id: str | None = None,
-        output: OutputKeeper | None = None,
+        output: OutputSaver | None = None,
         batch: str | None = None,
         parent: str | None = None,
     ) -> None:
@@ -190,7 +185,7 @@ class Recording:
 
         # Agents blink while they ask. Steady output is no blinking, which spares most looks at the screen.
         may_blink = activity.output and not self._had_output
-        is_blink = may_blink and self._output is not None and not self._output.shows_news()
+        is_blink = may_blink and self._output is not None and not self._output.has_new_screen()
         self._had_output = activity.output
         has_output = activity.output and not is_blink
         state, event = detector.decide(

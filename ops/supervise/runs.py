@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from overtrace.store.queries.overview import Overview
     from overtrace.store.traces import Trace
 
+# Holds the run's id, for the command and so for its hooks.
+RUN_VARIABLE = "OVERTRACE_RUN"
 _POLL_SECONDS = 0.05
 # Once its processes are gone, a run only has to unmount and sum up.
 _STOP_SECONDS = 120
@@ -78,11 +80,11 @@ def wait(repo: Repo, traces: Sequence[str] = (), timeout: float | None = None) -
             found = [run for trace in named_traces(repo, traces) for run in _latest(runs, repo, trace)]
         else:
             store = repo.store.folder.name
-            wanted = {run.trace for run in live_runs(runs) if run.store == store}
-            open_ones = {trace.n for trace in repo.store.traces.all() if trace.state == OPEN}
+            wanted = {run.trace for run in live_runs(runs, store)}
+            open_ones = {trace.n for trace in repo.store.traces.all(state=OPEN)}
             wanted |= {run.trace for run in runs.newest(store) if run.detached} & open_ones
             found = [run for n in sorted(wanted) for run in _latest(runs, repo, repo.store.traces.get(n))]
-        own = repo.environ.get("OVERTRACE_RUN")  # a run that waited for itself would never end
+        own = repo.environ.get(RUN_VARIABLE)  # a run that waited for itself would never end
         found = wait_for(runs, [run for run in found if run.id != own], timeout)
     statuses = (1 if run.exit_status is None else run.exit_status for run in found)
     return {
@@ -103,9 +105,9 @@ def stop_runs(repo: Repo, traces: Iterable[Trace]) -> RunsData:
 
     from . import processes
 
-    numbers = {(repo.store.folder.name, trace.n) for trace in traces}
+    numbers = {trace.n for trace in traces}
     with Runs(repo.home) as runs:
-        found = [run for run in live_runs(runs) if (run.store, run.trace) in numbers]
+        found = [run for run in live_runs(runs, repo.store.folder.name) if run.trace in numbers]
         for run in found:
             # Its monitor sees this and ends its processes, also those that have yet to start.
             runs.update(run.id, stopped=True)
@@ -118,14 +120,14 @@ def meant_trace(repo: Repo, name: str | None) -> Trace:
     """Like `Repo.trace`, but among several open traces, the only one that has a live run is meant."""
     if name is None and repo.current_name() is None:
         with Runs(repo.home) as runs:
-            busy = {run.trace for run in live_runs(runs) if run.store == repo.store.folder.name}
+            busy = {run.trace for run in live_runs(runs, repo.store.folder.name)}
         if len(busy) == 1:
             return repo.store.traces.get(busy.pop())
     return repo.trace(name)
 
 
-def live_runs(runs: Runs) -> list[Run]:
-    """A run whose owner has died, as in a reboot, is marked as ended here."""
+def live_runs(runs: Runs, store: str | None = None) -> list[Run]:
+    """Those of one store, or of all. A run whose owner has died, as in a reboot, is marked as ended here."""
     found = []
     for run in runs.live():
         from . import processes  # here, since it loads only on Linux
@@ -135,7 +137,7 @@ def live_runs(runs: Runs) -> list[Run]:
         else:
             runs.update(run.id, state=ENDED, ended=time.time_ns())
             terminal_socket(runs.home, run.id).unlink(missing_ok=True)
-    return found
+    return [run for run in found if store in (None, run.store)]
 
 
 def wait_for(runs: Runs, wanted: Sequence[Run], timeout: float | None = None) -> list[Run]:
@@ -151,13 +153,8 @@ def wait_for(runs: Runs, wanted: Sequence[Run], timeout: float | None = None) ->
 def forget_pruned(runs: Runs) -> None:
     """A trace's runs go when the trace does."""
     ended = [run for run in runs.all() if run.ended]
-    gone = {
-        place
-        for place in {(run.store, run.trace) for run in ended}
-        if not os.path.exists(_folder(runs.home, *place))
-    }
-    if gone:
-        runs.remove([run.id for run in ended if (run.store, run.trace) in gone])
+    if gone := [run.id for run in ended if not os.path.exists(_folder(runs.home, run.store, run.trace))]:
+        runs.remove(gone)
 
 
 def terminal_socket(home: Path, run: str) -> Path:
@@ -166,7 +163,7 @@ def terminal_socket(home: Path, run: str) -> Path:
 
 def output_file(home: Path, run: Run) -> Path:
     """In the trace's folder, so that pruning takes it too."""
-    return Path(_folder(home, run.store, run.trace), "output", f"{run.id}.txt")
+    return _folder(home, run.store, run.trace) / "output" / f"{run.id}.txt"
 
 
 def describe(home: Path, run: Run) -> RunInfo:
@@ -189,7 +186,7 @@ def describe(home: Path, run: Run) -> RunInfo:
 def ports_of(home: Path, store: str, trace: int) -> list[Port]:
     from overtrace.overlayfs.network.ports import ports
 
-    return ports(Path(_folder(home, store, trace)))
+    return ports(_folder(home, store, trace))
 
 
 def test_result(overview: Overview, runs: Sequence[Run]) -> str | None:
@@ -198,8 +195,8 @@ def test_result(overview: Overview, runs: Sequence[Run]) -> str | None:
     return overview.tests or next(left, None)
 
 
-def _folder(home: Path, store: str, trace: int) -> str:
-    return f"{home}/stores/{store}/traces/{trace}"
+def _folder(home: Path, store: str, trace: int) -> Path:
+    return home / f"stores/{store}/traces/{trace}"
 
 
 def _latest(runs: Runs, repo: Repo, trace: Trace) -> list[Run]:

@@ -8,7 +8,7 @@ import termios
 import time
 from typing import NamedTuple
 
-from overtrace.system import caller
+from overtrace.system import caller, proc
 from overtrace.system.log import ignoring
 
 from . import processes
@@ -64,7 +64,7 @@ class Terminal:
     def _is_read_by(self, pid: int) -> bool:
         with ignoring(OSError):  # it has ended
             for thread in os.listdir(f"/proc/{pid}/task"):
-                call = processes.read(pid, f"task/{thread}/syscall").split()
+                call = proc.read(pid, f"task/{thread}/syscall").split()
                 if len(call) > 3 and self._awaits_input(pid, int(call[0]), int(call[1], 16)):
                     return True
         return False
@@ -75,7 +75,7 @@ class Terminal:
         elif call in _SELECT and argument == 1:  # it watches standard input alone
             descriptors = [0]
         elif call in _EPOLL_WAIT:
-            watched = re.findall(rb"tfd: +(\d+) events: +(\w+)", processes.read(pid, f"fdinfo/{argument}"))
+            watched = re.findall(rb"tfd: +(\d+) events: +(\w+)", proc.read(pid, f"fdinfo/{argument}"))
             descriptors = [int(number) for number, events in watched if int(events, 16) & 1]
         else:
             return False

@@ -18,16 +18,8 @@ from .runs import terminal_socket
 _TIMEOUT = 60
 # What tmux and a Python interpreter need. The command's own environment does not pass through tmux.
 _PASSED = (
-    "HOME",
-    "LANG",
-    "LC_",
-    "LD_",
-    "PATH",
-    "PYTHON",
-    "TERMINFO",
-    "OVERTRACE_LOG",
-    "OVERTRACE_RESIDENT",
-    "XDG_CONFIG_HOME",
+    *("HOME", "LANG", "LC_", "LD_", "PATH", "PYTHON", "TERMINFO", "XDG_CONFIG_HOME"),
+    *("OVERTRACE_LOG", "OVERTRACE_RESIDENT"),
 )
 
 

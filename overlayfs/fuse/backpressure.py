@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import logging
 import math
 import time
 from collections.abc import Callable
@@ -17,13 +16,12 @@ from overtrace.overlayfs.record.flush import write_mounted
 from overtrace.overlayfs.record.recorder import QUIET, RENAME_SECONDS
 from overtrace.store.errors import DiskFull, OvertraceError
 from overtrace.store.store import Store
+from overtrace.system import log
 
 from .device import Device
 from .fetching import Completion
 from .file_events import FileEvents
 from .free_space import write_budget
-
-log = logging.getLogger(__name__)
 
 # Just after a lone edit's cut, so that the edit and its checkpoint take one transaction.
 SAVE_AFTER = QUIET + 0.005
@@ -93,7 +91,7 @@ class Pacer:
         try:
             self._budget = write_budget(self.operations.store)
         except (OSError, OvertraceError) as error:
-            log.error("the store is out of reach", exc_info=error)
+            log.failure("the store is out of reach", error)
             raise failure(errno.EIO) from None
         if self._budget:
             return self.operations.content.unsaved_bytes >= self._budget
@@ -251,10 +249,11 @@ class Pacer:
 
     def _fail(self, error: Exception) -> None:
         if self.failure is None:
-            log.error("the layer cannot be saved", exc_info=error)
-        hint = f"see {self._store.trace_folder(self.operations.trace) / 'daemon.log'}"
-        is_known = isinstance(error, OvertraceError)
-        self.failure = error if is_known else OvertraceError(f"the trace cannot be saved: {error!r}", hint)  # type: ignore[assignment]
+            log.failure("the layer cannot be saved", error)
+        if not isinstance(error, OvertraceError):
+            hint = f"see {self._store.trace_folder(self.operations.trace) / 'daemon.log'}"
+            error = OvertraceError(f"the trace cannot be saved: {error!r}", hint)
+        self.failure = error
 
     @property
     def _errno(self) -> int:

@@ -35,9 +35,10 @@ _SLICE = 0.004
 _SHORT_SLICE = 0.0002
 _KILL_CHECK_SECONDS = 0.05
 
-# Takes the opcode, inode, thread and the whole request. Returns the reply, an error number, or None for a
-# request that is answered later or needs no answer.
-Answer = Callable[[int, int, int, memoryview], bytes | Sequence[Bytes] | int | None]
+# The reply's bytes, an error number, or None for a request that is answered later or needs no answer.
+Reply = bytes | Sequence[Bytes] | int | None
+# Takes the opcode, inode, thread and the whole request.
+Answer = Callable[[int, int, int, memoryview], Reply]
 
 
 class Device:
@@ -132,12 +133,8 @@ class Device:
         """Serve requests until other tasks are due. True if that is because none has come."""
         # A command takes a dozen steps. Under steady requests, each would otherwise wait for a whole slice.
         is_wanted = trio.lowlevel.current_statistics().tasks_runnable > 0
-        monotonic, buffer, send, header = (
-            time.monotonic,
-            memoryview(self._buffer),
-            self._send,
-            OUT_HEADER.pack,
-        )
+        buffer = memoryview(self._buffer)
+        monotonic, send, header = time.monotonic, self._send, OUT_HEADER.pack
         self._slice_ends = monotonic() + (_SHORT_SLICE if is_wanted else _SLICE)
         while (now := monotonic()) < self._slice_ends:
             if self._resumed:

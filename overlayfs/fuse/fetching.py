@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import logging
 import threading
 from collections.abc import Callable
 
@@ -14,10 +13,9 @@ from overtrace.store.content import promises
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
+from overtrace.system import log
 
 from .device import Device
-
-log = logging.getLogger(__name__)
 
 # The kernel repeats a failed read at once, which should not wait for the network again.
 _FAILURE_LASTS = 0.5
@@ -88,7 +86,7 @@ class Completion:
             await trio.to_thread.run_sync(self._fetch, abandon_on_cancel=True)
             self._is_whole = True
         except Exception as error:
-            log.error("the trace is read-only for now: %s", error)
+            log.warning("the trace is read-only for now: %s", error)
             self._has_failed = True
         self._device.resume()
         await trio.sleep(_FAILURE_LASTS)

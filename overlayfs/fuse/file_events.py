@@ -9,7 +9,6 @@ every mount namespace, sandboxes included.
 from __future__ import annotations
 
 import errno
-import logging
 import marshal
 import stat
 import subprocess
@@ -20,14 +19,13 @@ from pathlib import Path
 import trio
 
 from overtrace.overlayfs.layer.nodes import CHANGED, CREATED, REMOVED, ROOT, Event, Node
+from overtrace.system import log
 from overtrace.system.log import ignoring
 
 from . import protocol, replayer
 from .filesystem import Filesystem
 from .protocol import ATTR_IN_ENTRY, BODY
 from .replies import describe, entry
-
-log = logging.getLogger(__name__)
 
 # Where the name starts in a request that creates one.
 _CREATIONS = {
@@ -106,7 +104,7 @@ class FileEvents:
                     with trio.fail_after(_TIMEOUT_SECONDS):
                         await self._send_batch(wanted[start : start + _BATCH])
             except (OSError, trio.BrokenResourceError, trio.TooSlowError) as error:
-                log.error("file watchers were not told of a change", exc_info=error)
+                log.failure("file watchers were not told of a change", error)
                 await self.stop()
             finally:
                 self._replay.expect([])

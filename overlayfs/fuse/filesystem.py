@@ -95,7 +95,7 @@ class Filesystem:
         self._check_removable(folder, name, node, is_folder)
         self.recorder.before_change(thread, folder, name, node)
         self.recorder.before_loss(node)
-        self._unlink(folder, name, clock.now())
+        self.layer.release(self.layer.unlink(folder, name, clock.now()))
 
     def rename(
         self, thread: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int
@@ -124,7 +124,7 @@ class Filesystem:
         if other and flags == RENAME_EXCHANGE:
             layer.link(folder, name, layer.unlink(to, new_name, now), now)
         elif other:
-            self._unlink(to, new_name, now)
+            layer.release(layer.unlink(to, new_name, now))
         layer.link(to, new_name, node, now)
 
     def write(self, thread: int, inode: int, offset: int, data: Bytes) -> None:
@@ -230,9 +230,6 @@ class Filesystem:
             if to is node:
                 raise failure(errno.EINVAL)
             to = to.links[0][0]
-
-    def _unlink(self, folder: Folder, name: bytes, now: int) -> None:
-        self.layer.release(self.layer.unlink(folder, name, now))
 
 
 def _is_git_folder(node: Node) -> bool:

@@ -10,9 +10,8 @@ from __future__ import annotations
 import os
 
 from overtrace.overlayfs.gitdir.settings import CHANGES_FILE
-from overtrace.overlayfs.layer.borrowed import Borrowed
 from overtrace.overlayfs.layer.namespace import Layer
-from overtrace.overlayfs.layer.nodes import ROOT, File, Folder, path_of
+from overtrace.overlayfs.layer.nodes import ROOT, Borrowed, File, Folder, path_of
 from overtrace.store.content.trees import FILE
 
 PREFIX = os.fsencode(CHANGES_FILE)

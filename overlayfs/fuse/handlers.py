@@ -7,28 +7,25 @@ warm read never leaves it. Requests therefore name inodes, and there are no file
 from __future__ import annotations
 
 import errno
-import logging
 import mmap
 import os
 import stat
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable
 
-from overtrace.overlayfs.layer.content import Bytes
 from overtrace.overlayfs.layer.listing import DOTS, Listing
 from overtrace.overlayfs.layer.nodes import ROOT, Later, Node
 from overtrace.store.errors import DiskFull
+from overtrace.system import log
 
 from . import fsmonitor, protocol
-from .device import MAX_WRITE
+from .backpressure import Pacer
+from .device import MAX_WRITE, Device, Reply
 from .file_events import Replay
 from .filesystem import NAME_MAX, NOW, Attributes, Filesystem
 from .prefetch import LIST, LOOK_UP
 from .protocol import ATTR_IN_ENTRY, BODY, DIRENT, NUMBER, OWNER, TRANSFER_IN, WRITE_OUT
-from .replies import ABSENT, describe, entry
+from .replies import ABSENT, SECOND, describe, entry
 from .working_set import WorkingSet
-
-log = logging.getLogger(__name__)
 
 _WANTED = (
     *(protocol.ASYNC_READ, protocol.ASYNC_DIO, protocol.BIG_WRITES, protocol.MAX_PAGES),
@@ -41,33 +38,10 @@ _CHANGES = {
 }
 _KEEP_SIZE = 1
 _WRITE_DATA = BODY + TRANSFER_IN.size
-_SECOND = 10**9
-
-Reply = bytes | Sequence[Bytes] | int | None
-
-
-class Connection(Protocol):
-    """What the handlers need of `Device`."""
-
-    mapped_writes: int
-
-    def defer(self, request: memoryview) -> int: ...
-
-    def park(self, request: memoryview, waiting: list[bytes] | None = None) -> None: ...
-
-
-class Flushing(Protocol):
-    """What they need of `Pacer`."""
-
-    def admit(self, frees_space: bool, is_mapped: bool) -> bool: ...
-
-    def sync(self, request: int) -> None: ...
-
-    def resume_soon(self) -> None: ...
 
 
 class Handlers:
-    def __init__(self, filesystem: Filesystem, replay: Replay, device: Connection, pacer: Flushing) -> None:
+    def __init__(self, filesystem: Filesystem, replay: Replay, device: Device, pacer: Pacer) -> None:
         self.filesystem = filesystem
         self.layer = filesystem.layer
         self.device = device
@@ -146,7 +120,7 @@ class Handlers:
             return error.errno
         if isinstance(error, DiskFull):
             return errno.ENOSPC
-        log.error("a request failed", exc_info=error)
+        log.failure("a request failed", error)
         return errno.EIO
 
     def _init(self, _inode: int, _thread: int, request: memoryview) -> Reply:
@@ -180,8 +154,8 @@ class Handlers:
             request, BODY
         )
         # "Now" is read when the request is served, like every other time, and not when it was made.
-        atime = NOW if sets & protocol.FATTR_ATIME_NOW else atime * _SECOND + atime_ns
-        mtime = NOW if sets & protocol.FATTR_MTIME_NOW else mtime * _SECOND + mtime_ns
+        atime = NOW if sets & protocol.FATTR_ATIME_NOW else atime * SECOND + atime_ns
+        mtime = NOW if sets & protocol.FATTR_MTIME_NOW else mtime * SECOND + mtime_ns
         wanted = Attributes(
             size if sets & protocol.FATTR_SIZE else None,
             mode if sets & protocol.FATTR_MODE else None,

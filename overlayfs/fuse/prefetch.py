@@ -129,14 +129,11 @@ def _fetch_in(folder: int, hints: list[Hint], reads: bool) -> int:
 
 def main(store: str, mount: str, tree: str, reads: str) -> None:
     os.nice(5)  # no lower: a program can be waiting for a folder that this process has locked
+    budget = MAX_BYTES if reads else 0
     with ignoring(OSError):  # the mount has gone
-        fetch(os.fsencode(mount), _when_idle(saved_hints(store)), MAX_BYTES if reads else 0)
+        fetch(os.fsencode(mount), _when_idle(saved_hints(store)), budget)
         if tree:
-            fetch(
-                os.fsencode(mount),
-                _when_idle(tree_hints(store, bytes.fromhex(tree))),
-                MAX_BYTES if reads else 0,
-            )
+            fetch(os.fsencode(mount), _when_idle(tree_hints(store, bytes.fromhex(tree))), budget)
 
 
 if __name__ == "__main__":

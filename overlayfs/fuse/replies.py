@@ -10,7 +10,7 @@ from .protocol import ENTRY_OUT
 
 # In seconds. Nothing changes behind the kernel's back: whatever does not come through it is announced to it.
 _FOREVER = 10**8
-_SECOND = 10**9
+SECOND = 10**9
 _UID, _GID = os.getuid(), os.getgid()
 
 # Inode 0 lets the kernel remember that a name does not exist.
@@ -36,12 +36,12 @@ def describe(node: Node, name_lifetime: int = _FOREVER, extra_links: int = 0) ->
         inode,
         size,
         (size + 4095 >> 12) << 3,
-        atime // _SECOND,
-        mtime // _SECOND,
-        ctime // _SECOND,
-        atime % _SECOND,
-        mtime % _SECOND,
-        ctime % _SECOND,
+        atime // SECOND,
+        mtime // SECOND,
+        ctime // SECOND,
+        atime % SECOND,
+        mtime % SECOND,
+        ctime % SECOND,
         node.mode,
         links + extra_links,
         _UID if node.uid < 0 else node.uid,

@@ -7,9 +7,7 @@ still true.
 
 from __future__ import annotations
 
-import logging
 import marshal
-import os
 import subprocess
 import sys
 import time
@@ -22,10 +20,10 @@ import trio
 
 from overtrace.overlayfs.layer.nodes import Folder, Node, path_of
 from overtrace.store.store import Store
+from overtrace.system.log import ignoring
+from overtrace.system.nofollow import write_file
 
 from .prefetch import HINTS, LIST, MAX_HINTS, PAUSE_SECONDS, Hint
-
-log = logging.getLogger(__name__)
 
 # With fewer folders than this, a first walk costs less than starting a process to make it.
 _WORTH_WALKING = 100
@@ -96,13 +94,9 @@ class WorkingSet:
         self._requests, self._has_enough = [], trio.Event()
         if len(hints) < _WORTH_SAVING:
             return
-        file = self._store.folder / HINTS / f"{time.time_ns():020}"
-        try:
-            file.parent.mkdir(exist_ok=True)
-            file.with_suffix(".new").write_bytes(marshal.dumps(hints))
-            os.replace(file.with_suffix(".new"), file)
-        except OSError as error:
-            log.debug("the working set was not saved: %s", error)
+        with ignoring(OSError):
+            (self._store.folder / HINTS).mkdir(exist_ok=True)
+            write_file(self._store.folder / HINTS, f"{time.time_ns():020}", marshal.dumps(hints))
 
     def _hints(self) -> list[Hint]:
         """Only for what another trace has too, and so nothing that this one has made or moved."""

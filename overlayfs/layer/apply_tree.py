@@ -63,10 +63,9 @@ class Adopter:
                 self.put(*folder.links[0], None, now)
                 continue
             folder.version, folder.recorded, folder.scope = entry, None, None
-            folder.touched, folder.is_queued = set(), False
             layer.changed(folder)
             layer.outdated.append((folder.inode, b""))
-        for folder, _ in merged:
+        for folder, _ in merged:  # last, since each removal above has queued them again
             folder.touched, folder.is_queued = set(), False
         layer.rules_epoch += 1
 

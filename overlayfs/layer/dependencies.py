@@ -22,8 +22,7 @@ from overtrace.worktree.policy.names import Role
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.secrets.scrubber import CurrentScrubber
 
-from .borrowed import Borrowed
-from .nodes import failure
+from .nodes import Borrowed, failure
 from .venv_paths import Relocation
 
 GIT_FOLDER = b".git"

@@ -12,15 +12,15 @@ from overtrace.store.content.objects import ID_SIZE
 from overtrace.store.content.times import decode_times
 from overtrace.store.content.trees import EMPTY, Entry, join
 from overtrace.store.store import Store
-from overtrace.worktree.policy.names import ENVIRONMENT_FILE
+from overtrace.worktree.policy.names import ENVIRONMENT_FILE, IGNORE_FILE
 
 from . import clock
 from .dependencies import Dependencies, Found
 from .nodes import CREATED, REMOVED, ROOT, Event, File, Folder, Later, Node, failure, path_of
 from .tables import one_time
 
-IGNORE_FILE = b".gitignore"
-_RULING_FILES = (IGNORE_FILE, ENVIRONMENT_FILE, b".git")
+# These decide which of the paths around them are captured.
+_RULE_FILES = (IGNORE_FILE, ENVIRONMENT_FILE, b".git")
 # New inodes are counted up from 2. Those that come from a tree are hashed into the range above this one,
 # which keeps them the same on every mount and still exact as JavaScript numbers.
 _HASHED = 1 << 52
@@ -166,7 +166,7 @@ class Layer:
 
     def touch(self, folder: Folder, name: bytes) -> None:
         """Have the next cut look at this name."""
-        if name in _RULING_FILES or len(self.change_log) > _LOGGED_CHANGES:
+        if name in _RULE_FILES or len(self.change_log) > _LOGGED_CHANGES:
             self.rules_epoch += 1
             self.change_log.clear()
         self.change_log[folder, name] = self.changes = self.changes + 1

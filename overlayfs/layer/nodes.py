@@ -9,8 +9,8 @@ from overtrace.store.layers import ROOT as ROOT
 
 if TYPE_CHECKING:
     from overtrace.overlayfs.record.processes import Writer
+    from overtrace.worktree.dependencies.manifest import Dependency
 
-    from .borrowed import Borrowed
     from .listing import Listing
 
 # As a user or group: whoever mounts the trace.
@@ -24,7 +24,7 @@ class Block:
     gives up its `data`.
     """
 
-    __slots__ = ("data", "epoch", "graveyard", "is_streamed", "object", "row")
+    __slots__ = ("data", "dead_rows", "epoch", "is_streamed", "object", "row")
 
     def __init__(self, data: bytearray | None, epoch: int, is_streamed: bool = False) -> None:
         self.data = data
@@ -33,12 +33,13 @@ class Block:
         self.is_streamed = is_streamed
         self.row: int | None = None
         self.object: bytes | None = None
-        self.graveyard: list[int] | None = None
+        # Where its row is listed for deletion, once nothing in memory refers to the block.
+        self.dead_rows: list[int] | None = None
 
     def __del__(self) -> None:
         # An unlinked file that is still open, or a cut that waits, can need a row that no name leads to.
-        if self.graveyard is not None and self.row is not None:
-            self.graveyard.append(self.row)
+        if self.dead_rows is not None and self.row is not None:
+            self.dead_rows.append(self.row)
 
 
 class FileVersion:
@@ -68,6 +69,18 @@ class FolderVersion:
 
 
 Version = Entry | FileVersion | FolderVersion
+
+
+class Borrowed(NamedTuple):
+    """Content from outside the store: a worktree file as it was when listed, or one made up for the mount."""
+
+    path: bytes
+    file: Dependency | None = None
+    content: bytes | None = None
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.path.rpartition(b"/")[2] == b".git"
 
 
 class Node:
@@ -103,7 +116,7 @@ class File(Node):
     def __init__(self, inode: int, mode: int, size: int, mtime: int, beneath: Entry | None = None) -> None:
         Node.__init__(self, inode, mode, size, mtime, beneath)
         self.rdev = 0
-        # Content from outside the store, which takes the place of `beneath` until it is copied.
+        # It takes the place of `beneath` until it is copied.
         self.borrowed: Borrowed | None = None
         # How much of `beneath` truncations have left, and how many there were.
         self.kept = size
@@ -131,7 +144,9 @@ class Folder(Node):
         source: bytes | None = None,
     ) -> None:
         Node.__init__(self, inode, mode, 4096, mtime, beneath)
+        # The id of the object with its entries' times, or `tables.one_time`.
         self.times = times
+        # The worktree path whose dependencies show in it. A rename leaves it as it is.
         self.source = source
         # What the mount shows, once someone has looked: the names in `under`, with `own` laid over them.
         self.children: dict[bytes, Node] | None = None
@@ -144,6 +159,7 @@ class Folder(Node):
         self.is_queued = False
         # The names in `version`, once they are needed.
         self.recorded: set[bytes] | None = None
+        # Where `Capture` caches the rules that apply in the folder.
         self.scope: object = None
 
 

@@ -77,7 +77,7 @@ class Operations:
                 folder.is_queued = True
         self.saver = Saver(layer, self.content, self.capture, self.recorder)
         for block in loaded.blocks:
-            block.graveyard = self.saver.graveyard
+            block.dead_rows = self.saver.dead_rows
         if loaded.uncut:
             self.cut_and_save("partial", record=loaded.uncut > 0)
         head = store.traces.head(store.traces.get(trace.n)).tree

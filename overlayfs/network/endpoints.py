@@ -38,18 +38,12 @@ _REGISTRY_VARIABLE = re.compile(
     r"|(?:NPM_CONFIG|BUN_CONFIG|COREPACK_NPM|YARN|YARN_NPM)_REGISTRY(?:_SERVER)?",
     re.IGNORECASE,
 )
-_REGISTRY_FILES = (
-    *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"),
-    *(".cargo/config.toml", ".condarc", ".config/go/env", "/etc/pip.conf"),
-    *(
-        ".bunfig.toml",
-        ".config/pnpm/rc",
-        ".config/pnpm/config.yaml",
-        ".config/pypoetry/config.toml",
-        ".gemrc",
-    ),
-    *(".m2/settings.xml", ".gradle/init.gradle", ".gradle/init.gradle.kts", ".bundle/config", ".mambarc"),
-)
+_REGISTRY_FILES = str.split("""
+    .npmrc .yarnrc .yarnrc.yml .config/pip/pip.conf .pip/pip.conf .config/uv/uv.toml .cargo/config.toml
+    .condarc .config/go/env /etc/pip.conf .bunfig.toml .config/pnpm/rc .config/pnpm/config.yaml
+    .config/pypoetry/config.toml .gemrc .m2/settings.xml .gradle/init.gradle .gradle/init.gradle.kts
+    .bundle/config .mambarc
+""")
 # In YAML, or JSON with comments.
 _SETTING = re.compile(r"""(?m)^(?!\s*(?:#|//))[^#\n]*?([\w-]+)["']?\s*:\s*["']?(\w+://[^\s"',}]+)""")
 _URL = re.compile(r"https?://[^\s\"',|<>\]]+")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import socket
+from collections.abc import Iterable
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from .policy import is_address, is_loopback
 LINK_LOCAL = tuple(
     map(ip_network, ("169.254.0.0/16", "fe80::/10", "fd00:ec2::/32", "100.100.100.200", "168.63.129.16"))
 )
-# Loopback and unspecified addresses, IPv4 in IPv6's clothes, multicast and broadcast all lead to the host.
+# Loopback and unspecified addresses, IPv4-mapped ones, multicast and broadcast all lead to the host.
 _INWARD = tuple(map(ip_network, ("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/80", "ff00::/8")))
 _IPV6_LINK = ip_network("fe80::/64")
 # A database in a container is one of the host's services, and answers at the container's address too.
@@ -59,10 +60,10 @@ class Host(NamedTuple):
         return [*LINK_LOCAL, *_INWARD, *self.own, *self.broadcast]
 
     def closes(self, address: Address) -> bool:
-        return _is_in(address, tuple(self.closed))
+        return _is_in(address, self.closed)
 
     def owns(self, address: Address) -> bool:
-        return address.is_loopback or address.is_unspecified or _is_in(address, tuple(self.own))
+        return address.is_loopback or address.is_unspecified or _is_in(address, self.own)
 
     def option_for(self, host: str, port: int) -> str | None:
         """The option that opens a destination, if it is among the closed ones."""
@@ -83,5 +84,5 @@ def plain_address(text: str) -> Address:
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 
-def _is_in(address: Address, subnets: tuple[Subnet, ...]) -> bool:
+def _is_in(address: Address, subnets: Iterable[Subnet]) -> bool:
     return any(address in subnet for subnet in subnets)

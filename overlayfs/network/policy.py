@@ -26,8 +26,8 @@ class NoNetwork(OvertraceError):
     code = "no_network"
 
     def __init__(self, message: str, hint: str = "", **details: object) -> None:
-        way_round = "--host-net uses the host's network, unconfined"
-        super().__init__(message, hint if way_round in hint else f"{hint}; {way_round}", **details)
+        workaround = "--host-net uses the host's network, unconfined"
+        super().__init__(message, hint if workaround in hint else f"{hint}; {workaround}", **details)
 
 
 class Policy(NamedTuple):
@@ -59,9 +59,6 @@ class Policy(NamedTuple):
         return False
 
 
-_Item = TypeVar("_Item")
-
-
 class Refusal(TypedDict):
     # A host, host:port or path.
     target: str
@@ -88,7 +85,7 @@ def empty_report(network: str = "host") -> Report:
 def combined(first: Report, second: Report) -> Report:
     """One report for a command and the test that followed it."""
 
-    def both(ours: list[_Item], theirs: list[_Item]) -> list[_Item]:
+    def both(ours: list[_T], theirs: list[_T]) -> list[_T]:
         return ours + [each for each in theirs if each not in ours]
 
     return {

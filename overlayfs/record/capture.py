@@ -131,13 +131,10 @@ class Capture:
             if self.rules.retain(before, paths):
                 self.layer.rules_epoch += 1
 
-    def ignore_file(self, folder: Folder) -> bytes:
-        return self._read(folder, IGNORE_FILE, MAX_IGNORE_FILE)
-
     def _is_added_worktree(self, above: Folder, name: bytes, folder: Folder) -> bool:
         """One that the base has files of is the user's own, and leaving it out would delete them."""
         if not folder.own.get(b".git") or not is_worktree_pointer(
-            self._read(folder, b".git", _LONGEST_POINTER)
+            self.read(folder, b".git", _LONGEST_POINTER)
         ):
             return False
         in_base = self.layer.store.trees.find(self.rules.base, path_of(above, name))
@@ -158,7 +155,7 @@ class Capture:
             return False
         return self.recorded(folder) <= folder.own.keys()
 
-    def _read(self, folder: Folder, name: bytes, limit: int) -> bytes:
+    def read(self, folder: Folder, name: bytes, limit: int) -> bytes:
         node = self.layer.children(folder).get(name)
         if isinstance(node, File) and stat.S_ISREG(node.mode) and node.size <= limit:
             try:
@@ -224,7 +221,8 @@ class _InLayer:
         return self.path in self.capture.tracked
 
     def ignore_file(self) -> bytes:
-        return self.capture.ignore_file(self.node) if isinstance(self.node, Folder) else b""
+        node = self.node
+        return self.capture.read(node, IGNORE_FILE, MAX_IGNORE_FILE) if isinstance(node, Folder) else b""
 
     def has(self, name: bytes) -> bool:
         return name in self._children()

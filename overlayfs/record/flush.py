@@ -6,7 +6,6 @@ compression and SQL between them, on any thread, and can be tried again after a 
 
 from __future__ import annotations
 
-import logging
 import stat
 from contextlib import nullcontext
 from itertools import islice
@@ -24,13 +23,12 @@ from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.layers import LAST_POSITION
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
+from overtrace.system import log
 from overtrace.worktree.secrets.patterns import is_secret_name
 
 from .capture import Capture
 from .recorder import Cut, Recorder
 from .versions import Resolver
-
-_log = logging.getLogger(__name__)
 
 # With this much in large blocks, a segment pays for its syncs. So does erasing this much of deleted ones.
 _WORTH_A_SEGMENT = 1 << 20
@@ -78,7 +76,7 @@ class Saver:
         self.capture = capture
         self.recorder = recorder
         # The rows of blocks that nothing in memory refers to any more.
-        self.graveyard: list[int] = []
+        self.dead_rows: list[int] = []
         self._saved_as_uncut = layer.root.is_queued
 
     @property
@@ -89,7 +87,7 @@ class Saver:
             or layer.unsaved_links
             or layer.forgotten
             or self.recorder.cuts
-            or self.graveyard
+            or self.dead_rows
             or self.content.promoting
             or self._saved_as_uncut != layer.root.is_queued
         )
@@ -112,7 +110,7 @@ class Saver:
                 unlinks.append((folder.inode, name))
                 if name not in (folder.recorded or ()) and folder.version is None:
                     folder.touched.discard(name)  # no cut visits an ignored folder to do this
-        dead = [self.graveyard.pop() for _ in range(len(self.graveyard))]
+        dead = [self.dead_rows.pop() for _ in range(len(self.dead_rows))]
         batch = Batch(
             *(self.recorder.cuts, nodes, links, unlinks, layer.forgotten, dead),
             *(layer.root.version, layer.next_inode, layer.root.is_queued),
@@ -128,7 +126,7 @@ class Saver:
     def release(self, batch: Batch, written: Written) -> None:
         """Let go of what the database now holds."""
         for block, row in written.rows.items():
-            block.row, block.graveyard, block.data = row, self.graveyard, None
+            block.row, block.dead_rows, block.data = row, self.dead_rows, None
         for block, id in written.resolver.block_ids.items():
             block.object, block.data = id, None
         saved_whole = {state.version for state in batch.nodes if type(state.version) is FileVersion}
@@ -180,7 +178,7 @@ def write_mounted(store: Store, trace: Trace, batch: Batch, durable: bool) -> Wr
     try:
         store.segments.reclaim(at_least=_WORTH_A_SEGMENT)
     except (OSError, OvertraceError) as error:  # the batch is stored, so it must not be tried again
-        _log.warning("deleted content could not be erased yet: %s", error)
+        log.warning("deleted content could not be erased yet: %s", error)
     return written
 
 
@@ -224,7 +222,7 @@ def _remember_secrets(store: Store, trace: Trace) -> None:
     try:
         Scrubber(store_folder=store.folder).learn_trace(store, trace.n)
     except Damaged as error:  # that must not cost the other files their save
-        _log.warning("a file of secrets cannot be read: %s", error.message)
+        log.warning("a file of secrets cannot be read: %s", error.message)
 
 
 def _store_streamed(resolver: Resolver, state: _NodeState) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from overtrace.overlayfs.layer.content import MAX_UNSAVED_BYTES, Content
-from overtrace.overlayfs.layer.namespace import IGNORE_FILE, Layer
+from overtrace.overlayfs.layer.namespace import Layer
 from overtrace.overlayfs.layer.nodes import File, FileVersion, Folder, FolderVersion, Later, Node, Version
 from overtrace.worktree.policy.classifier import Reason
+from overtrace.worktree.policy.names import IGNORE_FILE
 
 from .capture import Capture
 
@@ -85,7 +86,8 @@ class Cutter:
             for name, node in folder.own.items():
                 if node and name not in recorded:
                     self.layer.touch(folder, name)
-                    freed += [] if self.capture.reason_to_skip(folder, name, node) else [(folder, name, node)]
+                    if not self.capture.reason_to_skip(folder, name, node):
+                        freed.append((folder, name, node))
                 elif isinstance(node, Folder):
                     stack.append(node)
         if freed:

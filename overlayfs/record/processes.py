@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import shlex
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from overtrace.store.checkpoints import Process
 from overtrace.store.errors import OvertraceError
+from overtrace.system import log, proc
 
 if TYPE_CHECKING:
     from overtrace.worktree.secrets.scrubber import Scrubber
@@ -26,7 +26,6 @@ _READ_TIMEOUT = 0.05
 _SIGNAL_MASK = re.compile(rb"\n(S\w{5}):\t([0-9a-f]{16})")
 _NOT_FATAL = ("CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "WINCH")
 
-_log = logging.getLogger(__name__)
 _readers = ThreadPoolExecutor(4)
 
 
@@ -43,18 +42,18 @@ class Writer:
         self.look()
 
     def look(self) -> None:
-        self.name = _read(self.pid, "comm").rstrip(b"\n") or self.name
+        self.name = proc.read(self.pid, "comm", _READ_SIZE).rstrip(b"\n") or self.name
         # The command line is behind the process's memory lock. One of its threads can hold that while it
         # waits for us to take its mapped pages, so we must be able to give up.
         with suppress(TimeoutError):
             _readers.submit(self._read_command).result(_READ_TIMEOUT)
 
     def _read_command(self) -> None:
-        self.command = _read(self.pid, "cmdline") or self.command
+        self.command = proc.read(self.pid, "cmdline", _READ_SIZE) or self.command
 
     @property
     def is_alive(self) -> bool:
-        return _read(self.pid, "statm")[:1] not in (b"", b"0")  # a zombie has no memory
+        return proc.read(self.pid, "statm", _READ_SIZE)[:1] not in (b"", b"0")  # a zombie has no memory
 
     def describe(self) -> Process:
         """It may read the worktree's hidden files, so call it off the thread that serves requests."""
@@ -79,7 +78,7 @@ class Writers:
         try:
             return self._threads[thread]
         except KeyError:
-            found = re.search(rb"\nTgid:\t(\d+)", _read(thread, "status")) if thread else None
+            found = re.search(rb"\nTgid:\t(\d+)", proc.read(thread, "status", _READ_SIZE)) if thread else None
         writer = None
         if found:
             pid = int(found[1])
@@ -90,29 +89,18 @@ class Writers:
 
 def is_being_killed(thread: int) -> bool:
     """Whether a signal will end the thread as soon as its system call returns."""
-    masks = {name: int(bits, 16) for name, bits in _SIGNAL_MASK.findall(_read(thread, "status"))}
+    masks = {name: int(bits, 16) for name, bits in _SIGNAL_MASK.findall(proc.read(thread, "status"))}
     pending = masks.get(b"SigPnd", 0) | masks.get(b"ShdPnd", 0)
     diverted = masks.get(b"SigBlk", 0) | masks.get(b"SigIgn", 0) | masks.get(b"SigCgt", 0)
     harmless = sum(1 << signal.Signals[f"SIG{name}"] - 1 for name in _NOT_FATAL)
     return bool(pending & ~diverted & ~harmless)
 
 
-def _read(pid: int, name: str) -> bytes:
-    try:
-        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-        try:
-            return os.read(descriptor, _READ_SIZE)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return b""
-
-
 def _command_line(raw: bytes, get_scrubber: Callable[[], Scrubber]) -> str:
     try:
         scrubber = get_scrubber()
     except (OvertraceError, OSError) as error:
-        _log.warning("a command line is left out, since the hidden files cannot be listed: %s", error)
+        log.warning("a command line is left out, since the hidden files cannot be listed: %s", error)
         return ""
     words = os.fsdecode(raw.rstrip(b"\0")).split("\0")
     if len(raw) == _READ_SIZE:

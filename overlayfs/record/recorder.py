@@ -55,6 +55,7 @@ class Recorder:
         self._author: Writer | None = None
         self._authors: set[int] = set()
         self._first_change = self._last_change = 0.0
+        # Whether all that awaits a cut is what the last one held back, such as a temporary file.
         self._is_holding_only = False
         # When a cut was first put off for a command that is still running.
         self._waiting_since = 0.0
@@ -138,7 +139,7 @@ class Recorder:
             )
             if is_taken_over or has_rested:
                 self.before_loss(node)
-        self.wrote(node)
+        node.writer, node.written = self._caller, time.monotonic()
 
     def before_node_change(self, thread: int, node: Node) -> None:
         if node.links:
@@ -147,7 +148,7 @@ class Recorder:
     def created(self, name: bytes, node: File) -> None:
         if name == IGNORE_FILE and self._caller:
             self._caller.look()  # it matters whether this is git, which a shell may just have become
-        self.wrote(node)
+        node.writer, node.written = self._caller, time.monotonic()
         if _TEMPORARY.fullmatch(name):
             self._temporary, self._temporary_links = node, list(node.links)
 
@@ -158,9 +159,6 @@ class Recorder:
         if node is None or not self._is_temporary(node) or time.monotonic() - node.written > RENAME_SECONDS:
             return False
         return node.writer is not None and node.writer.is_alive and self.capture.holds(node)
-
-    def wrote(self, node: File) -> None:
-        node.writer, node.written = self._caller, time.monotonic()
 
     def before_loss(self, node: Node, replacement: Node | None = None) -> None:
         """The node's content is about to be truncated, removed or replaced."""

@@ -12,15 +12,16 @@ from pathlib import Path
 from overtrace.overlayfs.gitdir.checkout import short_name
 from overtrace.store.content.objects import object_id
 from overtrace.store.errors import OvertraceError
-from overtrace.system import circumstances
+from overtrace.system import circumstances, proc
 from overtrace.system.log import ignoring
 
 from .plan import Plan
 from .view import ROOT, Kind, Place
 
-_WAY_ROUND = "--no-sandbox runs the command in the mount without confining it"
+_WORKAROUND = "--no-sandbox runs the command in the mount without confining it"
 # Root would otherwise keep the capabilities to undo every mount.
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
+_TRIAL_MOUNTS = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
 _SWITCHES = (
     (
         "kernel.apparmor_restrict_unprivileged_userns",
@@ -52,7 +53,7 @@ def find() -> str:
     if program is None:
         raise NoSandbox(
             "the sandbox needs bubblewrap, which is not installed",
-            f"install it (`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`); {_WAY_ROUND}",
+            f"install it (`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`); {_WORKAROUND}",
         )
     return program
 
@@ -69,20 +70,7 @@ def check(record: Path | None = None) -> None:
     with ignoring(OSError):  # there is none yet
         if record and record.read_bytes() == known:
             return
-    trial = [
-        find(),
-        *_NAMESPACES,
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "/bin/sh",
-        "-c",
-        "",
-    ]
+    trial = [find(), *_NAMESPACES, *_TRIAL_MOUNTS, "/bin/sh", "-c", ""]
     done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise failure(done.stderr.decode(errors="replace").strip())
@@ -92,22 +80,19 @@ def check(record: Path | None = None) -> None:
 
 
 def _switch(name: str) -> str:
-    try:
-        return Path("/proc/sys", name.replace(".", "/")).read_text().strip()
-    except OSError:  # this kernel lacks it
-        return ""
+    return proc.read("sys", name.replace(".", "/")).decode().strip()
 
 
 def failure(complaint: str) -> NoSandbox:
     cause = complaint.splitlines()[-1].removeprefix("bwrap: ") if complaint else "bubblewrap gave no reason"
     if not any(word in cause for word in ("namespace", "uid map", "proc on", "loopback")):
-        return NoSandbox(f"the sandbox cannot start: {cause}", f"see `overtrace doctor`; {_WAY_ROUND}")
+        return NoSandbox(f"the sandbox cannot start: {cause}", f"see `overtrace doctor`; {_WORKAROUND}")
     remedy = "in a container, allow them with --security-opt seccomp=unconfined and systempaths=unconfined"
     for switch, blocking, cure in _SWITCHES:
         if _switch(switch) == blocking:
             remedy = cure
     return NoSandbox(
-        f"the sandbox cannot start, because user namespaces are denied ({cause})", f"{remedy}; {_WAY_ROUND}"
+        f"the sandbox cannot start, because user namespaces are denied ({cause})", f"{remedy}; {_WORKAROUND}"
     )
 
 
@@ -120,15 +105,8 @@ def program(plan: Plan, slot: Path, caches: Caches) -> list[str]:
     if caches is not Caches.BEFOREHAND:
         return [find()]
     layers = [str(path) for place in plan.caches for path in (place.source, *cache_folders(place, slot))]
-    return [
-        sys.executable,
-        "-I",
-        "-S",
-        str(Path(__file__).with_name("mount_caches.py")),
-        *layers,
-        "--",
-        find(),
-    ]
+    script = str(Path(__file__).with_name("mount_caches.py"))
+    return [sys.executable, "-I", "-S", script, *layers, "--", find()]
 
 
 def arguments(plan: Plan, slot: Path, caches: Caches) -> list[str]:

@@ -9,24 +9,28 @@ import hashlib
 import json
 import os
 import re
-import secrets
 import stat
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 from overtrace.system.log import ignoring
-from overtrace.system.nofollow import parent_of
+from overtrace.system.nofollow import locked, parent_of, read_file, write_file
 
 from .logins import without_logins
 
 # Far above any settings file, and a bound on what a sandbox can make us read.
 _LARGEST = 64 << 20
+# As Gemini's login is.
+_ENCRYPTED = re.compile(rb"[\w:+/=]+\n?")
 
 
-class Way(Enum):
+class Sync(Enum):
+    """How a copy is kept in step with its original."""
+
     IN = "the trace may change its copy, until the user changes the original"
     SCRUBBED = "the same, without logins"
     LOGIN = "a change on either side reaches the other at once, since a renewed token voids the old one"
@@ -36,7 +40,7 @@ class Way(Enum):
 @dataclass(frozen=True)
 class Copy:
     path: Path
-    way: Way
+    sync: Sync
     keys: tuple[str, ...] = ()
     # What to copy in place of the file's own bytes.
     content: bytes | None = None
@@ -51,18 +55,18 @@ def reconcile(copy: Copy, folder: Path, relative: str, agreed: dict[str, str]) -
     if original is None:
         with ignoring(OSError):
             original, mode = copy.path.read_bytes(), stat.S_IMODE(copy.path.stat().st_mode)
-    if original is not None and copy.way is Way.SCRUBBED:
+    if original is not None and copy.sync is Sync.SCRUBBED:
         original = without_logins(original, copy.path)
-    if original is None and not agreed and copy.way in (Way.IN, Way.SCRUBBED):
+    if original is None and not agreed and copy.sync in (Sync.IN, Sync.SCRUBBED):
         return
-    private = _read(folder, relative)
+    private = read_file(folder, relative, _LARGEST)
     ours, theirs = _parts(copy, original), _parts(copy, private)
     if ours is None:
         return  # Its owner is halfway through writing it.
     theirs = theirs or {}
     new_ours, new_theirs = dict(ours), dict(theirs)
     for key in (*ours, *(key for key in {**theirs, **agreed} if key not in ours)):
-        may_leave = copy.way is Way.LOGIN or key in copy.keys
+        may_leave = copy.sync is Sync.LOGIN or key in copy.keys
         if _digest(ours.get(key)) != agreed.get(key) or (private is None and key in ours):
             new_theirs.pop(key, None)
             new_theirs.update({key: ours[key]} if key in ours else {})
@@ -87,36 +91,45 @@ def with_settings(file: Path, values: Mapping[str, bool | list[str]]) -> bytes |
             table = settings
             for name in names:
                 table = table.setdefault(name, {})
-            table.setdefault(key, []).extend(value) if isinstance(value, list) else table.setdefault(
-                key, value
-            )
+            if isinstance(value, list):
+                table.setdefault(key, []).extend(value)
+            else:
+                table.setdefault(key, value)
     except (OSError, ValueError, AttributeError, RecursionError):  # the agent will say so itself
         return None
     return json.dumps(settings, indent=2).encode()
 
 
+@contextmanager
+def sync_state(folder: Path, name: str) -> Iterator[dict[str, Any]]:
+    """A JSON object in one of our own folders, which stays locked. It is saved if it has changed."""
+    with locked(folder):
+        before = (folder / name).read_text() if (folder / name).exists() else "{}"
+        yield (state := json.loads(before))
+        if (after := json.dumps(state)) != before:
+            write_file(folder, name, after.encode())
+
+
 def remove(folder: Path, relative: str) -> None:
-    _write(folder, relative, None, 0)
+    with suppress(FileNotFoundError), parent_of(folder, relative, create=False) as (parent, name):
+        os.unlink(name, dir_fd=parent)
 
 
 def _parts(copy: Copy, data: bytes | None) -> dict[str, bytes] | None:
     """None for a file that should be JSON and is not."""
     if data is None:
         return {}
-    # Gemini's login is encrypted.
-    if copy.way in (Way.IN, Way.SCRUBBED) or (copy.way is Way.LOGIN and re.fullmatch(rb"[\w:+/=]+\n?", data)):
+    if copy.sync in (Sync.IN, Sync.SCRUBBED) or (copy.sync is Sync.LOGIN and _ENCRYPTED.fullmatch(data)):
         return {"": data}
     try:
         fields = json.loads(data)
     except (ValueError, RecursionError):
         return None
-    if copy.way is Way.LOGIN:
+    if copy.sync is Sync.LOGIN:
         return {"": data}
-    return (
-        {key: json.dumps(value).encode() for key, value in fields.items()}
-        if isinstance(fields, dict)
-        else None
-    )
+    if not isinstance(fields, dict):
+        return None
+    return {key: json.dumps(value).encode() for key, value in fields.items()}
 
 
 def _commands(login: bytes) -> set[str]:
@@ -134,7 +147,7 @@ def _commands(login: bytes) -> set[str]:
 
 
 def _joined(copy: Copy, parts: dict[str, bytes]) -> bytes | None:
-    if copy.way is Way.BY_KEY:
+    if copy.sync is Sync.BY_KEY:
         return json.dumps({key: json.loads(part) for key, part in parts.items()}, indent=2).encode()
     return parts.get("")
 
@@ -143,30 +156,8 @@ def _digest(part: bytes | None) -> str | None:
     return None if part is None else hashlib.sha256(part).hexdigest()
 
 
-def _read(folder: Path, relative: str) -> bytes | None:
-    with (
-        ignoring(OSError),
-        parent_of(folder, relative, create=False) as (parent, name),
-        open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent), "rb") as file,
-    ):
-        found = os.fstat(file.fileno())
-        if stat.S_ISREG(found.st_mode) and found.st_size <= _LARGEST:
-            return file.read(_LARGEST)
-    return None
-
-
 def _write(folder: Path, relative: str, data: bytes | None, mode: int, is_durable: bool = False) -> None:
-    with parent_of(folder, relative, create=True) as (parent, name):
-        if data is None:
-            with suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=parent)
-            return
-        temporary = f".overtrace-{secrets.token_hex(8)}"
-        with open(
-            os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent), "wb"
-        ) as file:
-            file.write(data)
-            file.flush()
-            if is_durable:
-                os.fsync(file.fileno())
-        os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+    if data is None:
+        remove(folder, relative)
+    else:
+        write_file(folder, relative, data, mode, is_durable)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple, TypedDict
 
 from overtrace.overlayfs.network.policy import Report, empty_report
 from overtrace.system import caller, linux
@@ -33,17 +33,20 @@ class Outcome:
     report: Report = field(default_factory=empty_report)
 
 
-@dataclass(frozen=True)
-class Order:
+class JobOptions(TypedDict, total=False):
+    # Collect the output, and give the command no input and no terminal.
+    capture: bool
+    # Open files for standard output and error. By default they are ours.
+    streams: tuple[int, int]
+    # Gets the supervisor's process id. Every process of the command descends from it.
+    on_spawn: Callable[[int], None] | None
+
+
+class Order(NamedTuple):
     command: Sequence[str]
     environ: Mapping[str, str]
     cwd: Path
-    # Collect the output, and give the command no input and no terminal.
-    capture: bool = False
-    # Open files for standard output and error.
-    streams: tuple[int, int] = (1, 2)
-    # Gets the supervisor's process id. Every process of the command descends from it.
-    on_spawn: Callable[[int], None] | None = None
+    options: JobOptions
 
 
 class NotStarted(Exception):
@@ -73,15 +76,16 @@ def run_job(order: Order, wrapper: Sequence[str | IO[bytes]], tick: Callable[[],
             stack.enter_context(memory_file(data))
             for data in (marshal.dumps((_SUPERVISOR, fields)), b"", b"")
         )
-        out, errors = (output.fileno(),) * 2 if order.capture else order.streams
+        capture = order.options.get("capture", False)
+        out, errors = (output.fileno(),) * 2 if capture else order.options.get("streams", (1, 2))
         files = [out, complaint.fileno()]
         words: list[str | int] = []
         interpreter = (os.path.realpath(sys.executable), "-I", "-S", "-c", _LOADER)
         for word in (*wrapper, *interpreter, sent, stack.enter_context(open(os.dup(errors), "wb", 0))):
             words.append(word if isinstance(word, str) else len(files))
             files += [] if isinstance(word, str) else [word.fileno()]
-        on_spawn = order.on_spawn or (lambda _: None)
-        status = caller.run_job(words, order.environ, order.capture, files, on_spawn, tick)
+        on_spawn = order.options.get("on_spawn") or (lambda _: None)
+        status = caller.run_job(words, order.environ, capture, files, on_spawn, tick)
         for file in (output, complaint):
             file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
         if status is None:

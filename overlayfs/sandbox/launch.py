@@ -3,40 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Unpack
 
-from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.gitdir.exchange import exchange
 from overtrace.store.errors import OvertraceError
 from overtrace.system.log import ignoring
 
 from . import bubblewrap
 from .bubblewrap import Caches
-from .copies import Way
+from .copies import Sync
 from .environment import without_repository
-from .job import NotStarted, Order, Outcome, memory_file, run_job
+from .job import JobOptions, NotStarted, Order, Outcome, memory_file, run_job
 from .plan import Plan
 from .seccomp import seccomp_filter
-from .trace_folders import furnished, update_copies
-from .transcripts import carry_out
+from .trace_folders import prepared, update_copies
+from .transcripts import copy_out
 
 
-def launch(
-    plan: Plan,
-    entry: Sequence[str] = (),
-    *,
-    capture: bool = False,
-    streams: tuple[int, int] = (1, 2),
-    on_spawn: Callable[[int], None] | None = None,
-) -> Outcome:
+def launch(plan: Plan, entry: Sequence[str] = (), **options: Unpack[JobOptions]) -> Outcome:
     """Run the plan's command to its end. Whatever it left running ends with it.
 
     `entry` is the program that puts the sandbox in a private network. Without one it has the host's.
     """
-    order = Order(plan.command, plan.environ, plan.cwd, capture, streams, on_spawn)
+    order = Order(plan.command, plan.environ, plan.cwd, options)
 
     def attempt(caches: Caches) -> Outcome:
         while True:
@@ -46,7 +39,7 @@ def launch(
                 if not plan.view.drop_vanished():
                     raise
 
-    with furnished(plan) as slot:
+    with prepared(plan) as slot:
         for place in plan.caches:
             for folder in bubblewrap.cache_folders(place, slot):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -59,19 +52,13 @@ def launch(
         except NotStarted as error:
             raise bubblewrap.failure(str(error)) from None
         finally:
-            gitdir.exchange(plan.site.folder)
+            exchange(plan.site.folder)
 
 
 def launch_unconfined(
-    command: Sequence[str],
-    cwd: Path,
-    environ: Mapping[str, str],
-    *,
-    capture: bool = False,
-    streams: tuple[int, int] = (1, 2),
-    on_spawn: Callable[[int], None] | None = None,
+    command: Sequence[str], cwd: Path, environ: Mapping[str, str], **options: Unpack[JobOptions]
 ) -> Outcome:
-    order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, capture, streams, on_spawn)
+    order = Order(command, {**without_repository(environ), "PWD": str(cwd)}, cwd, options)
     try:
         return run_job(order, (), lambda: None)
     except NotStarted as error:
@@ -82,9 +69,9 @@ def _attempt(plan: Plan, entry: Sequence[str], order: Order, slot: Path, caches:
     def tick() -> None:
         # A full disk must not end the command. What is pending is tried again, and at the end.
         with ignoring(OSError):
-            gitdir.exchange(plan.site.folder)
-            update_copies(plan, Way.LOGIN)
-            carry_out(plan)
+            exchange(plan.site.folder)
+            update_copies(plan, Sync.LOGIN)
+            copy_out(plan)
 
     arguments = bubblewrap.arguments(plan, slot, caches)
     rules = seccomp_filter()

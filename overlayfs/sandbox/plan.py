@@ -27,7 +27,7 @@ from overtrace.worktree.dependencies.siblings import hidden_in, installed_from, 
 from overtrace.worktree.policy.rules import read_start
 
 from . import tool_paths
-from .copies import Copy, Way, with_settings
+from .copies import Copy, Sync, with_settings
 from .environment import filter_environment
 from .logins import without_logins
 from .programs import Programs, show_link_targets
@@ -192,14 +192,14 @@ def _add_system(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
         if path.is_dir():
             view.add(resolved(path), Kind.EMPTY, path)
     for path in (Path("/var/tmp"), Path(environ.get("TMPDIR") or "/tmp").absolute()):
-        if path.is_dir() and view.shows(view.find(path)):
+        if path.is_dir() and view.reaches(path):
             _make_private(plan, path)
     _make_private(plan, Path("/tmp"), "tmp")
     _make_private(plan, home, "home")
     for path in (resolved(home), *(Path(environ.get(name, "")) for name in tool_paths.HOME_PARTS.values())):
         if path.is_absolute() and path.is_dir() and not view.is_forbidden(resolved(path)):
             for spelling in (path, resolved(path)):
-                if view.shows(view.find(spelling)):
+                if view.reaches(spelling):
                     _make_private(plan, spelling)
     if environ.get("XDG_RUNTIME_DIR", "").startswith("/run/"):
         view.add(Path(environ["XDG_RUNTIME_DIR"]), Kind.EMPTY, Path(environ["XDG_RUNTIME_DIR"]))
@@ -248,7 +248,7 @@ def _add_tools(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     )
     installed = list(installed_from(site.root, prefixes))
     for path in siblings(site.root, installed):
-        is_missing = not view.is_forbidden(resolved(path)) and not view.shows(view.find(path))
+        is_missing = not view.is_forbidden(resolved(path)) and not view.reaches(path)
         if is_missing and (hidden := hidden_in(path)) is not None:
             view.show(path)
             view.secrets.update(hidden)
@@ -268,15 +268,15 @@ def _add_settings(plan: Plan, home: Path, environ: Mapping[str, str]) -> None:
     ):
         with ignoring(OSError):  # most are missing
             paths += [path for path in sorted(folder.iterdir()) if _is_setting(path)]
-    plan.copies += [Copy(path, Way.SCRUBBED) for path in paths if not plan.view.is_forbidden(path)]
-    plan.copies.append(Copy(home / ".gitconfig", Way.IN, content=plan.site.git_config))
-    plan.copies += [Copy(home / name, Way.IN, content=_PROFILE) for name in (".profile", ".zprofile")]
+    plan.copies += [Copy(path, Sync.SCRUBBED) for path in paths if not plan.view.is_forbidden(path)]
+    plan.copies.append(Copy(home / ".gitconfig", Sync.IN, content=plan.site.git_config))
+    plan.copies += [Copy(home / name, Sync.IN, content=_PROFILE) for name in (".profile", ".zprofile")]
 
 
 def _cover_logins(plan: Plan, environ: Mapping[str, str], chosen: Sequence[Path]) -> None:
     """A settings file may also lie in something that shows: an installation, or a folder of dotfiles."""
     view = plan.view
-    files = {copy.path for copy in plan.copies if copy.way is Way.SCRUBBED}
+    files = {copy.path for copy in plan.copies if copy.sync is Sync.SCRUBBED}
     # A manager such as nvm shows whole, and PATH says which of its installations is in use.
     folders = {p.source for p in view.places() if p.kind in (Kind.READ, Kind.TOOLCHAIN) and p.path.parts[2:]}
     bins = (path.parent for path in tool_paths.named_by(["PATH"], environ))
@@ -337,25 +337,25 @@ def _add_agent(plan: Plan, agent: Agent, home: Path, environ: Mapping[str, str])
             _add_cache(view, path)
             show_link_targets(view, path)
         else:
-            plan.copies.append(Copy(path, Way.IN))
+            plan.copies.append(Copy(path, Sync.IN))
     for name in agent.transcripts:
         plan.shared[plan.sessions / name] = Shared(resolved(state / name), name.endswith("/"))
         view.add(view.find(state / name), Kind.TRACE, plan.sessions / name)
     for name in agent.kept_private:
         _make_private(plan, state / name)
 
-    special = [Copy(agent.path(name, home, environ), Way.LOGIN) for name in agent.logins]
+    special = [Copy(agent.path(name, home, environ), Sync.LOGIN) for name in agent.logins]
     if agent.mixed_file:
         beside = state if environ.get(agent.moved_by) else home
-        special.append(Copy(beside / agent.mixed_file, Way.BY_KEY, keys=agent.harmless_keys))
+        special.append(Copy(beside / agent.mixed_file, Sync.BY_KEY, keys=agent.harmless_keys))
     if (needed := _own_sandbox_settings(plan.site, agent)) and agent.settings_files:
         file = agent.path(agent.settings_files[0], home, environ)
-        special.append(Copy(file, Way.IN, content=with_settings(file, needed)))
+        special.append(Copy(file, Sync.IN, content=with_settings(file, needed)))
     plan.copies += special
     with suppress(FileNotFoundError):
         for path in sorted(set(state.iterdir()) - {copy.path for copy in special}):
             if _is_setting(path) and path.name not in agent.withheld:
-                plan.copies.append(Copy(path, Way.IN))
+                plan.copies.append(Copy(path, Sync.IN))
 
 
 def _own_sandbox_settings(site: Site, agent: Agent) -> dict[str, bool | list[str]]:

@@ -49,9 +49,9 @@ class Programs:
     def show_path(self, folders: Iterable[Path]) -> None:
         """The folders on PATH, and what their symlinks and launchers lead to."""
         view = self.view
-        for folder in [folder for folder in folders if not view.shows(view.find(folder))]:
+        for folder in [folder for folder in folders if not view.reaches(folder)]:
             is_whole = self._show_folder(folder)
-            for entry in _entries(folder) if view.shows(view.find(folder)) else ():
+            for entry in _entries(folder) if view.reaches(folder) else ():
                 if entry.is_symlink() or not is_whole:
                     self.show(Path(entry.path))
                 if is_secret_name(os.fsencode(entry.name)) and not os.access(entry, os.X_OK):
@@ -62,7 +62,7 @@ class Programs:
         for name, value in environ.items():
             if _PREFIX_VARIABLE.fullmatch(name) and not name.startswith("XDG_"):
                 for prefix in (Path(each) for each in value.split(":") if each.startswith("/")):
-                    if not self.view.shows(self.view.find(prefix)) and (prefix / "lib").is_dir():
+                    if not self.view.reaches(prefix) and (prefix / "lib").is_dir():
                         self._show_prefix(prefix)
 
     def show(self, program: Path) -> None:
@@ -72,7 +72,7 @@ class Programs:
         self._seen.add(program)
         if not os.access(program, os.X_OK) and program.suffix not in _CODE:
             return
-        if not self.view.shows(self.view.find(program.parent)):
+        if not self.view.reaches(program.parent):
             self._show_installation(program)
         if program.is_symlink():
             self.show(Path(os.path.normpath(resolved(program.parent) / program.readlink())))
@@ -123,7 +123,8 @@ class Programs:
         is_one_tools = prefix.name.startswith(".") and prefix.name != ".local"
         for part in _PARTS if is_one_tools or (prefix / ".git").exists() else _LIBRARIES:
             self.view.show(prefix / part)
-            self._mask_secrets(prefix / part, only_if=part not in _LIBRARIES)
+            if part not in _LIBRARIES:
+                self._mask_secrets(prefix / part)
         return False
 
     def _show_whole(self, prefix: Path) -> bool:
@@ -138,10 +139,10 @@ class Programs:
         self.view.show(prefix)
         for name in ("", *names.intersection(_SETTINGS_FOLDERS)):
             self._mask_secrets(prefix / name)
-        return self.view.shows(self.view.find(prefix))
+        return self.view.reaches(prefix)
 
-    def _mask_secrets(self, folder: Path, only_if: bool = True) -> None:
-        for entry in _entries(folder) if only_if else ():
+    def _mask_secrets(self, folder: Path) -> None:
+        for entry in _entries(folder):
             if is_secret_path(os.fsencode(entry.name)) or entry.name in (".condarc", ".ssh", ".aws"):
                 self.view.secrets.add(resolved(Path(entry.path)))
 

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from overtrace.overlayfs.network.policy import Refusal
@@ -32,9 +33,7 @@ def refused_paths(plan: Plan, hidden: Sequence[str], output: bytes) -> list[Refu
     """`hidden` is what the mount leaves out of the worktree. A folder there ends with a slash."""
     lines = [line for line in _COLOUR.sub("", os.fsdecode(output)).splitlines() if _FAILURE.search(line)]
     found: dict[str, Refusal] = {}
-    for (path, is_write), _ in zip(
-        _named(plan, [*reversed(lines), *plan.command]), range(_MOST_LOOKUPS), strict=False
-    ):
+    for path, is_write in islice(_named(plan, [*reversed(lines), *plan.command]), _MOST_LOOKUPS):
         if len(found) < _MOST_PATHS and (refusal := _refusal(plan, hidden, path, is_write)):
             found.setdefault(refusal["target"], refusal)
     return list(found.values())

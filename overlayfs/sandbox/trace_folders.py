@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import itertools
-import json
 import os
 import shlex
 import shutil
@@ -15,16 +14,16 @@ from pathlib import Path
 
 from overtrace.overlayfs.gitdir.back_link import link_back
 from overtrace.system.log import ignoring
-from overtrace.system.nofollow import locked, opened, parent_of
+from overtrace.system.nofollow import locked, opened, parent_of, write_file
 
-from .copies import Copy, Way, reconcile, remove
+from .copies import Copy, Sync, reconcile, remove, sync_state
 from .plan import Plan
-from .transcripts import carry_out
+from .transcripts import copy_out
 from .view import ROOT, Kind
 
 
 @contextmanager
-def furnished(plan: Plan) -> Iterator[Path]:
+def prepared(plan: Plan) -> Iterator[Path]:
     """Make everything that the plan binds. Yields a folder for cache writes that no other run is using."""
     plan.folder.mkdir(0o700, parents=True, exist_ok=True)
     with _free_slot(plan.folder / "caches") as slot:
@@ -32,28 +31,25 @@ def furnished(plan: Plan) -> Iterator[Path]:
             _make_sources(plan)
             _make_mountpoints(plan)
             _make_root_links(plan)
-        update_copies(plan, *Way)
+        update_copies(plan, *Sync)
         if plan.site.git:
             link_back(plan.site.folder, None if (plan.site.mount / ".git").is_dir() else plan.site.root)
         try:
             yield slot
         finally:
-            update_copies(plan, Way.LOGIN, Way.BY_KEY, finishing=slot)
-            carry_out(plan, is_last=True)
+            update_copies(plan, Sync.LOGIN, Sync.BY_KEY, finishing=slot)
+            copy_out(plan, is_last=True)
             # The kernel leaves these without permissions, which would stop the trace's removal.
             for work in slot.glob("*/work/work"):
                 work.chmod(0o700)
 
 
-def update_copies(plan: Plan, *ways: Way, finishing: Path | None = None) -> None:
+def update_copies(plan: Plan, *kinds: Sync, finishing: Path | None = None) -> None:
     """A run that is `finishing` takes the logins with it, unless another run still needs them."""
-    copies = [found for copy in plan.copies if copy.way in ways and (found := _locate(plan, copy))]
+    copies = [found for copy in plan.copies if copy.sync in kinds and (found := _locate(plan, copy))]
     if not copies:
         return
-    record = plan.folder / "copied.json"
-    with locked(plan.folder):
-        before = record.read_text() if record.exists() else "{}"
-        agreed = json.loads(before)
+    with sync_state(plan.folder, "copied.json") as agreed:
         is_last = finishing and not any(
             _is_taken(slot) for slot in finishing.parent.iterdir() if slot != finishing
         )
@@ -61,11 +57,8 @@ def update_copies(plan: Plan, *ways: Way, finishing: Path | None = None) -> None
             # The trace may have put anything in a copy's way. That harms nobody but the trace.
             with ignoring(OSError):
                 reconcile(copy, folder, relative, agreed.setdefault(str(copy.path), {}))
-                if is_last and copy.way is Way.LOGIN:
+                if is_last and copy.sync is Sync.LOGIN:
                     remove(folder, relative)
-        if (after := json.dumps(agreed)) != before:
-            record.with_suffix(".new").write_text(after)
-            record.with_suffix(".new").replace(record)
 
 
 def _locate(plan: Plan, copy: Copy) -> tuple[Copy, Path, str] | None:
@@ -113,16 +106,11 @@ def _make_sources(plan: Plan) -> None:
             place.source.chmod(0o700)
     for text in plan.site.system_files.values():
         if not (file := plan.stand_in(text)).exists():
-            file.parent.mkdir(exist_ok=True)
-            file.with_suffix(".new").write_bytes(os.fsencode(text))
-            file.with_suffix(".new").chmod(0o644)
-            file.with_suffix(".new").replace(file)
+            write_file(plan.folder, str(file.relative_to(plan.folder)), os.fsencode(text), 0o644)
     (plan.folder / "bin").mkdir(exist_ok=True)
     if plan.site.program:
-        script = plan.folder / "program.new"
-        script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(plan.site.program)} "$@"\n'))
-        script.chmod(0o755)
-        script.replace(plan.folder / "bin/overtrace")
+        script = f'#!/bin/sh\nexec {shlex.join(plan.site.program)} "$@"\n'
+        write_file(plan.folder, "bin/overtrace", os.fsencode(script), 0o755)
 
 
 def _make_mountpoints(plan: Plan) -> None:

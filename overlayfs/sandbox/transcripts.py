@@ -6,7 +6,6 @@ only the sessions of this repository's sandboxes.
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import stat
@@ -15,39 +14,33 @@ from pathlib import Path
 from typing import BinaryIO
 
 from overtrace.system.log import ignoring
-from overtrace.system.nofollow import locked, parent_of
+from overtrace.system.nofollow import open_file
 
+from .copies import sync_state
 from .plan import Plan
 
 _BLOCK = 1 << 20
 
-# For each file: how much of it has gone out, its mtime then, and that of the user's copy.
-_Sent = dict[str, list[int]]
 
-
-def carry_out(plan: Plan, is_last: bool = False) -> None:
+def copy_out(plan: Plan, is_last: bool = False) -> None:
     """Logs go out as they grow, so that stories can read them. Other files wait for the end of the run."""
     if not plan.shared:
         return
     top = plan.sessions
-    record = top / "sent.json"
-    with locked(top):
-        before = record.read_text() if record.exists() else "{}"
-        old: _Sent = json.loads(before)
-        sent: _Sent = {}
+    # For each file: how much of it has gone out, its mtime then, and that of the user's copy.
+    with sync_state(top, "sent.json") as sent:
+        old = sent.copy()
+        sent.clear()
         for path, original, status in _files(plan):
             name = str(path.relative_to(top))
             sent[name] = last = old.get(name, [0, 0, 0])
             is_log = name.endswith(".jsonl")
             if status.st_mtime_ns != last[1] and (is_log or is_last):
                 # The sandbox may have put anything in a file's way. That harms nobody but the sandbox.
-                with ignoring(OSError), _opened(top, name) as file:
+                with ignoring(OSError), open_file(top, name) as file:
                     original.parent.mkdir(0o700, parents=True, exist_ok=True)
                     size = _append(file, original, last[0]) if is_log else _replace(file, original, last[2])
                     sent[name] = [size, status.st_mtime_ns, original.stat().st_mtime_ns if size else 0]
-        if (after := json.dumps(sent)) != before:
-            record.with_suffix(".new").write_text(after)
-            record.with_suffix(".new").replace(record)
 
 
 def _files(plan: Plan) -> Iterator[tuple[Path, Path, os.stat_result]]:
@@ -60,11 +53,6 @@ def _files(plan: Plan) -> Iterator[tuple[Path, Path, os.stat_result]]:
                 waiting += [(path / name, original / name) for name in os.listdir(path)]
             elif stat.S_ISREG(status.st_mode) and status.st_size:
                 yield path, original, status
-
-
-def _opened(top: Path, name: str) -> BinaryIO:
-    with parent_of(top, name, create=False) as (parent, last):
-        return open(os.open(last, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent), "rb")
 
 
 def _private(path: str, flags: int) -> int:

@@ -78,6 +78,10 @@ class View:
             found = self._resolved((*found, part)) if is_visible else (*found, part)
         return path if found == path.parts else Path(*found)
 
+    def reaches(self, path: Path) -> bool:
+        """Whether a program inside that opens a path ends up among the user's files."""
+        return self.shows(self.find(path))
+
     def is_forbidden(self, path: Path) -> bool:
         return any(_is_within(path, other) for other in self.forbidden)
 

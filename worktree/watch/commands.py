@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from overtrace.system import proc
 from overtrace.system.log import ignoring
 
 # The longest that a checkpoint waits for such a program, in seconds.
@@ -33,11 +34,6 @@ def is_being_changed(root: Path) -> bool:
 def _working_folders() -> Iterator[Path]:
     for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc/self") else ()):
         with ignoring(OSError):  # it has ended, or is another user's
-            name = _read(f"/proc/{pid}/comm").rstrip(b"\n")
-            if name in _PROGRAMS and is_one_change(name, _read(f"/proc/{pid}/cmdline")):
+            name = proc.read(pid, "comm", 4096).rstrip(b"\n")
+            if name in _PROGRAMS and is_one_change(name, proc.read(pid, "cmdline", 4096)):
                 yield Path(os.readlink(f"/proc/{pid}/cwd"))
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read(4096)
