@@ -24,7 +24,13 @@ class StoryContext:
     """Make a new one for each job: it remembers what it has read of git and of the private files."""
 
     def __init__(
-        self, store: Store, worktree: Worktree, database: StoryDatabase, environ: Mapping[str, str]
+        self,
+        store: Store,
+        worktree: Worktree,
+        database: StoryDatabase,
+        environ: Mapping[str, str],
+        mounts: Sequence[Path],
+        new_scrubber: Callable[[], Scrubber],
     ) -> None:
         self.store = store
         self.worktree = worktree
@@ -33,18 +39,15 @@ class StoryContext:
         self.history = History(worktree)
         self.transcripts = TranscriptFolders(environ)
         # Where an agent may have seen the repository.
-        self.places: Sequence[Path] = [worktree.root]
-        # A caller that knows of a trace's own secret files replaces this.
-        self.new_scrubber: Callable[[], Scrubber] = lambda: Scrubber.for_worktree(
-            worktree, environ, store.folder
-        )
-        # The stories that were written here. A model may have a go at them afterwards.
+        self.places = [worktree.root, *mounts]
+        self._new_scrubber = new_scrubber
+        # The ids of the stories that were written here, which a model may rewrite afterwards.
         self.written: list[str] = []
         self._holds_lock = False
 
     @cached_property
     def scrubber(self) -> Scrubber:
-        return self.new_scrubber()
+        return self._new_scrubber()
 
     @cached_property
     def main_branches(self) -> list[str]:

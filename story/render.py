@@ -33,7 +33,8 @@ def sections(story: StoryData) -> Iterator[tuple[str, Sequence[ClaimData]]]:
 
 def cited_events(story: StoryData) -> list[EventData]:
     cited = {id for _, claims in sections(story) for claim in claims for id in claim["evidence"]}
-    return [event for event in story.get("events", ()) if event["id"] in {*cited, *story["summary_evidence"]}]
+    cited.update(story["summary_evidence"])
+    return [event for event in story.get("events", ()) if event["id"] in cited]
 
 
 def state_of(story: StoryData) -> str:

@@ -25,14 +25,13 @@ def open_context(repo: Repo, trace: Trace | None = None, asks_model: bool = True
 
     from . import queue
 
+    name, worktree = repo.store.folder.name, repo.worktree_of(trace) if trace else repo.worktree
+    mounts = [each.path for each in table.mounts() if each.store == name]
+    mounts += repo.home.glob(f"mounts/*-{name[:6]}")
     with StoryDatabase(repo.store.folder) as database:
         context = StoryContext(
-            repo.store, repo.worktree_of(trace) if trace else repo.worktree, database, repo.environ
+            repo.store, worktree, database, repo.environ, mounts, lambda: scrubber_for(repo, trace)
         )
-        name = repo.store.folder.name
-        mounts = [each.path for each in table.mounts() if each.store == name]
-        context.places = [context.worktree.root, *mounts, *repo.home.glob(f"mounts/*-{name[:6]}")]
-        context.new_scrubber = lambda: scrubber_for(repo, trace)
         yield context
     if asks_model and context.written:
         queue.ask_model(repo, context.written)

@@ -50,14 +50,11 @@ class Exchanged(TypedDict):
 
 @sandboxed("ref")
 def memory_init(repo: Repo, ref: str = DEFAULT_REF) -> Changed:
-    """Nothing needs it. It gives the newest change."""
+    """Memory needs no set-up. This exists because `gam init` does, and names the newest change."""
     with _open(repo, ref) as memory:
-        newest = memory.history()[-1:]
-    return {
-        "ok": True,
-        "ref": ref,
-        "commit": newest[0]["commit"] if newest else object_id(ref.encode()).hex()[:40],
-    }
+        history = memory.history()
+    commit = history[-1]["commit"] if history else object_id(ref.encode()).hex()[:40]
+    return {"ok": True, "ref": ref, "commit": commit}
 
 
 @sandboxed("content id type tags confidence source events metadata message ref")
@@ -78,11 +75,8 @@ def memory_write(
     if not content.strip():
         raise Usage("Missing memory content", "pass text, or use --stdin")
     given: Record = {"id": id or "", "type": type, "content": content, "tags": list(tags)}
-    given |= {
-        name: value
-        for name, value in (("metadata", metadata), ("confidence", confidence))
-        if value is not None
-    }
+    optional = {"metadata": metadata, "confidence": confidence}
+    given |= {name: value for name, value in optional.items() if value is not None}
     with _open(repo, ref) as memory:
         return _changed(memory.write(scrubber_for(repo), given, source, events, message or ""))
 
@@ -163,13 +157,8 @@ def memory_import(repo: Repo, ref: str = DEFAULT_REF) -> Exchanged:
 
     with _open(repo, ref) as memory:
         changes, skipped = git_ref.import_ref(memory, repo.worktree, scrubber_for(repo))
-    return {
-        "ok": True,
-        "ref": ref,
-        "commit": git_ref.tip_of(repo.worktree, ref),
-        "changes": len(changes),
-        "skipped": skipped,
-    }
+    tip = repo.worktree.commit(ref)
+    return Exchanged(ok=True, ref=ref, commit=tip, changes=len(changes), skipped=skipped)
 
 
 def memory_export(repo: Repo, ref: str = DEFAULT_REF) -> Exchanged:
@@ -178,13 +167,7 @@ def memory_export(repo: Repo, ref: str = DEFAULT_REF) -> Exchanged:
 
     with _open(repo, ref) as memory:
         changes = git_ref.export_ref(memory, repo.worktree)
-    return {
-        "ok": True,
-        "ref": ref,
-        "commit": git_ref.tip_of(repo.worktree, ref),
-        "changes": changes,
-        "skipped": [],
-    }
+    return Exchanged(ok=True, ref=ref, commit=repo.worktree.commit(ref), changes=changes, skipped=[])
 
 
 @contextmanager

@@ -64,6 +64,7 @@ def _queue(repo: Repo, name: str, **job: object) -> None:
             return
         folder = jobs_folder(repo.store)
         folder.mkdir(exist_ok=True)
+        # Not `replace_file`: its flushes would slow each mount and accept.
         unfinished = folder / f".{name}.{os.urandom(4).hex()}"
         unfinished.write_text(json.dumps({**job, "root": str(repo.worktree.root)}))
         unfinished.replace(folder / name)

@@ -105,8 +105,8 @@ def story_report(
     found = here if question and here and here.kind == WORKTREE else _meant_trace(repo, trace)
     found = None if found and found.kind == WORKTREE else found
     with open_context(repo, found) as context:
-        report = notes.Report(goal, decisions, rejected)
-        noted = notes.add_report(context, found, report, question.files if question else [])
+        edited = question.files if question else []
+        noted = notes.add_report(context, found, goal, decisions, rejected, edited)
         if question:
             questions.save(context.database, question._replace(state="answered"))
     if noted and noted[0].is_retrospective:
@@ -152,11 +152,8 @@ def story_land(repo: Repo, revision: str = "HEAD", trace: str | None = None, wai
         chosen = draft.draft_trace(context, named) if named else None
         ids = [story.id for story in assign.land(context, span, chosen)]
         stories = _finished(repo, context, ids, wait)
-        proposed = [
-            link
-            for link in queries.links(context.database)
-            if link["newer"] in ids and link["state"] == "proposed"
-        ]
+        links = queries.links(context.database)
+    proposed = [link for link in links if link["newer"] in ids and link["state"] == "proposed"]
     return {"story": stories[0], "stories": stories, "proposed": proposed}
 
 
@@ -172,7 +169,7 @@ def story_validate(repo: Repo, id: str | None = None) -> Validated:
     claims, faults = 0, []
     with StoryDatabase(repo.store.folder) as database:
         ids = [queries.find(database, id)] if id else queries.recent(database)
-        for story in (records.load_story(database, each) for each in ids):
+        for story in records.load_stories(database, ids):
             claims += len(story.claims)
             faults += [f"{story.id}: {problem}" for problem in validator.problems(story)]
     if faults:
@@ -244,8 +241,7 @@ def _meant_trace(repo: Repo, name: str | None) -> Trace | None:
     candidates = repo.store.traces.all(OVERLAY, state=OPEN, worktree=repo.worktree.key)
     if len(candidates) != 1:
         return None
-    history = History(repo.worktree)
-    if repo.worktree.git_dir and not history.uncommitted(history.resolve("HEAD")):
+    if repo.worktree.git_dir and not History(repo.worktree).uncommitted(repo.worktree.commit()):
         return candidates[0]
     worktree = live.flush(repo, repo.trace(WORKTREE))
     is_untouched = repo.store.traces.head(worktree).tree == repo.store.traces.base(candidates[0]).tree

@@ -9,7 +9,7 @@ from overtrace.store.diff.lines import split_lines
 from overtrace.store.wording import printable
 from overtrace.story.db import index
 from overtrace.story.db.database import StoryDatabase
-from overtrace.story.land.fingerprints import is_telling, mark
+from overtrace.story.land.fingerprints import line_marks
 
 from .visit import Visit
 
@@ -28,9 +28,9 @@ def _by_content(
     database: StoryDatabase, path: bytes, content: bytes, first: int, last: int
 ) -> Mapping[str, Sequence[int]]:
     """A server has no git to ask, but each story keeps fingerprints of the lines that it wrote."""
-    paths = [printable(os.fsdecode(path))] * 2
+    paths = [printable(os.fsdecode(path))]
     lines = (line.decode("utf-8-sig", "replace") for line in split_lines(content)[first - 1 : last])
-    marks = {number: mark(line) for number, line in enumerate(lines, first) if is_telling(line)}
+    marks = line_marks(dict(enumerate(lines, first)))
     states = {
         id: index.state_of(database, id) for id in index.stories_with_marks(database, marks.values(), paths)
     }

@@ -26,7 +26,6 @@ class StoryDatabase:
     """Records, as JSON. `folder` is the store's, or any folder for a copy. Each thread opens its own."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
         self.db = Database(folder / FILE, Path(__file__).with_name("schema.sql"), FORMAT)
 
     @staticmethod
@@ -37,9 +36,6 @@ class StoryDatabase:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self.db.trim_log(_LONGEST_LOG)
         self.db.close()
 

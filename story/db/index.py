@@ -40,22 +40,21 @@ def marks_held(database: StoryDatabase, id: str, marks: Iterable[int]) -> set[in
 
 
 def has_path(database: StoryDatabase, id: str, paths: list[str]) -> bool:
-    condition = "path IN (?, ?) AND story = (SELECT n FROM stories WHERE id = ?)"
-    return database.db.row(f"SELECT 1 FROM story_paths WHERE {condition}", *paths, id) is not None
+    query = """SELECT 1 FROM json_each(?) CROSS JOIN story_paths p
+        ON p.path = value AND story = (SELECT n FROM stories WHERE id = ?)"""
+    return bool(database.db.row(query, json.dumps(paths), id))
 
 
 def state_of(database: StoryDatabase, id: str) -> str:
     return str(database.db.value("SELECT state FROM stories WHERE id = ?", id))
 
 
-def is_stranger(database: StoryDatabase, commit: str | None, id: str) -> bool:
+def is_ruled_out(database: StoryDatabase, commit: str | None, id: str) -> bool:
     """Whether this commit has been searched for this story before, in vain."""
-    return (
-        database.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id) is not None
-    )
+    return bool(database.db.row("SELECT 1 FROM strangers WHERE commit_id = ? AND story = ?", commit, id))
 
 
-def add_stranger(database: StoryDatabase, commit: str, id: str) -> None:
+def rule_out(database: StoryDatabase, commit: str, id: str) -> None:
     database.db.run("INSERT OR IGNORE INTO strangers VALUES (?, ?)", commit, id)
 
 

@@ -26,8 +26,11 @@ def in_folder(database: StoryDatabase, ref: str, with_deleted: bool, folder: str
     return _current(database, "folder = ?", ref, with_deleted, folder)
 
 
-def all_changes(database: StoryDatabase, ref: str) -> list[Any]:
-    return database.where("memory", "owner > ? AND owner < ?", f"{ref} ", f"{ref}!")
+def changes(database: StoryDatabase, ref: str, folder: str | None) -> list[Any]:
+    """Those to one memory, or to all."""
+    if folder is None:
+        return database.where("memory", "owner > ? AND owner < ?", f"{ref} ", f"{ref}!")
+    return database.owned_by("memory", f"{ref} {folder}")
 
 
 def last_change(database: StoryDatabase, ref: str, folder: str) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, Usage
@@ -119,13 +119,7 @@ def show(database: StoryDatabase, id: str, brief: bool = False) -> StoryData:
         raise NotFound(f"no story matches {id}", "`overtrace story list` shows them")
 
     def section(name: str) -> list[ClaimData]:
-        return [
-            ClaimData(
-                text=claim["text"], type=claim["type"], evidence=claim["evidence"], quote=claim["quote"]
-            )
-            for claim in story["claims"]
-            if claim["section"] == name
-        ]
+        return [_claim(each) for each in story["claims"] if each["section"] == name]
 
     summary, newer = section("summary"), _newer(database, id)
     data = StoryData(
@@ -214,16 +208,7 @@ def chain(database: StoryDatabase, id: str) -> list[str]:
 
 
 def links(database: StoryDatabase) -> list[LinkData]:
-    return [
-        LinkData(
-            id=each["id"],
-            newer=each["newer"],
-            older=each["older"],
-            state=each["state"],
-            reason=each["reason"],
-        )
-        for each in database.where("link", "1 ORDER BY seq")
-    ]
+    return cast(list[LinkData], database.where("link", "1 ORDER BY seq"))
 
 
 def egress(database: StoryDatabase, id: str | None = None) -> list[CallData]:
@@ -258,6 +243,10 @@ def _older(database: StoryDatabase, id: str) -> list[str]:
 def _known(database: StoryDatabase, ids: Iterable[str]) -> list[str]:
     """Sync can bring a link or a binding before its story."""
     return [id for id in dict.fromkeys(ids) if database.db.row("SELECT 1 FROM stories WHERE id = ?", id)]
+
+
+def _claim(claim: Body) -> ClaimData:
+    return ClaimData(text=claim["text"], type=claim["type"], evidence=claim["evidence"], quote=claim["quote"])
 
 
 def _event(event: Body) -> EventData:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from overtrace.story.types import Binding, Call, Link, Note, Redaction, Story
 
+from . import queries
 from .database import Body, StoryDatabase
 
 Item = Story | Note | Link | Binding | Call | Redaction
@@ -41,9 +42,9 @@ def place(item: Item) -> Place:
             return Place(f"{item.time} {item.path}", "")
 
 
-def save(database: StoryDatabase, item: Item, version: int | None = None) -> None:
+def save(database: StoryDatabase, item: Item) -> None:
     key, owner, final = place(item)
-    database.put(type(item).__name__.lower(), key, owner, msgspec.json.encode(item).decode(), final, version)
+    database.put(type(item).__name__.lower(), key, owner, msgspec.json.encode(item).decode(), final)
 
 
 def typed(kind: type[_T], bodies: Iterable[Body]) -> list[_T]:
@@ -52,6 +53,15 @@ def typed(kind: type[_T], bodies: Iterable[Body]) -> list[_T]:
 
 def load_story(database: StoryDatabase, id: str) -> Story:
     return msgspec.convert(database.get("story", id), Story)
+
+
+def load_stories(database: StoryDatabase, ids: Iterable[str]) -> Iterator[Story]:
+    return (load_story(database, id) for id in ids)
+
+
+def stories_bound_to(database: StoryDatabase, commits: Iterable[str]) -> list[Story]:
+    ids = dict.fromkeys(id for commit in commits for id in queries.bound_to(database, commit))
+    return list(load_stories(database, ids))
 
 
 def stories_in(database: StoryDatabase, state: str, since: float = 0) -> list[Story]:

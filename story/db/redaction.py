@@ -50,8 +50,7 @@ def apply(database: StoryDatabase, news: Sequence[Story | Redaction]) -> None:
     ids = [item.id for item in news if isinstance(item, Story)]
     if len(ids) < len(news):
         ids = [id for (id,) in database.db.rows("SELECT id FROM stories")]
-    for id in ids:
-        story = records.load_story(database, id)
+    for story in records.load_stories(database, ids):
         if _forget(story, redactions):
             records.save(database, story)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,11 +9,11 @@ import apsw
 
 from overtrace.store.errors import Damaged
 from overtrace.store.sqlite.database_files import read_only
+from overtrace.system import log
 
 from .database import StoryDatabase
 from .exchange import Record, import_records
 
-_log = logging.getLogger(__name__)
 # A damaged file can claim any number of rows.
 _MOST_FAILURES = 100_000
 
@@ -36,7 +35,7 @@ def rescue(damaged: Path, store_folder: Path) -> int:
             try:
                 rescued += import_records(database, [record])
             except Damaged as error:
-                _log.warning("a record is lost: %s", error.message)
+                log.warning("a record is lost: %s", error.message)
     return rescued
 
 
@@ -58,4 +57,4 @@ def _readable(file: Path) -> Iterator[Record]:
                 if tuple(map(type, row)) == (int, str, int, bytes):
                     yield Record(*row[1:])
     except Damaged as error:
-        _log.warning("no more records can be rescued: %s", error.message)
+        log.warning("no more records can be rescued: %s", error.message)

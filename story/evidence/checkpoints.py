@@ -78,11 +78,8 @@ def as_committed(store: Store, trace: Trace, diff: Diff) -> Diff:
     from overtrace.worktree.git import trace_state
 
     checkouts = trace_state.load(store, store.traces.head(trace).attached)
-    stored = (
-        trace_state.stored_objects(store, checkouts[""].tree, trace_state.COMMITTED)
-        if "" in checkouts
-        else ()
-    )
+    top = checkouts.get("")
+    stored = trace_state.stored_objects(store, top.tree, trace_state.COMMITTED) if top else ()
     large = {path_text(each.path) for each in stored if each.kind == trace_state.LFS}
     inner = tuple(f"{path}/" for path in checkouts if path)
     return {path: change for path, change in diff.items() if path not in large and not path.startswith(inner)}
@@ -126,14 +123,13 @@ def diff_between(
     only: Container[str] | None = None,
 ) -> Diff:
     def version(entry: Entry | None) -> Version | None:
-        return (
-            Version(entry.size, partial(store.files.read, entry)) if entry and not entry.is_folder else None
-        )
+        if entry is None or entry.is_folder:
+            return None
+        return Version(entry.size, partial(store.files.read, entry))
 
-    found = (
-        (path, version(old), version(new)) for path, old, new in changes(store.trees, before.tree, after.tree)
-    )
-    files = [(path_text(path), old, new) for path, old, new in found if old or new]
+    found = changes(store.trees, before.tree, after.tree)
+    versions = ((path_text(path), version(old), version(new)) for path, old, new in found)
+    files = [(path, old, new) for path, old, new in versions if old or new]
     if not with_lines:
         return {path: FileChange([], []) for path, _, _ in files}
     return build_diff(each for each in files if only is None or each[0] in only)

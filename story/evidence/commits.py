@@ -73,9 +73,6 @@ class History:
         self._git = worktree.git
         self._diffs: dict[tuple[str | None, str], Diff] = {}
 
-    def resolve(self, revision: str) -> str | None:
-        return self.worktree.commit(revision)
-
     def commits(self, *arguments: str, paths: Iterable[str] = ()) -> list[Commit]:
         """A commit that has been pruned, or that this clone never had, is passed over."""
         listed = ("--topo-order", "--ignore-missing", *arguments, "--", *_literal(paths))
@@ -85,23 +82,18 @@ class History:
         return next(iter(self.commits("-1", id)), None)
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        return self.merge_base(older, newer) == older
+        return self.worktree.merge_base(older, newer) == older
 
-    def merge_base(self, one: str, other: str) -> str | None:
-        return self.worktree.merge_base(one, other)
-
-    def reflog(self, ref: str) -> set[str]:
-        """Where a ref has lately pointed."""
-        listed = self._git(
-            "rev-list", "--walk-reflogs", "--ignore-missing", f"--max-count={MOST_COMMITS}", ref, "--"
-        )
-        return set(listed.decode().split())
+    def reflog(self, ref: str, most: int = MOST_COMMITS) -> list[list[str]]:
+        """Where a ref has lately pointed: each commit's id, followed by those of its parents."""
+        walk = ("rev-list", "--walk-reflogs", "--parents", "--ignore-missing", f"--max-count={most}")
+        return [line.split() for line in self._git(*walk, ref, "--").decode().splitlines()]
 
     def span(self, revision: str) -> Span:
         """A commit, a merge with the commits that it brought, or `A..B`."""
         start, dots, end = re.sub(r"\.{3}", "..", revision, count=1).partition("..")
-        tip = self._required(end if dots else start)
-        base = self.merge_base(self._required(start), tip) if dots else self.resolve(f"{tip}^")
+        worktree, tip = self.worktree, self._required(end if dots else start)
+        base = worktree.merge_base(self._required(start), tip) if dots else worktree.commit(f"{tip}^")
         commits = self.commits(f"--max-count={MOST_COMMITS + 1}", tip, *([f"^{base}"] if base else []))
         if not commits:
             raise Usage(f"{revision} holds no commits", "name the older commit first, as in main..feature")
@@ -137,29 +129,19 @@ class History:
 
     def stashed(self) -> Diff:
         """What the newest stashes hold, their untracked files too."""
-        listed = (
-            "rev-list",
-            "--walk-reflogs",
-            "--parents",
-            "--ignore-missing",
-            f"--max-count={_MOST_STASHES}",
-            "refs/stash",
-            "--",
-        )
         diff: Diff = {}
-        for stash, base, *others in map(str.split, self._git(*listed).decode().splitlines()):
+        for stash, base, *others in self.reflog("refs/stash", _MOST_STASHES):
             parts = [self.diff(base, stash), *(self.diff(None, untracked) for untracked in others[1:])]
             for path, change in (each for part in parts for each in part.items()):
-                diff[path] = (
-                    change._replace(added=[*change.added, *diff[path].added]) if path in diff else change
-                )
+                newer = diff[path].added if path in diff else []
+                diff[path] = change._replace(added=change.added + newer)
         return diff
 
     def _file(self, path: bytes) -> Path:
         return self.worktree.root / os.fsdecode(path)
 
     def _required(self, revision: str) -> str:
-        found = self.resolve(revision or "HEAD")
+        found = self.worktree.commit(revision or "HEAD")
         if found is None:
             raise NotFound(
                 f"git has no commit {revision or 'HEAD'}", "commit the work first, or see `git log`"

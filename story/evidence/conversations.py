@@ -103,11 +103,8 @@ class _Stretch:
         prompts = {each.text[:200] for each in work.prompts if not work.diff.keys().isdisjoint(each.paths)}
         committing = [turn for turn in self._turns if turn.commits_work]
         # After the work's last commit, only a turn that adds to it is an amendment and not the next task.
-        end = (
-            self._turns.index(committing[-1])
-            if len(committing) >= len(work.subjects) > 0
-            else len(self._turns)
-        )
+        has_every_commit = len(committing) >= len(work.subjects) > 0
+        end = self._turns.index(committing[-1]) if has_every_commit else len(self._turns)
         committed = set().union(*(turn.marks for turn in self._turns[: end + 1]))
         unread = {path for path, change in work.diff.items() if not change.added and not change.removed}
         proved = []
@@ -137,12 +134,8 @@ class _Stretch:
         if not proved and not committing:
             return []
         # Given that, weaker signs will do for the rest of the stretch since the previous commit.
-        dropped = {
-            mark(line)
-            for files in self.reader.ledger.dropped().values()
-            for each in files.values()
-            for line in each
-        }
+        removals = self.reader.ledger.dropped().values()
+        dropped = {mark(line) for files in removals for lines in files.values() for line in lines}
         ours = set(proved)
         for anchor in (*proved, *committing):
             earlier = self._turns[: self._turns.index(anchor)]
@@ -221,9 +214,8 @@ class _Stretch:
         if is_go_ahead or first.request is None:
             return None
         # After a commit, the agent may have gone on by itself to something that nobody asked for.
-        return (
-            None if first.continues and self._named.isdisjoint(words(first.request.text)) else first.request
-        )
+        is_unasked = first.continues and self._named.isdisjoint(words(first.request.text))
+        return None if is_unasked else first.request
 
     def _is_go_ahead(self, turn: Turn) -> bool:
         if turn.request is None or is_go_ahead(turn.request.text, self._topic):

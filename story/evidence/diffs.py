@@ -62,9 +62,8 @@ def line_counts(diff: Diff) -> tuple[int, int]:
         line for each in changes if not each.removed and each.added == list(each.after) for line in each.added
     )
     moved = (deleted & created).total()
-    return sum(len(each.added) for each in changes) - moved, sum(
-        len(each.removed) for each in changes
-    ) - moved
+    added, removed = sum(len(each.added) for each in changes), sum(len(each.removed) for each in changes)
+    return added - moved, removed - moved
 
 
 def worth_reading(sizes: Mapping[str, Sequence[int]]) -> list[str]:

@@ -87,18 +87,16 @@ def draft_checkout(context: StoryContext, with_uncommitted: bool = True) -> Stor
     )
     base = commits[0].parent if commits else tip
     if tip and commits:
-        forks = filter(None, (history.merge_base(tip, main) for main in context.main_branches))
+        forks = filter(None, (context.worktree.merge_base(tip, main) for main in context.main_branches))
         base = max(forks, key=lambda fork: history.commits("-1", fork)[0].time, default=base)
     with context.lock():
         diff = history.uncommitted(base) if with_uncommitted or not tip else history.diff(base, tip)
-        bound = [id for commit in commits for id in queries.bound_to(context.database, commit.id)]
-        for id in bound:
-            diff = leaving_out(diff, set(records.load_story(context.database, id).marks))
+        for landed in records.stories_bound_to(context.database, (commit.id for commit in commits)):
+            diff = leaving_out(diff, set(landed.marks))
         commits = [commit for commit in commits if not queries.bound_to(context.database, commit.id)]
         if drafted := _trace_draft_of(context, diff):
-            drafted.add_events(
-                as_events(context.scrubber, (commit_finding(commit, list(diff)) for commit in commits))
-            )
+            messages = (commit_finding(commit, list(diff)) for commit in commits)
+            drafted.add_events(as_events(context.scrubber, messages))
             return finish(context, drafted)
         story, _ = _open_story(context, notes.checkout_origin(context, branch), base or "")
         work = _git_work(context, base, commits, diff, time.time())
@@ -125,10 +123,9 @@ def finish(context: StoryContext, story: Story) -> Story:
     """Write the claims from the evidence, validate them, and store the story."""
     story.add_events(_rivals(context, story))
     stored = context.database.get("story", story.id) or {"events": []}
-    # Otherwise what a model made of the same evidence would be lost, and paid for again.
-    if story.writer == "default" or [each["id"] for each in stored["events"]] != [
-        each.id for each in story.events
-    ]:
+    has_same_evidence = [each["id"] for each in stored["events"]] == [each.id for each in story.events]
+    # What a model made of the same evidence is kept, or it would be paid for again.
+    if story.writer == "default" or not has_same_evidence:
         story.claims, story.corrections = validate(story, write(story))
         story.writer, story.fallback = "default", None
     story.unknowns = unknowns(story)
@@ -199,20 +196,14 @@ def _git_work(
 def _pulled(context: StoryContext, unit: Trace) -> set[int]:
     """The marks of other people's commits that reached the worktree while a unit recorded it."""
     ends = context.store.traces.base(unit), context.store.traces.head(unit)
-    first, last = (context.history.resolve(context.store.checkpoints.origin(each).commit) for each in ends)
+    first, last = (context.worktree.commit(context.store.checkpoints.origin(each).commit) for each in ends)
     if not first or not last or first == last:
         return set()
     user = os.fsencode(context.worktree.ask("config", "user.email") or "").decode(errors="replace")
-    own = {
-        each.id
-        for each in context.history.commits(f"{first}..{last}", "--fixed-strings", f"--author=<{user}>")
-    }
-    others = [
-        each
-        for each in context.history.commits("--no-merges", "--max-count=100", f"{first}..{last}")
-        if each.id not in own
-    ]
-    return {mark for each in others for mark in marks_of(context.history.diff(each.parent, each.id))}
+    history, arrived = context.history, f"{first}..{last}"
+    own = history.commits(arrived, "--fixed-strings", f"--author=<{user}>")
+    others = [each for each in history.commits("--no-merges", "--max-count=100", arrived) if each not in own]
+    return {mark for each in others for mark in marks_of(history.diff(each.parent, each.id))}
 
 
 def _trace_draft_of(context: StoryContext, diff: Diff) -> Story | None:
@@ -247,9 +238,7 @@ def _rivals(context: StoryContext, story: Story) -> list[Event]:
     if not rivals:
         return []
     # One that went before an earlier story landed was that story's rival.
-    earlier = (
-        records.load_story(context.database, id) for id in queries.touching(context.database, story.paths)
-    )
+    earlier = records.load_stories(context.database, queries.touching(context.database, story.paths))
     last_landed = next((each.time for each in earlier if each.state == "landed" and each.id != story.id), 0)
     events = []
     for rival in [each for each in rivals if each.time > last_landed][:MOST_RIVALS]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from overtrace.story.land.fingerprints import mark
@@ -42,7 +42,7 @@ class Ledger:
             net = self._net[path]
             net.update(change.added)
             net.subtract(change.removed)
-            self._lines_kept += len(change.after) - len(self._last[path].after if path in self._last else ())
+            self._lines_kept += len(change.after) - len(self.last_lines(path))
             self._last[path] = change
             for line in change.removed:
                 if (path, line) in self._written and net[line] <= 0:
@@ -90,8 +90,8 @@ class Ledger:
                 diff[path] = FileChange(added, removed, last.after, last.size)
         return diff
 
-    def last_lines(self, path: str) -> list[str]:
-        return list(self._last[path].after) if path in self._last else []
+    def last_lines(self, path: str) -> Sequence[str]:
+        return self._last[path].after if path in self._last else []
 
     def dropped(self) -> dict[Removal, dict[str, list[str]]]:
         """The lines that each step took out for good, by file."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
 
 from overtrace.store.errors import Usage
 from overtrace.store.queries import lookup
@@ -21,12 +20,6 @@ from .diffs import Diff, marks_of
 
 _MOST_NEARBY = 200
 MOST_REPORTED = 20
-
-
-class Report(NamedTuple):
-    goal: str
-    decisions: Sequence[str]
-    rejected: Sequence[str]
 
 
 def origin_of(trace: Trace) -> str:
@@ -50,17 +43,20 @@ def add_note(
 
 
 def add_report(
-    context: StoryContext, trace: Trace | None, report: Report, edited: Sequence[str]
+    context: StoryContext,
+    trace: Trace | None,
+    goal: str,
+    decisions: Sequence[str],
+    rejected: Sequence[str],
+    edited: Sequence[str],
 ) -> list[Note]:
     """An agent's account of its work in the `edited` files, as one note for each statement."""
-    if len(report.decisions) + len(report.rejected) > MOST_REPORTED:
+    if len(decisions) + len(rejected) > MOST_REPORTED:
         raise Usage(
             f"a report holds at most {MOST_REPORTED} statements", "keep those that the diff does not show"
         )
-    parts: list[tuple[str, dict[str, object]]] = [(report.goal, {"role": "goal"})]
-    parts += [(text, {}) for text in report.decisions] + [
-        (text, {"rejected": True}) for text in report.rejected
-    ]
+    parts: list[tuple[str, dict[str, object]]] = [(goal, {"role": "goal"})]
+    parts += [(text, {}) for text in decisions] + [(text, {"rejected": True}) for text in rejected]
     now = time.time()
     # A microsecond apart, so that they stay in order.
     events = [
@@ -151,7 +147,7 @@ def _checkout_notes(context: StoryContext, diff: Diff) -> list[Note]:
 
 
 def _is_about(context: StoryContext, note: Note, span: Span, diff: Diff) -> bool:
-    history = context.history
+    history, worktree = context.history, context.worktree
     if note.head == span.base:
         return not note.is_retrospective
     if note.is_retrospective and note.head == span.tip.id:
@@ -162,18 +158,16 @@ def _is_about(context: StoryContext, note: Note, span: Span, diff: Diff) -> bool
         return not _touches(_subject(note), note.nearby)
     if any(note.head == commit.id for commit in span.commits):
         return True
-    if history.is_ancestor(span.tip.id, note.head) or not history.resolve(note.head):
+    if history.is_ancestor(span.tip.id, note.head) or not worktree.commit(note.head):
         return False
     # Other commits may have come between. It is about the first that changed its files.
     is_earlier = not note.is_retrospective and _subject(note) and history.is_ancestor(note.head, span.base)
     if is_earlier and not history.commits("-1", f"{note.head}..{span.base}", paths=_subject(note)):
         return True
     # It was made on a commit or a branch that has since been amended, rebased or squashed.
-    branch = history.resolve(f"refs/heads/{note.origin.removeprefix(context.checkouts)}")
-    for tip in filter(
-        None, [branch if branch and history.is_ancestor(note.head, branch) else None, note.head]
-    ):
-        fork = history.merge_base(tip, span.base)
+    branch = worktree.commit(f"refs/heads/{note.origin.removeprefix(context.checkouts)}")
+    for tip in [branch, note.head] if branch and history.is_ancestor(note.head, branch) else [note.head]:
+        fork = worktree.merge_base(tip, span.base)
         if fork and not history.is_ancestor(span.tip.id, tip) and history.is_ancestor(fork, note.head):
             earlier = history.diff(fork, tip)
             if earlier and share_held(marks_of(earlier), marks_of(diff), _touches(earlier, diff)):

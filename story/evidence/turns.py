@@ -19,7 +19,7 @@ from overtrace.agents.runner_output import is_test_command, result_annotations
 from overtrace.agents.test_commands import results_of
 from overtrace.story.land.fingerprints import essence, mark, telling_lines
 from overtrace.story.transcripts.entries import Entry
-from overtrace.story.types import Role
+from overtrace.story.types import EventKind, Role
 from overtrace.story.write.english import words
 from overtrace.worktree.secrets.patterns import is_secret_path
 from overtrace.worktree.secrets.scrubber import LONGEST_RAW, Scrubber, cut
@@ -37,6 +37,7 @@ MOST_RUNS = 10
 # A transcript's lines are stamped a little before or after the files change.
 SLACK_SECONDS = 2
 
+_ROLES: dict[str, Role] = {"plan": "plan", "answer": "answer"}
 _REWRITES = re.compile(r"\b(?:sed|perl)\b[^|;&]* -\w*i|\.write")
 _REDIRECTS = re.compile(r"(?<![\d&])>>? *(?!/dev/|&)|\btee |\bgit apply")
 _MOVES_TREE = re.compile(
@@ -98,11 +99,9 @@ class TurnReader:
             return
         if entry.kind == "request":
             self.close()
-            self._begin(Turn(self._finding(entry, "")))
-        elif entry.kind == "statement":
-            self._say(self._finding(entry, ""))
-        elif entry.kind in ("plan", "answer"):
-            self._say(self._finding(entry, "plan" if entry.kind == "plan" else "answer"))
+            self._begin(Turn(self._finding(entry)))
+        elif entry.kind in ("statement", "plan", "answer"):
+            self._say(self._finding(entry))
         elif entry.kind == "edit":
             self._edit(entry, is_late)
         elif entry.text.endswith("story_report") or entry.text.startswith("overtrace story report"):
@@ -128,11 +127,10 @@ class TurnReader:
         if self._just_said and said and not said[-1].role:
             said[-1] = said[-1]._replace(role="summary")
 
-    def _finding(self, entry: Entry, role: Role) -> Finding:
-        text = cut(entry.text, LONGEST_RAW)
-        return Finding(
-            "request" if entry.kind == "request" else "statement", entry.time, self._source, text, role=role
-        )
+    def _finding(self, entry: Entry) -> Finding:
+        kind: EventKind = "request" if entry.kind == "request" else "statement"
+        role = _ROLES.get(entry.kind, "")
+        return Finding(kind, entry.time, self._source, cut(entry.text, LONGEST_RAW), role=role)
 
     def _begin(self, turn: Turn) -> None:
         turns = self.turns
@@ -167,10 +165,9 @@ class TurnReader:
         before = self.ledger.present(path) if entry.before is None else telling_lines(entry.before)
         diff = {path: compare(before, telling_lines(entry.text))}
         if not self.ledger.is_full:
-            self.ledger.record(diff, Removal(entry.time, self._source))
-            self.turns[-1].edits.append(
-                ({path: diff[path]._replace(after=())}, Removal(entry.time, self._source))
-            )
+            step = Removal(entry.time, self._source)
+            self.ledger.record(diff, step)
+            self.turns[-1].edits.append(({path: diff[path]._replace(after=())}, step))
         # A whole file that is written again holds many lines that did not change.
         written = essence(marks_of(diff))
         self._wrote(entry, path, written - (self._unchanged(path) - self._final))
@@ -199,12 +196,10 @@ class TurnReader:
             self._final_code.changed(entry.time)
         if is_test_command(_ONLY_COMPILES.sub("", command)):
             self._test(entry, command)
-        elif (
-            commits
-            and (results := result_annotations("git commit", None, entry.output)).get("tests") == "pass"
-        ):
-            # A hook ran them. Had they failed, there would be no commit.
-            turn.runs += filter(None, [test_finding(results, entry.time, self._source)])
+        elif commits:  # a hook may have run the tests. Had they failed, there would be no commit.
+            results = result_annotations("git commit", None, entry.output)
+            if results.get("tests") == "pass":
+                turn.runs += filter(None, [test_finding(results, entry.time, self._source)])
         if commits and not entry.status:
             turn.commits = True
             turn.commits_work = any(subject in command for subject in self._work.subjects)
@@ -240,11 +235,9 @@ class TurnReader:
         # What an agent says just before an edit is about that edit.
         is_undone = bool(marks) and 2 * len(marks & self._final) <= len(marks)
         for back in range(1, min(self._just_said, len(turn.said), 2) + 1):
-            if (
-                not turn.said[-back].paths
-                and len(words(turn.said[-back].text) & words(f"{path} {entry.text[:5000]}")) > 1
-            ):
-                turn.said[-back] = turn.said[-back]._replace(paths=[path], undone=is_undone, role="edit")
+            said = turn.said[-back]
+            if not said.paths and len(words(said.text) & words(f"{path} {entry.text[:5000]}")) > 1:
+                turn.said[-back] = said._replace(paths=[path], undone=is_undone, role="edit")
 
     def _changed_file(self, absolute: str) -> str | None:
         """By its ending, since the agent may have seen the repository at a mount's path."""

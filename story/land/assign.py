@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from overtrace.story.context import StoryContext
 from overtrace.story.db import queries, records
 from overtrace.story.db.index import stories_with_marks
@@ -19,21 +21,15 @@ FOLLOW_SECONDS = 5
 
 def land(context: StoryContext, span: Span, chosen: Story | None = None) -> list[Story]:
     """The stories of these commits: `chosen`, those whose code they hold, and a new one for the rest."""
-    database = context.database
     with context.lock():
-        bound = dict.fromkeys(id for commit in span.commits for id in queries.bound_to(database, commit.id))
-        stories = [records.load_story(database, id) for id in bound if not chosen or id != chosen.id]
+        bound = records.stories_bound_to(context.database, (commit.id for commit in span.commits))
+        stories = [story for story in bound if not chosen or story.id != chosen.id]
         # A long range gathers stories that each landed in its own time, and that stay as they are.
         is_one_landing = len(stories) == 1 or len(span.tip.parents) > 1 or len(span.commits) == 1
-        as_they_are = set() if is_one_landing else set(bound)
+        as_they_are = set() if is_one_landing else {story.id for story in bound}
         stories += [chosen] if chosen else []
-        sharing = stories_with_marks(database, marks_of(span.diff), list(span.diff))
-        others = [
-            records.load_story(database, id) for id in sharing if all(id != each.id for each in stories)
-        ]
-        stories += held_by(
-            span.diff, [each for each in others if _may_move(context, each, span.tip)], stories
-        )
+        others = [each for each in _sharing(context, span, stories) if _may_move(context, each, span.tip)]
+        stories += held_by(span.diff, others, stories)
         stories = [_fresh(context, story) for story in stories]
         claimed = all_marks(stories)
         rest = leaving_out(span.diff, claimed)
@@ -60,8 +56,7 @@ def land_arrivals(context: StoryContext) -> list[Story]:
         # Of rival traces that wrote much the same, the one that fits best takes the lines.
         located.sort(key=lambda each: rank(each[0], each[1].diff), reverse=True)
         for story, span in located:
-            bound = {id for commit in span.commits for id in queries.bound_to(context.database, commit.id)}
-            others = [records.load_story(context.database, id) for id in bound]
+            others = records.stories_bound_to(context.database, (commit.id for commit in span.commits))
             if held_by(span.diff, [story], others):
                 story = _fresh(context, story)
                 claimed = all_marks([*others, *(each for each, other in located if other.tip == span.tip)])
@@ -103,10 +98,15 @@ def _move(context: StoryContext, story: Story, span: Span) -> None:
     if _is_copied(context, story, span):
         bind(context, story, span.commits)
         return
-    sharing = stories_with_marks(context.database, marks_of(span.diff), list(span.diff))
-    others = [records.load_story(context.database, id) for id in sharing if id != story.id]
-    claimed = all_marks(held_by(span.diff, [each for each in others if each.state == "landed"], [story]))
+    others = [each for each in _sharing(context, span, [story]) if each.state == "landed"]
+    claimed = all_marks(held_by(span.diff, others, [story]))
     bind_story(context, story, span, own_part(story, span.diff, claimed))
+
+
+def _sharing(context: StoryContext, span: Span, known: list[Story]) -> Iterator[Story]:
+    """The other stories that have some of these commits' lines."""
+    ids = stories_with_marks(context.database, marks_of(span.diff), list(span.diff))
+    return records.load_stories(context.database, (id for id in ids if all(id != each.id for each in known)))
 
 
 def _is_copied(context: StoryContext, story: Story, span: Span) -> bool:
@@ -120,4 +120,4 @@ def _may_move(context: StoryContext, story: Story, commit: Commit) -> bool:
     if story.state == "discarded" or commit.time < int(story.since):
         return False
     pair = (story.commit, commit.id)
-    return story.commit is None or context.history.merge_base(story.commit, commit.id) not in pair
+    return story.commit is None or context.worktree.merge_base(story.commit, commit.id) not in pair

@@ -14,7 +14,7 @@ from overtrace.story.evidence import notes
 from overtrace.story.evidence.checkpoints import diff_between
 from overtrace.story.evidence.code_events import describe_change, unlanded_attempts
 from overtrace.story.evidence.commits import Commit, Span
-from overtrace.story.evidence.diffs import Diff, leaving_out, marks_of
+from overtrace.story.evidence.diffs import Diff, marks_of
 from overtrace.story.evidence.draft import finish
 from overtrace.story.evidence.excerpts import as_events
 from overtrace.story.evidence.ledger import Removal
@@ -22,7 +22,7 @@ from overtrace.story.evidence.work import commit_finding
 from overtrace.story.types import Binding, Event, Note, Story, short_id
 
 from . import supersede
-from .search import landed_earlier
+from .search import landed_earlier, part_with
 
 
 def bind_story(context: StoryContext, story: Story, span: Span, own: Diff) -> Story:
@@ -92,18 +92,12 @@ def _pending(context: StoryContext, story: Story, trace: Trace | None, landed: D
     missing = set(story.marks) - marks_of(landed)
     if not missing:
         return {}
-    waiting = context.history.stashed() | context.history.uncommitted(context.history.resolve("HEAD"))
-    if trace and trace.state == OPEN and trace.kind == OVERLAY and _was_accepted_in_part(context, trace):
-        waiting |= diff_between(
-            context.store, context.store.traces.base(trace), context.store.traces.head(trace)
-        )
-    rest = leaving_out(waiting, marks_of(waiting) - missing)
-    return {path: change for path, change in rest.items() if path in story.paths}
-
-
-def _was_accepted_in_part(context: StoryContext, trace: Trace) -> bool:
-    """Otherwise the trace's work came by another road, such as a push, and what it lacks was turned down."""
-    return lookup.has_accept(context.store, trace)
+    waiting = context.history.stashed() | context.history.uncommitted(context.worktree.commit())
+    store = context.store
+    # With no accept, the work came another way, such as by a push, and what it lacks was turned down.
+    if trace and trace.state == OPEN and trace.kind == OVERLAY and lookup.has_accept(store, trace):
+        waiting |= diff_between(store, store.traces.base(trace), store.traces.head(trace))
+    return part_with(story, waiting, missing)
 
 
 def _is_only_about(event: Event, files: Iterable[str], others: Diff) -> bool:

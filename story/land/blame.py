@@ -14,7 +14,7 @@ from overtrace.story.db.database import StoryDatabase
 from overtrace.worktree.git.command import GitFailed
 from overtrace.worktree.git.repository import Worktree
 
-from .fingerprints import is_telling, mark
+from .fingerprints import line_marks
 
 # How many stories one commit is searched for in one call. That search runs git.
 MOST_FOLLOWED = 5
@@ -74,9 +74,8 @@ def stories_of_lines(
     """The ids of the stories that wrote these lines, each with its line numbers."""
     found: dict[str, list[int]] = {}
     for source, lines in blamed.items():
-        for id, numbers in _of_commit(
-            database, source.commit, [printable(path), source.path], lines, follow
-        ).items():
+        paths = [printable(path), source.path]
+        for id, numbers in _of_commit(database, source.commit, paths, lines, follow).items():
             found.setdefault(id, []).extend(numbers)
     return found
 
@@ -84,18 +83,14 @@ def stories_of_lines(
 def _of_commit(
     database: StoryDatabase, commit: str | None, paths: list[str], lines: Lines, follow: Follow | None
 ) -> dict[str, list[int]]:
-    known = {text: mark(text) for text in set(lines.values()) if is_telling(text)}
-    marks = {number: known[text] for number, text in lines.items() if text in known}
-    ids = (
-        [id for id in queries.bound_to(database, commit) if index.has_path(database, id, paths)]
-        if commit
-        else []
-    )
+    marks = line_marks(lines)
+    bound = queries.bound_to(database, commit) if commit else []
+    ids = [id for id in bound if index.has_path(database, id, paths)]
     held = {id: index.marks_held(database, id, marks.values()) for id in ids}
     unexplained = set(marks.values()).difference(*held.values())
     for id in index.stories_with_marks(database, unexplained, paths)[:MOST_FOLLOWED] if unexplained else ():
-        is_stranger = index.is_stranger(database, commit, id)
-        own = set() if is_stranger or id in held else index.marks_held(database, id, unexplained)
+        is_decided = id in held or index.is_ruled_out(database, commit, id)
+        own = set() if is_decided else index.marks_held(database, id, unexplained)
         if own and _is_behind(database, id, commit, paths, len(own), follow):
             held[id] = own
             unexplained -= own
@@ -118,5 +113,5 @@ def _is_behind(
     except Busy:
         return False
     if follow and not is_held and state == "landed":
-        index.add_stranger(database, commit, id)
+        index.rule_out(database, commit, id)
     return is_held

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 
 from overtrace.worktree.git.matching import MOST, share
 from overtrace.worktree.git.matching import mark as mark
 
+# A telling line has a letter or a digit. Blank lines and lone brackets are in every change.
 _TELLING = re.compile(r"[^\W_]")
 
 
-def is_telling(line: str) -> bool:
-    """Blank lines and lone brackets are in every change."""
-    return _TELLING.search(line) is not None
+def line_marks(lines: Mapping[int, str]) -> dict[int, int]:
+    """The marks of numbered lines, for those that are telling."""
+    known = {text: mark(text) for text in filter(_TELLING.search, set(lines.values()))}
+    return {number: known[text] for number, text in lines.items() if text in known}
 
 
 def telling_lines(text: str) -> list[str]:

@@ -54,7 +54,12 @@ def landed_earlier(context: StoryContext, story: Story, span: Span) -> Diff:
     limits = ("--first-parent", f"--max-age={int(story.since)}", f"--max-count={MOST_SEARCHED}", span.base)
     commits = context.history.commits(*limits, paths=story.paths)
     diff = context.history.diff(commits[0].parent, span.base) if commits else {}
-    rest = leaving_out(diff, marks_of(diff) - missing)
+    return part_with(story, diff, missing)
+
+
+def part_with(story: Story, diff: Diff, marks: set[int]) -> Diff:
+    """The lines of a change that are in the story's files and have these marks."""
+    rest = leaving_out(diff, marks_of(diff) - marks)
     return {path: change for path, change in rest.items() if path in story.paths}
 
 
@@ -71,12 +76,8 @@ def held_by(diff: Diff, candidates: Iterable[Story], present: Sequence[Story]) -
 
 def rank(story: Story, diff: Diff) -> tuple[float, bool, int, float]:
     share = share_held(set(story.marks), marks_of(diff), bool(diff.keys() & story.paths))
-    return (
-        round(share, 1),
-        any(claim.section in ("decisions", "said") for claim in story.claims),
-        len(story.marks),
-        story.time,
-    )
+    has_reason = any(claim.section in ("decisions", "said") for claim in story.claims)
+    return round(share, 1), has_reason, len(story.marks), story.time
 
 
 def all_marks(stories: Iterable[Story]) -> set[int]:
@@ -102,6 +103,6 @@ def _is_review(
     takes_out = any(each & 1 and each - 1 in ledger.touched for each in marks)
     if not takes_out or queries.bound_to(context.database, commit.id):
         return False
-    stops = context.history.reflog(ref)
+    stops = {id for id, *_ in context.history.reflog(ref)}
     between = context.history.commits("--first-parent", f"{holder.id}..{commit.id}")[:-1]
     return bool(stops) and stops.isdisjoint(each.id for each in (holder, *between))

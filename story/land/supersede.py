@@ -50,11 +50,8 @@ def supersede(database: StoryDatabase, newer: str, older: str, reason: str) -> N
 
 def decide(database: StoryDatabase, prefix: str, state: LinkState) -> Link:
     with database.db.transaction(durable=True):
-        found = [
-            link
-            for link in records.typed(Link, database.where("link"))
-            if prefix and link.id.startswith(prefix.lower())
-        ]
+        links = records.typed(Link, database.where("link"))
+        found = [link for link in links if prefix and link.id.startswith(prefix.lower())]
         if not found:
             raise NotFound(f"no link matches {prefix}", "`overtrace story link list` shows them")
         if len(found) > 1:

@@ -1,4 +1,4 @@
-"""The gate: the only code that talks to a model. It sends only what the policy allows, and writes it down."""
+"""The only code that talks to a model. It sends only what the policy allows, and writes it down."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ LONGEST_ERROR = 300
 _PRIORITY = ("note", "request", "commit", "test", "attempt", "statement", "change")
 
 
-class Gate:
+class Egress:
     def __init__(
         self,
         database: StoryDatabase,
@@ -55,9 +55,8 @@ class Gate:
     def sendable(self, story: Story) -> list[Event]:
         """The events that may go, as many as fit."""
         # Prose can quote a file without naming it, so one excluded file keeps the whole story back.
-        if any(
-            map(self.policy.excludes, {*story.paths, *(path for each in story.events for path in each.paths)})
-        ):
+        paths = {*story.paths, *(path for each in story.events for path in each.paths)}
+        if any(map(self.policy.excludes, paths)):
             return []
         budget, kept = self.policy.max_bytes, set()
         for event in sorted(
@@ -79,9 +78,8 @@ class Gate:
     ) -> Any:
         """Send the sendable events, and any claims that were made from them. Returns the model's JSON."""
         events = self.sendable(story)
-        question = {"evidence": list(map(self._shown, events))} | (
-            {"claims": self.scrubber.clean_data(list(claims))} if claims else {}
-        )
+        question = {"evidence": list(map(self._shown, events))}
+        question |= {"claims": self.scrubber.clean_data(list(claims))} if claims else {}
         files = tuple(sorted({path for event in events for path in event.paths}))
         for tries_left in reversed(range(TRIES)):
             body = self._model.request(instructions, json.dumps(question, ensure_ascii=False), schema)

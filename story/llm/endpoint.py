@@ -1,4 +1,4 @@
-"""A model behind an OpenAI or Anthropic style HTTP API. Only the egress gate may use this."""
+"""A model behind an OpenAI or Anthropic style HTTP API. Only `egress` may use this."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The user's own `claude` or `codex` as the model. Only the egress gate may use this.
+"""The user's own `claude` or `codex` as the model. Only `egress` may use this.
 
 It runs headless in an empty folder, with its login and its choice of model, and with no tool, hook or server.
 """

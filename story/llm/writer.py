@@ -21,7 +21,7 @@ from overtrace.story.write.validator import validate
 from overtrace.system.settings import Settings
 from overtrace.worktree.secrets.scrubber import cut
 
-from .egress import Gate
+from .egress import Egress
 from .errors import ModelFailed
 from .policy import PROGRAMS, Policy, chosen_program, is_local
 
@@ -58,8 +58,8 @@ def rewrite(context: StoryContext, id: str, settings: Settings, home: Path) -> N
         policy = Policy.read(settings, chosen_program(context.store.folder))
         if policy is None:
             return
-        gate = Gate(context.database, policy, home, context.environ, context.scrubber)
-        claims, written.corrections = _ask(gate, story)
+        egress = Egress(context.database, policy, home, context.environ, context.scrubber)
+        claims, written.corrections = _ask(egress, story)
         if not any(claim.section in ("decisions", "rejected", "goal", "summary") for claim in claims):
             raise ModelFailed("none of the model's claims passed validation")
         name = policy.endpoint if policy.endpoint in PROGRAMS and policy.model == "default" else policy.model
@@ -75,27 +75,24 @@ def rewrite(context: StoryContext, id: str, settings: Settings, home: Path) -> N
             records.save(context.database, written)
 
 
-def _ask(gate: Gate, story: Story) -> tuple[list[Claim], list[str]]:
-    sent = [event.id for event in gate.sendable(story)]
+def _ask(egress: Egress, story: Story) -> tuple[list[Claim], list[str]]:
+    sent = [event.id for event in egress.sendable(story)]
     if not sent:
         raise ModelFailed("the policy lets none of this story's evidence be sent")
     # A small model rambles until it is cut off, unless the schema stops it. Hosted APIs refuse such limits.
-    is_bounded = is_local(gate.policy.endpoint) and gate.policy.api == "openai"
+    is_bounded = is_local(egress.policy.endpoint) and egress.policy.api == "openai"
     text = {"type": "string"} | ({"maxLength": LONGEST_PASSAGE // 2} if is_bounded else {})
     most = {"maxItems": MOST_ASKED} if is_bounded else {}
     fields = {
-        "section": _one_of(
-            [name for name in get_args(Section) if name not in ("tests", "discarded", "said")]
-        ),
+        "section": _one_of(("summary", "goal", "decisions", "rejected", "hypotheses")),
         "type": _one_of(get_args(ClaimType)),
         "evidence": {"type": "array", "items": _one_of(sent), "minItems": 1, **most},
         "quote": text,
         "text": text,
     }
-    offered = _items(gate.ask(story, "write", _WRITE, _list_of("claims", fields, most)), "claims", Claim)[
-        :MOST_ASKED
-    ]
-    claims, corrections = validate(story, (_tamed(gate, claim, sent) for claim in offered))
+    answer = egress.ask(story, "write", _WRITE, _list_of("claims", fields, most))
+    offered = _items(answer, "claims", Claim)[:MOST_ASKED]
+    claims, corrections = validate(story, (_sanitized(egress, claim, sent) for claim in offered))
     if not claims:
         return claims, corrections
     listed = [
@@ -103,7 +100,7 @@ def _ask(gate: Gate, story: Story) -> tuple[list[Claim], list[str]]:
         for n, c in enumerate(claims)
     ]
     schema = _list_of("verdicts", {"claim": {"type": "integer"}, "supported": {"type": "boolean"}}, most)
-    verdicts = _items(gate.ask(story, "check", _CHECK, schema, listed), "verdicts", _Verdict)
+    verdicts = _items(egress.ask(story, "check", _CHECK, schema, listed), "verdicts", _Verdict)
     upheld = {each.claim for each in verdicts} - {each.claim for each in verdicts if not each.supported}
     corrections += [
         f"Dropped a claim in {c.section}: the second call did not uphold it."
@@ -113,9 +110,9 @@ def _ask(gate: Gate, story: Story) -> tuple[list[Claim], list[str]]:
     return [claim for n, claim in enumerate(claims) if n in upheld], corrections
 
 
-def _tamed(gate: Gate, claim: Claim, sent: Sequence[str]) -> Claim:
+def _sanitized(egress: Egress, claim: Claim, sent: Sequence[str]) -> Claim:
     """A model's words are scrubbed like anyone's, and it cannot cite an event that it was not shown."""
-    text, quote = (gate.scrubber.excerpt(each) for each in (claim.text, claim.quote))
+    text, quote = (egress.scrubber.excerpt(each) for each in (claim.text, claim.quote))
     evidence = tuple(id if id in sent else "" for id in dict.fromkeys(claim.evidence))
     return replace(claim, text=cut(flat(text), LONGEST_PASSAGE), quote=quote, evidence=evidence)
 

@@ -22,8 +22,8 @@ from .store import (
     Change,
     Memory,
     age,
-    change_id,
     check_change,
+    new_change,
     scrubbed_attachments,
     scrubbed_record,
     store_change,
@@ -51,7 +51,7 @@ class _Commit(NamedTuple):
 
 def import_ref(memory: Memory, worktree: Worktree, scrubber: Scrubber) -> Read:
     """Add the changes that are new here."""
-    if not tip_of(worktree, memory.ref):
+    if not _tip(worktree, memory.ref):
         raise NotFound(f"git has no {memory.ref}", "fetch that ref, or name another with --ref")
     found, skipped = _read(worktree, memory.ref)
     known = {change["id"] for change in memory.history()}
@@ -75,11 +75,9 @@ def import_ref(memory: Memory, worktree: Worktree, scrubber: Scrubber) -> Read:
 
 def export_ref(memory: Memory, worktree: Worktree) -> int:
     """Add a commit for each change that the ref lacks. Returns how many there were."""
-    ref, tip = memory.ref, tip_of(worktree, memory.ref)
-    if tip and set(os.fsdecode(worktree.git("ls-tree", "--name-only", tip)).split()) - {
-        "memories",
-        _SETTINGS,
-    }:
+    ref, tip = memory.ref, _tip(worktree, memory.ref)
+    names = os.fsdecode(worktree.git("ls-tree", "--name-only", tip)).split() if tip else []
+    if not set(names) <= {"memories", _SETTINGS}:
         raise Refused(f"{ref} holds files that are not memories", "name a ref of its own with --ref")
     theirs = _read(worktree, ref).changes if tip else []
     known = {change["id"] for change in theirs}
@@ -105,7 +103,7 @@ def export_ref(memory: Memory, worktree: Worktree) -> int:
     return len(pending)
 
 
-def tip_of(worktree: Worktree, ref: str) -> str | None:
+def _tip(worktree: Worktree, ref: str) -> str | None:
     if worktree.git_dir is None:
         raise Refused(f"{worktree.root} is not a git repository", "run `git init` first")
     return worktree.commit(ref)
@@ -141,12 +139,8 @@ def _change(
     record = None if texts[0] is None else json.loads(texts[0])
     if texts[0] is not None and not isinstance(record, dict):
         raise ValueError("it is not a JSON object")
-    purged = before["record"] if before and record is None else None
-    id = change_id(ref, folder, [record, *texts[1:]], purged)
-    change = Change(
-        id=id, ref=ref, folder=folder, order=commit.time * 1000, commit=commit.id,
-        message=commit.subject, record=record, source=texts[1], events=texts[2],
-    )  # fmt: skip
+    change = new_change(ref, folder, commit.time * 1000, commit.subject, (record, texts[1], texts[2]), before)
+    change["commit"] = commit.id
     check_change(change)
     if record and re.match(r"[2-4]\d{3}-", record["updated_at"]):
         change["order"] = round(datetime.fromisoformat(record["updated_at"]).timestamp() * 1000)
@@ -195,14 +189,6 @@ def _commit(ref: str, message: str, milliseconds: int, folder: str, files: dict[
 
 
 def _schema(ref: str) -> str:
-    layout = dict(
-        zip(
-            ("memory", "source", "events"),
-            (f"memories/<type>/<id>/{name}" for name in FILES.values()),
-            strict=True,
-        )
-    )
-    return (
-        json.dumps({"schema_version": 1, "kind": "git-as-memory", "ref": ref, "layout": layout}, indent=2)
-        + "\n"
-    )
+    layout = {name.partition(".")[0]: f"memories/<type>/<id>/{name}" for name in FILES.values()}
+    schema = {"schema_version": 1, "kind": "git-as-memory", "ref": ref, "layout": layout}
+    return json.dumps(schema, indent=2) + "\n"

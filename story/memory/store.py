@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 from overtrace.store.content.objects import object_id
@@ -77,9 +76,8 @@ class Memory:
                     "choose another id",
                 )
             order = max(now, last["order"] + 1 if last else 0)
-            record = {"schema_version": 1} | {
-                name: fields[name] for name in ("id", "type", "content", "tags")
-            }
+            record: Record = {"schema_version": 1}
+            record |= {name: fields[name] for name in ("id", "type", "content", "tags")}
             record["metadata"] = fields.get("metadata", before.get("metadata", {}))
             record |= {"created_at": before.get("created_at", _stamp(order)), "updated_at": _stamp(order)}
             record |= {name: value for name, value in (before | fields).items() if name == "confidence"}
@@ -87,7 +85,7 @@ class Memory:
                 source = last["source"] if source is None else source
                 events = last["events"] if events is None else events
             message = scrubber.excerpt(message) or f"Memory: write {key_of(record)}"
-            return self._add(folder, order, message, record, source, events)
+            return self._add(new_change(self.ref, folder, order, message, (record, source, events), last))
 
     def remove(self, id: str, type: str | None, purge: bool) -> Change:
         """Leave a tombstone, or with `purge` nothing but the history."""
@@ -95,20 +93,16 @@ class Memory:
             last = self.get(id, type, with_deleted=True)
             record = last["record"] or {}
             order = max(time.time_ns() // 10**6, last["order"] + 1)
-            if purge:
-                return self._add(
-                    last["folder"], order, f"Memory: purge {key_of(record)}", None, None, None, last
-                )
-            record = record | {"updated_at": _stamp(order), "deleted_at": _stamp(order)}
-            message = f"Memory: delete {key_of(record)}"
-            return self._add(last["folder"], order, message, record, last["source"], last["events"])
+            tombstone = record | {"updated_at": _stamp(order), "deleted_at": _stamp(order)}
+            files = (None, None, None) if purge else (tombstone, last["source"], last["events"])
+            message = f"Memory: {'purge' if purge else 'delete'} {key_of(record)}"
+            return self._add(new_change(self.ref, last["folder"], order, message, files, last))
 
     def find(self, id: str, type: str | None, with_deleted: bool) -> Change | None:
         """By id, by id and type, or by `type/id`."""
+        found: list[Change]
         if type:
-            found: list[Change] = memories.in_folder(
-                self.database, self.ref, with_deleted, folder_of(type, id)
-            )
+            found = memories.in_folder(self.database, self.ref, with_deleted, folder_of(type, id))
         else:
             found = memories.with_id(self.database, self.ref, with_deleted, printable(id))
             if not found and "/" in id:
@@ -132,35 +126,34 @@ class Memory:
 
     def history(self, folder: str | None = None) -> list[Change]:
         """The changes to one memory or to all, oldest first."""
-        if folder is None:
-            bodies = memories.all_changes(self.database, self.ref)
-        else:
-            bodies = self.database.owned_by("memory", f"{self.ref} {folder}")
-        changes: Sequence[Any] = bodies
-        return sorted(changes, key=age)
+        return sorted(memories.changes(self.database, self.ref, folder), key=age)
 
     def last(self, folder: str) -> Change | None:
         """The newest change to a memory, which may be its purge."""
         change: Change | None = memories.last_change(self.database, self.ref, folder)
         return change
 
-    def _add(
-        self,
-        folder: str,
-        order: int,
-        message: str,
-        record: Record | None,
-        source: str | None,
-        events: str | None,
-        purged: Change | None = None,
-    ) -> Change:
-        id = change_id(self.ref, folder, [record, source, events], purged and purged["record"])
-        change = Change(
-            id=id, ref=self.ref, folder=folder, order=order, commit=id,
-            message=message, record=record, source=source, events=events,
-        )  # fmt: skip
+    def _add(self, change: Change) -> Change:
         store_change(self.database, change)
         return change
+
+
+def new_change(
+    ref: str,
+    folder: str,
+    order: int,
+    message: str,
+    files: tuple[Record | None, str | None, str | None],
+    before: Change | None,
+) -> Change:
+    """Its id depends only on what git keeps, so a change is recognised when it comes back from there."""
+    record, source, events = files
+    purged = before["record"] if before and record is None else None
+    id = object_id(json.dumps([ref, folder, *files, purged], sort_keys=True).encode()).hex()[:40]
+    return Change(
+        id=id, ref=ref, folder=folder, order=order, commit=id,
+        message=message, record=record, source=source, events=events,
+    )  # fmt: skip
 
 
 def store_change(database: StoryDatabase, change: Change, version: int | None = None) -> None:
@@ -175,11 +168,6 @@ def store_change(database: StoryDatabase, change: Change, version: int | None = 
         columns += [last["id"], record["id"], record["type"], record["updated_at"]]
         columns += [bool(record.get("deleted_at")), "\n".join([*parts, last["source"] or ""]).lower()]
     memories.set_current(database, ref, folder, columns)
-
-
-def change_id(ref: str, folder: str, files: Sequence[object], purged: Record | None) -> str:
-    """It depends only on what git keeps, so a change is recognised when it comes back from there."""
-    return object_id(json.dumps([ref, folder, *files, purged], sort_keys=True).encode()).hex()[:40]
 
 
 def age(change: Change) -> tuple[int, str]:
@@ -223,12 +211,8 @@ def check_record(record: Record) -> None:
         raise ValueError("its tags are not a list of text")
     level: list[Any] = [record]
     for _ in range(DEEPEST_METADATA):
-        nested = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
-        )
-        level = [item for items in nested for item in items]
+        items = [item for each in level if isinstance(each, list) for item in each]
+        level = items + [value for each in level if isinstance(each, dict) for value in each.values()]
     if level:
         raise ValueError(f"its metadata is nested more than {DEEPEST_METADATA} deep")
     json.dumps(record, allow_nan=False)

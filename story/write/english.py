@@ -18,29 +18,8 @@ str string such test than that the their them then there these they this those t
 us use used using var ve very void was way we went were what when where which while who why will with
 without would you your"""
 
-_NUMBERS = [
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-    "thirteen",
-    "fourteen",
-    "fifteen",
-    "sixteen",
-    "seventeen",
-    "eighteen",
-    "nineteen",
-    "twenty",
-]
+_NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+sixteen seventeen eighteen nineteen twenty"""
 
 _NOT_PROSE = re.compile(
     r"(?m)^[ \t]*(?:#+ .*|[\w-]+-(?i:by|id|on|to): .*|[A-Z]\w*(?:-\w+)+: \S+|\|.*|>.*|[-=]{3,}"
@@ -107,12 +86,8 @@ def is_prose_text(text: str) -> bool:
     tokens = [each for each in tokens if any(map(str.isalnum, each))]
     plain = [each for each in tokens if re.fullmatch(r"[(*\"'“]*[^\W\d_]+(?:[-'\u2019][^\W\d_]+)*\W*", each)]
     is_output = has(r"^(?:[$\u276f]_|\S+:\d+:)|(?:\w=\S+_.*){3}", text[:1000])
-    # Some scripts have no spaces.
-    return (
-        bool(tokens)
-        and not is_output
-        and (len(plain) >= 0.7 * len(tokens) or has(r"[\u3040-\u9fff]{4}", text))
-    )
+    is_unspaced_script = has(r"[\u3040-\u9fff]{4}", text)
+    return bool(tokens) and not is_output and (len(plain) >= 0.7 * len(tokens) or is_unspaced_script)
 
 
 def plan_title(text: str) -> str:
@@ -145,9 +120,8 @@ def chosen_part(passage: str) -> str:
 
 def counts_in(text: str) -> list[tuple[str, int]]:
     """The test counts that a text claims, as (passed, failed, skipped or total; number)."""
-    text = cue(rf"\b(?:{'|'.join(_NUMBERS)})(?=_)").sub(
-        lambda word: str(_NUMBERS.index(word[0].lower())), text
-    )
+    numbers = _NUMBERS.split()
+    text = cue(rf"\b(?:{'|'.join(numbers)})(?=_)").sub(lambda word: str(numbers.index(word[0].lower())), text)
     outcome = r"(?:pass(?:ed|ing|es)?|green|succeed(?:ed)?|fail(?:ed|ing|ures?|s)?|skip(?:ped)?)\b"
     pattern = rf"""(?P<whole>\b(?:all|ran)_(?:the_)?)?(?<![\w.#-])(?P<number>\d[\d,]{{0,10}})(?<!,)
         (?:_?(?:/|of|out_of)_?(?:the_)?(?P<total>\d{{1,9}}))?
@@ -160,10 +134,7 @@ def counts_in(text: str) -> list[tuple[str, int]]:
             continue
         number, said = int(found["number"].replace(",", "")), cue(outcome).search(found[0])
         if said:
-            word = said[0].lower()
-            claimed.append(
-                ("failed" if word[0] == "f" else "skipped" if word[:2] == "sk" else "passed", number)
-            )
+            claimed.append(({"fa": "failed", "sk": "skipped"}.get(said[0][:2].lower(), "passed"), number))
         elif found["whole"]:
             claimed.append(("total", number))
         if found["total"]:

@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from overtrace.story.types import RULES, Claim, Event, Section, Story
+from overtrace.story.types import RULES, Claim, Event, Run, Section, Story
 from overtrace.worktree.secrets.scrubber import cut
 
 from .contradictions import abandoned_by, attempt_named, runs_behind
@@ -35,14 +35,8 @@ def write(story: Story) -> list[Claim]:
     passages = best_passages(story, [*messages, *(claim.text for claim in (*summary, *goal, *noted))])
     said = [_stated("said", each.text, each.event) for each in passages]
     said += [claim for claim in quoted if claim.section == "said"]
-    return [
-        *summary,
-        *goal,
-        *noted,
-        *dropped,
-        *said,
-        *(observed("tests", each) for each in final_runs(story)),
-    ]
+    tests = [observed("tests", each) for each in final_runs(story)]
+    return [*summary, *goal, *noted, *dropped, *said, *tests]
 
 
 def observed(section: Section, event: Event) -> Claim:
@@ -64,18 +58,19 @@ def final_runs(story: Story) -> list[Event]:
             last.pop(command, None)
             last[command] = run
     found = list(last.values())
-    # A command that failed with no failing test could not start. A later run tells more.
+    # If a command could not start, a later run tells more.
     found = [
         each
         for place, each in enumerate(found)
-        if (
-            each.run
-            and (each.run.ok or each.run.failed or (each.run.passed is None and each.run.failed == 0))
-        )
-        or not any(later.run for later in found[place + 1 :])
+        if _has_started(each.run) or not any(later.run for later in found[place + 1 :])
     ]
     telling = sorted(found, key=lambda each: (not each.run or not each.run.ok, each.time))[-MOST_RUNS:]
     return [each for each in found if each in telling]
+
+
+def _has_started(run: Run | None) -> bool:
+    """A command that failed with no failing test could not start."""
+    return run is not None and bool(run.ok or run.failed or (run.passed is None and run.failed == 0))
 
 
 def _notes(story: Story) -> Iterator[Claim]:
@@ -95,12 +90,8 @@ def _summary(story: Story, goal: Sequence[Claim]) -> list[Claim]:
     subjects = [(event, part) for event in story.events_of("commit") for part in paragraphs(event.text)[:1]]
     subjects = [each for each in subjects if not has(r"^(?:merge\b|wip\b|fixup!|squash!)", each[1])]
     subjects.sort(key=lambda each: -len(words(each[1]).intersection(story.vocabulary + story.context)))
-    subjects += [
-        (event, sentences(each.text)[0])
-        for each in goal
-        for event in story.events
-        if event.id in each.evidence
-    ]
+    for claim in goal:
+        subjects += [(each, sentences(claim.text)[0]) for each in story.events if each.id in claim.evidence]
     for event, subject in subjects:
         text = subject if len(subject) <= LONGEST_SUMMARY else sentences(subject)[0]
         runs = runs_behind(text, story.events)

@@ -118,12 +118,8 @@ def _restated(story: Story, event: Event) -> list[str]:
 
 
 def _is_aside(sentence: str) -> bool:
-    return (
-        sentence.endswith("?")
-        or has(NARRATION, sentence)
-        or has(TEST_REPORT, sentence)
-        or bool(counts_in(sentence))
-    )
+    is_test_report = has(TEST_REPORT, sentence) or bool(counts_in(sentence))
+    return sentence.endswith("?") or has(NARRATION, sentence) or is_test_report
 
 
 def _opening(paragraph: str, longest: int) -> str:

@@ -92,11 +92,8 @@ def blocks(text: str) -> Iterator[str]:
         for run in filter(None, runs):
             whole = "\n".join(run)
             has_lead_in = not re.match(LIST_ITEM, whole) and len(run[0].split()) > 5
-            items = (
-                [whole]
-                if has_lead_in and len(whole) < LONGEST_PASSAGE
-                else re.split(f"(?m)^{LIST_ITEM}", whole)
-            )
+            stays_whole = has_lead_in and len(whole) < LONGEST_PASSAGE
+            items = [whole] if stays_whole else re.split(f"(?m)^{LIST_ITEM}", whole)
             yield from filter(is_prose_text, map(flat, items))
 
 
@@ -151,24 +148,24 @@ def _trimmed(story: Story, event: Event, block: str) -> Iterator[str]:
     """The runs of whole sentences that are left without the agent's narration and its test reports."""
     run: list[str] = []
     for sentence in (*sentences(block), ""):
-        is_noise = (
-            not sentence
-            or bool(counts_in(sentence))
-            or (has(TEST_REPORT, sentence) and not has(REASON, sentence))
-        )
-        if event.kind != "request":
-            is_noise |= (
-                has(NARRATION, sentence) or sentence.endswith("?") or names_absent_code(story, sentence)
-            )
-        is_noise |= event.role == "finding" and has(r"^(?:now|i'(?:m|ll))\b", sentence)
+        is_noise = not sentence or _is_noise(story, event, sentence)
         if is_noise or len(" ".join([*run, sentence])) > LONGEST_PASSAGE:
-            # What a colon led up to is not here.
-            yield from filter(
-                None,
-                [_fitting(run[:-1] if run and run[-1].endswith(":") and not has(REASON, run[-1]) else run)],
-            )
+            if run and run[-1].endswith(":") and not has(REASON, run[-1]):
+                run.pop()  # what the colon led up to is not here
+            if text := _fitting(run):
+                yield text
             run = []
         run += [] if is_noise else [sentence]
+
+
+def _is_noise(story: Story, event: Event, sentence: str) -> bool:
+    if counts_in(sentence) or (has(TEST_REPORT, sentence) and not has(REASON, sentence)):
+        return True
+    if event.role == "finding" and has(r"^(?:now|i'(?:m|ll))\b", sentence):
+        return True
+    if event.kind == "request":
+        return False
+    return has(NARRATION, sentence) or sentence.endswith("?") or names_absent_code(story, sentence)
 
 
 def _fitting(parts: Sequence[str]) -> str:

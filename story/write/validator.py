@@ -81,11 +81,7 @@ def _checked(story: Story, claim: Claim, events: dict[str, Event]) -> Claim:
     if claim.type == "observed" and any(claim.text == observed(claim.section, each).text for each in cited):
         return _observation(story, claim, cited)
     is_verbatim = any(flat(claim.text) in text for text in texts)
-    quoted = (
-        []
-        if is_verbatim
-        else ["".join(each) for each in re.findall(r'"([^"]+)"|“([^”]+)”|`([^`]+)`', claim.text)]
-    )
+    quoted = [] if is_verbatim else map("".join, re.findall(r'"([^"]+)"|“([^”]+)”|`([^`]+)`', claim.text))
     if not all(any(flat(quote) in text for text in texts) for quote in (claim.quote, *quoted)):
         raise _Dropped("it quotes words that are not in its evidence")
     # A request may ask for "the 3 failing tests" to be fixed. That reports no run, and nor does a note.
@@ -118,10 +114,8 @@ def _observation(story: Story, claim: Claim, cited: Sequence[Event]) -> Claim:
 
 
 def _statement(story: Story, claim: Claim, cited: Sequence[Event]) -> Claim:
-    for event in cited:
-        passage = (
-            _whole_sentences(flat(claim.quote or claim.text), event, claim) if event.kind in SPOKEN else None
-        )
+    for event in (each for each in cited if each.kind in SPOKEN):
+        passage = _whole_sentences(flat(claim.quote or claim.text), event, claim)
         if passage and words(claim.text) <= words(passage):
             if fault := _misfit(story, claim, event, passage):
                 raise _Demoted(fault)
@@ -134,14 +128,14 @@ def _whole_sentences(quote: str, event: Event, claim: Claim) -> str | None:
     if quote in (flat(event.text), plan_title(event.text), *headings(event.text)):
         return quote
     for paragraph in (*blocks(event.text), *paragraphs(event.text), flat(event.text)):
-        found, at = [], 0
         places = [each.start() for each in re.finditer(re.escape(quote), paragraph)]
+        if not places:
+            continue
         # The same words can occur twice. Where they open a sentence is where they were meant.
-        start = next(
-            (p for p in places if p == 0 or paragraph[p - 2] in ".!?"), places[0] if places else None
-        )
-        for sentence in sentences(paragraph) if start is not None else ():
-            if start is not None and at < start + len(quote) and start < at + len(sentence):
+        start = next((p for p in places if p == 0 or paragraph[p - 2] in ".!?"), places[0])
+        found, at = [], 0
+        for sentence in sentences(paragraph):
+            if at < start + len(quote) and start < at + len(sentence):
                 found.append(sentence)
             at += len(sentence) + 1
         if found:
@@ -162,21 +156,18 @@ def _misfit(story: Story, claim: Claim, event: Event, passage: str) -> str | Non
         return None
     if claim.section == "discarded":
         return None if abandoned_by(story, event, passage) else "the approach was not discarded"
-    if (
-        event.kind == "note"
-        and claim.section != "summary"
-        and event.rejected != (claim.section == "rejected")
-    ):
+    is_note = event.kind == "note"
+    if is_note and claim.section != "summary" and event.rejected != (claim.section == "rejected"):
         return "the note's author says otherwise"
     # A note is believed. An agent's report comes after the fact, and a conversation says all sorts of things.
-    is_believed = event.kind == "note" and event.source != REPORT
+    is_believed = is_note and event.source != REPORT
     if claim.section == "rejected":
         return None if is_believed or not names_landed_code(story, passage) else "the change has that code"
     if abandoned_by(story, event, passage):
         return "the approach is not in the code"
     if claim.section == "summary" or is_believed:
         return None
-    if event.kind != "note" and has(GUESS, passage):
+    if not is_note and has(GUESS, passage):
         return "its evidence is a guess"
     if event.kind == "statement" and all(has(NARRATION, each) for each in sentences(passage)):
         return "its evidence decides nothing"

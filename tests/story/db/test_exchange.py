@@ -75,4 +75,6 @@ def test_redact_reaches_stories_and_their_copies(shop, database, copy):
     assert texts(queries.show(database, id), "decisions") == [KEY_NOTE]
     import_records(copy, earlier)
     import_records(copy, [each for each in export_records(database) if each.key.startswith("redaction")])
-    assert not any(b"zebediah" in file.read_bytes().lower() for file in copy.folder.glob("stories.db*"))
+    assert not any(
+        b"zebediah" in file.read_bytes().lower() for file in copy.db.path.parent.glob("stories.db*")
+    )

@@ -9,7 +9,7 @@ import pytest
 
 from overtrace import api
 from overtrace.store.errors import Usage
-from overtrace.story.llm.egress import Gate
+from overtrace.story.llm.egress import Egress
 from overtrace.story.llm.errors import ModelFailed
 from overtrace.story.llm.policy import Policy, is_local, normal_endpoint
 from overtrace.worktree.secrets.scrubber import Scrubber
@@ -333,7 +333,7 @@ def test_local_inference_opens_no_gate_to_another_machine(shop, database):
     configure(shop, "https://model.invalid")
     api.story_trust(shop.repo, "https://model.invalid")
     with pytest.raises(ModelFailed, match="another machine"):
-        Gate(database, Policy.read(shop.repo.settings), shop.repo.home, {}, Scrubber())
+        Egress(database, Policy.read(shop.repo.settings), shop.repo.home, {}, Scrubber())
 
 
 def test_what_counts_as_local_and_as_an_endpoint():
