@@ -78,7 +78,7 @@ class Invocation:
         """The items not yet shown in this repository. They now count as shown, so print them."""
         if self.wants_json or not items:
             return []
-        from overtrace.ops.supervise.news import unseen
+        from overtrace.ops.core.shown_notices import unseen
 
         return unseen(self.repo, subject, items)
 

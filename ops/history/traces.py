@@ -131,9 +131,8 @@ def _is_open(overview: Overview) -> bool:
 def _runs(repo: Repo) -> dict[int, list[Run]]:
     store, found = repo.store.folder.name, defaultdict(list)
     with Runs(repo.home) as runs:
-        for run in live_runs(runs):
-            if run.store == store:
-                found[run.trace].append(run)
+        for run in live_runs(runs, store):
+            found[run.trace].append(run)
         return {run.trace: [run] for run in runs.newest(store)} | found
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import Unpack
 
 from overtrace.overlayfs import sandbox
 from overtrace.overlayfs.network import client
@@ -21,6 +22,8 @@ _KEPT_ERRORS = 64 << 10
 @dataclass
 class Confined:
     plan: sandbox.Plan
+    # See `late_masks.masking`.
+    masking: Callable[[], AbstractContextManager[Callable[[int], None]]]
     # None for the host's network.
     policy: Policy | None
     spare: client.Spare | None
@@ -31,24 +34,24 @@ class Confined:
     # The end of what its terminal shows, where that can be known.
     screen: Callable[[], bytes]
 
-    def __call__(
-        self,
-        *,
-        capture: bool = False,
-        streams: tuple[int, int] = (1, 2),
-        on_spawn: Callable[[int], None] | None = None,
-    ) -> sandbox.Outcome:
+    def __call__(self, **options: Unpack[sandbox.JobOptions]) -> sandbox.Outcome:
+        def on_spawn(pid: int) -> None:
+            start_masking(pid)
+            if callback := options.get("on_spawn"):
+                callback(pid)
+
         errors, member = bytearray(), None
+        capture, streams = options.get("capture", False), options.get("streams", (1, 2))
         with ExitStack() as stack:
+            start_masking = stack.enter_context(self.masking())
             if self.policy:
                 spare, self.spare = self.spare, None
                 joined = client.joined(
                     self.plan.site.folder, self.policy, self.environ, spare, self.on_network
                 )
                 member = stack.enter_context(joined)
-            streams = stack.enter_context(
-                nullcontext(streams) if capture else _keeping_errors(streams, errors)
-            )
+            if not capture:
+                streams = stack.enter_context(_keeping_errors(streams, errors))
             entry = member.entry if member else ()
             outcome = sandbox.launch(self.plan, entry, capture=capture, streams=streams, on_spawn=on_spawn)
         report = member.report if member else outcome.report

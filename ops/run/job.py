@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Unpack
 
 from overtrace.agents.catalog import choose_agent, profiles
 from overtrace.ops.core.repo import Repo
@@ -31,13 +31,7 @@ from .sandbox_rpc import Caller, serving
 
 
 class Launch(Protocol):
-    def __call__(
-        self,
-        *,
-        capture: bool = ...,
-        streams: tuple[int, int] = ...,
-        on_spawn: Callable[[int], None] | None = ...,
-    ) -> sandbox.Outcome: ...
+    def __call__(self, **options: Unpack[sandbox.JobOptions]) -> sandbox.Outcome: ...
 
 
 class Job(NamedTuple):
@@ -120,28 +114,11 @@ class Jobs:
                 plan.environ = pnpm.sandbox_variables(root) | plan.environ
                 if self.policy:
                     plan.environ = network.environment(self.policy, plan.environ)
+                masking = partial(late_masks.masking, plan, self.repo.worktree.common_dir, self._masked)
                 confined = Confined(
-                    plan, self.policy, spare, environ, mount["hidden"], self.on_network, self.screen
+                    plan, masking, self.policy, spare, environ, mount["hidden"], self.on_network, self.screen
                 )
-                launch = partial(self._masking, confined)
-                yield Job(trace, mount, launch, top / here, plan.outside, plan.dropped)
-
-    def _masking(
-        self,
-        confined: Confined,
-        *,
-        capture: bool = False,
-        streams: tuple[int, int] = (1, 2),
-        on_spawn: Callable[[int], None] | None = None,
-    ) -> sandbox.Outcome:
-        with late_masks.masking(confined.plan, self.repo.worktree.common_dir, self._masked) as follow:
-
-            def spawned(pid: int) -> None:
-                follow(pid)
-                if on_spawn:
-                    on_spawn(pid)
-
-            return confined(capture=capture, streams=streams, on_spawn=spawned)
+                yield Job(trace, mount, confined, top / here, plan.outside, plan.dropped)
 
     def _spare_network(self, name: str | None, stack: ExitStack) -> network.Spare | None:
         trace = self.repo.find_trace(name) if name else None

@@ -194,7 +194,7 @@ def _conflicts(data: MergeData) -> Iterator[str]:
 
 def _live(repo: Repo, trace: Trace) -> list[Run]:
     with Runs(repo.home) as runs:
-        return [run for run in live_runs(runs) if (run.store, run.trace) == (repo.store.folder.name, trace.n)]
+        return [run for run in live_runs(runs, repo.store.folder.name) if run.trace == trace.n]
 
 
 def _paths(action: Action) -> list[str]:

@@ -48,9 +48,8 @@ class LocalControls:
     def activity(self) -> Mapping[int, Activity]:
         running, latest = defaultdict(list), defaultdict(list)
         with Runs(self._home) as runs:
-            for run in live_runs(runs):
-                if run.store == self._store:
-                    running[run.trace].append(run)
+            for run in live_runs(runs, self._store):
+                running[run.trace].append(run)
             for run in runs.latest_of_each_sort(self._store):
                 latest[run.trace].append(run)
         found = {}

@@ -3,16 +3,14 @@
 `plan` decides what the command sees and changes nothing; `launch` carries a plan out.
 """
 
-from overtrace.agents.catalog import AGENTS
-
 from .bubblewrap import check
-from .job import Outcome
+from .job import JobOptions, Outcome
 from .launch import launch, launch_unconfined
 from .plan import Options, Plan, Site, plan
 from .supervisor import closes_abstract_sockets
 
 __all__ = [
-    "AGENTS",
+    "JobOptions",
     "Options",
     "Outcome",
     "Plan",

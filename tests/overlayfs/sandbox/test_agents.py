@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from overtrace.overlayfs.sandbox import AGENTS
+from overtrace.agents.catalog import AGENTS
 from overtrace.store.errors import Usage
 from support.model_endpoint import Call, ModelEndpoint
 from support.project import wait_for

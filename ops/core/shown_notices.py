@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from overtrace.ops.core.repo import Repo
 from overtrace.store.content.objects import object_id
 from overtrace.system import log
 
+from .repo import Repo
+
 
 def unseen(repo: Repo, subject: str, items: Sequence[str]) -> list[str]:
-    """Those of these items that are news. From now on they are not."""
+    """Those of these items that were never shown. From now on they count as shown."""
     file = repo.store.folder / "notices-shown"
     keys = {object_id(json.dumps([subject, item]).encode())[:8].hex(): item for item in items}
     try:
