@@ -72,16 +72,19 @@ class Checkpoints:
         self.trees = trees
 
     def get(self, n: int) -> Checkpoint:
-        found = self.where("c.n = ?", n)
-        if not found:
+        found = self.find(n)
+        if found is None:
             raise NotFound("that checkpoint has been pruned", "`overtrace log` lists those that remain")
-        return found[0]
+        return found
 
     def where(self, condition: str, *values: object) -> list[Checkpoint]:
         return [_checkpoint(row) for row in self.db.rows(f"{_SELECT} WHERE {condition}", *values)]
 
+    def first(self, condition: str, *values: object) -> Checkpoint | None:
+        return next(iter(self.where(f"{condition} LIMIT 1", *values)), None)
+
     def find(self, n: int | None) -> Checkpoint | None:
-        return next(iter(self.where("c.n = ?", n)), None)
+        return self.first("c.n = ?", n)
 
     def of_trace(self, trace: int) -> list[Checkpoint]:
         """Also its bases that are off the line."""
@@ -131,8 +134,8 @@ class Checkpoints:
         """What changed since its parent."""
         if checkpoint.kept_paths is not None:
             return checkpoint.kept_paths.split(b"\0") if checkpoint.kept_paths else []
-        parent = self.where("c.n = ?", checkpoint.parent)
-        return list(changed_paths(self.trees, parent[0].tree, checkpoint.tree)) if parent else []
+        parent = self.parent(checkpoint)
+        return list(changed_paths(self.trees, parent.tree, checkpoint.tree)) if parent else []
 
     def add(
         self,

@@ -62,17 +62,14 @@ class Converter:
         if not is_overlay:
             return origin
         # Bases that came from the same pull, or from none, share their time.
-        earlier = self.checkpoints.where(
+        earlier = self.checkpoints.first(
             """trace = ? AND c.n < ? AND c.n IN (SELECT checkpoint FROM origins)
-               AND (SELECT value FROM annotations WHERE checkpoint = c.n AND key = 'pulled') IS ? LIMIT 1""",
+               AND (SELECT value FROM annotations WHERE checkpoint = c.n AND key = 'pulled') IS ?""",
             *(checkpoint.trace, checkpoint.n, labels.get("pulled")),
         )
-        if not earlier and checkpoint.step == 0:
-            parents = self.checkpoints.where("c.n = ?", checkpoint.parent)
-            earlier = [
-                self.checkpoints.get(each.base) if self._is_overlay(each.trace) else each for each in parents
-            ]
-        return origin._replace(time=self.checkpoints.origin(earlier[0]).time) if earlier else origin
+        if not earlier and checkpoint.step == 0 and (parent := self.checkpoints.parent(checkpoint)):
+            earlier = self.checkpoints.get(parent.base) if self._is_overlay(parent.trace) else parent
+        return origin._replace(time=self.checkpoints.origin(earlier).time) if earlier else origin
 
     def _operation(self, checkpoint: Checkpoint, labels: dict[str, str], is_overlay: bool) -> Operation:
         """Its id is that of its checkpoint in the overlay trace, so that every machine gives it the same."""
@@ -85,14 +82,10 @@ class Converter:
             )
         state = labels.get("state.before", "")
         named = re.match(r"(?:back to|from) ([0-9a-f]{10})\b", checkpoint.message)
-        ids = (
-            labels.get("merged", "").split()
-            if checkpoint.cause == "merge"
-            else named.groups()
-            if named
-            else ()
-        )
-        written = self.checkpoints.where(
+        ids = named.groups() if named else ()
+        if checkpoint.cause == "merge":
+            ids = tuple(labels.get("merged", "").split())
+        written = self.checkpoints.first(
             """c.n IN (SELECT checkpoint FROM annotations WHERE key = 'paired' AND value = ?)
                AND (SELECT kind FROM traces WHERE n = c.trace) = ?""",
             *(checkpoint.id, WORKTREE),
@@ -102,8 +95,8 @@ class Converter:
             [found.id for id in ids for found in self.checkpoints.with_prefix(id)],
             self._undone(checkpoint),
             state if state in (OPEN, ACCEPTED, DISCARDED) else "",
-            self._worktree(written[0]) if written else "",
-            self.checkpoints.annotations(written[0]).get("git.branch", "") if written else "",
+            self._worktree(written) if written else "",
+            self.checkpoints.annotations(written).get("git.branch", "") if written else "",
         )
 
     def _undone(self, checkpoint: Checkpoint) -> str:

@@ -112,7 +112,7 @@ class Operations:
         return [
             Logged(checkpoint, _operation(row))
             for row in self.db.rows(query, *values, limit)
-            for checkpoint in self.checkpoints.where("c.n = ?", row[0])
+            if (checkpoint := self.checkpoints.find(row[0]))
         ]
 
 

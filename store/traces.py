@@ -102,10 +102,10 @@ class Traces:
         return next(iter(self.where("name = ?", name)), None)
 
     def get(self, n: int) -> Trace:
-        found = self.where("n = ?", n)
-        if not found:
+        found = self.with_number(n)
+        if found is None:
             raise NotFound("that trace has been pruned", "`overtrace list --all` shows those that remain")
-        return found[0]
+        return found
 
     def newest(self) -> int | None:
         """The number of the last trace to be made, leaving out worktrees' own."""
@@ -115,8 +115,7 @@ class Traces:
     def adopt(self, spare: Trace, name: str) -> Trace:
         """Turn a throwaway that nothing has used into a trace that begins now."""
         with self.db.transaction():
-            if self.find(name):
-                raise Refused(f"a trace named {name} exists", "choose another name")
+            self._require_free(name)
             now = time.time_ns()
             update = "UPDATE traces SET name = ?, kind = ?, created = ? WHERE n = ?"
             self.db.run(update, name, OVERLAY, now, spare.n)
@@ -141,16 +140,13 @@ class Traces:
 
     def source(self, trace: Trace) -> Checkpoint | None:
         """The checkpoint of another trace that this one was forked from."""
-        found = self.checkpoints.where("c.n = ? AND trace != ?", self.first(trace).parent, trace.n)
-        return found[0] if found else None
+        return self.checkpoints.first("c.n = ? AND trace != ?", self.first(trace).parent, trace.n)
 
     def last_change(self, trace: Trace) -> tuple[Checkpoint, Checkpoint] | None:
         """Its last state that differed from the base of the time, after that base."""
         differs = "c.tree != (SELECT tree FROM checkpoints WHERE n = c.base)"
-        found = self.checkpoints.where(
-            f"trace = ? AND step > 0 AND {differs} ORDER BY step DESC LIMIT 1", trace.n
-        )
-        return (self.checkpoints.get(found[0].base), found[0]) if found else None
+        found = self.checkpoints.first(f"trace = ? AND step > 0 AND {differs} ORDER BY step DESC", trace.n)
+        return (self.checkpoints.get(found.base), found) if found else None
 
     def create(
         self,
@@ -166,8 +162,7 @@ class Traces:
     ) -> Trace:
         """A trace whose base and head are `tree`. `parent` is the checkpoint that it branches from."""
         with self.db.transaction():
-            if self.find(name):
-                raise Refused(f"a trace named {name} exists", "choose another name")
+            self._require_free(name)
             n = self.db.run(
                 "INSERT INTO traces (uid, name, kind, state, worktree, created) VALUES (?, ?, ?, ?, ?, ?)",
                 *(os.urandom(16).hex(), name, kind, OPEN, worktree, time.time_ns()),
@@ -228,6 +223,10 @@ class Traces:
             if trace.state in (ACCEPTED, LANDED) and tree != self._closed_at(trace, head).tree:
                 self.set_state(trace, OPEN)
             return new
+
+    def _require_free(self, name: str) -> None:
+        if self.find(name):
+            raise Refused(f"a trace named {name} exists", "choose another name")
 
     def _closed_at(self, trace: Trace, head: Checkpoint) -> Checkpoint:
         return self.base(trace) if trace.state == ACCEPTED else head

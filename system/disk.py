@@ -1,4 +1,4 @@
-"""Measure and remove folders that a sandbox may have filled with anything."""
+"""Look at, measure and remove files and folders, which a sandbox may have filled with anything."""
 
 from __future__ import annotations
 
@@ -7,6 +7,14 @@ import stat
 from pathlib import Path
 
 from .log import ignoring
+
+
+def status_of(path: str | bytes | Path, follow_symlinks: bool = False) -> os.stat_result | None:
+    """None if it is missing, or out of reach."""
+    try:
+        return os.stat(path, follow_symlinks=follow_symlinks)
+    except OSError:
+        return None
 
 
 def folder_size(folder: Path) -> int:

@@ -6,6 +6,7 @@ import os
 import stat
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from overtrace.remote.errors import Invalid
@@ -46,6 +47,15 @@ def parse_tree(data: bytes) -> Tree:
         if entry.is_folder and _folded(name) in links:
             raise _refusal(name, "would lead through a symlink on a disk that ignores case")
     return tree
+
+
+def _few_differences(old: bytes, new: bytes) -> list[trees.Difference]:
+    """Empty if there are many, or if `new` is malformed, which `parse_tree` then reports."""
+    try:
+        found = list(islice(trees.Packed(old).differences(trees.Packed(new)), 5))
+    except Damaged:
+        return []
+    return found if len(found) < 5 else []
 
 
 def check_entry(name: bytes, entry: Entry) -> None:
@@ -151,7 +161,7 @@ class Intake:
     def _parse(self, id: bytes, data: bytes, like: bytes | None) -> list[tuple[bytes, Entry]]:
         """The entries of a tree that have not been judged yet."""
         # Most trees are an earlier one with other content under a name or two.
-        if like in self._open and (few := trees.few_differences(self.store.objects.get(like), data)):
+        if like in self._open and (few := _few_differences(self.store.objects.get(like), data)):
             count, inner = self._open[like]
             edits = [(name, old, new) for name, old, new in few if old and new and old.mode == new.mode]
             if len(edits) == len(few):

@@ -30,7 +30,7 @@ class Rivals(NamedTuple):
 
 
 def board(visit: Visit) -> Response:
-    traces, forks = browsing.traces(visit.store), browsing.forks(visit.store)
+    traces, forks = visit.store.traces.lasting(), browsing.forks(visit.store)
     batches = _batches(visit, traces)
     competing = {trace.n for batch in batches for trace in batch}
     entries: list[list[Trace] | tuple[Trace, int]] = [*batches]

@@ -26,7 +26,7 @@ def everything(visit: Visit) -> Response:
     words = search.casefold().split()
 
     def traces() -> Sequence[Any]:
-        return [each for each in reversed(browsing.traces(store)) if browsing.has_every(words, each.name)]
+        return [each for each in reversed(store.traces.lasting()) if browsing.has_every(words, each.name)]
 
     finders: dict[str, Callable[[], Sequence[Any]]] = {
         "traces": traces,

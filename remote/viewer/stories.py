@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from starlette.responses import Response
 
 from overtrace.store.errors import NotFound
-from overtrace.store.queries import browsing
 from overtrace.story.db import queries
 from overtrace.story.db.queries import StoryData
 from overtrace.story.memory.store import Memory
@@ -37,7 +36,7 @@ def story(visit: Visit) -> Response:
         "story",
         story=data,
         # Stories outlive traces, whose names are used again.
-        trace=browsing.with_uid(store, uid) if kind == "trace" else None,
+        trace=store.traces.with_uid(uid) if kind == "trace" else None,
         numbers={event["id"]: number for number, event in enumerate(data["events"], 1)},
         checkpoints={
             event["id"]: checkpoint

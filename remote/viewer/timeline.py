@@ -6,7 +6,7 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.queries import browsing
+from overtrace.store.queries import browsing, lookup
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
@@ -48,7 +48,7 @@ def timeline(store: Store, trace: Trace, search: str, before: int, chosen: Check
         before = steps[bisect_left(steps, chosen.step or 0) + STEPS // 2]
     end = bisect_left(steps, before) if before else len(steps)
     start = max(end - STEPS, 0)
-    found = filter(None, (browsing.at_step(store, trace, step) for step in reversed(steps[start:end])))
+    found = filter(None, (lookup.at_step(store, trace.n, step) for step in reversed(steps[start:end])))
     return Timeline(
         [Step.of(store, each) for each in found],
         before,
@@ -70,7 +70,7 @@ def strip(store: Store, trace: Trace, forked: list[tuple[Checkpoint, Trace]]) ->
         end = min(start + stride - 1, last)
         failed, passed = results.get((cell, "fail")), results.get((cell, "pass"))
         tested = failed or passed
-        target = tested or browsing.at_step(store, trace, end)
+        target = tested or lookup.at_step(store, trace.n, end)
         has_recovered = bool(failed and passed and passed.step > failed.step)
         id, tests = target.id if target else "", tested.value if tested else ""
         cells.append(Cell(start, end, id, tests, has_recovered, cell in with_fork))

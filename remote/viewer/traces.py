@@ -84,7 +84,7 @@ def trace(visit: Visit) -> Response:
 def compare(visit: Visit) -> Response:
     """`old` and `new` are revisions. Without `old`, it is `new`'s base."""
     store = visit.store
-    names = [each.name for each in reversed(browsing.traces(store))]
+    names = [each.name for each in reversed(store.traces.lasting())]
     page = partial(visit.page, "compare", old=visit.text("old"), new=visit.text("new"), names=names)
     if not visit.text("new"):
         return page(diff=None, error=None)

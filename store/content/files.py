@@ -59,6 +59,10 @@ class Files:
         listed = self._listing(entry)
         return [listed[at : at + ID_SIZE] for at in range(0, len(listed), ID_SIZE)]
 
+    def new_chunk_ids(self, old: Entry | None, new: Entry | None) -> set[bytes]:
+        """Those that `new` has and `old` lacks. A folder has none."""
+        return set(self.chunk_ids(new) if new else ()).difference(self.chunk_ids(old) if old else ())
+
     def chunk_id(self, entry: Entry, position: int) -> bytes:
         if entry.size <= CHUNK:
             return entry.id

@@ -11,7 +11,7 @@ from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
-from .trees import EMPTY, Entry
+from .trees import EMPTY
 
 
 def is_copy(store: Store, trace: Trace) -> bool:
@@ -60,7 +60,7 @@ def fetch_trees(store: Store, roots: Iterable[bytes], whole: bytes | None = None
 
 def _lacking(store: Store, roots: Iterable[bytes], whole: bytes | None) -> dict[bytes, int]:
     """Sizes by id, in the order in which they were promised. Each tree costs what it changes."""
-    if not store.db.row("SELECT 1 FROM promised"):
+    if not store.has_promises():
         return {}
     before = whole or next(iter(store.worktrees.scanned_trees()), EMPTY)
     found = []
@@ -76,14 +76,10 @@ def _lacking(store: Store, roots: Iterable[bytes], whole: bytes | None) -> dict[
                 if new and new.is_folder:
                     waiting.append((old.id if old and old.is_folder else EMPTY, new.id))
                 elif new:
-                    for id in _chunks(store, new) - _chunks(store, old):
+                    for id in store.files.new_chunk_ids(old, new):
                         found += store.db.rows("SELECT n, id, size FROM promised WHERE id = ?", id)
         before = root
     return {id: size for _, id, size in sorted(found) if id not in store.objects}
-
-
-def _chunks(store: Store, entry: Entry | None) -> set[bytes]:
-    return set(store.files.chunk_ids(entry)) if entry and entry.size else set()
 
 
 def _fetch(store: Store, ids: Iterable[bytes]) -> None:

@@ -20,7 +20,6 @@ SYMLINK = stat.S_IFLNK | 0o777
 _COUNT = struct.Struct("<I")
 _RECORD = struct.Struct("<HQ32s")
 _CACHED_ENTRIES = 50_000
-_FEW = 4
 
 
 class Entry(NamedTuple):
@@ -116,26 +115,6 @@ class Packed:
         return Entry(*_RECORD.unpack_from(self._records, at * _RECORD.size)) if is_there else None
 
 
-def few_differences(old: bytes, new: bytes) -> list[Difference] | None:
-    """Compare two encoded trees. None unless they have the same names, and differ in a few entries."""
-    end = _COUNT.size + int.from_bytes(old[: _COUNT.size], "little") * _RECORD.size
-    if len(old) <= end or (old[: _COUNT.size], old[end:]) != (new[: _COUNT.size], new[end:]):
-        return None
-    names = old[end:].split(b"\0")
-    if _COUNT.size + len(names) * _RECORD.size != end:
-        raise _not_a_tree(old)
-    # The highest bit that is set lies in the first record that differs.
-    bits = int.from_bytes(old[:end], "big") ^ int.from_bytes(new[:end], "big")
-    found: list[Difference] = []
-    while bits and len(found) < _FEW:
-        following = (bits.bit_length() - 1) // (8 * _RECORD.size)
-        at = end - (following + 1) * _RECORD.size
-        before, after = (Entry(*_RECORD.unpack_from(each, at)) for each in (old, new))
-        found.append((names[-following - 1], before, after))
-        bits &= (1 << following * 8 * _RECORD.size) - 1
-    return None if bits else found
-
-
 def _not_a_tree(data: bytes) -> Damaged:
     return Damaged(f"object {object_id(data).hex()[:12]} is not a tree", "run `overtrace check`")
 
@@ -159,6 +138,10 @@ def parents(path: bytes) -> Iterator[bytes]:
         yield path
 
 
+def is_within_any(path: bytes, folders: Set[bytes]) -> bool:
+    return path in folders or not folders.isdisjoint(parents(path))
+
+
 class Trees:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
@@ -173,7 +156,7 @@ class Trees:
         return tree
 
     def packed(self, id: bytes) -> Packed:
-        return Packed(self._encoded(id))
+        return Packed(encode({}) if id == EMPTY else self.objects.get(id))
 
     def differences(self, old: bytes, new: bytes) -> list[Difference]:
         """Each name that two folders disagree on, in order, with its entry in each."""
@@ -181,11 +164,7 @@ class Trees:
             return [(name, None, entry) for name, entry in self.get(new).items()]
         if old == new:
             return []
-        before, after = self._encoded(old), self._encoded(new)
-        return few_differences(before, after) or list(Packed(before).differences(Packed(after)))
-
-    def _encoded(self, id: bytes) -> bytes:
-        return encode({}) if id == EMPTY else self.objects.get(id)
+        return list(self.packed(old).differences(self.packed(new)))
 
     def put(self, tree: Tree, like: bytes | None = None) -> bytes:
         return self.objects.put(encode(tree), like)
@@ -249,7 +228,7 @@ class Trees:
                 doomed.append(folder)
         for folder in {folder for path in paths if edits[path] for folder in parents(path)} - {b"", *paths}:
             present, wanted = self.find(root, folder), self.find(source, folder)
-            is_covered = any(above in paths for above in parents(folder))
+            is_covered = is_within_any(folder, paths)
             if wanted and not is_covered and (present is None or not present.is_folder):
                 edits[folder] = wanted._replace(id=EMPTY)
         return self.without_empty(self.edit(root, edits), doomed)

@@ -16,7 +16,7 @@ SIMILAR = 0.5
 MAX_SIMILAR_FILE = 2 << 20
 MAX_SIMILAR_TOTAL = 32 << 20
 # A line in more files than this, such as a licence header, says little about where a file came from.
-_TELLING = 8
+_MOST_HOLDERS = 8
 _CANDIDATES = 4
 
 Entries = Mapping[bytes, Entry]
@@ -91,7 +91,7 @@ def _similar(
     for new, weights in come.items():
         votes: Counter[bytes] = Counter()
         for line, weight in weights.items():
-            if len(paths := holders.get(line, ())) <= _TELLING:
+            if len(paths := holders.get(line, ())) <= _MOST_HOLDERS:
                 for path in paths:
                     votes[path] += weight
         same_name = namesakes[_ending(new, 1)][:_CANDIDATES]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from overtrace.store.content.times import decode_times, encode_times
-from overtrace.store.content.trees import EMPTY, Entry, is_within, join, parents
+from overtrace.store.content.trees import EMPTY, Entry, is_within, is_within_any, join, parents
 from overtrace.store.diff.trees import changes
 from overtrace.store.git_folders import COMMIT, GIT
 from overtrace.store.runs import Runs
@@ -179,8 +179,9 @@ class History:
         """Store the new trees of the checkpoints that have come since the last call."""
         listing = """SELECT n, trace, tree, attached, paths, command, cause FROM checkpoints
             WHERE n > ? ORDER BY n"""
+        gone = self.files.paths
         for n, trace, tree, attached, paths, command, cause in self.store.db.rows(listing, self._last):
-            kept = paths and b"\0".join(path for path in paths.split(b"\0") if not self._covers(path))
+            kept = paths and b"\0".join(path for path in paths.split(b"\0") if not is_within_any(path, gone))
             new = (self.files.tree(tree), attached and self._attached.tree(attached), kept)
             if new != (tree, attached, paths):
                 self._updates.append((*new, n))
@@ -207,6 +208,3 @@ class History:
             for command in filter(None, set(self._writers.values())):
                 self.store.checkpoints.forget_command_line(command)
             db.run("DELETE FROM stat_cache")
-
-    def _covers(self, path: bytes) -> bool:
-        return not self.files.paths.isdisjoint((path, *parents(path)))

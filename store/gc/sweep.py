@@ -21,8 +21,8 @@ from .references import Kind, Ref, checkpoint_roots, children
 # What one hold of the lock may delete.
 BATCH_OBJECTS = 4000
 BATCH_BYTES = 32 << 20
-# Writers queue behind a process that waits for the lock, so it waits this long at most, then lets them pass.
-_TURN = 0.02
+# In seconds. Writers queue behind a process that waits for the lock, so it soon gives up and lets them pass.
+_LOCK_WAIT = 0.02
 _VACUUM_PAGES = 1000
 
 Roots = Callable[[Store], Iterable[Ref]]
@@ -56,7 +56,7 @@ def sweep(store: Store, other_roots: Roots) -> int:
             newest = _newest(store)
         removed += len(batch)
         if dead:
-            time.sleep(_TURN)
+            time.sleep(_LOCK_WAIT)
     _forget_promises(store, marks)
     store.segments.reclaim_all()
     store.objects.drop_cache()
@@ -69,7 +69,7 @@ def shrink(store: Store) -> None:
     for _ in range(0, store.db.value("PRAGMA freelist_count"), _VACUUM_PAGES):
         with store.db.transaction():
             store.db.run(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
-    store.db.empty_log(wait=10 * _TURN)
+    store.db.empty_log(wait=10 * _LOCK_WAIT)
 
 
 @contextmanager
@@ -79,12 +79,12 @@ def without_writers(store: Store) -> Iterator[None]:
     with ExitStack() as held:
         while True:
             try:
-                held.enter_context(store.lock("objects", wait=_TURN))
+                held.enter_context(store.lock("objects", wait=_LOCK_WAIT))
                 break
             except Busy:
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(2 * _TURN)
+                time.sleep(2 * _LOCK_WAIT)
         yield
 
 

@@ -39,8 +39,8 @@ def _writes(store: Store, trace: int) -> list[Accept]:
         Accept(checkpoint, operation, old, new)
         for checkpoint, operation in reversed(log)
         if chains[operation.id][0] in ids
-        for new in store.checkpoints.where("c.n = ? AND step IS NULL", checkpoint.base)
-        for old in store.checkpoints.where("c.n = ?", new.parent)
+        if (new := store.checkpoints.first("c.n = ? AND step IS NULL", checkpoint.base))
+        if (old := store.checkpoints.parent(new))
     ]
 
 

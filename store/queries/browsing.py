@@ -40,15 +40,6 @@ def state(store: Store) -> list[object]:
     return [store.db.rows(query) for query in queries]
 
 
-def traces(store: Store) -> list[Trace]:
-    """Those that a user knows of, oldest first."""
-    return store.traces.lasting()
-
-
-def with_uid(store: Store, uid: str) -> Trace | None:
-    return next(iter(store.traces.where("uid = ?", uid)), None)
-
-
 def forks(store: Store) -> Forks:
     found: Forks = defaultdict(list)
     has_parent = "(SELECT parent FROM checkpoints WHERE trace = traces.n AND step = 0)"
@@ -60,18 +51,13 @@ def forks(store: Store) -> Forks:
 
 def previous(store: Store, checkpoint: Checkpoint) -> Checkpoint | None:
     """Its parent, if that is in the same trace and has not been pruned."""
-    found = store.checkpoints.where("c.n = ? AND trace = ?", checkpoint.parent, checkpoint.trace)
-    return found[0] if found else None
-
-
-def at_step(store: Store, trace: Trace, step: int) -> Checkpoint | None:
-    return next(iter(store.checkpoints.where("trace = ? AND step = ?", trace.n, step)), None)
+    return store.checkpoints.first("c.n = ? AND trace = ?", checkpoint.parent, checkpoint.trace)
 
 
 def last_tested(store: Store, trace: Trace, tree: bytes) -> Checkpoint | None:
     """The newest with a result for these files, or else the newest with any result."""
-    condition = f"trace = ? AND {_TESTED} ORDER BY tree = ? DESC, step DESC LIMIT 1"
-    return next(iter(store.checkpoints.where(condition, trace.n, tree)), None)
+    condition = f"trace = ? AND {_TESTED} ORDER BY tree = ? DESC, step DESC"
+    return store.checkpoints.first(condition, trace.n, tree)
 
 
 def last_prompt(store: Store, trace: Trace) -> str:

@@ -15,7 +15,7 @@ def held_or_local(store: Store, holder: str) -> list[Trace]:
 
 
 def at_step(store: Store, trace: int, step: int) -> Checkpoint | None:
-    return _first(store, "trace = ? AND step = ?", trace, step)
+    return store.checkpoints.first("trace = ? AND step = ?", trace, step)
 
 
 def between(store: Store, trace: int, after: int, before: int | None) -> list[Checkpoint]:
@@ -28,18 +28,14 @@ def count_before(store: Store, trace: int, step: int | None) -> int:
 
 
 def last_before(store: Store, trace: int, time: int) -> Checkpoint | None:
-    return _first(store, "trace = ? AND step >= 0 AND time < ? ORDER BY step DESC LIMIT 1", trace, time)
+    return store.checkpoints.first("trace = ? AND step >= 0 AND time < ? ORDER BY step DESC", trace, time)
 
 
 def has_accept(store: Store, trace: Trace) -> bool:
-    return _first(store, "trace = ? AND cause = 'accept' LIMIT 1", trace.n) is not None
+    return store.checkpoints.first("trace = ? AND cause = 'accept'", trace.n) is not None
 
 
 def next_in_worktree(store: Store, worktree: str | None, after: int) -> Checkpoint | None:
     """The first checkpoint of a worktree's own trace after a time."""
     own = "trace IN (SELECT n FROM traces WHERE kind = ? AND worktree = ?)"
-    return _first(store, f"{own} AND time > ? ORDER BY time LIMIT 1", WORKTREE, worktree, after)
-
-
-def _first(store: Store, condition: str, *values: object) -> Checkpoint | None:
-    return next(iter(store.checkpoints.where(condition, *values)), None)
+    return store.checkpoints.first(f"{own} AND time > ? ORDER BY time", WORKTREE, worktree, after)

@@ -11,6 +11,8 @@ from overtrace.store.errors import NotFound, Usage
 from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
+from . import lookup
+
 
 def find_revision(
     store: Store, revision: str, named: Callable[[str], Trace], within: int | None = None
@@ -64,16 +66,14 @@ def _at_time(store: Store, trace: Trace, text: str) -> Checkpoint:
     """The state that the trace was in then."""
     from .dates import parse_time
 
-    found = store.checkpoints.where(
-        "trace = ? AND step >= 0 AND time <= ? ORDER BY step DESC LIMIT 1", trace.n, parse_time(text)
-    )
+    found = lookup.last_before(store, trace.n, parse_time(text) + 1)
     if not found:
         first = store.traces.first(trace)
         raise NotFound(
             f"{trace.name} has no checkpoint as old as {text}; its history begins at {timestamp(first.time)}",
             f"its oldest checkpoint is {first.short_id}",
         )
-    return found[0]
+    return found
 
 
 def split_file(text: str) -> tuple[str, str | None]:
@@ -86,10 +86,10 @@ def split_file(text: str) -> tuple[str, str | None]:
 def _earlier(store: Store, start: Checkpoint, steps: int) -> Checkpoint:
     if steps == 0:
         return start
-    found = store.checkpoints.where("trace = ? AND step = ?", start.trace, (start.step or 0) - steps)
+    found = lookup.at_step(store, start.trace, (start.step or 0) - steps)
     if not found:
         name = store.traces.get(start.trace).name
         raise NotFound(
             f"{name} has no checkpoint {steps} before {start.short_id}", f"`overtrace log {name}` lists them"
         )
-    return found[0]
+    return found

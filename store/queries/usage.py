@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.content.objects import BY_ID
-from overtrace.store.content.trees import Entry
 from overtrace.store.diff.trees import changes
 from overtrace.store.errors import Damaged, DiskFull
 from overtrace.store.sqlite.database_files import read_only
@@ -71,13 +70,9 @@ def _added(store: Store, trace: int, after: int, until: int) -> int:
     for before, tree in store.db.rows(steps, trace, after, until):
         try:
             for _, old, new in changes(store.trees, before, tree):
-                chunks |= _chunks(store, new) - _chunks(store, old)
+                chunks |= store.files.new_chunk_ids(old, new)
         except Damaged as error:
             _log.warning("a checkpoint's size is left out: %s", error.message)
     stored = f"""SELECT length(data) + ifnull((SELECT length FROM extents WHERE object = n), 0)
         FROM objects WHERE {BY_ID}"""
     return sum(store.db.value(stored, id) or 0 for id in chunks)
-
-
-def _chunks(store: Store, entry: Entry | None) -> set[bytes]:
-    return set(store.files.chunk_ids(entry)) if entry and not entry.is_folder else set()

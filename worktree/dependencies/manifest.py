@@ -100,17 +100,8 @@ def _key(folder: bytes) -> bytes:
 
 def _parse(line: bytes) -> Listing:
     is_complete, rows = json.loads(line)
-    entries = [
-        Dependency(
-            os.fsencode(name),
-            Role(role),
-            mode,
-            size,
-            mtime,
-            ctime,
-            inode,
-            None if text is None else os.fsencode(text),
-        )
-        for name, role, mode, size, mtime, ctime, inode, text in rows
-    ]
+    entries = []
+    for name, role, mode, size, mtime, ctime, inode, text in rows:
+        content = None if text is None else os.fsencode(text)
+        entries.append(Dependency(os.fsencode(name), Role(role), mode, size, mtime, ctime, inode, content))
     return Listing(entries, is_complete)

@@ -59,8 +59,7 @@ class Pool:
 
     def find(self, entry: Dependency, original: bytes) -> bytes | None:
         """The path of a file that still has the entry's bytes: a kept one, or else the original."""
-        kept = () if entry.role is Role.OUTPUT else (self._files + name for name in self.names(entry))
-        for path in (*kept, original):
+        for path in self._places(entry, original):
             with ignoring(OSError):  # the next place may have it
                 if _has_bytes(entry, partial(os.lstat, path), path is original):
                     return path
@@ -68,8 +67,7 @@ class Pool:
 
     def read(self, entry: Dependency, original: bytes, offset: int, size: int) -> bytes | None:
         """None if no file has the entry's bytes any more."""
-        kept = () if entry.role is Role.OUTPUT else (self._files + name for name in self.names(entry))
-        for path in (*kept, original):
+        for path in self._places(entry, original):
             try:
                 descriptor = os.open(path, _OPEN)
             except OSError as error:
@@ -105,6 +103,10 @@ class Pool:
                 file.unlink()
         for name in set(os.listdir(self._files)) - files:
             os.unlink(self._files + name)
+
+    def _places(self, entry: Dependency, original: bytes) -> list[bytes]:
+        kept = () if entry.role is Role.OUTPUT else self.names(entry)
+        return [*(self._files + name for name in kept), original]
 
     def _copy(self, entry: Dependency, original: bytes, copy: bytes, only_reflink: bool = False) -> bool:
         if not only_reflink and not self._take_space(entry.size):
@@ -142,11 +144,7 @@ def _has_bytes(entry: Dependency, look: Callable[[], os.stat_result], is_origina
     Linking changes the ctime before the link count, and `stat` can come between the two.
     """
     while not is_same(entry, status := look(), is_original):
-        is_only_ctime = (status.st_ino, status.st_size, status.st_mtime_ns) == (
-            entry.inode,
-            entry.size,
-            entry.mtime,
-        )
+        is_only_ctime = status.st_ino == entry.inode and is_same(entry, status, is_original=False)
         is_recent = abs(time.time_ns() - status.st_ctime_ns) < _LINKING_NANOSECONDS
         if not (is_original and is_only_ctime and is_recent and entry.role is not Role.OUTPUT):
             return False

@@ -18,6 +18,7 @@ from overtrace.store.store import Store
 from overtrace.system import log
 
 from . import index_state, objects, trace_state
+from .command import records
 from .index_state import GITLINK, REMOVED, GitState
 from .repository import Worktree
 from .stored_pack import write_objects
@@ -141,8 +142,8 @@ def _set_head(checkout: Worktree, state: GitState) -> None:
         try:
             checkout.git("update-ref", branch, state.commit)
             checkout.git("symbolic-ref", "HEAD", branch)
-        except OvertraceError:  # a later branch is in the way, as `a/b` is of `a`
-            pass
+        except OvertraceError as error:  # a later branch is in the way, as `a/b` is of `a`
+            log.warning("HEAD stays detached: %s", error.message)
     if state.merging:
         (checkout.root / ".git/MERGE_HEAD").write_text("".join(f"{commit}\n" for commit in state.merging))
 
@@ -163,10 +164,10 @@ def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitStat
                         file.writelines(store.files.chunks(stored))
                     checkout.git("hash-object", "-w", "--no-filters", file.name)
             lines.append(f"{entry.mode} {entry.blob} {entry.stage}\t{entry.path}")
-    checkout.git("update-index", "-z", "--index-info", stdin=_joined(lines))
+    checkout.git("update-index", "-z", "--index-info", stdin=records(lines))
     if intended:
         reading = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        checkout.git("--literal-pathspecs", "add", "--intent-to-add", "-f", *reading, stdin=_joined(intended))
+        checkout.git("--literal-pathspecs", "add", "--intent-to-add", "-f", *reading, stdin=records(intended))
 
 
 def _hide_sparse_files(origin: Worktree, checkout: Worktree) -> None:
@@ -175,10 +176,4 @@ def _hide_sparse_files(origin: Worktree, checkout: Worktree) -> None:
     sparse = {line[2:] for line in listed if line.startswith(b"S ")}
     if sparse:
         absent = sparse.intersection(checkout.git("ls-files", "--deleted", "-z").split(b"\0"))
-        checkout.git(
-            "update-index", "--skip-worktree", "-z", "--stdin", stdin=b"".join(p + b"\0" for p in absent)
-        )
-
-
-def _joined(lines: list[str]) -> bytes:
-    return os.fsencode("".join(f"{line}\0" for line in lines))
+        checkout.git("update-index", "--skip-worktree", "-z", "--stdin", stdin=records(absent))

@@ -173,5 +173,10 @@ def _read_objects(output: IO[bytes], names: Iterator[str], with_content: bool) -
             output.readline()
 
 
+def records(items: Iterable[str | bytes]) -> bytes:
+    """The input of a command that is given `-z`."""
+    return b"".join(os.fsencode(item) + b"\0" for item in items)
+
+
 def lines(items: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{item}\n" for item in items))

@@ -21,7 +21,7 @@ from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.store import Store
 
 from . import lfs
-from .command import Git
+from .command import Git, records
 from .objects import GitFile
 
 ATTRIBUTES_FILE = b".gitattributes"
@@ -45,8 +45,9 @@ class Repositories(NamedTuple):
 
 def attributes_of(git: Git, paths: Collection[bytes]) -> dict[bytes, Attributes]:
     found: dict[bytes, Attributes] = {}
-    asked = b"".join(path + b"\0" for path in paths)
-    fields = git.run("check-attr", "--all", "--stdin", "-z", stdin=asked).split(b"\0") if paths else []
+    fields = (
+        git.run("check-attr", "--all", "--stdin", "-z", stdin=records(paths)).split(b"\0") if paths else []
+    )
     for path, name, value in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
         if name in _LINE_ENDS or (name in _CONVERTING and value != b"unset"):
             found.setdefault(path, {})[name] = value

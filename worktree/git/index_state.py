@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.content.objects import object_id
-from overtrace.store.content.trees import EMPTY, FILE, Entry, join, parents
+from overtrace.store.content.trees import EMPTY, FILE, Entry, is_within_any, join
 from overtrace.store.store import Store
+from overtrace.system.disk import status_of
 
 from .repository import Worktree
 
@@ -90,16 +91,12 @@ def capture(store: Store, found: dict[bytes, Worktree], previous: bytes | None) 
     for path, checkout in found.items():
         states.append(state := _read(checkout, path))
         wanted = [entry for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)]
-        wanted = [each for each in wanted if not _is_under(join(path, os.fsencode(each.path)), redacted)]
+        wanted = [each for each in wanted if not is_within_any(join(path, os.fsencode(each.path)), redacted)]
         known.update(copy_blobs(store, checkout, {entry.blob for entry in wanted} - known.keys()))
         files |= {state.stored_path(entry): known[entry.blob] for entry in wanted if entry.blob in known}
     description = [state._asdict() for state in states]
     files[_DESCRIPTION] = store.files.put(json.dumps(description).encode(), FILE)
     return store.trees.edit(EMPTY, files)
-
-
-def _is_under(path: bytes, tops: set[bytes]) -> bool:
-    return not tops.isdisjoint((path, *parents(path)))
 
 
 def load(store: Store, attached: bytes | None) -> list[GitState]:
@@ -155,8 +152,5 @@ def _text(file: str) -> str:
 
 
 def identity(file: str | Path) -> tuple[int, int, int] | None:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    status = status_of(file, follow_symlinks=True)
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else None

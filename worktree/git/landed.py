@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
-from overtrace.store.content.trees import Entry, join, parents
+from overtrace.store.content.trees import Entry, is_within_any, join
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.diff.trees import changes
 from overtrace.store.merge import accepted
@@ -20,6 +20,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
 from . import lfs, objects
+from .command import records
 from .main_branch import main_branches
 from .matching import ENOUGH, share_of_edit
 from .repository import Worktree
@@ -112,7 +113,7 @@ class Histories:
 def _may_hold(history: _History, edits: dict[bytes, _Edit], least: float) -> bool:
     """By the paths alone, which rules out most changes without reading a file."""
     touched = {path for _, _, versions in history for path in versions}
-    possible = [e.new is None or not touched.isdisjoint((path, *parents(path))) for path, e in edits.items()]
+    possible = [e.new is None or is_within_any(path, touched) for path, e in edits.items()]
     return bool(history) and sum(possible) >= least * len(edits)
 
 
@@ -220,16 +221,8 @@ def _history(worktree: Worktree, tip: str, since: frozenset[str]) -> _History:
     )
     # Plumbing, so that none of the user's settings for `git log` changes the output.
     output = worktree.git(
-        *(
-            "diff-tree",
-            "--ignore-submodules=none",
-            "--stdin",
-            "-r",
-            "-z",
-            "--root",
-            "--diff-merges=first-parent",
-            "--format=%H %ct",
-        ),
+        *("diff-tree", "--ignore-submodules=none", "--stdin", "-r", "-z", "--root"),
+        *("--diff-merges=first-parent", "--format=%H %ct"),
         stdin=listed,
     )
     fields = iter(output.split(b"\0")[:-1])
@@ -244,8 +237,7 @@ def _history(worktree: Worktree, tip: str, since: frozenset[str]) -> _History:
 
 
 def _mark_filtered(worktree: Worktree, edits: dict[bytes, _Edit]) -> None:
-    asked = b"".join(path + b"\0" for path in edits)
-    fields = worktree.git("check-attr", "--stdin", "-z", *_ATTRIBUTES, stdin=asked).split(b"\0")
+    fields = worktree.git("check-attr", "--stdin", "-z", *_ATTRIBUTES, stdin=records(edits)).split(b"\0")
     values = list(zip(fields[0::3], fields[2::3], strict=False))
     writing = {path for path, value in values if value in _WRITING_FILTERS}
     for path, value in values:

@@ -26,10 +26,7 @@ def exposed_files(store: Store, rules: Rules, scan: Scan, new: bytes) -> list[by
     }
     if not edited:
         return []
-
-    def present(folder: bytes) -> bytes:
-        return rules.scope(folder).item.ignore_file()
-
+    present = rules.ignore_file
     before = OtherIgnores(rules, present)
     after = OtherIgnores(rules, lambda f: stored_ignore_file(store, edited[f]) if f in edited else present(f))
     exposed = []

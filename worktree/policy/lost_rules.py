@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.store.content.trees import join
+from overtrace.system.disk import status_of
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.repository import Worktree
 
@@ -66,12 +67,9 @@ class LostRules:
 
     def ignored(self, path: bytes, is_folder: bool) -> bool:
         """Whether the path was there, and ignored, until one of the moves."""
-        if not self.moves:
+        if not self.moves or not (status := status_of(self.rules.absolute(path))):
             return False
-        try:
-            written = int(os.lstat(self.rules.absolute(path)).st_mtime)
-        except OSError:  # it has gone
-            return False
+        written = int(status.st_mtime)
         ends = filter(None, (self._ends(move) for move in self.moves if move.time >= written))
         return any(old.ignores(path, is_folder) and not new.ignores(path, is_folder) for old, new in ends)
 

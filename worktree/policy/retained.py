@@ -13,6 +13,7 @@ from functools import cached_property
 
 from overtrace.store.content.trees import join, parents
 from overtrace.store.store import Store
+from overtrace.system.disk import status_of
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.index_state import identity
 from overtrace.worktree.git.repository import Worktree
@@ -133,16 +134,13 @@ def keep_capturing(
         reasons = {p: rules.judge(p, False).reason for p in written if p in added or p in memory.accepted}
         if new := {path: _version(rules, path) for path, reason in reasons.items() if reason}:
             memory._replace(accepted={**memory.accepted, **new}).write(store.folder, worktree)
-    ignores = OtherIgnores(rules, lambda folder: rules.scope(folder).item.ignore_file())
+    ignores = OtherIgnores(rules, rules.ignore_file)
     return sorted(path for path in new if ignores.ignores(path, False))
 
 
 def _version(rules: Rules, path: bytes) -> str:
-    try:
-        status = os.lstat(rules.absolute(path))
-    except OSError:  # it has gone
-        return ""
-    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+    status = status_of(rules.absolute(path))
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}" if status else ""
 
 
 def _index_version(scope: Scope) -> str:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from overtrace.store.content.trees import join, parents
 from overtrace.store.errors import Usage
 from overtrace.system import log
+from overtrace.system.disk import status_of
 from overtrace.system.log import ignoring
 from overtrace.system.settings import REPOSITORY_FILE, REPOSITORY_KEYS, Settings
 from overtrace.worktree.git.repository import Worktree
@@ -111,11 +112,8 @@ class _OnDisk:
         self._ignore_file: bytes | None = None
 
     def mode_and_size(self) -> tuple[int, int]:
-        try:
-            status = os.lstat(self.rules.absolute(self.path))
-        except OSError:  # it is asked about before it exists
-            return 0, 0
-        return status.st_mode, status.st_size
+        status = status_of(self.rules.absolute(self.path))  # it may not exist yet
+        return (status.st_mode, status.st_size) if status else (0, 0)
 
     def is_tracked(self) -> bool:
         return self.path in self.repository.tracked
@@ -177,9 +175,6 @@ class Scope:
 
     def reset(self) -> None:
         self._context = None
-
-    def classify(self, name: bytes, is_folder: bool) -> Kind:
-        return self.judge(name, is_folder).kind
 
     def judge(self, name: bytes, is_folder: bool) -> Verdict:
         path = join(self.path, name)
@@ -293,6 +288,9 @@ class Rules:
     def absolute(self, path: bytes) -> bytes:
         return self._root + b"/" + path
 
+    def ignore_file(self, folder: bytes) -> bytes:
+        return self.scope(folder).item.ignore_file()
+
     def scope(self, folder: bytes, may_hold_git: bool = True) -> Scope:
         """A caller that has listed the folder knows whether it has a `.git`, and can spare the look."""
         scope = self._scopes.get(folder)
@@ -303,7 +301,7 @@ class Rules:
             parent = self._scopes[above]
             scope = self._scopes[folder] = Scope(self, folder, parent)
             has_git = may_hold_git and os.path.lexists(self.absolute(join(folder, b".git")))
-            if has_git and parent.classify(name, True) is Kind.CAPTURED:
+            if has_git and parent.judge(name, True).kind is Kind.CAPTURED:
                 scope.enter_repository()
         return scope
 

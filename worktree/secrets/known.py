@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from .remembered import Remembered
+from .remembered import LONGEST, Remembered, find_all
 from .values import Value
 
 if TYPE_CHECKING:
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 
 # A shorter value ("true", "8080") is part of an ordinary word far more often than it is a secret.
 SHORTEST_ANYWHERE = 6
-# A longer one is known by its lines, and by pieces of this size.
-LONGEST = 512
-# Bounds the list of matches where the same value overlaps itself throughout.
-_WINDOW = 64 << 10
 # Settings such as NODE_ENV=production would otherwise blank an everyday word in every story.
 _ORDINARY = {
     *("production", "development", "staging", "testing", "default", "enabled", "disabled"),
@@ -64,12 +60,9 @@ class KnownValues:
         if not self._values:
             return
         automaton, values = self._automaton
-        for at in range(0, len(data), _WINDOW):
-            window = data[at : at + _WINDOW + LONGEST]
-            for index, start, end in automaton.find_matches_as_indexes(window, overlapping=True):
-                found = Match(at + start, at + end, values[index])
-                if start < _WINDOW and not _is_part_of_word(data, found):
-                    yield found
+        for index, start, end in find_all(automaton, data):
+            if not _is_part_of_word(data, found := Match(start, end, values[index])):
+                yield found
 
     @cached_property
     def _automaton(self) -> tuple[BytesAhoCorasick, list[Value]]:

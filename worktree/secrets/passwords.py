@@ -32,19 +32,16 @@ _CODE = re.compile(rb"\.(?:pyi?|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|php|c|cc|cpp
 
 def find_password(data: bytes, path: bytes = b"") -> str | None:
     """The kind of secret that is spelled out in a file, or in a text if there is no path."""
-    return next(_spelled_out(data, path), None)
-
-
-def _spelled_out(data: bytes, path: bytes) -> Iterator[str]:
     for found in _settings(data):
         value = (found["quoted"] or found["bare"]).decode()
         if _STAND_IN.search(value) or (found["bare"] and _CODE.search(path)):
             continue
         if is_generated(value):
-            yield "password" if found["password"] else "secret key"
+            return "password" if found["password"] else "secret key"
         # Tests are full of made-up passwords.
-        elif found["password"] and not _TESTS.search(path) and _is_chosen(value, found):
-            yield "password"
+        if found["password"] and not _TESTS.search(path) and _is_chosen(value, found):
+            return "password"
+    return None
 
 
 def _settings(data: bytes) -> Iterator[re.Match[bytes]]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from overtrace.store.content.objects import object_id
 from overtrace.store.content.trees import join
+from overtrace.system.disk import status_of
 from overtrace.system.durable import replace_file
 from overtrace.system.log import ignoring
 from overtrace.worktree.git.repository import Worktree
@@ -63,11 +64,8 @@ def may_hold_private_files(folder_name: bytes) -> bool:
 
 
 def _changed(path: bytes) -> int:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return 0
-    return max(status.st_mtime_ns, status.st_ctime_ns)
+    status = status_of(path)
+    return max(status.st_mtime_ns, status.st_ctime_ns) if status else 0
 
 
 class _Lister:

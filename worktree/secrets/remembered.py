@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,12 +19,23 @@ if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick
 
 FILE = "secret-hashes"
+# Of a secret, in bytes. `known` searches for a longer one by its lines, and by pieces of that size.
 SHORTEST, LONGEST = 6, 512
 # A file with more secrets than this is a data set.
 _MOST_AT_ONCE = 500
 # Only the newest are searched for.
 _MOST = 5000
+# Bounds the list of matches where the same value overlaps itself throughout.
 _WINDOW = 64 << 10
+
+
+def find_all(automaton: BytesAhoCorasick, data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The pattern's index, the start and the end of each match. No pattern is longer than `LONGEST`."""
+    for at in range(0, len(data), _WINDOW):
+        window = data[at : at + _WINDOW + LONGEST]
+        for index, start, end in automaton.find_matches_as_indexes(window, overlapping=True):
+            if start < _WINDOW:
+                yield index, at + start, at + end
 
 
 class Remembered:
@@ -61,12 +73,10 @@ class Remembered:
         if self._search is None:
             return
         automaton, lengths = self._search
-        for at in range(0, len(data), _WINDOW):
-            window = data[at : at + _WINDOW + SHORTEST]
-            for index, start, _ in automaton.find_matches_as_indexes(window, overlapping=True):
-                for length in lengths[index] if start < _WINDOW else ():
-                    if self._line(data[at + start : at + start + length]) in self._lines:
-                        yield at + start, min(at + start + length, len(data))
+        for index, start, _ in find_all(automaton, data):
+            for length in lengths[index]:
+                if self._line(data[start : start + length]) in self._lines:
+                    yield start, min(start + length, len(data))
 
     def _line(self, secret: bytes) -> bytes:
         start = secret[: 2 if len(secret) < 16 else 3]
@@ -75,16 +85,11 @@ class Remembered:
 
     def _load(self) -> None:
         """Other processes add to the file."""
-        try:
+        with suppress(FileNotFoundError):
             if self._file.stat().st_size != self._size:
                 content = self._file.read_bytes()
-                self._lines, self._size, self._is_stale = (
-                    dict.fromkeys(content.split(b"\n")),
-                    len(content),
-                    True,
-                )
-        except FileNotFoundError:
-            return
+                self._lines = dict.fromkeys(content.split(b"\n"))
+                self._size, self._is_stale = len(content), True
 
     def _compile(self) -> tuple[BytesAhoCorasick, list[set[int]]] | None:
         lengths = defaultdict(set)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -13,11 +12,13 @@ from typing import Any
 
 from overtrace.store.store import Store
 from overtrace.store.wording import printable
+from overtrace.system import log
+from overtrace.system.disk import status_of
 from overtrace.worktree.git.repository import Worktree
 
 from .known import KnownValues, to_bytes
 from .patterns import REDACTED, find_credential, is_secret_path, is_secret_variable, scrub
-from .private_files import find_private_files
+from .private_files import find_private_files, may_hold_private_files
 from .values import Value, is_secret_setting, read_values, values_of
 
 LONGEST_EXCERPT = 2000
@@ -28,8 +29,6 @@ LARGEST_PRIVATE_FILE = 8 << 20
 _WORD_CHARACTERS = "".join(map(chr, range(33, 127)))
 # How long a resident process trusts its list of hidden files. Their content is checked at each use.
 _RELIST_SECONDS = 2.0
-
-_log = logging.getLogger(__name__)
 
 
 class Scrubber:
@@ -71,12 +70,8 @@ class Scrubber:
     def learn_trace(self, store: Store, trace: int) -> None:
         """From the secret-named files that a trace has made for itself, as its mount last saved them."""
         from overtrace.store.layer_files import written_files
-        from overtrace.worktree.policy.names import is_dependency_name
 
-        def enters(name: bytes) -> bool:
-            return name != b".git" and not is_dependency_name(name, True)
-
-        for path, data in written_files(store, trace, enters, is_secret_path):
+        for path, data in written_files(store, trace, may_hold_private_files, is_secret_path):
             if not store.trees.find(store.traces.head(store.traces.get(trace)).tree, path):
                 self.learn_content(path, data)
 
@@ -141,10 +136,6 @@ class Scrubber:
         """The narrow test, for names, which often look random and cannot be altered."""
         data = to_bytes(name)
         return bool(find_credential(data)) or self.holds_secret(data)
-
-    def start_of_value(self, data: bytes, at: int) -> int:
-        """`at`, or the start of the known value that a cut there would split."""
-        return min((each.start for each in self._known.find(data) if each.start < at < each.end), default=at)
 
     def _blank(self, data: bytes, only_secrets: bool) -> bytes:
         pieces, done = [], -1
@@ -211,11 +202,8 @@ def _is_secret_key(key: str) -> bool:
 
 
 def _version(file: bytes) -> tuple[int, ...]:
-    try:
-        status = os.stat(file)
-    except OSError:  # it has gone since it was listed
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    status = status_of(file, follow_symlinks=True)
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()
 
 
 def _values_in_file(file: bytes) -> tuple[Value, ...]:
@@ -223,7 +211,7 @@ def _values_in_file(file: bytes) -> tuple[Value, ...]:
         with open(file, "rb") as stream:
             return _values_in(file, stream.read(LARGEST_PRIVATE_FILE))
     except OSError as error:
-        _log.info("cannot read %s, so its values are not known: %s", os.fsdecode(file), error.strerror)
+        log.debug("cannot read %s, so its values are not known: %s", os.fsdecode(file), error.strerror)
         return ()
 
 

@@ -7,19 +7,17 @@ some program would give is returned, and a file that its own parser rejects is s
 from __future__ import annotations
 
 import json
-import logging
 import os
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from overtrace.system import log
 from overtrace.system.settings import parse_toml
 
 from .passwords import is_generated
 from .patterns import is_env_name, is_secret_path, is_secret_variable
-
-_log = logging.getLogger(__name__)
 
 # No setting is longer. It keeps the search for a closing quote linear in the size of the file.
 _LONGEST = 16_384
@@ -137,7 +135,7 @@ def _settings(path: bytes, text: str) -> Iterator[tuple[str, str]]:
         yield from _parsed(name, text)
     except (ValueError, RecursionError) as error:
         # The message would quote the file.
-        _log.debug("%s is read only line by line: %s", os.fsdecode(path), type(error).__name__)
+        log.debug("%s is read only line by line: %s", os.fsdecode(path), type(error).__name__)
     is_code = name.endswith(_CODE)
     for found in re.finditer(_FIELD, text):
         if quoted := found["quoted"]:

@@ -6,9 +6,10 @@ import os
 import time
 from pathlib import Path
 
-from overtrace.store.content.trees import EMPTY, is_within, parents
+from overtrace.store.content.trees import EMPTY, is_within, is_within_any
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
+from overtrace.system.disk import status_of
 from overtrace.system.settings import REPOSITORY_FILE
 from overtrace.worktree.git import index_state
 from overtrace.worktree.git.repository import Worktree
@@ -102,7 +103,7 @@ class Follower:
                 self._enter(path.rstrip(b"/"))
         # What the scan went through and did not find is no repository any more.
         self.nested = set(found.nested).union(
-            path for path in self.nested if changed.isdisjoint((path, *parents(path)))
+            path for path in self.nested if not is_within_any(path, changed)
         )
         self.tree = found.tree
         self._waiting.clear()
@@ -176,8 +177,5 @@ class Follower:
 
     def _is_git_busy(self) -> bool:
         """Whether a checkout may be under way. A lock that a crash has left behind stops counting."""
-        try:
-            age = time.time() - os.stat(f"{self.worktree.git_dir}/index.lock").st_mtime
-        except OSError:
-            return False
-        return abs(age) < _GIT_TIMEOUT
+        lock = status_of(f"{self.worktree.git_dir}/index.lock")
+        return lock is not None and abs(time.time() - lock.st_mtime) < _GIT_TIMEOUT
