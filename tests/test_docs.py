@@ -3,8 +3,10 @@
 import random
 import re
 import shlex
+import socket
 import string
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,9 +17,12 @@ from support.project import shell, wait_for, write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These need a real agent or a clone of this repository. The tests of the plugin and the example run them.
-RUN_ELSEWHERE = ("claude plugin ", ".venv/bin/python docs/fan_out.py")
-SERVERS = ("overtrace serve", "overtrace ui")
+# It needs the real agent. The plugin's tests run it.
+RUN_ELSEWHERE = "claude plugin "
+# These run until they are ended.
+SERVERS = ("overtrace serve", "overtrace ui", "overtrace run fix -- npm run dev")
+# Their `text` blocks are diagrams.
+WITH_DIAGRAMS = ("architecture", "remote-format")
 
 LOGIN = "def login():\n    return {}\n\n\nATTEMPTS = 3\n"
 FILES = {
@@ -32,18 +37,23 @@ FILES = {
 }
 # Stand-ins for the programs that a person would drive.
 PROGRAMS = {
-    "claude": "echo '# fixed' >> auth/login.py; overtrace test -- pytest",
+    "claude": """echo '# fixed' >> auth/login.py
+        case $OVERTRACE_ATTEMPT in 1) echo '# broken' >> auth/login.py;; 3) echo '# more' >> pay.py;; esac
+        overtrace test -- pytest || true""",
+    "npm": f"exec {sys.executable} -c 'import socket; socket.create_server((\"127.0.0.1\", 5173)).accept()'",
     "codex": "read answer",
     "vim": 'for save in 1 2 3; do echo $save >> "$1"; overtrace checkpoint; done',
     "pytest": "! grep -q broken auth/login.py && echo '41 passed, 2 skipped in 0.52s'",
 }
 
 
-# What differs from one run to the next: ids, times, sizes, ports, tokens and the repository's path.
+# What differs from one run to the next: ids, times, sizes, ports, tokens and paths.
 VARYING = (
     r"(?<![\w-])(?=[a-f]*\d)[0-9a-f]{6,}\b|\d{4}-\d\d-\d\d(?:[T ][\d:.]+Z?)?|\d+s ago|[\d.]+ [kM]?B\b"
-    r"|(?<=127\.0\.0\.1:)\d+|(?<=overtrace_)\S+|/home/me/shop"
+    r"|(?<=127\.0\.0\.1:)\d+|(?<=overtrace_)\S+|/home/me(?:/shop)?|\b5432\b"
 )
+# A line that shows that the example's command fails.
+FAILURE = r'^error: |^Refused: |"ok": false'
 
 
 def examples():
@@ -88,7 +98,13 @@ def model():
         yield endpoint
 
 
-def prepare(project, model, line, shown):
+@pytest.fixture
+def database_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]
+
+
+def prepare(project, model, database_port, line, shown):
     """Bring about what the line takes for granted, and put real values in place of its examples."""
     repo = project.repo
     if line.startswith('overtrace story note "Share one'):
@@ -109,6 +125,10 @@ def prepare(project, model, line, shown):
         )
     if line == "overtrace ps" and repo.find_trace("search"):
         wait_for(lambda: "waiting" in shell(line, project.root))
+    if "import.sh" in line:
+        write(Path.home(), {"data.csv": "1\n"})
+        script = f'cat "$1"; : </dev/tcp/127.0.0.1/{database_port}'
+        api.write_file(repo, path="import.sh", content=script, trace="fix")
     if "overtrace bisect" in line:
         api.write_file(repo, path="auth/login.py", content="broken\n", trace="fix")
     if "held back" in shown:
@@ -132,29 +152,31 @@ def prepare(project, model, line, shown):
     if "story trust" in line:
         project.write({".overtrace.toml": f'[story]\nendpoint = "{model.url}/v1"\n'})
         line = re.sub(r"http://[\d.:]+", model.url, line)
+    line = line.replace(".venv/bin/python docs/", f"{sys.executable} {ROOT}/docs/")
     if "--hunk" in line:
         line = re.sub(r"(?<=--hunk )\w+", api.diff(repo, "fix")["files"][0]["hunks"][0]["id"], line)
     return re.sub(r" /(?=tmp/|mnt/|srv/)", f" {project.root.parent}/", line)
 
 
 @pytest.mark.parametrize("steps", list(examples()))
-def test_an_example_runs(story_so_far, model, steps):
+def test_an_example_runs(story_so_far, model, database_port, steps):
     project = story_so_far
     folder = project.root
     for line, shown in steps:
         folder = folder.with_name("other") if "in another clone" in line else folder
-        line = prepare(project, model, line, "\n".join(shown))
+        line = prepare(project, model, database_port, line, "\n".join(shown))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         if line.startswith(SERVERS):
             words = shlex.split(line, comments=True) + ["--listen", "127.0.0.1:0"] * ("serve" in line.split())
             with subprocess.Popen(words, cwd=project.root, **pipes) as server:
-                output = server.stdout.readline()
+                output = next((each for each in server.stdout if "http://127.0.0.1:" in each), "")
                 server.terminate()
-            assert "http://127.0.0.1:" in output
+                server.communicate()
+            assert output
         else:
             done = subprocess.run(["bash", "-ec", line], cwd=folder, **pipes)
             output = done.stdout
-            assert bool(done.returncode) == any(each.startswith("error: ") for each in shown), output
+            assert bool(done.returncode) == any(re.search(FAILURE, each) for each in shown), output
         assert_printed(shown, output)
     with api.Repo(folder) as repo:  # or a background sync would outlive the test
         for remote in api.list_remotes(repo)["remotes"]:
@@ -171,3 +193,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_no_sample_of_output_goes_unchecked(page):
+    kinds = set(re.findall(r"(?ms)^```(\w*)\n.*?^```", page.read_text()))
+    assert kinds <= {"console", "python", "sh", "toml", *["text"] * (page.stem in WITH_DIAGRAMS)}
+
+
+def test_the_files_and_tests_that_the_pages_name_exist():
+    text = "".join(page.read_text() for page in [*PAGES, ROOT / "CONTRIBUTING.md"])
+    files = re.findall(r"`((\w+)/[\w/]+\.(?:py|sql))`", text)
+    assert [file for file, top in files if (ROOT / top).is_dir() and not (ROOT / file).exists()] == []
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []

@@ -1,22 +1,9 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 from overtrace import api
 
 DOCS = Path(__file__).parents[2] / "docs"
-
-
-def test_the_fan_out_example_accepts_the_attempt_whose_tests_pass(home):
-    done = subprocess.run([sys.executable, DOCS / "fan_out.py"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.splitlines()[:3] == [
-        "discarded multiply",
-        "accepted add: ['calc.py']",
-        "discarded swap",
-    ]
-    assert done.stdout.endswith("return a + b\n")
 
 
 def test_the_code_on_the_page_runs(project, monkeypatch):
