@@ -39,6 +39,8 @@ class Previews:
         self._file = trace_folder / "network" / "previews.json"
         self._publisher = Publisher(trace_folder)
         self._servers: Servers = {}
+        # The ports for which a preview has been tried.
+        self._tried: set[int] = set()
         self._open: dict[int, _Preview] = {}
         self._callbacks: dict[int, relay.Listener] = {}
 
@@ -47,15 +49,17 @@ class Previews:
         return {port: preview.url for port, preview in sorted(self._open.items())}
 
     def update(self, servers: Servers) -> None:
-        before, known, self._servers = self.urls, self._servers, servers
+        before, self._servers = self.urls, servers
+        self._tried.intersection_update(servers)
         for port in self._open.keys() - servers.keys():
             self._open.pop(port).listener.close()
         for port in self._callbacks.keys() - servers.keys():
             self._callbacks.pop(port).close()
-        for port in sorted(servers.keys() - known.keys()):
+        for port in sorted(servers.keys() - self._tried):
             if len(self._open) >= _MOST_PREVIEWS:
                 self._on_problem(f"Only {_MOST_PREVIEWS} of the trace's ports have previews.")
                 break
+            self._tried.add(port)
             self._show(port)
             self._take_callback(port)
         if self.urls != before:

@@ -3,11 +3,12 @@
 import socket
 import subprocess
 from contextlib import ExitStack
+from types import SimpleNamespace
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from overtrace.overlayfs.network import client
+from overtrace.overlayfs.network import client, previews
 from overtrace.overlayfs.network.ports import ports
 from support.networks import PROBE, PYTHON, SERVER, Runs, eventually, started
 from support.project import write
@@ -141,3 +142,15 @@ def test_the_test_of_a_run_and_bisect_say_which_host_port_was_refused(runs):
             runs("bisect", "t", "--", "sh", "-c", f"test ! -e new || {line}"),
         ):
             assert f"Refused: localhost:{port}; allow it with --host-port {port}" in done.stderr
+
+
+def test_a_server_that_starts_at_the_limit_gets_its_preview_once_another_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(previews, "_MOST_PREVIEWS", 1)
+    (tmp_path / "network").mkdir()
+    problems, server = [], (SimpleNamespace(runs=[]), ["127.0.0.1"])
+    shown = previews.Previews(tmp_path, problems.append)
+    shown.update({3000: server, 4000: server})
+    assert list(shown.urls) == [3000] and problems
+    shown.update({4000: server})
+    assert list(shown.urls) == [4000]
+    shown.update({})
