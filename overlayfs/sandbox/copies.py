@@ -104,8 +104,11 @@ def with_settings(file: Path, values: Mapping[str, bool | list[str]]) -> bytes |
 def sync_state(folder: Path, name: str) -> Iterator[dict[str, Any]]:
     """A JSON object in one of our own folders, which stays locked. It is saved if it has changed."""
     with locked(folder):
-        before = (folder / name).read_text() if (folder / name).exists() else "{}"
-        yield (state := json.loads(before))
+        state = {}
+        with ignoring(FileNotFoundError, ValueError):  # it is not synced, so a power cut can tear it
+            state = json.loads((folder / name).read_bytes())
+        before = json.dumps(state)
+        yield state
         if (after := json.dumps(state)) != before:
             write_file(folder, name, after.encode())
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from overtrace.overlayfs.gitdir.back_link import link_back
 from overtrace.system.log import ignoring
-from overtrace.system.nofollow import locked, opened, parent_of, write_file
+from overtrace.system.nofollow import locked, opened, parent_of, read_file, write_file
 
 from .copies import Copy, Sync, reconcile, remove, sync_state
 from .plan import Plan
@@ -105,8 +105,9 @@ def _make_sources(plan: Plan) -> None:
             place.source.mkdir(0o700, parents=True, exist_ok=True)
             place.source.chmod(0o700)
     for text in plan.site.system_files.values():
-        if not (file := plan.stand_in(text)).exists():
-            write_file(plan.folder, str(file.relative_to(plan.folder)), os.fsencode(text), 0o644)
+        name, data = str(plan.stand_in(text).relative_to(plan.folder)), os.fsencode(text)
+        if read_file(plan.folder, name, len(data)) != data:  # a power cut can leave it empty
+            write_file(plan.folder, name, data, 0o644)
     (plan.folder / "bin").mkdir(exist_ok=True)
     if plan.site.program:
         script = f'#!/bin/sh\nexec {shlex.join(plan.site.program)} "$@"\n'

@@ -16,6 +16,7 @@ class Box:
             folder.mkdir()
         self.environ = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": str(self.home)}
         self.masked = [self.store]
+        self.system_files = {}
 
     def write(self, path, text="", mode=0o644):
         path = self.home / path
@@ -25,7 +26,9 @@ class Box:
         return path
 
     def plan(self, command, trace="one", **options):
-        site = sandbox.Site(trace, self.root, self.mount, self.store / trace, self.masked)
+        site = sandbox.Site(
+            trace, self.root, self.mount, self.store / trace, self.masked, system_files=self.system_files
+        )
         command = ["sh", "-ec", command] if isinstance(command, str) else list(map(str, command))
         return sandbox.plan(site, command, self.root, sandbox.Options(**options), self.home, self.environ)
 

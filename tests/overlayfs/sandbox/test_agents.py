@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import pytest
 
@@ -114,3 +115,14 @@ def test_a_transcript_goes_out_in_whole_lines_while_it_grows_and_no_link_is_foll
             (box.mount / "go").touch()
         running.result()
     assert log.read_text() == "one\ntwo\n" and list(log.parent.iterdir()) == [log]
+
+
+def test_files_that_a_power_cut_has_emptied_do_not_stop_later_runs(box):
+    box.system_files = {Path("/etc/hosts"): "ours"}
+    box.write(".codex/auth.json", '"login"')
+    script = "echo said > .codex/sessions/one; cat /etc/hosts .codex/auth.json"
+    box(f"cd; {script}", agent="codex")
+    for pattern in ("copied.json", "sent.json", "system/*"):
+        for file in box.store.rglob(pattern):
+            file.write_bytes(b"")
+    assert box(f"cd; {script}", agent="codex") == 'ours"login"'
