@@ -69,5 +69,5 @@ def error_from_json(fields: dict[str, object]) -> OvertraceError:
     """Rebuild an error that crossed a socket."""
     details = dict(fields)
     code, message, hint = details.pop("code"), details.pop("message"), details.pop("hint")
-    kinds = {kind.code: kind for kind in OvertraceError.__subclasses__()}
+    kinds = {kind.code: kind for kind in OvertraceError.__subclasses__() if "code" in vars(kind)}
     return kinds.get(str(code), OvertraceError)(str(message), str(hint), **details)
