@@ -68,7 +68,7 @@ def branch_for_trace(trace_name: str) -> str:
 def _existing(worktree: Worktree, patterns: list[str]) -> dict[str, str]:
     """What each matching ref points to, through a tag."""
     listed = worktree.git("for-each-ref", "--format=%(refname) %(objectname) %(*objectname)", *patterns)
-    return {words[0]: words[-1] for words in map(str.split, os.fsdecode(listed).split("\n")[:-1])}
+    return {os.fsdecode(words[0]): words[-1].decode() for words in map(bytes.split, listed.splitlines())}
 
 
 def _commit(worktree: Worktree, revision: str) -> str | None:

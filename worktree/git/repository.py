@@ -114,16 +114,14 @@ class Worktree(NamedTuple):
     def head(self) -> dict[str, str]:
         """The annotations that tie a checkpoint to git. Each is missing where git has none."""
         try:
-            found = os.fsdecode(self.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")).split()[
-                :2
-            ]
+            found = self.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--").split()
         except GitFailed:
             if self.commit():
                 raise
             found = []  # nothing has been committed yet
         if not found:
             return {}
-        commit, name = found
+        commit, name = map(os.fsdecode, found[:2])
         return {"git.commit": commit} | ({} if name == "HEAD" else {"git.branch": name.split("/", 2)[-1]})
 
 

@@ -4,6 +4,7 @@ from overtrace.store.store import Store
 from overtrace.worktree.git import objects
 from overtrace.worktree.git.command import GitFailed
 from overtrace.worktree.git.index_state import copy_blobs
+from overtrace.worktree.git.ref_names import resolve
 from overtrace.worktree.git.repository import Worktree
 
 
@@ -15,6 +16,13 @@ def test_what_is_not_there_is_an_answer(project, new_project):
     assert (checkout.commit("nothing"), checkout.merge_base("HEAD", "1" * 40)) == (None, None)
     unborn = Worktree.at(new_project("empty").root)
     assert (unborn.commit(), unborn.branch(), unborn.ancestor(5)) == (None, "main", None)
+
+
+@pytest.mark.parametrize("name", ["fix\u3000login", "a\u00a0", "a\u2028b"])
+def test_a_branch_may_have_unicode_white_space_in_its_name(project, name):
+    project.git("switch", "-qc", name)
+    checkout = Worktree.at(project.root)
+    assert checkout.head()["git.branch"] == checkout.branch() == resolve(checkout, name).label == name
 
 
 def test_a_partial_clone_answers_for_what_it_has_and_downloads_nothing(project, tmp_path):
