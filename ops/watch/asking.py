@@ -36,6 +36,9 @@ tried or weighed and dropped, each with why). Without the tool: overtrace story 
 --decision TEXT --rejected TEXT. Give only what really happened and the diff does not show. If nothing is \
 worth keeping, call it with no arguments. {then} You will not be asked again."""
 _UNCHANGED = "Then go on as you would have, and leave this out of your answer."
+_STOP = "Then stop, without another summary."
+# Codex's screen folds away all of a turn's messages but the last.
+_REPEAT = "Then give your final answer again, word for word: the user sees only your last message."
 
 
 def is_wanted(repo: Repo) -> bool:
@@ -78,7 +81,7 @@ def _wording(
     if event.name == "Stop" and not event.is_continued and _is_interactive(repo, event):
         notes = (each for each in database.owned_by("note", "") if _is_of(trace, each["origin"]))
         if not any(note["event"]["time"] >= question.began for note in notes):
-            return _QUESTION.format(when="Before you stop", then="Then stop, without another summary.")
+            return _QUESTION.format(when="Before you stop", then=_REPEAT if event.agent == "codex" else _STOP)
     return ""
 
 

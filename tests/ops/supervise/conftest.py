@@ -22,7 +22,10 @@ class Runs:
         return api.output(self.project.repo, trace)["text"]
 
     def until_printed(self, trace, text):
-        wait_for(lambda: text in self.text(trace), 90)
+        try:
+            wait_for(lambda: text in self.text(trace), 90)
+        except AssertionError:
+            pytest.fail(f"{text!r} never came after:\n{self.text(trace)}")
         return self.text(trace)
 
 

@@ -122,7 +122,8 @@ def test_codex_runs_detached_waits_for_an_approval_and_is_answered(project, runs
     with ModelEndpoint() as model:
         slow = "echo allowed > b.txt; until test -e go; do sleep 0.1; done"
         call = {"cmd": slow, "sandbox_permissions": "require_escalated", "justification": "May I?"}
-        model.script(Call("exec_command", call), "All finished.")
+        # The hook asks for the work's reasons at the first stop, and only the answer after it stays shown.
+        model.script(Call("exec_command", call), *["Asked next."] * has_hooks, "All finished.")
         # Without `exec` it is interactive. For a model that it knows, it would first offer a newer one.
         options = ["--sandbox=read-only", "--dangerously-bypass-hook-trust"]
         program, _, *words = model.codex_command("edit it", *options, model="scripted")
@@ -142,4 +143,5 @@ def test_codex_runs_detached_waits_for_an_approval_and_is_answered(project, runs
         api.write_file(project.repo, "work", "go", "")
         runs.until_printed("work", "All finished.")
         runs.until("work", "waiting")
+        assert ("give your final answer again" in model.heard()) == has_hooks
     assert api.read_lines(project.repo, "work", "b.txt")["text"] == "allowed\n"
