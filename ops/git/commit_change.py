@@ -26,7 +26,9 @@ def commit_change(repo: Repo, checkpoint: Checkpoint) -> tuple[bytes, bytes]:
     prepare_git(repo, trace)
     for path, (state, stored) in trace_state.load(store, checkpoint.attached).items():
         checkout = Checkout.at(store.trace_folder(trace), os.fsencode(path))
-        real = real_checkout(repo.worktree_of(trace), store.folder / "pool", path)
+        # A submodule that only the trace has cloned takes its filters from the outer repository.
+        reals = (real_checkout(repo.worktree_of(trace), store.folder / "pool", each) for each in (path, ""))
+        real = next(filter(None, reals), None)
         if state.commit != commit or not real or not checkout.folder.exists():
             continue
         git = checkout.plumbing
@@ -36,7 +38,7 @@ def commit_change(repo: Repo, checkpoint: Checkpoint) -> tuple[bytes, bytes]:
         parent = git.ask("rev-parse", "-q", "--verify", f"{commit}^") or ""
         repositories = Repositories(Git(real.git_dir, real.root), git, checkout.lfs_folders)
         before, after = (
-            with_files(store, checkpoint.tree, real.path, files)
+            with_files(store, checkpoint.tree, os.fsencode(path), files)
             for files in changed_between(store, repositories, parent, commit)
         )
         return before, after

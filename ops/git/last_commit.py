@@ -76,7 +76,11 @@ class Committer:
         self.message = cache(message)
         self.head = store.traces.head(trace)
         self.base = self._base_before_accepts()
-        self.states = trace_state.load(store, self.head.attached)
+        self.states = {
+            path: stored
+            for path, stored in trace_state.load(store, self.head.attached).items()
+            if not self._is_only_in_trace(path)
+        }
         if "" not in self.states:
             raise Damaged(
                 f"git cannot read the repository inside {trace.name}", "restore an earlier checkpoint"
@@ -205,6 +209,13 @@ class Committer:
             ):
                 return False
         return True
+
+    def _is_only_in_trace(self, path: str) -> bool:
+        """Such a submodule is for `new_submodules`."""
+        checkout = Checkout.at(self.store.trace_folder(self.trace), os.fsencode(path))
+        return (
+            bool(checkout.module) and not Worktree.at(self.repo.worktree_of(self.trace).root / path).git_dir
+        )
 
     def tip(self, path: str) -> Tip | None:
         """Where HEAD is now. None for a checkout that this machine lacks."""

@@ -1,20 +1,20 @@
 """Submodules that a trace has cloned for itself, and that the worktree has not checked out.
 
-Their git folders are the sandbox's, so only a copy of their objects is opened. Their commits go where
-`git submodule update --init` looks before it clones: `modules/NAME` in the real git folder.
+Their commits go where `git submodule update --init` looks before it clones: `modules/NAME` in the real git
+folder.
 """
 
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
-from overtrace.overlayfs.gitdir.checkout import Checkout, Start
-from overtrace.overlayfs.gitdir.exchange import copy_module
+from overtrace.overlayfs.gitdir import modules
+from overtrace.overlayfs.gitdir.checkout import Checkout
 from overtrace.overlayfs.gitdir.start import Real, copy_files
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.store import Store
@@ -25,49 +25,33 @@ from overtrace.worktree.git.trace_state import State
 
 from .last_commit import Tip
 
-# A name becomes a path under `modules`, and `.gitmodules` is the trace's to write.
-_FIT_NAME = re.compile(r"\w[\w.@+ -]*(?:/\w[\w.@+ -]*)*")
-# Neither an option nor a helper program.
-_FIT_URL = re.compile(r"(?!-|.*::).+")
 
-
-class NewSubmodule:
-    def __init__(self, tip: Tip, parent: Tip, name: str, url: str, place: Path) -> None:
-        self.tip = tip
-        self.parent = parent
-        self.name = name
-        self.url = url
-        self.place = place
+class NewSubmodule(NamedTuple):
+    tip: Tip
+    parent: Tip
+    place: Path
 
     @classmethod
     def find(cls, parent: Tip, path: str, cleanup: ExitStack) -> NewSubmodule | None:
         """The one that the parent's commit names at this path, if the trace has a clone with its commit."""
         git, inner = parent.checkout.plumbing, os.path.relpath(path, parent.state.path or ".")
+        clone = Checkout.at(parent.checkout.folder.parents[1], os.fsencode(path))
         commit = git.ask("rev-parse", "-q", "--verify", f"{parent.commit}:{inner}")
-        if not commit or not (blob := git.ask("rev-parse", "-q", "--verify", f"{parent.commit}:.gitmodules")):
+        blob = git.ask("rev-parse", "-q", "--verify", f"{parent.commit}:.gitmodules")
+        if not (clone.module and commit and blob) or clone.plumbing.missing([commit]):
             return None
-        listed = git.ask("config", "--blob", blob, "-z", "--get-regexp", r"^submodule\..*\.(path|url)$") or ""
-        settings = dict(row.partition("\n")[::2] for row in listed.split("\0"))
-        keys = (key for key, value in settings.items() if key.endswith(".path") and value == inner)
-        name = next(keys, "").removeprefix("submodule.").removesuffix(".path")
-        modules = parent.real.git_dir / "modules"
-        if not _FIT_NAME.fullmatch(name) or any(
-            (modules / each / "HEAD").exists() for each in Path(name).parents
-        ):
+        listed = modules.listed_in(git, git.run("cat-file", "blob", blob))
+        module = next((each for each in listed if each.path == inner), None)
+        if not module or module.is_inside_another(parent.real.git_dir):
             return None
-        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=parent.checkout.folder)))
-        copy, place = Checkout(scratch), modules / name
-        _init(copy.outside, commit)
-        copy.set_start(Start(path, str(scratch), commit, {}, 0))
-        if not copy_module(parent.checkout, name, copy) or copy.plumbing.missing([commit]):
-            return None
-        git_dir = place
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=clone.folder)))
+        git_dir = place = parent.real.git_dir / "modules" / module.name
         if not (place / "HEAD").exists():
-            _init(git_dir := scratch / "new", commit)
-            copy_files(copy.outside, git_dir, "shallow")
+            url = module.origin(parent.repositories.real, parent.real.root)
+            modules.init(git_dir := scratch / "new", len(commit) > 40, url)
+            copy_files(clone.outside, git_dir, "shallow")
         real = Real(os.fsencode(path), git_dir, git_dir, git_dir, scratch)
-        tip = Tip(copy, real, State(path, commit, commit), commit)
-        return cls(tip, parent, name, settings.get(f"submodule.{name}.url", ""), place)
+        return cls(Tip(clone, real, State(path, commit, commit), commit), parent, place)
 
     def has_unpushed(self, commits: set[str]) -> bool:
         git = self.tip.checkout.plumbing
@@ -95,33 +79,9 @@ class NewSubmodule:
         built = self.tip.real.git_dir
         if built == self.place:
             return
-        git = Git(built, built)
-        git.run("update-ref", "--no-deref", "HEAD", self.tip.commit)
-        git.run("config", "core.bare", "false")
-        if _FIT_URL.fullmatch(url := self._url()):
-            git.run("remote", "add", "origin", url)
+        Git(built, built).run("update-ref", "--no-deref", "HEAD", self.tip.commit)
         partial = self.parent.real.git_dir / "overtrace-new-module"
         shutil.rmtree(partial, ignore_errors=True)
         shutil.move(built, partial)
         self.place.parent.mkdir(parents=True, exist_ok=True)
         partial.rename(self.place)
-
-    def _url(self) -> str:
-        real = self.parent.repositories.real
-        url = real.ask("config", f"submodule.{self.name}.url") or self.url
-        if not url.startswith(("./", "../")):
-            return url
-        top = (real.ask("config", "remote.origin.url") or str(self.parent.real.root)).rstrip("/")
-        while url.startswith(("./", "../")):
-            step, _, url = url.partition("/")
-            top = re.sub(r"/[^/:]*\Z|(?<=:)[^/:]*\Z", "", top, count=1) if step == ".." else top
-        return top + url if top.endswith(":") else f"{top}/{url}"
-
-
-def _init(git_dir: Path, commit: str) -> None:
-    for name in ("objects", "refs"):
-        (git_dir / name).mkdir(parents=True)
-    (git_dir / "HEAD").write_text("ref: refs/heads/overtrace-unborn\n")
-    is_sha1 = len(commit) == 40
-    extensions = "" if is_sha1 else "[extensions]\n\tobjectFormat = sha256\n"
-    (git_dir / "config").write_text(f"[core]\n\trepositoryFormatVersion = {int(not is_sha1)}\n{extensions}")

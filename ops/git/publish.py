@@ -83,11 +83,13 @@ class Publication:
         for path in sorted(tips):  # each repository before its submodules
             if path in wanted:
                 parcels.append(self._parcel(tips[path], wanted[path], wanted))
-        new = []
-        for path in sorted({*wanted, *unopened} - tips.keys()):
+        new, tips, seen = [], dict(tips), set(tips)
+        while waiting := {*wanted, *unopened} - seen:
+            seen.add(path := min(waiting))
             if found := self._new_submodule(path, tips, wanted.get(path, set()), unopened.get(path), cleanup):
                 new.append(found)
-                parcels.append(self._parcel(found.tip, wanted[path], {}))
+                tips[path] = found.tip
+                parcels.append(self._parcel(found.tip, wanted[path], wanted))
         if self._previous is None and root.commit == root.state.first and self.left:
             raise Refused(
                 f"no branch can hold {self.left[0]}",
@@ -97,7 +99,7 @@ class Publication:
             self._copy(parcel)
             if parcel.tip is not root and parcel.listed:
                 self._keep_in_submodule(parcel)
-        for each in new:
+        for each in reversed(new):  # an inner one goes into the folder of the one around it
             each.install()
         if outcome != "unchanged":
             self._move(root, self._previous)

@@ -53,13 +53,26 @@ def has_only_copies(repo: Repo, trace: Trace) -> bool:
     return any(any(find(repo, trace)) for find in (only_copies, _only_staged, _only_in_git_folders))
 
 
+def _real(repo: Repo, trace: Trace, path: str) -> Worktree:
+    """For a submodule that only the trace has checked out, the git folder that `branch` has given it."""
+    from overtrace.overlayfs.gitdir import Checkout
+
+    worktree = repo.worktree_of(trace)
+    real = Worktree.at(worktree.root / path)
+    module = Checkout.at(repo.store.trace_folder(trace), os.fsencode(path)).module
+    if module and not real.git_dir and worktree.git_dir:
+        kept = worktree.git_dir / module.partition("/")[2]
+        return Worktree(kept, kept, kept) if (kept / "HEAD").exists() else real
+    return real
+
+
 def _only_in_git_folders(repo: Repo, trace: Trace) -> Iterator[str]:
     """What no checkpoint names: other kinds of refs, and commits that were left on a detached HEAD."""
     from overtrace.overlayfs.gitdir import Checkout
     from overtrace.overlayfs.gitdir.work import loose_ends
 
     for checkout in Checkout.all(repo.store.trace_folder(trace)):
-        real = Worktree.at(repo.worktree_of(trace).root / checkout.start().path)
+        real = _real(repo, trace, checkout.start().path)
         try:
             commits = loose_ends(checkout)
         except OvertraceError as error:  # a folder that git cannot read may hold anything
@@ -75,7 +88,7 @@ def only_copies(repo: Repo, trace: Trace) -> Iterator[str]:
     head = store.traces.head(live.flush(repo, trace))
     has_files = work(store, trace) is not None
     for path, stored in trace_state.load(store, head.attached).items():
-        state, real = stored.state, Worktree.at(repo.worktree_of(trace).root / path)
+        state, real = stored.state, _real(repo, trace, path)
         where = f" in {path}" if path else ""
         covered = _ancestry(store, stored, state.commit) if has_files else set()
         named = state.own_refs | ({"HEAD": state.commit} if state.commit in state.tips else {})
@@ -91,7 +104,7 @@ def _only_staged(repo: Repo, trace: Trace) -> Iterator[bytes]:
     store = repo.store
     head = store.traces.head(store.traces.get(trace.n))
     for path, stored in trace_state.load(store, head.attached).items():
-        real = Worktree.at(repo.worktree_of(trace).root / path)
+        real = _real(repo, trace, path)
         staged = list(stored_objects(store, stored.tree, STAGED))
         large = {each.path for each in staged if each.kind == LFS}
         for each in staged:

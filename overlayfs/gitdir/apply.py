@@ -6,6 +6,7 @@ Every step can be repeated, so an interrupted one is finished by doing it all ag
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,15 +16,16 @@ from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.store.store import Store
 from overtrace.system import log
 from overtrace.system.durable import replace_file
-from overtrace.system.nofollow import opened
 from overtrace.worktree.git.command import lines
 from overtrace.worktree.git.index_state import GITLINK, REMOVED
 from overtrace.worktree.git.stored_pack import write_objects
-from overtrace.worktree.git.trace_state import OWN_REFS, State, Stored, stored_objects
+from overtrace.worktree.git.trace_state import OWN_REFS, State, Stored, StoredObject, stored_objects
 
 from .capture import stashes
 from .checkout import Checkout
 from .exchange import OPERATIONS, STOPPED_MERGE
+
+_PARENT = re.compile(rb"(?m)^parent ([0-9a-f]{40,64})$")
 
 
 def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> bool:
@@ -38,7 +40,10 @@ def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> 
             + (f"the submodule {state.path} lacks" if state.path else "this clone lacks"),
             f"run `git fetch`, or take its files alone: overtrace merge {trace_name} --into OTHER",
         )
-    write_objects(store, git, checkout.lfs_folders, list(stored_objects(store, stored.tree)))
+    objects = list(stored_objects(store, stored.tree))
+    if state.path:
+        _mark_shallow(store, checkout, objects)
+    write_objects(store, git, checkout.lfs_folders, objects)
     named = {state.commit, *state.tips, *state.merging, *(id for pair in state.refs.values() for id in pair)}
     named |= {state.first, state.upstream}
     named |= {each.blob for each in state.staged if each.mode not in (GITLINK, REMOVED)}
@@ -56,6 +61,19 @@ def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> 
     if state.merging and lacking.isdisjoint(state.merging):
         replace_file(checkout.outside / "MERGE_HEAD", lines(state.merging))
     return not lacking
+
+
+def _mark_shallow(store: Store, checkout: Checkout, objects: list[StoredObject]) -> None:
+    """A submodule that was cloned in the trace is stored without its older history."""
+    commits = {each.id: each.entry for each in objects if each.kind == "commit"}
+    headers = {
+        id: store.files.read(commits[id]).partition(b"\n\n")[0] for id in checkout.plumbing.missing(commits)
+    }
+    parents = {id: set(map(bytes.decode, _PARENT.findall(header))) for id, header in headers.items()}
+    lacking = checkout.plumbing.missing(set().union(*parents.values()) - commits.keys())
+    if oldest := [id for id in parents if parents[id] & lacking]:
+        file = checkout.outside / "shallow"
+        replace_file(file, lines(sorted({*oldest, *(file.read_text().split() if file.exists() else ())})))
 
 
 def set_index(checkout: Checkout, state: State) -> None:
@@ -112,8 +130,8 @@ def end_operations(checkout: Checkout) -> None:
     """A rebase or merge that has stopped would go on from commits that are no longer checked out."""
     for name in STOPPED_MERGE:
         (checkout.outside / name).unlink(missing_ok=True)
-    for folder in filter(os.path.isdir, (checkout.outside, checkout.inside)):
-        with opened(folder) as side:
+    with checkout.sides() as sides:
+        for side in sides:
             for name in OPERATIONS:
                 with suppress(FileNotFoundError):
                     shutil.rmtree(name, dir_fd=side)

@@ -178,6 +178,10 @@ def _own_objects(
     if pushed and (is_near_pushed(MAX_UNPUSHED) or is_near_pushed(len(rev_list(excluded)) + MAX_UNPUSHED)):
         excluded = pushed
     listed = rev_list(excluded, "--objects", "--boundary", "--missing=allow-any")
+    if checkout.module and (below := [line[1:] for line in listed if line.startswith(b"-")]):
+        # No other clone has this repository, so the commits that these build on go along, with their files.
+        listed = [line for line in listed if not line.startswith(b"-")]
+        listed += git.run("rev-list", "--objects", "--no-walk", "--missing=allow-any", *below).splitlines()
     if len(listed) > MAX_OBJECTS:
         log.warning("%s reaches %d new objects, too many to store", checkout.outside, len(listed))
         return {}, sorted(state.tips)

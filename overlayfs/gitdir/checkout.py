@@ -6,14 +6,19 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from overtrace.system.durable import replace_file
+from overtrace.system.log import ignoring
+from overtrace.system.nofollow import opened, parent_of
 from overtrace.worktree.git.command import Git, lines
 
 ROOT = "root"
+# In the folder of a submodule that was first cloned in the trace: its `Checkout.module`.
+MODULE_FILE = "module"
 
 
 class Start(NamedTuple):
@@ -59,12 +64,39 @@ class Checkout(NamedTuple):
         return [cls(found.parent) for found in sorted(trace_folder.glob("git/[!.]*/start.json"))]
 
     @property
+    def module(self) -> str:
+        """For a submodule that was first cloned in the trace, where: `root/modules/NAME`, say."""
+        file = self.folder / MODULE_FILE
+        return file.read_text() if self.folder.name != ROOT and file.exists() else ""
+
+    @property
     def outside(self) -> Path:
-        return self.folder / "repo"
+        return Path(*self._side("repo"))
 
     @property
     def inside(self) -> Path:
-        return self.folder / "sandboxed"
+        """The path of a `module` leads through folders that a sandbox can replace, so use `open_inside`."""
+        return Path(*self._side("sandboxed"))
+
+    def _side(self, name: str) -> tuple[Path, str]:
+        top, _, inner = (self.module or self.folder.name).partition("/")
+        return self.folder.with_name(top) / name, inner
+
+    @contextmanager
+    def open_inside(self, create: bool = False) -> Iterator[int]:
+        top, inner = self._side("sandboxed")
+        with parent_of(top, os.path.join(inner, "HEAD"), create=create) as (folder, _):
+            yield folder
+
+    @contextmanager
+    def sides(self) -> Iterator[list[int]]:
+        """Those of the two folders that exist, open. The trusted one is first."""
+        with ExitStack() as stack:
+            found = []
+            for side in (opened(self.outside), self.open_inside()):
+                with ignoring(FileNotFoundError, NotADirectoryError):
+                    found.append(stack.enter_context(side))
+            yield found
 
     def start(self) -> Start:
         return Start(**json.loads((self.folder / "start.json").read_bytes()))

@@ -45,6 +45,9 @@ _STAY_OUT_OF_SUBMODULES = """\
 [submodule]
 \trecurse = false
 """
+_WATCHED = re.compile(r"/logs(?:/refs)?|/refs(?!/remotes\Z)(?:/.*)?|/modules(?:/.*)?")
+_WORKTREE = re.compile(rb"(?m)^\tworktree = .*\n")
+_LARGEST_CONFIG = 1 << 20
 # Far deeper than any branch name.
 _DEEPEST = 40
 
@@ -56,7 +59,8 @@ def sandbox_folders(folder: Path) -> list[tuple[Path, Path, Path]]:
     """Get ready for a run. For each checkout: the sandbox's git folder, where it shows, and its pool."""
     found = []
     hooks.forbid_outside(folder)
-    for checkout in Checkout.all(folder):
+    checkouts = Checkout.all(folder)
+    for checkout in (each for each in checkouts if not each.module):
         with locked(checkout.folder):
             # A command may have emptied the sandbox's folder.
             is_whole = all(
@@ -64,8 +68,12 @@ def sandbox_folders(folder: Path) -> list[tuple[Path, Path, Path]]:
             )
             if not is_whole or not (checkout.folder / "exchanged.json").exists():
                 _set_up(checkout)
-            _exchange(checkout)
+            exchange_locked(checkout)
         found.append((checkout.inside, checkout.outside, Path(checkout.start().pool)))
+    for checkout in (each for each in checkouts if each.module):  # these show as a part of the others
+        with locked(checkout.folder):
+            pair_module(checkout)
+            exchange_locked(checkout)
     return found
 
 
@@ -78,27 +86,47 @@ def exchange(folder: Path) -> None:
 
 def exchange_locked(checkout: Checkout, all_objects: bool = False) -> None:
     """The caller holds the lock. Without `all_objects`, objects cross only with a ref or the index."""
-    if (checkout.folder / "exchanged.json").exists():
-        _exchange(checkout)
-        if all_objects:
-            with opened(checkout.inside) as inside, opened(checkout.outside) as outside:
+    with checkout.sides() as sides:
+        if len(sides) == 2 and (checkout.folder / "exchanged.json").exists():
+            outside, inside = sides
+            _exchange(checkout, outside, inside)
+            if all_objects:
                 _carry_objects(outside, inside, _staging(checkout), link=False)
 
 
-def copy_module(checkout: Checkout, module: str, target: Checkout) -> bool:
-    """Give a trusted folder the objects and remote refs of a submodule that was cloned in the trace."""
-    for side in (checkout.inside, checkout.outside):
-        with (
-            suppress(FileNotFoundError, NotADirectoryError),
-            parent_of(side, f"modules/{module}/HEAD", create=False) as (source, _),
-            opened(target.outside) as trusted,
-        ):
-            staging = _staging(target)
-            for path in _state(source):
-                if path in ("packed-refs", "shallow") or path.startswith("refs/remotes/"):
-                    _put(trusted, path, _take(source, path, staging / "ref"), None)
-            _carry_objects(source, trusted, staging, link=True)
-            return True
+def pair_module(checkout: Checkout) -> None:
+    """Start the exchange for a `Checkout.module`, if a sandbox has a git folder for the one around it."""
+    with ignoring(FileNotFoundError, NotADirectoryError), checkout.open_inside(create=True) as inside:
+        is_new = not has_file(inside, "config")
+        if is_new:
+            for name in ("objects", "refs"):
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=inside)
+            copy = shutil.copy(checkout.folder / "sandbox.config", _staging(checkout))
+            os.rename(copy, "config", dst_dir_fd=inside)
+        if is_new or not (checkout.folder / "exchanged.json").exists():
+            _start_exchange(checkout, [])
+
+
+def unset_worktree(checkout: Checkout) -> None:
+    """Git names a submodule's files by a relative path, which is right in only one of the trace's places."""
+    with checkout.sides() as sides:
+        for side in sides:
+            with ignoring(OSError):  # git is changing its settings, and the next recording follows
+                file = _take(side, "config", _staging(checkout) / "config")
+                found = file.lstat()
+                text = file.read_bytes() if found.st_size <= _LARGEST_CONFIG else b""
+                if _WORKTREE.search(text):
+                    file.with_name("new").write_bytes(_WORKTREE.sub(b"", text))
+                    _put(side, "config", file.with_name("new"), _signature(found))
+
+
+def has_file(side: int, path: str) -> bool:
+    with (
+        suppress(FileNotFoundError, NotADirectoryError),
+        parent_of(side, path, create=False) as (above, name),
+    ):
+        return bool(os.lstat(name, dir_fd=above))
     return False
 
 
@@ -109,14 +137,16 @@ def fingerprint(checkout: Checkout) -> str:
 
 
 def ref_folders(git_dir: Path) -> Iterator[Path]:
-    """Where git renames a file whenever it changes what `fingerprint` covers."""
-    waiting = [git_dir / "refs"]
-    yield from (git_dir, git_dir / "logs", git_dir / "logs/refs")
+    """Where git renames a file whenever it changes what `fingerprint` covers, or clones a submodule."""
+    waiting = [(git_dir, "")]
     while waiting:
-        yield (folder := waiting.pop())
+        folder, place = waiting.pop()
+        yield folder
         with ignoring(OSError), opened(folder) as descriptor:  # git has just removed it
-            inner = [entry.name for entry in os.scandir(descriptor) if entry.is_dir(follow_symlinks=False)]
-            waiting += [folder / name for name in inner if (folder.name, name) != ("refs", "remotes")]
+            names = [entry.name for entry in os.scandir(descriptor) if entry.is_dir(follow_symlinks=False)]
+            if not (place.startswith("/modules/") and has_file(descriptor, "HEAD")):
+                inner = ((folder / name, f"{place}/{name}") for name in names)
+                waiting += [each for each in inner if _WATCHED.fullmatch(each[1])]
 
 
 def _set_up(checkout: Checkout) -> None:
@@ -128,34 +158,37 @@ def _set_up(checkout: Checkout) -> None:
     handed = [name for name in OPERATIONS if (checkout.outside / name).is_dir()]
     for name in ("info", "objects/info", *handed):
         shutil.copytree(checkout.outside / name, checkout.inside / name)
+    _start_exchange(checkout, handed)
+
+
+def _start_exchange(checkout: Checkout, operations: list[str]) -> None:
     with open(checkout.outside / "config", "a") as config:
         config.write(_STAY_OUT_OF_SUBMODULES)
-    checkout.save("exchanged.json", {"files": {}, "operations": handed})
+    checkout.save("exchanged.json", {"files": {}, "operations": operations})
 
 
-def _exchange(checkout: Checkout) -> None:
+def _exchange(checkout: Checkout, outside: int, inside: int) -> None:
     last = json.loads((checkout.folder / "exchanged.json").read_bytes())
-    with opened(checkout.inside) as inside, opened(checkout.outside) as outside:
-        ours, theirs = _state(outside), _state(inside)
-        agreed: Listing = {}
-        inward, outward = [], []
-        for path in {*ours, *theirs}:
-            out, in_, before = ours.get(path), theirs.get(path), last["files"].get(path)
-            if out and in_ and out[0] == in_[0]:
-                agreed[path] = out
-                continue
-            if before:
-                agreed[path] = before
-            # A removal gives way to a change, and HEAD is never removed.
-            sandbox_wins = (in_ != before or (path == "HEAD" and not out)) and bool(in_)
-            if sandbox_wins or (not in_ and out == before and path != "HEAD"):
-                outward.append(path)
-            else:
-                inward.append(path)
-        # Objects go inward as copies: git outside may have linked them from the real repository.
-        _carry(outward, (inside, theirs), (outside, ours), checkout, agreed, link_objects=True)
-        _carry(inward, (outside, ours), (inside, theirs), checkout, agreed, link_objects=False)
-        operations = [name for name in last["operations"] if _still_stopped(name, inside, outside)]
+    ours, theirs = _state(outside), _state(inside)
+    agreed: Listing = {}
+    inward, outward = [], []
+    for path in {*ours, *theirs}:
+        out, in_, before = ours.get(path), theirs.get(path), last["files"].get(path)
+        if out and in_ and out[0] == in_[0]:
+            agreed[path] = out
+            continue
+        if before:
+            agreed[path] = before
+        # A removal gives way to a change, and HEAD is never removed.
+        sandbox_wins = (in_ != before or (path == "HEAD" and not out)) and bool(in_)
+        if sandbox_wins or (not in_ and out == before and path != "HEAD"):
+            outward.append(path)
+        else:
+            inward.append(path)
+    # Objects go inward as copies: git outside may have linked them from the real repository.
+    _carry(outward, (inside, theirs), (outside, ours), checkout, agreed, link_objects=True)
+    _carry(inward, (outside, ours), (inside, theirs), checkout, agreed, link_objects=False)
+    operations = [name for name in last["operations"] if _still_stopped(name, inside, outside)]
     if (agreed, operations) != (last["files"], last["operations"]):
         checkout.save("exchanged.json", {"files": agreed, "operations": operations})
 

@@ -50,6 +50,8 @@ def refresh(
     wanted = {b"": onto}
     for real in real_checkouts(worktree, pool, sorted(nested)):
         checkout = Checkout.at(folder, real.path)
+        if checkout.module:  # it is a clone of its own remote, not of the worktree's submodule
+            continue
         if checkout.folder.exists():
             with locked(checkout.folder):
                 followed = _follow(real, checkout, refs_only_as, commit := wanted.get(real.path, ""))

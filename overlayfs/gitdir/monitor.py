@@ -10,13 +10,14 @@ import math
 import os
 import time
 from collections.abc import Awaitable, Callable
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import trio
 
 from overtrace.store.errors import OvertraceError
 from overtrace.system import log
+from overtrace.system.log import ignoring
 from overtrace.worktree.watch.inotify import Inotify
 
 from .checkout import Checkout
@@ -67,10 +68,17 @@ class Monitor:
         self._look()
         self._has_changed = False
         checkouts = Checkout.all(self.folder)
-        self._git_dirs = [side for each in checkouts for side in (each.outside, each.inside)]
-        # A sandbox's folder is made at the first run.
-        folders = [each.folder for each in checkouts]
-        folders += [each for side in self._git_dirs for each in islice(ref_folders(side), _MOST_FOLDERS)]
+        self._git_dirs = [each.outside for each in checkouts]
+        self._git_dirs += [each.inside for each in checkouts if not each.module]
+        watched = list(self._git_dirs)
+        for each in (each for each in checkouts if each.module):
+            with ignoring(OSError), each.open_inside():  # unless a symlink is on the way
+                watched.append(each.inside)
+        # A sandbox's folder is made at the first run. Each folder is watched before it is listed.
+        folders = chain(
+            (each.folder for each in checkouts),
+            *(islice(ref_folders(side), _MOST_FOLDERS) for side in watched),
+        )
         try:
             for folder in folders if self._events else ():
                 assert self._events

@@ -32,6 +32,7 @@ from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import State, Stored
 
+from . import modules
 from .apply import apply
 from .capture import capture, commits_made, read_state, reflog_size
 from .checkout import Checkout
@@ -109,9 +110,14 @@ class Reconciler:
         head = store.traces.head(store.traces.get(self.trace.n))
         known = git_folders.recorded(store, self.trace) or Recorded(None, {})
         checkouts = {each.start().path: each for each in Checkout.all(store.trace_folder(self.trace))}
-        marks = dict(known.marks)
+        states = trace_state.load(store, head.attached) if head.attached != known.attached else None
+        earlier = set(checkouts)
+        modules.adopt(store, self.worktree, checkouts, head.tree, states or {})
+        adopted = checkouts.keys() - earlier
+        marks = {
+            path: mark for path, mark in known.marks.items() if path in checkouts and path not in adopted
+        }
         changed = []
-        states: dict[str, Stored] | None = None
         for path, checkout in checkouts.items():
             with locked(checkout.folder):
                 exchange_locked(checkout)
@@ -119,13 +125,15 @@ class Reconciler:
                 if is_same and head.attached == known.attached and not rereads:
                     continue
                 states = trace_state.load(store, head.attached) if states is None else states
-                if path in states and (path not in marks or head.attached != known.attached):
+                # A submodule that git has just cloned again is not as it was last recorded.
+                is_behind = head.attached != known.attached or (path not in marks and not checkout.module)
+                if path in states and is_behind:
                     marks[path] = self._apply(checkout, states[path])
                 elif not is_same or rereads:
                     changed.append(path)
         steps: list[_Step] = []
         base = None
-        for path in changed:
+        for path in sorted(changed, reverse=True):  # submodules before the commits that name them
             previous = (states or {}).get(path)
             attached = steps[-1].attached if steps else head.attached
             try:
@@ -142,6 +150,7 @@ class Reconciler:
             steps, marks[path] = steps + more, mark
         # The first look, at a new trace or one of format 1, finds no change: only what was always there.
         is_first = known.marks.keys().isdisjoint(changed) and (states or {}).keys().isdisjoint(changed)
+        is_first = is_first and not adopted
         if steps or (head.attached, marks) != known:
             self._record(head, steps, base, marks, head if is_first else into)
 

@@ -49,7 +49,8 @@ def redact(checkout: Checkout, paths: Collection[bytes], clean: Callable[[str], 
         if new:
             end_operations(checkout)
         exchange_locked(checkout)
-        _wipe(checkout, [[new.get(commit, commit), clean(text)] for commit, text in saved])
+        with checkout.sides() as sides:
+            _wipe(checkout, sides, [[new.get(commit, commit), clean(text)] for commit, text in saved])
 
 
 class _Rewriter:
@@ -103,9 +104,8 @@ class _Rewriter:
         git.run("update-index", "--clear-resolve-undo")
 
 
-def _wipe(checkout: Checkout, saved_stashes: list[list[str]]) -> None:
+def _wipe(checkout: Checkout, sides: list[int], saved_stashes: list[list[str]]) -> None:
     git = checkout.plumbing
-    sides = list(filter(Path.exists, (checkout.outside, checkout.inside)))
     # The stashes are set before their log could go, so that a kill loses none.
     set_stashes(checkout, saved_stashes)
     exchange_locked(checkout)
@@ -117,11 +117,11 @@ def _wipe(checkout: Checkout, saved_stashes: list[list[str]]) -> None:
             _remove(side, f"lfs/objects/{id[:2]}/{id[2:4]}/{id}")
     git.run("repack", "-a", "-d", "-l", "-q", "-n", "--no-write-bitmap-index")
     git.run("prune", "--expire=now")
-    if checkout.inside.exists():
-        with opened(checkout.inside) as top, opened("objects", top) as objects:
+    for inside in sides[1:]:
+        with opened("objects", inside) as objects:
             names = set(os.listdir(objects)) - {"info"}
         for name in names:
-            _remove(checkout.inside, f"objects/{name}")
+            _remove(inside, f"objects/{name}")
         exchange_locked(checkout, all_objects=True)
 
 
@@ -142,7 +142,7 @@ def _unused_lfs_objects(checkout: Checkout) -> set[str]:
     return stored
 
 
-def _remove(side: Path, path: str) -> None:
+def _remove(side: int, path: str) -> None:
     """It follows no symlink, which a sandbox may have left."""
     with (
         suppress(FileNotFoundError, NotADirectoryError),

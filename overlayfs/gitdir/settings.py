@@ -24,7 +24,7 @@ _SHARED = re.compile(
 # These name keys, programs or places that a trace does not have.
 _LEFT_OUT = re.compile(
     r"core\.(?:askpass|bare|fsmonitor|hookspath|logallrefupdates|repositoryformatversion|sharedrepository"
-    r"|splitindex|sshcommand|worktree)|commit\.template|init\.templatedir|lfs\.storage"
+    r"|splitindex|sshcommand|worktree)|commit\.template|init\.(?:templatedir|defaultrefformat)|lfs\.storage"
     r"|.*\.(?:gpgsign|forcesignannotated|signingkey)"
 )
 # These often come from an `includeIf` that matches the real git folder only.
@@ -112,7 +112,7 @@ def guard_config(settings: list[Setting], root: Path, notices: Path) -> bytes:
             chosen.append((key, "git merge-file %A %O %B"))
         else:
             chosen.append((key, "cat" if key.endswith("textconv") else 'f() { diff -u "$2" "$5"; :; }; f'))
-    return _render(chosen)
+    return render(chosen)
 
 
 def _may_run_project_files(command: str) -> bool:
@@ -138,7 +138,7 @@ def repository_config(settings: list[Setting], hooks: str, *, sandboxed: bool, i
     chosen += [(s.key, s.value) for s in settings if s.key.startswith(("transcrypt.", "git-agecrypt."))]
     # Last, so that it also overrides what `git config` later adds to a section above.
     chosen += [] if sandboxed else [("include.path", GUARD_FILE)]
-    return _render(chosen)
+    return render(chosen)
 
 
 def user_settings(worktree: Worktree) -> tuple[bytes, list[Path]]:
@@ -149,7 +149,7 @@ def user_settings(worktree: Worktree) -> tuple[bytes, list[Path]]:
     named = (
         os.path.expanduser(last_value(settings, f"core.{kind}file")) for kind in ("excludes", "attributes")
     )
-    config = _render(_shareable(setting for setting in settings if setting.scope == "global"))
+    config = render(_shareable(setting for setting in settings if setting.scope == "global"))
     return config, [Path(file) for file in named if os.path.isabs(file)]
 
 
@@ -173,7 +173,7 @@ def _shareable(settings: Iterable[Setting]) -> list[tuple[str, str]]:
     return chosen
 
 
-def _render(settings: Iterable[tuple[str, str]]) -> bytes:
+def render(settings: Iterable[tuple[str, str]]) -> bytes:
     lines, previous = [], ""
     for key, value in settings:
         group, _, name = key.rpartition(".")

@@ -62,15 +62,16 @@ def prepare(worktree: Worktree, folder: Path, pool: Path, nested: Sequence[bytes
     for real in real_checkouts(worktree, pool, nested):
         checkout = Checkout.at(folder, real.path)
         create(real, checkout)
-        if checkout.start().pool != str(real.pool):
+        if not checkout.module and checkout.start().pool != str(real.pool):
             _follow_moved_store(real, checkout)
 
 
 def fork(source_folder: Path, folder: Path) -> None:
     """Give a new trace the commits, refs and index of another."""
     exchange(source_folder)
-    for source in Checkout.all(source_folder):
-        with locked(source.folder), _building(Checkout(folder / "git" / source.folder.name)) as new:
+    # A `Checkout.module` is copied as a part of another, and is adopted again if the fork has its files.
+    for source in (each for each in Checkout.all(source_folder) if not each.module):
+        with locked(source.folder), building(Checkout(folder / "git" / source.folder.name)) as new:
             if new:
                 # Copies, not links: the source's sandbox can write to its own files.
                 locks = shutil.ignore_patterns("*.lock")
@@ -97,7 +98,7 @@ def real_checkouts(worktree: Worktree, pool: Path, nested: Sequence[bytes]) -> I
 
 
 @contextmanager
-def _building(checkout: Checkout) -> Iterator[Checkout | None]:
+def building(checkout: Checkout) -> Iterator[Checkout | None]:
     """A folder that takes the checkout's place once it is whole, or None if the place is taken."""
     parent = checkout.folder.parent
     parent.mkdir(parents=True, exist_ok=True)
@@ -113,7 +114,7 @@ def _building(checkout: Checkout) -> Iterator[Checkout | None]:
 
 
 def create(real: Real, checkout: Checkout) -> None:
-    with _building(checkout) as new:
+    with building(checkout) as new:
         if not new:
             return
         settings = real.settings()

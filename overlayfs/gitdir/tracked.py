@@ -27,7 +27,7 @@ class TrackedPaths:
         self._indexes = [
             _Index(os.fsencode(checkout.start().path), side)
             for checkout in Checkout.all(trace_folder)
-            for side in (checkout.outside, checkout.inside)
+            for side in ([checkout.outside] if checkout.module else [checkout.outside, checkout.inside])
         ]
 
     def __contains__(self, path: object) -> bool:

@@ -59,7 +59,7 @@ class Adopter:
             else:
                 self.put(folder, name, after, now)
         for folder, entry in reversed(merged):
-            if entry is None and not layer.children(folder):
+            if entry is None and all(self._is_submodule_pointer(folder, n) for n in layer.children(folder)):
                 self.put(*folder.links[0], None, now)
                 continue
             folder.version, folder.recorded, folder.scope = entry, None, None
@@ -116,6 +116,10 @@ class Adopter:
                     return True
                 stack += own.values()
         return False
+
+    def _is_submodule_pointer(self, folder: Folder, name: bytes) -> bool:
+        """It goes with the submodule's files, and is made again when they come back."""
+        return name == b".git" and b"/modules/" in self.capture.git_pointer(folder)
 
     def _tree(self, id: bytes) -> Tree:
         return self.layer.store.trees.get(id)

@@ -12,12 +12,13 @@ import time
 from pathlib import Path
 
 from overtrace.overlayfs.record.capture import Capture
-from overtrace.store.content.trees import join
+from overtrace.store.content.trees import FILE, join
 from overtrace.store.errors import Damaged
 from overtrace.system.durable import replace_file
 from overtrace.system.log import ignoring
 
-from .nodes import File, path_of
+from . import clock
+from .nodes import File, Folder, path_of
 from .venv_paths import Relocation
 
 
@@ -31,6 +32,7 @@ class Launchers:
         self.record = record
 
     def point_at(self, place: Path) -> None:
+        self.fix_git_pointers()
         known = self._places()
         places = known | {self.layer.dependencies.worktree.root, place}
         if places != known:  # first, so that a kill leaves no launcher that names an unknown place
@@ -55,6 +57,25 @@ class Launchers:
             return None
         old = self.content.read_all(node)
         return new if (new := relocation.apply(old)) != old else None
+
+    def fix_git_pointers(self) -> None:
+        """Git gives a submodule that it clones a relative pointer, which is right only at that place.
+
+        One whose files a restore has brought back may have none.
+        """
+        layer = self.layer
+        for path, pointer in layer.dependencies.pointers.items():
+            top, _, name = path.rpartition(b"/")
+            if not top or not isinstance(folder := layer.find(top), Folder) or not layer.children(folder):
+                continue
+            if (node := layer.children(folder).get(name)) is None:
+                layer.add(node := File(layer.new_inode(), FILE, 0, now := clock.now()))
+                layer.link(folder, name, node, now)
+                layer.outdated += [(folder.inode, name), (folder.inode, b"")]
+            if not isinstance(node, File) or not stat.S_ISREG(node.mode) or node.borrowed:
+                continue
+            if node.size != len(pointer) or self.content.read_all(node) != pointer:
+                self._rewrite(node, pointer)
 
     def _places(self) -> set[Path]:
         listed = self.record.read_bytes().split(b"\0") if self.record.exists() else []

@@ -286,6 +286,11 @@ class _Daemon:
 
     async def do_describe(self, keep: bool = False) -> dict[str, object]:
         await self.output.catch_up()  # a run starts with this request
+        if self.owner is None and len(found := pointers(self.folder)) > 1:
+            async with self.change_lock:
+                self.dependencies.pointers = found
+                self.operations.launchers.fix_git_pointers()
+            await self._publish()
         if keep:
             self.order = self.order._replace(is_kept=True)
             await self.do_use_here()

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from overtrace.overlayfs.gitdir import pointers
 from overtrace.overlayfs.layer import clock
 from overtrace.overlayfs.layer.apply_tree import Adopter
 from overtrace.overlayfs.layer.content import Content
@@ -104,12 +105,16 @@ class Operations:
         self.save(record)
 
     def adopt(self, tree: str, base: str | None) -> None:
+        self.layer.dependencies.pointers = pointers(self.store.trace_folder(self.trace))
         self.adopter.adopt(self.tree, bytes.fromhex(tree))
+        self.launchers.fix_git_pointers()
         if base:
             self.capture.rules.base = bytes.fromhex(base)
 
     def uncaptured(self) -> list[tuple[str, bool, str]]:
-        return sorted(self._uncaptured())
+        # The pointer of a submodule that the trace has cloned is made again wherever it is needed.
+        made = pointers(self.store.trace_folder(self.trace))
+        return sorted(each for each in self._uncaptured() if each[1] or os.fsencode(each[0]) not in made)
 
     def freeze_uncaptured(self, paths: list[str]) -> Frozen:
         """What the trace wrote at and under these paths, without repositories and special files."""
@@ -190,8 +195,6 @@ def run_unmounted(
 ) -> Any:
     if store.layers.state(trace) is None:
         return record_move(store, trace, arguments) if operation == "move" else []
-    from overtrace.overlayfs.gitdir import pointers
-
     dependencies = Dependencies(store, trace, worktree)
     dependencies.reset(pointers(store.trace_folder(trace)), None)
     operations = Operations(store, trace, dependencies)

@@ -131,11 +131,12 @@ class Capture:
             if self.rules.retain(before, paths):
                 self.layer.rules_epoch += 1
 
+    def git_pointer(self, folder: Folder) -> bytes:
+        return self.read(folder, b".git", _LONGEST_POINTER)
+
     def _is_added_worktree(self, above: Folder, name: bytes, folder: Folder) -> bool:
         """One that the base has files of is the user's own, and leaving it out would delete them."""
-        if not folder.own.get(b".git") or not is_worktree_pointer(
-            self.read(folder, b".git", _LONGEST_POINTER)
-        ):
+        if not folder.own.get(b".git") or not is_worktree_pointer(self.git_pointer(folder)):
             return False
         in_base = self.layer.store.trees.find(self.rules.base, path_of(above, name))
         return in_base is None or in_base.id == EMPTY

@@ -126,3 +126,22 @@ def test_a_redaction_reaches_worktree_history_that_was_sent_earlier(clone, bob):
     hand_over(alice, bob)
     files = {each["path"] for each in api.list_files(bob.repo, names(bob)[0])["files"]}
     assert "a.txt" in files and files.isdisjoint({"leak", "private"})
+
+
+def test_a_submodule_that_was_cloned_in_the_trace_travels_with_its_commits(alice, bob, tmp_path):
+    shell(
+        "git init -q lib; cd lib; for n in 1 2; do echo $n > l; git add l; git commit -qm $n; done", tmp_path
+    )
+    here = alice.mount()
+    shell(f"git -c protocol.file.allow=always submodule -q add {tmp_path}/lib lib; git commit -qm add", here)
+    shell(
+        "cd lib; echo 3 > l; git commit -qam 3; echo s > l; git stash -q; cd ..; git commit -qam bump", here
+    )
+    hand_over(alice, bob)
+    there = bob.mount()
+    look = "git status -s; cd lib; git fsck; git status -s; git log --format=%s; git stash list --format=%gd"
+    assert shell(look, there).split() == ["3", "2", "stash@{0}"]
+    shell("cd lib; echo 4 > l; git commit -qam 4; cd ..; git commit -qam bump", there)
+    hand_over(bob, alice)
+    assert shell(look, here).split() == ["4", "3", "2", "1", "stash@{0}"]
+    assert shell("git fetch -q --unshallow; git rev-list --count HEAD", there / "lib") == "4\n"
