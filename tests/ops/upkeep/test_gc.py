@@ -169,7 +169,7 @@ def test_an_object_that_comes_back_into_use_during_a_sweep_stays(project, monkey
 def test_an_interrupted_gc_loses_nothing_and_the_next_one_finishes(project, way, monkeypatch):
     monkeypatch.setattr(prune, "BATCH", 2)
     monkeypatch.setattr(sweep, "BATCH_OBJECTS", 3)
-    monkeypatch.setattr(sweep, "_TURN", 0.001)
+    monkeypatch.setattr(sweep, "_LOCK_WAIT", 0.001)
     for end in range(4):
         record(project, "old", {"text": TEXT + str(end)})
     api.fork(project.repo, "old", "kept")
