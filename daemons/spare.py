@@ -34,15 +34,15 @@ class _Keeper:
 
     def serve(self, listener: socket.socket, ends: list[int]) -> None:
         """`ends` turn readable when we must end."""
-        witness = self.spare.witness
+        detector = self.spare.detector
         while not self.is_over:
-            ready = select.select([listener.fileno(), witness.events.fileno(), *ends], [], [])[0]
+            ready = select.select([listener.fileno(), detector.events.fileno(), *ends], [], [])[0]
             if listener.fileno() in ready:
                 with listener.accept()[0] as connection, suppress(ConnectionError):
                     # Without a message, someone only looked whether we are listening.
                     if message := ipc.receive(connection, _LARGEST_REQUEST):
                         connection.sendall(self._answer(message))
-            elif witness.has_heard() or any(end in ready for end in ends):
+            elif detector.has_event() or any(end in ready for end in ends):
                 return
 
     def _answer(self, message: bytes) -> bytes:

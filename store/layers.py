@@ -19,7 +19,7 @@ LAST_POSITION = 1 << 62
 
 _NAME_TABLES = ("layers", "layer_nodes", "layer_links")
 # Blocks that one transaction drops: up to 64 MB.
-_SHED = 256
+_BATCH_BLOCKS = 256
 # Each query lists the traces that break one rule.
 _RULES = {
     "has no root folder": f"""SELECT trace FROM layers l
@@ -68,7 +68,7 @@ class Layers:
             db.run("UPDATE layers SET uncut = -abs(uncut) WHERE trace = ?", new.n)
             db.run("DELETE FROM layer_blocks WHERE trace = ? AND inode = ?", new.n, _REPLACED)
 
-    def shed(self, trace: Trace) -> bool:
+    def drop_batch(self, trace: Trace) -> bool:
         """Drop the layer, and as many of its blocks as a short write can. Returns whether any are left.
 
         Blocks without a layer do no harm: loading a new one deletes them.
@@ -78,7 +78,7 @@ class Layers:
             for table in _NAME_TABLES:
                 self.db.run(f"DELETE FROM {table} WHERE trace = ?", trace.n)
             drop = f"DELETE FROM layer_blocks WHERE trace = ?1 AND (inode, position) IN ({some})"
-            self.db.run(drop, trace.n, _SHED)
+            self.db.run(drop, trace.n, _BATCH_BLOCKS)
             return self.db.row(some, trace.n, 1) is not None
 
     def size(self, trace: Trace) -> int:

@@ -70,6 +70,11 @@ def write_file(top: Path, path: str, data: bytes, mode: int = 0o666, is_durable:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Lock a trace's private folder itself, with `flock`. Everything else uses `database.lock`.
+
+    The two kinds do not exclude each other. A run or a mount of version 0.1 can outlive an upgrade, and
+    takes each kind where this version does, so neither can stand in for the other.
+    """
     import fcntl  # Windows lacks it, and commands that never come here must still load there
 
     with opened(folder) as descriptor:

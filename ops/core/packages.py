@@ -64,7 +64,7 @@ def wait_until_kept(repo: Repo, trace: Trace) -> None:
     if not baseline or not baseline.manifest:
         return
     deadline = time.monotonic() + _KEEPING_SECONDS
-    while not pool.mark_of_completion(baseline.manifest).exists() and time.monotonic() < deadline:
+    while not pool.done_marker(baseline.manifest).exists() and time.monotonic() < deadline:
         with suppress(FileNotFoundError):  # one was freed just now
             if any(each.stat().st_size > _LARGE_MANIFEST for each in pool.folder.glob("manifests/*")):
                 return
@@ -158,7 +158,7 @@ def _begin(folder: Path, scan: Scan, rest: Baseline) -> Baseline:
 
 
 def _keep_soon(repo: Repo, trace: Trace, baseline: Baseline) -> None:
-    if not baseline.manifest or Pool(repo.store.folder).mark_of_completion(baseline.manifest).exists():
+    if not baseline.manifest or Pool(repo.store.folder).done_marker(baseline.manifest).exists():
         return
     from overtrace.worktree.dependencies.keeping import keep
 

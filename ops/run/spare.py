@@ -27,7 +27,7 @@ from overtrace.system.log import ignoring
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import Scan
 from overtrace.worktree.secrets.private_files import find_private_files
-from overtrace.worktree.watch.unchanged import Witness, is_policy
+from overtrace.worktree.watch.unchanged import ChangeDetector, is_policy
 
 from . import mount, new_trace, residents, throwaway
 
@@ -41,9 +41,9 @@ class Spare:
     def __init__(self, repo: Repo, name: str, stack: ExitStack) -> None:
         self.repo = repo
         self.need = residents.need_of(repo)
-        self.witness = stack.enter_context(closing(Witness(repo.worktree)))
+        self.detector = stack.enter_context(closing(ChangeDetector(repo.worktree)))
         self.trace, self.scan, _ = new_trace.prepare(
-            repo, name, kind=THROWAWAY, entering=self.witness.enter, on_scan=self._follow
+            repo, name, kind=THROWAWAY, entering=self.detector.enter, on_scan=self._follow
         )
         self.network = stack.enter_context(closing(network.Spare(Policy(), repo.environ)))
         gitdir.sandbox_folders(repo.store.trace_folder(self.trace))
@@ -56,8 +56,8 @@ class Spare:
     def check(self, since: float | None = None) -> bool:
         """Whether it may be of use. A check that began after `since` is not repeated."""
         if since is None or self._checked[0] < since:
-            witness = self.witness
-            self._checked = time.monotonic(), witness.has_same_work(), witness.has_same_surroundings()
+            detector = self.detector
+            self._checked = time.monotonic(), detector.has_same_work(), detector.has_same_surroundings()
         # Traces are listed in the order of their numbers.
         return self._checked[2] and self.repo.store.traces.newest() == self.trace.n
 
@@ -87,7 +87,7 @@ class Spare:
                 any(getattr(old, kind) != getattr(new, kind) for kind in _UNCAPTURED)
                 or any(map(is_policy, changed_paths(repo.store.trees, old.tree, new.tree)))
                 or self._private_files() != self._private
-                or not self.witness.has_same_surroundings()
+                or not self.detector.has_same_surroundings()
             ):
                 return False
             self.trace, self.scan = new_trace.start_again(repo, self.trace, new), new
@@ -96,7 +96,7 @@ class Spare:
 
     def _follow(self, scan: Scan, rules: Rules) -> None:
         self._private = self._private_files()
-        self.witness.finish(scan, rules, [*self._private, _RESOLVER])
+        self.detector.finish(scan, rules, [*self._private, _RESOLVER])
 
     def _private_files(self) -> set[bytes]:
         return set(find_private_files(self.repo.worktree, self.repo.store.folder))

@@ -226,7 +226,9 @@ def _prune(store: Store, trace: Trace) -> bool:
                 has_changed = now.head != trace.head or client.has_uncut_writes(store, trace)
                 if now.state == OPEN or has_changed or store.traces.holders(trace):
                     return False
-                if not store.layers.shed(trace) and not (is_long and prune.drop_oldest(store, trace, last)):
+                if not store.layers.drop_batch(trace) and not (
+                    is_long and prune.drop_oldest(store, trace, last)
+                ):
                     prune.drop_trace(store, trace)
                     prune.record(store, trace)
                     return True

@@ -92,8 +92,8 @@ class Watcher:
                     time.sleep(_RETRY_SECONDS)  # the rest of an `rm -rf` or a `git init` may be on its way
 
     def _flush_for_hook(self) -> Trace:
-        if not self.follower.events.is_prompt:
-            self.follower.distrust()
+        if not self.follower.events.is_synchronous:
+            self.follower.invalidate()
         return self.flush()
 
     def flush(self, progress: Progress | None = None) -> Trace:
@@ -121,7 +121,7 @@ class Watcher:
             self._secrets.get()  # a value that was just pasted stays known when it has left its hidden file
             self._last_error = ""
         except OvertraceError as error:
-            self.follower.distrust()
+            self.follower.invalidate()
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             if error.message != self._last_error and self._is_in_place():
                 self.on_error(error)

@@ -93,10 +93,11 @@ class Packed:
         return b"".join([_COUNT.pack(len(names)), *records, b"\0".join(names)])
 
     def differences(self, other: Packed) -> Iterator[Difference]:
+        """Skips equal entries in strides that grow while they match, and shrink to find a difference."""
         mine = theirs = 0
         stride = 1
         while mine < len(self._names) or theirs < len(other._names):
-            if self._stretch(mine, stride) == other._stretch(theirs, stride):
+            if self._slice(mine, stride) == other._slice(theirs, stride):
                 mine, theirs, stride = mine + stride, theirs + stride, stride * 4
             elif stride > 1:
                 stride //= 4
@@ -106,7 +107,7 @@ class Packed:
                 yield name, before, after
                 mine, theirs = mine + (before is not None), theirs + (after is not None)
 
-    def _stretch(self, start: int, length: int) -> tuple[bytes, list[bytes]]:
+    def _slice(self, start: int, length: int) -> tuple[bytes, list[bytes]]:
         end = start + length
         return self._records[start * _RECORD.size : end * _RECORD.size], self._names[start:end]
 
@@ -221,17 +222,17 @@ class Trees:
         if b"" in paths:
             return source
         edits = {path: self.find(source, path) for path in paths}
-        doomed = []
+        absent = []
         for folder in {folder for path in paths for folder in parents(path)} - {b"", *paths}:
             wanted = self.find(source, folder)
             if wanted is None or not wanted.is_folder:
-                doomed.append(folder)
+                absent.append(folder)
         for folder in {folder for path in paths if edits[path] for folder in parents(path)} - {b"", *paths}:
             present, wanted = self.find(root, folder), self.find(source, folder)
             is_covered = is_within_any(folder, paths)
             if wanted and not is_covered and (present is None or not present.is_folder):
                 edits[folder] = wanted._replace(id=EMPTY)
-        return self.without_empty(self.edit(root, edits), doomed)
+        return self.without_empty(self.edit(root, edits), absent)
 
     def without_empty(self, root: bytes, folders: Iterable[bytes]) -> bytes:
         """Remove each of these folders that holds nothing but others that are removed."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 # One search gives up at twice this many differences. Its cost grows with the square.
 _MAX_DISTANCE = 256
-# Steps of search for one pair of texts: about a second, plus an allowance for each line.
+# Steps of search for one pair of texts: about a second, plus some for each line.
 _BUDGET = 2_000_000
 _BUDGET_PER_LINE = 10
 

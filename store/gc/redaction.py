@@ -14,7 +14,7 @@ from overtrace.store.runs import Runs
 from overtrace.store.store import Store
 
 # Files this short are equal by chance, so a match says nothing about where the bytes came from.
-_TELLING_SIZE = 4
+_SHORTEST_DISTINCT = 4
 
 
 class Found(NamedTuple):
@@ -45,16 +45,16 @@ def find(store: Store, paths: Sequence[bytes], spared: Collection[bytes]) -> Fou
     found = Found(files, set(), set(), [(path, id) for path in files for id in versions[path] if id])
     waiting = list(files)
     while waiting:
-        doomed = waiting.pop()
-        sharing = {id: set(holders[id]) - files - found.followed for id in versions[doomed] if id}
+        leaked = waiting.pop()
+        sharing = {id: set(holders[id]) - files - found.followed for id in versions[leaked] if id}
         # What a template holds says nothing about the leak, whoever else began as a copy of it.
-        telling = [id for id in sharing if not any(is_template(path, id, doomed) for path in sharing[id])]
+        evidence = [id for id in sharing if not any(is_template(path, id, leaked) for path in sharing[id])]
         for id, others in sharing.items():
             # The leak may have come only with an edit, and a file that was edited apart may be a sibling.
-            is_start = id == next(iter(sharing)) and id not in telling[-1:]
+            is_start = id == next(iter(sharing)) and id not in evidence[-1:]
             for path in others - found.followed:
-                is_copy = id in telling and next(iter(versions[path])) == id
-                if is_copy and not (is_start and versions[path].keys() - versions[doomed].keys()):
+                is_copy = id in evidence and next(iter(versions[path])) == id
+                if is_copy and not (is_start and versions[path].keys() - versions[leaked].keys()):
                     found.followed.add(path)
                     waiting.append(path)
                 else:
@@ -70,7 +70,7 @@ def _versions(store: Store) -> dict[bytes, dict[bytes, int]]:
     for n, trace, tree in store.db.rows("SELECT n, trace, tree FROM checkpoints ORDER BY n"):
         for path, _, new in changes(store.trees, before.get(trace, last), tree):
             if new and not new.is_folder:
-                found[path].setdefault(new.id if new.size >= _TELLING_SIZE else b"", n)
+                found[path].setdefault(new.id if new.size >= _SHORTEST_DISTINCT else b"", n)
         before[trace] = last = tree
     return found
 

@@ -92,6 +92,7 @@ def marker_count(store: Store, tree: bytes, path: bytes) -> int:
 
 
 def _left(store: Store, logged: Logged, tree: bytes, is_in_effect: bool) -> Iterator[tuple[bytes, str]]:
+    """The path and reason of each conflict that the operation wrote, and that `tree` still holds."""
     find, written = store.trees.find, logged.checkpoint
     if not logged.operation.conflicts or written.parent is None:
         return

@@ -47,7 +47,7 @@ class _Merger:
         # What to change in our tree.
         self.edits: dict[bytes, Entry | None] = {}
         # Folders that one side removed. They stay only for what the other side put in them.
-        self.doomed: list[bytes] = []
+        self.removed_folders: list[bytes] = []
 
     def run(self, ours: bytes, theirs: bytes) -> Merged:
         ours, theirs = self._follow_renames(ours, theirs)
@@ -60,7 +60,7 @@ class _Merger:
                 entries = was.get(name), mine.get(name), other.get(name)
                 if self._merge_entry(path, *entries, neighbours=(mine, other)):
                     waiting.append((path, _tree(entries[0]), _tree(entries[1]), _tree(entries[2])))
-        tree = self.trees.without_empty(self.trees.edit(ours, self.edits), self.doomed)
+        tree = self.trees.without_empty(self.trees.edit(ours, self.edits), self.removed_folders)
         return Merged(tree, sorted(set(self.conflicts)))
 
     def _follow_renames(self, *sides: bytes) -> tuple[bytes, bytes]:
@@ -134,7 +134,7 @@ class _Merger:
         self.edits[path] = kept
         if base.is_folder and kept.is_folder:
             self.edits[path] = ours or kept._replace(id=EMPTY)
-            self.doomed.append(path)
+            self.removed_folders.append(path)
             return True
         if not base.is_folder and not kept.is_folder:
             editor, remover = self.labels if ours else reversed(self.labels)

@@ -78,7 +78,7 @@ class Database:
         self.trim_log(LONGEST_LOG)
 
     def _create(self, schema: Path, version: int) -> None:
-        # Changing the journal mode does not wait for other connections, so creators take turns.
+        # Changing the journal mode does not wait for other connections, so only one process may create it.
         with lock(self.path.with_suffix(".lock")):
             if self.value("PRAGMA user_version"):
                 return

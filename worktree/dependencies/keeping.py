@@ -39,16 +39,8 @@ def keep(lister: Lister, most_entries: int | None = None) -> bool:
         files[top] += is_copied
         sizes[top] += entry.size * is_copied
         pool.keep(entry, lister.rules.absolute(path), is_copied)
-    pool.mark_of_completion(name).touch()
+    pool.done_marker(name).touch()
     return True
-
-
-class _AllBut:
-    def __init__(self, names: set[bytes]) -> None:
-        self.names = names
-
-    def __contains__(self, name: object) -> bool:
-        return name not in self.names
 
 
 def _list_all(lister: Lister, most_entries: int | None) -> tuple[dict[bytes, Listing], list[bytes]] | None:
@@ -60,7 +52,7 @@ def _list_all(lister: Lister, most_entries: int | None) -> tuple[dict[bytes, Lis
     waiting: list[tuple[bytes, Role | None]] = [(folder, None) for folder in tops]
     count = 0
     for folder, role in waiting:
-        listed = lister.list(folder, () if role else _AllBut(tops[folder]), trusts_links=True)
+        listed = lister.list(folder, trusts_links=True, only=None if role else tops[folder])
         entries = [entry for entry in listed.entries if entry.role is not Role.OUTPUT]
         count += len(entries)
         if most_entries is not None and count > most_entries:

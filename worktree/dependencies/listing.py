@@ -51,13 +51,23 @@ class Lister:
         self.pool = pool
         self.scrubber = scrubber
 
-    def list(self, folder: bytes, skipped: Container[bytes], trusts_links: bool) -> Listed:
-        """Use `trusts_links` only soon after the baseline: later, a link may be that of a newer trace."""
+    def list(
+        self,
+        folder: bytes,
+        trusts_links: bool,
+        skipped: Container[bytes] = (),
+        only: Container[bytes] | None = None,
+    ) -> Listed:
+        """`trusts_links` puts a new ctime with an old mtime down to our own hard link.
+
+        Use it only soon after the baseline: later, the link may be that of a newer trace.
+        """
         absolute = self.rules.absolute(folder).rstrip(b"/")
         try:
             # A symlink could lead anywhere, even into the mount that this process serves.
             names = os.listdir(absolute) if stat.S_ISDIR(os.lstat(absolute).st_mode) else []
-            found = [self._entry(folder, name) for name in names if name not in skipped]
+            wanted = (name for name in names if name not in skipped and (only is None or name in only))
+            found = [self._entry(folder, name) for name in wanted]
             # Last, so that it covers the time of the listing.
             has_changed = _is_after(os.lstat(absolute).st_ctime_ns, self.baseline.packages_time)
         except OSError as error:

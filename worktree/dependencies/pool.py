@@ -38,7 +38,7 @@ class Pool:
     def manifest_file(self, name: str) -> Path:
         return self.folder / "manifests" / name
 
-    def mark_of_completion(self, name: str) -> Path:
+    def done_marker(self, name: str) -> Path:
         """It exists once each file of that manifest has had its chance to be kept."""
         return self.manifest_file(f"{name}.kept")
 
@@ -47,7 +47,7 @@ class Pool:
             (self.folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def names(self, entry: Dependency) -> tuple[bytes, bytes]:
-        """Of a copy and of a hard link.
+        """Its names in the pool: that of a copy, and that of a hard link.
 
         A link changes the file's ctime, but keeps its inode number from being reused. A copy does neither.
         """
@@ -114,14 +114,14 @@ class Pool:
         temporary = copy + b".%d" % os.getpid()
         try:
             with open(os.open(original, _OPEN), "rb") as source, open(temporary, "wb") as target:
-                if not is_same(entry, os.fstat(source.fileno()), True):
+                if not _is_same(entry, os.fstat(source.fileno()), True):
                     return False
                 if not only_reflink:
                     shutil.copyfileobj(source, target)
                 elif not _reflink(source.fileno(), target.fileno()):
                     self._can_reflink = False
                     return False
-                if not is_same(entry, os.fstat(source.fileno()), True):
+                if not _is_same(entry, os.fstat(source.fileno()), True):
                     return False
             os.utime(temporary, ns=(entry.mtime, entry.mtime))
             os.rename(temporary, copy)
@@ -139,12 +139,12 @@ class Pool:
 
 
 def _has_bytes(entry: Dependency, look: Callable[[], os.stat_result], is_original: bool) -> bool:
-    """`is_same`, for a file that another process may be linking just now.
+    """`_is_same`, for a file that another process may be linking just now.
 
     Linking changes the ctime before the link count, and `stat` can come between the two.
     """
-    while not is_same(entry, status := look(), is_original):
-        is_only_ctime = status.st_ino == entry.inode and is_same(entry, status, is_original=False)
+    while not _is_same(entry, status := look(), is_original):
+        is_only_ctime = status.st_ino == entry.inode and _is_same(entry, status, is_original=False)
         is_recent = abs(time.time_ns() - status.st_ctime_ns) < _LINKING_NANOSECONDS
         if not (is_original and is_only_ctime and is_recent and entry.role is not Role.OUTPUT):
             return False
@@ -152,7 +152,8 @@ def _has_bytes(entry: Dependency, look: Callable[[], os.stat_result], is_origina
     return True
 
 
-def is_same(entry: Dependency, status: os.stat_result, is_original: bool) -> bool:
+def _is_same(entry: Dependency, status: os.stat_result, is_original: bool) -> bool:
+    """Whether a file still has the entry's bytes. `is_original`: it is the worktree's, not the pool's."""
     if (status.st_size, status.st_mtime_ns) != (entry.size, entry.mtime):
         return False
     if not is_original:
@@ -164,7 +165,7 @@ def is_same(entry: Dependency, status: os.stat_result, is_original: bool) -> boo
 
 def _link(entry: Dependency, original: bytes, link: bytes) -> bool:
     """False if there can be no such link: on another filesystem, or to another user's file."""
-    if not is_same(entry, os.lstat(original), True):
+    if not _is_same(entry, os.lstat(original), True):
         return True
     try:
         os.link(original, link, follow_symlinks=False)

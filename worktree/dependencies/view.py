@@ -48,7 +48,7 @@ class View:
         if not is_complete:
             is_pending = manifest is None and bool(self.baseline.manifest) and not self.baseline.is_released
             skipped = {*taken, *(entry.name for entry in kept)}
-            yield from self._lister.list(folder, skipped, is_pending).entries
+            yield from self._lister.list(folder, is_pending, skipped).entries
 
     def read(self, path: bytes, entry: Dependency, offset: int, size: int) -> bytes | None:
         """None if the file has changed, and was not kept."""

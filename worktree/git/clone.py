@@ -19,7 +19,7 @@ from overtrace.system import log
 
 from . import index_state, objects, trace_state
 from .command import records
-from .index_state import GITLINK, REMOVED, GitState
+from .index_state import GitState
 from .repository import Worktree
 from .stored_pack import write_objects
 from .trace_state import State, Stored
@@ -150,14 +150,14 @@ def _set_head(checkout: Worktree, state: GitState) -> None:
 
 def _set_index(store: Store, attached: bytes, checkout: Worktree, state: GitState, written: set[str]) -> None:
     checkout.git("read-tree", state.commit or "--empty")
-    blobs = {entry.blob for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)}
+    blobs = {entry.blob for entry in state.staged if entry.has_content}
     missing = checkout.plumbing.missing(blobs)
     lines, intended = [], []
     for entry in state.staged:
         stored = store.trees.find(attached, state.stored_path(entry))
         if not entry.blob:
             intended += [entry.path] if os.path.lexists(checkout.root / entry.path) else []
-        elif stored or entry.blob in written or entry.mode in (GITLINK, REMOVED):
+        elif stored or entry.blob in written or not entry.has_content:
             if stored and entry.blob in missing:
                 with tempfile.TemporaryDirectory(dir=checkout.git_dir) as scratch:
                     with open(Path(scratch, "blob"), "wb") as file:

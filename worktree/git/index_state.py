@@ -34,6 +34,10 @@ class Staged(NamedTuple):
     # Git's name for the content. Empty after `git add --intent-to-add`.
     blob: str
 
+    @property
+    def has_content(self) -> bool:
+        return bool(self.blob) and self.mode not in (GITLINK, REMOVED)
+
 
 class GitState(NamedTuple):
     # From the outermost root. Empty for the worktree itself.
@@ -90,7 +94,7 @@ def capture(store: Store, found: dict[bytes, Worktree], previous: bytes | None) 
     files: dict[bytes, Entry] = {}
     for path, checkout in found.items():
         states.append(state := _read(checkout, path))
-        wanted = [entry for entry in state.staged if entry.blob and entry.mode not in (GITLINK, REMOVED)]
+        wanted = [entry for entry in state.staged if entry.has_content]
         wanted = [each for each in wanted if not is_within_any(join(path, os.fsencode(each.path)), redacted)]
         known.update(copy_blobs(store, checkout, {entry.blob for entry in wanted} - known.keys()))
         files |= {state.stored_path(entry): known[entry.blob] for entry in wanted if entry.blob in known}
@@ -152,5 +156,6 @@ def _text(file: str) -> str:
 
 
 def identity(file: str | Path) -> tuple[int, int, int] | None:
+    """Changes when the file is written or replaced."""
     status = status_of(file, follow_symlinks=True)
     return (status.st_ino, status.st_size, status.st_mtime_ns) if status else None

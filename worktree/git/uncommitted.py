@@ -50,13 +50,13 @@ def dropped_work(
         prefix + path
         for (checkout, prefix), group in groups.items()
         if checkout.git_dir
-        for path in _Judge(store, checkout, prefix, history).dropped(
+        for path in _LossFinder(store, checkout, prefix, history).dropped(
             "HEAD" if prefix else commit or "HEAD", group
         )
     )
 
 
-class _Judge:
+class _LossFinder:
     """It reads git's objects as they are. A filter might write under `.git`, so none runs."""
 
     def __init__(self, store: Store, checkout: Worktree, prefix: bytes, history: History | None) -> None:

@@ -58,7 +58,7 @@ class Context(NamedTuple):
     path: bytes
     ignores: Ignores
     is_ignored: bool = False
-    # What the folder's ignored entries are, as the innermost folder with a telling name says.
+    # What the folder's ignored entries are, as the nearest folder with a name such as `node_modules` says.
     role: Role | None = None
 
     @classmethod

@@ -27,7 +27,7 @@ from .rules import Rules, Scope
 
 
 class Retainer:
-    """The part that one scan plays."""
+    """Goes along with one scan: call `visit` for each folder, `retains` for untracked paths, then `save`."""
 
     def __init__(self, store: Store, rules: Rules) -> None:
         self.store = store
@@ -104,7 +104,7 @@ class Retainer:
         return OtherIgnores(self.rules, lambda f: self._files[f].content if f in self._files else b"")
 
     def _was_freed_by_hand(self, scope: Scope, path: bytes, is_folder: bool) -> bool:
-        """Git writes its index whenever it changes a tracked file."""
+        """Whether the user removed the rule. Had git done so, it would also have written its index."""
         if os.path.exists(f"{scope.repository.checkout.git_dir}/index.lock"):
             return False
         files = self.before.files

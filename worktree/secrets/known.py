@@ -44,8 +44,8 @@ class KnownValues:
 
     def add(self, values: Iterable[Value]) -> None:
         for value in set(values):
-            is_telling = len(value.text) >= SHORTEST_ANYWHERE and value.text.lower() not in _ORDINARY
-            if value.is_secret or is_telling:
+            is_distinctive = len(value.text) >= SHORTEST_ANYWHERE and value.text.lower() not in _ORDINARY
+            if value.is_secret or is_distinctive:
                 for spelling in _spellings(value):
                     if value.is_secret or spelling not in self._values:
                         self._values[spelling] = value

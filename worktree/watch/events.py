@@ -23,7 +23,7 @@ class FileEvent(NamedTuple):
 
 class FileEvents(Protocol):
     # Whether `read` tells of every change that was made before it was called.
-    is_prompt: bool
+    is_synchronous: bool
 
     def add(self, folder: bytes) -> None:
         """Tell of changes to this folder's entries from now on. It can be repeated."""

@@ -37,6 +37,8 @@ _GIT = b".git"
 
 
 class Follower:
+    """Call `listen` when `events` is readable, and `catch_up` when `delay` is zero."""
+
     def __init__(self, store: Store, worktree: Worktree, events: FileEvents) -> None:
         self.store = store
         self.worktree = worktree
@@ -111,7 +113,7 @@ class Follower:
         self._times.clear()
         self._check_git()
 
-    def distrust(self) -> None:
+    def invalidate(self) -> None:
         """Have the next scan look at everything."""
         self._wait_for(b"")
 

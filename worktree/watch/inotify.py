@@ -29,7 +29,7 @@ _MOST_AT_ONCE = 100_000
 
 
 class Inotify:
-    is_prompt = True
+    is_synchronous = True
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)

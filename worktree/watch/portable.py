@@ -18,13 +18,13 @@ from .events import FileEvent, Happened
 
 
 class RecursiveEvents:
-    is_prompt = False
+    is_synchronous = False
 
     def __init__(self, roots: list[Path]) -> None:
         self._waiting: SimpleQueue[FileEvent] = SimpleQueue()
         self._failure: Exception | None = None
-        self._bell, self._ringer = socket.socketpair()
-        self._bell.setblocking(False)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_reader.setblocking(False)
         self._started, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._listen, args=(roots,), daemon=True)
         self._thread.start()
@@ -34,20 +34,20 @@ class RecursiveEvents:
         """Every folder under the roots is watched already."""
 
     def fileno(self) -> int:
-        return self._bell.fileno()
+        return self._wakeup_reader.fileno()
 
     def read(self) -> list[FileEvent]:
         if self._failure:
             raise OvertraceError(f"the system stopped reporting changes: {self._failure}", "start it again")
         with suppress(BlockingIOError):
-            self._bell.recv(1 << 16)
+            self._wakeup_reader.recv(1 << 16)
         return [self._waiting.get() for _ in range(self._waiting.qsize())]
 
     def close(self) -> None:
         self._stopping.set()
-        self._bell.close()
+        self._wakeup_reader.close()
         self._thread.join()
-        self._ringer.close()
+        self._wakeup_writer.close()
 
     def _listen(self, roots: list[Path]) -> None:
         # The first answer, even an empty one, shows that the watches are in place.
@@ -67,9 +67,9 @@ class RecursiveEvents:
                 for _, path in batch:
                     self._waiting.put(FileEvent(os.fsencode(path.replace(os.sep, "/")), Happened.CHANGED))
                 if batch:
-                    self._ringer.send(b"!")
+                    self._wakeup_writer.send(b"!")
         except Exception as error:
             self._failure = error
             self._started.set()
             with ignoring(OSError):
-                self._ringer.send(b"!")
+                self._wakeup_writer.send(b"!")

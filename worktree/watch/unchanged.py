@@ -42,7 +42,7 @@ class CannotTell(OvertraceError):
     """The worktree is too large, is on a network disk, or was changing."""
 
 
-class Witness:
+class ChangeDetector:
     """Give `enter` to the scan, and the scan to `finish`."""
 
     def __init__(self, worktree: Worktree) -> None:
@@ -58,7 +58,7 @@ class Witness:
         self._git: object = None
         self._settings: object = None
         self._tops: set[bytes] = set()
-        self._has_heard = False
+        self._has_event = False
         self.events.add(self._root)
 
     def close(self) -> None:
@@ -105,13 +105,13 @@ class Witness:
                 if os.stat(file).st_mtime_ns > scan.started - _TICK:
                     raise CannotTell("the worktree is changing", "")
 
-    def has_heard(self) -> bool:
+    def has_event(self) -> bool:
         """Whether an event has told of a change. Call it when `events` is readable."""
         for path, happened in self.events.read():
             # At the top, only dependencies and the end of the repository count.
             is_at_top = path.rpartition(b"/")[0] == self._root and not path.endswith(b"/.git")
-            self._has_heard |= happened is Happened.OVERFLOW or not is_at_top or path in self._tops
-        return self._has_heard
+            self._has_event |= happened is Happened.OVERFLOW or not is_at_top or path in self._tops
+        return self._has_event
 
     def has_same_work(self) -> bool:
         """Whether captured and hidden files, and git's index, refs and hooks, are all as they were."""
@@ -129,7 +129,7 @@ class Witness:
     def has_same_surroundings(self) -> bool:
         """Whether dependencies, and the files that rules and secrets come from, are all as they were."""
         return (
-            not self.has_heard()
+            not self.has_event()
             and all(self._version(file) == version for file, version in self._others.items())
             and self._read_settings() == self._settings
         )

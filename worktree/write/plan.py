@@ -42,7 +42,7 @@ def plan_write(store: Store, worktree: Worktree, old: bytes, new: bytes) -> Plan
     disk = Disk(worktree)
     found = list(changes(store.trees, old, new))
     _check_paths(worktree, found)
-    left_behind = [path for change in found for path in _strays(store, disk, change)]
+    left_behind = [path for change in found for path in _extra_paths(store, disk, change)]
     occupied = {folder for path in left_behind for folder in parents(path)}
     # On a filesystem that ignores case, a name that is about to go answers for its other spellings.
     leaving = {change.path.lower() for change in found if change.old}
@@ -129,7 +129,7 @@ def _check_paths(worktree: Worktree, found: list[Change]) -> None:
             raise Refused(f"{path} lies in git's own folder", "name the other paths after --", paths=[path])
 
 
-def _strays(store: Store, disk: Disk, change: Change) -> list[bytes]:
+def _extra_paths(store: Store, disk: Disk, change: Change) -> list[bytes]:
     """What a folder that is to go holds beyond its tree."""
     path, before, after = change
     if before is None or not before.is_folder or _is_folder(after):
@@ -161,8 +161,8 @@ def _steps(found: list[Change]) -> list[Step]:
             elif new:
                 coming.append(Step(SWAP, path, None, new))
     steps = [*opening, *reversed(going), *coming, *reversed(closing)]
-    unsteady = {step.path for step in steps}
-    return [step._replace(home=next(f for f in parents(step.path) if f not in unsteady)) for step in steps]
+    changing = {step.path for step in steps}
+    return [step._replace(home=next(f for f in parents(step.path) if f not in changing)) for step in steps]
 
 
 def _opened(folder: Entry) -> Entry:

@@ -144,7 +144,7 @@ def test_many_packages_are_kept_in_the_background_once_and_freed_with_the_last_t
     for name in ("work", "rival"):
         project.mount(name)
         manifest = Baseline.read(store.trace_folder(project.repo.trace(name))).manifest
-        wait_for(Pool(store.folder).mark_of_completion(manifest).exists)
+        wait_for(Pool(store.folder).done_marker(manifest).exists)
     assert len(kept(project)) == len(before)
     reinstall(project)
     api.discard(project.repo, "work")
