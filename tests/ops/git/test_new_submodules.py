@@ -90,7 +90,7 @@ def test_one_that_submodule_update_has_cloned_rewinds(project):
     inside(project, f"{ADD}; git submodule -q deinit vendor/lib; rm -rf .git/modules")
     inside(project, f"{GIT} submodule -q update --init; {EXTEND}")
     api.restore(project.repo, step_of(project, "vendor/lib: more") + "~1", in_place=True)
-    assert look(project) == ["M", "vendor/lib", "M", "l", "lib"]
+    assert look(project) == ["m", "vendor/lib", "M", "l", "lib"]
 
 
 def test_pruning_keeps_a_branch_that_only_it_has(project):
