@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 
 from overtrace.ops.core.repo import Repo
-from overtrace.overlayfs.gitdir import Checkout
+from overtrace.overlayfs.gitdir.checkout import Checkout
 from overtrace.overlayfs.gitdir.start import real_checkout
 from overtrace.store import git_folders
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound
 from overtrace.worktree.git import trace_state
-from overtrace.worktree.git.command import Git
-from overtrace.worktree.git.commit_files import changed_between, with_files
-from overtrace.worktree.git.filters import Repositories
+from overtrace.worktree.git.commit_files import changed_between
 from overtrace.worktree.git.stored_pack import write_objects
 
 from .folders import prepare_git
@@ -35,13 +33,8 @@ def commit_change(repo: Repo, checkpoint: Checkpoint) -> tuple[bytes, bytes]:
         write_objects(store, git, checkout.lfs_folders, list(trace_state.stored_objects(store, stored)))
         if git.missing([commit]):
             break
-        parent = git.ask("rev-parse", "-q", "--verify", f"{commit}^") or ""
-        repositories = Repositories(Git(real.git_dir, real.root), git, checkout.lfs_folders)
-        before, after = (
-            with_files(store, checkpoint.tree, os.fsencode(path), files)
-            for files in changed_between(store, repositories, parent, commit)
-        )
-        return before, after
+        parent = git.resolve(f"{commit}^")
+        return changed_between(store, real.with_trace(checkout), checkpoint.tree, path, parent, commit)
     raise NotFound(
         f"git here lacks the commit of {checkpoint.short_id}",
         "name the edits before it, from `overtrace log`",

@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import read_worktree
-from overtrace.overlayfs import gitdir
-from overtrace.overlayfs.gitdir.follow import Followed
+from overtrace.overlayfs.gitdir.checkout import Checkout
+from overtrace.overlayfs.gitdir.follow import Followed, refresh
 from overtrace.overlayfs.gitdir.reconcile import reconciling
+from overtrace.overlayfs.gitdir.start import prepare
 from overtrace.store import git_folders
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.errors import NotFound
@@ -28,12 +29,12 @@ def prepare_git(repo: Repo, trace: Trace, nested: Sequence[bytes] | None = None)
         states = trace_state.load(store, store.traces.head(store.traces.get(trace.n)).attached)
         if "" in states and states[""].state.origin:  # that ref may have plain folders there, or nothing
             nested = [path for path in nested if os.fsdecode(path) in states]
-        gitdir.prepare(worktree, store.trace_folder(trace), reconciler.pool, nested)
+        prepare(worktree, store.trace_folder(trace), reconciler.pool, nested)
         reconciler.run()
 
 
 def has_git(repo: Repo, trace: Trace) -> bool:
-    return gitdir.Checkout.at(repo.store.trace_folder(trace)).folder.exists()
+    return Checkout.at(repo.store.trace_folder(trace)).folder.exists()
 
 
 def known_checkouts(repo: Repo, trace: Trace) -> list[bytes]:
@@ -57,7 +58,7 @@ def follow_worktree(
         return None
     prepare_git(repo, trace, nested)
     with reconciling(store, trace, worktree) as reconciler:
-        followed = gitdir.refresh(worktree, store.trace_folder(trace), reconciler.pool, nested)
+        followed = refresh(worktree, store.trace_folder(trace), reconciler.pool, nested)
         reconciler.run(pulled if is_pull else None, is_pulled=True)
     return followed
 
@@ -70,10 +71,10 @@ def follow_refs(
     require_git(repo, trace)
     prepare_git(repo, trace, nested)
     folder = store.trace_folder(trace)
-    nested = [os.fsencode(path) for each in gitdir.Checkout.all(folder) if (path := each.start().path)]
+    nested = [os.fsencode(path) for each in Checkout.all(folder) if (path := each.start().path)]
     with reconciling(store, trace, worktree) as reconciler:
         onto = store.checkpoints.origin(store.checkpoints.get(pulled.base)).commit if pulled else ""
-        followed = gitdir.refresh(worktree, folder, reconciler.pool, nested, trace.name, onto)
+        followed = refresh(worktree, folder, reconciler.pool, nested, trace.name, onto)
         reconciler.run(pulled, is_pulled=pulled is not None, rereads=True)
     return followed
 
@@ -82,7 +83,7 @@ def redact_git(repo: Repo, trace: Trace, paths: Collection[bytes], clean: Callab
     """Rewrite the trace's own commits, stashes and index without these files. It must not be mounted."""
     from overtrace.overlayfs.gitdir.redact import redact
 
-    if checkouts := gitdir.Checkout.all(repo.store.trace_folder(trace)):
+    if checkouts := Checkout.all(repo.store.trace_folder(trace)):
         with reconciling(repo.store, trace, repo.worktree_of(trace)) as reconciler:
             reconciler.run()
             for checkout in checkouts:

@@ -109,7 +109,7 @@ def _checkout(repo: Repo, top: Worktree, path: str, commit: str, scan: Scan, sta
     real = real_checkout(top, store.folder / "pool", path)
     if real is None:  # a submodule that the user has not initialised
         return EMPTY
-    worktree = Worktree(real.root, real.git_dir, real.common_dir)
+    worktree = real.worktree
     if path and not objects.exists(worktree, commit):
         raise NotFound(
             f"the submodule {path} lacks commit {commit[:12]}, which that ref names",
@@ -118,7 +118,7 @@ def _checkout(repo: Repo, top: Worktree, path: str, commit: str, scan: Scan, sta
     if path:
         states.append(State(path, commit, commit, start_head=commit, first=commit, upstream=commit))
     git = worktree.plumbing
-    repositories = Repositories(git, git, [real.pool / "lfs", real.lfs_folder(real.settings())])
+    repositories = Repositories(git, git, [real.pool / "lfs", real.lfs_folder])
     return checked_out(
         *(store, repositories, list_commit(git, commit)),
         WorktreeFiles(store, worktree, scan, path),

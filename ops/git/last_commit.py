@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
@@ -17,7 +16,7 @@ from overtrace.overlayfs.gitdir.reconcile import reconciling
 from overtrace.overlayfs.gitdir.start import Real, real_checkout
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.content.objects import object_id
-from overtrace.store.content.trees import EMPTY, join, parents
+from overtrace.store.content.trees import EMPTY, Entry, join, parents
 from overtrace.store.diff import trees as tree_diff
 from overtrace.store.diff.patches import git_mode
 from overtrace.store.errors import Damaged, NotFound, OvertraceError, Refused
@@ -25,13 +24,8 @@ from overtrace.store.traces import Trace
 from overtrace.system import log
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git import trace_state
-from overtrace.worktree.git.command import Git, lines
-from overtrace.worktree.git.commit_files import (
-    WorktreeFiles,
-    subtree,
-    uncommitted,
-    write_tree,
-)
+from overtrace.worktree.git.command import Git
+from overtrace.worktree.git.commit_files import WorktreeFiles, subtree, uncommitted, write_tree
 from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.objects import GITLINK, GitFile, Listing, is_blob, list_commit
 from overtrace.worktree.git.repository import Worktree
@@ -57,9 +51,7 @@ class Tip(NamedTuple):
 
     @property
     def repositories(self) -> Repositories:
-        return Repositories(
-            Git(self.real.git_dir, self.real.root), self.checkout.plumbing, self.checkout.lfs_folders
-        )
+        return self.real.with_trace(self.checkout)
 
 
 class Committer:
@@ -113,8 +105,7 @@ class Committer:
             return 0
         own = {each.id for each in stored_objects(self.store, self.states[""].tree, OBJECTS)}
         users = {tip.state.first, tip.state.upstream, *(tip.checkout.start().known_commits - own)} - {""}
-        asked = lines([tip.commit, *(f"^{id}" for id in users)])
-        return int(tip.checkout.git("rev-list", "--count", "--ignore-missing", "--stdin", stdin=asked))
+        return len(tip.checkout.plumbing.rev_list([tip.commit], users))
 
     def users_edits(self, tips: Mapping[str, Tip]) -> list[str]:
         """The files that were uncommitted in the base, and that the branch changes."""
@@ -124,8 +115,7 @@ class Committer:
             then = tip.state.upstream if path else self.store.checkpoints.origin(self.base).commit
             if then == tip.commit or (then and git.missing([then])):
                 continue
-            differing = git.run("diff-tree", "-r", "-z", "--name-only", then or git.empty_tree(), tip.commit)
-            only = set(differing.split(b"\0"))
+            only = {each.path for each in git.differences("diff-tree", then or git.empty_tree(), tip.commit)}
             edits = uncommitted(
                 *(self.store, tip.repositories, list_commit(git, then)),
                 *(subtree(self.store, self.base.tree, path), self._worktree_files(path), only),
@@ -150,11 +140,13 @@ class Committer:
 
     def _advance(self, tip: Tip) -> None:
         subject = self.message().strip().partition("\n")[0]
-        if (tip.checkout.plumbing.ask("rev-parse", "-q", "--verify", "HEAD") or "") != tip.state.commit:
+        if tip.checkout.plumbing.resolve() != tip.state.commit:
             raise Refused("it has moved")
         # In this order a kill leaves the work staged. In the other, the next commit would take it back.
         set_index(tip.checkout, tip.state.at(tip.commit))
-        tip.checkout.git("update-ref", "-m", f"commit: {subject}", "HEAD", tip.commit, tip.state.commit)
+        tip.checkout.plumbing.run(
+            "update-ref", "-m", f"commit: {subject}", "HEAD", tip.commit, tip.state.commit
+        )
         for name in STOPPED_MERGE:
             (tip.checkout.outside / name).unlink(missing_ok=True)
 
@@ -189,26 +181,25 @@ class Committer:
         if any(map(self._has_moved, inner.values())):
             return False
         began = store.checkpoints.origin(self.base).commit
-        fields = tip.checkout.git(
-            "diff-tree", "-r", "-z", "--ignore-submodules=none", began, state.commit
-        ).split(b"\0")
-        committed = {path: line.split() for line, path in zip(fields[::2], fields[1::2], strict=False)}
+        found = tip.checkout.plumbing.differences(
+            "diff-tree", "--ignore-submodules=none", began, state.commit
+        )
+        committed = {each.path: each for each in found}
         edited = {change.path for change in tree_diff.changes(store.trees, self.base.tree, self.head.tree)}
-        for path in edited | committed.keys():
-            entry = store.trees.find(self.head.tree, path)
-            if path not in committed:
-                if any(
-                    each and not each.is_folder for each in (entry, store.trees.find(self.base.tree, path))
-                ):
-                    return False
-            elif not entry or entry.is_folder:
-                if int(committed[path][1], 8):
-                    return False
-            elif git_mode(entry) != int(committed[path][1], 8) or not is_blob(
-                store, entry, committed[path][3].decode()
-            ):
-                return False
-        return True
+
+        def file_in(tree: bytes, path: bytes) -> Entry | None:
+            entry = store.trees.find(tree, path)
+            return entry if entry and not entry.is_folder else None
+
+        def is_committed(path: bytes) -> bool:
+            file, change = file_in(self.head.tree, path), committed.get(path)
+            if not change:
+                return not file and not file_in(self.base.tree, path)
+            if not file:
+                return not change.mode
+            return git_mode(file) == change.mode and is_blob(store, file, change.id)
+
+        return all(map(is_committed, edited | committed.keys()))
 
     def _is_only_in_trace(self, path: str) -> bool:
         """Such a submodule is for `new_submodules`."""
@@ -232,10 +223,10 @@ class Committer:
             return tip
         options = [word for each in self._parents(git, state) for word in ("-p", each)]
         tree_id, text = write_tree(git, state.commit, pending), os.fsencode(self.message().strip() + "\n")
-        identity, saved = self._identity(tip), tip.checkout.folder / _LAST_MADE
+        identity = self._identity(tip)
         # After a kill, the same commit again: the branch may have it already.
         key = object_id(repr((tree_id, options, text, identity)).encode()).hex()
-        if saved.exists() and (made := json.loads(saved.read_bytes()).get(key)) and not git.missing([made]):
+        if (made := tip.checkout.load(_LAST_MADE).get(key)) and not git.missing([made]):
             return tip._replace(commit=made)
         try:
             commit = git.with_environ(**identity).text("commit-tree", tree_id, *options, stdin=text)
@@ -257,9 +248,7 @@ class Committer:
 
     def _identity(self, tip: Tip) -> dict[str, str]:
         """Who the user is in the real repository now, whatever the trace's git has been told."""
-        settings = Worktree(tip.real.root, tip.real.git_dir).config(
-            r"^(user|author|committer)\.(name|email)$"
-        )
+        settings = tip.real.worktree.config(r"^(user|author|committer)\.(name|email)$")
         found = {}
         for who, what in product(("author", "committer"), ("name", "email", "date")):
             variable = f"GIT_{who}_{what}".upper()

@@ -36,8 +36,8 @@ class NewSubmodule(NamedTuple):
         """The one that the parent's commit names at this path, if the trace has a clone with its commit."""
         git, inner = parent.checkout.plumbing, os.path.relpath(path, parent.state.path or ".")
         clone = Checkout.at(parent.checkout.folder.parents[1], os.fsencode(path))
-        commit = git.ask("rev-parse", "-q", "--verify", f"{parent.commit}:{inner}")
-        blob = git.ask("rev-parse", "-q", "--verify", f"{parent.commit}:.gitmodules")
+        commit = git.resolve(f"{parent.commit}:{inner}")
+        blob = git.resolve(f"{parent.commit}:.gitmodules")
         if not (clone.module and commit and blob) or clone.plumbing.missing([commit]):
             return None
         listed = modules.listed_in(git, git.run("cat-file", "blob", blob))

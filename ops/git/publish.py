@@ -5,7 +5,6 @@ So a kill leaves at most objects that nothing refers to, which git itself prunes
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.traces import Trace
 from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import Git, lines
+from overtrace.worktree.git.objects import GITLINK
 from overtrace.worktree.git.ref_names import branch_for_trace
 from overtrace.worktree.git.trace_state import State
 
@@ -44,7 +44,7 @@ class Published(NamedTuple):
     left: list[str]
 
 
-class _Parcel(NamedTuple):
+class _Transfer(NamedTuple):
     """What one real repository lacks."""
 
     tip: Tip
@@ -63,7 +63,7 @@ class Publication:
         self.trace = trace
         self.gate = Gate(repo.store, repo.worktree_of(trace), ())
         checkout = Checkout.at(repo.store.trace_folder(trace))
-        self.name = name or _default_name(trace, state, _published(checkout))
+        self.name = name or _default_name(trace, state, checkout.load(_PUBLISHED))
         self.ref = f"refs/heads/{self.name}"
         self.left: list[str] = []
         self._previous = self._present_tip(repo.worktree_of(trace).plumbing)
@@ -79,33 +79,33 @@ class Publication:
         root = tips[""]
         outcome = self._outcome(root, self._previous)
         wanted = {"": {root.commit}}
-        parcels = []
+        transfers = []
         for path in sorted(tips):  # each repository before its submodules
             if path in wanted:
-                parcels.append(self._parcel(tips[path], wanted[path], wanted))
+                transfers.append(self._plan_transfer(tips[path], wanted[path], wanted))
         new, tips, seen = [], dict(tips), set(tips)
         while waiting := {*wanted, *unopened} - seen:
             seen.add(path := min(waiting))
             if found := self._new_submodule(path, tips, wanted.get(path, set()), unopened.get(path), cleanup):
                 new.append(found)
                 tips[path] = found.tip
-                parcels.append(self._parcel(found.tip, wanted[path], wanted))
+                transfers.append(self._plan_transfer(found.tip, wanted[path], wanted))
         if self._previous is None and root.commit == root.state.first and self.left:
             raise Refused(
                 f"no branch can hold {self.left[0]}",
                 f"commit them there and around it, or run `overtrace accept {self.trace.name}`",
             )
-        for parcel in reversed(parcels):
-            self._copy(parcel)
-            if parcel.tip is not root and parcel.listed:
-                self._keep_in_submodule(parcel)
+        for transfer in reversed(transfers):
+            self._copy(transfer)
+            if transfer.tip is not root and transfer.listed:
+                self._keep_in_submodule(transfer)
         for each in reversed(new):  # an inner one goes into the folder of the one around it
             each.install()
         if outcome != "unchanged":
             self._move(root, self._previous)
-        submodules = [each.tip.state.path for each in parcels[1:] if each.listed]
+        submodules = [each.tip.state.path for each in transfers[1:] if each.listed]
         return Published(
-            outcome, self._previous, submodules, sum(len(each.lfs_files) for each in parcels), self.left
+            outcome, self._previous, submodules, sum(len(each.lfs_files) for each in transfers), self.left
         )
 
     def _new_submodule(
@@ -148,7 +148,7 @@ class Publication:
             return "unchanged" if previous else "created"
         git, state = tip.checkout.plumbing, tip.state
         is_behind = not git.missing([previous]) and git.is_ancestor(previous, tip.commit)
-        earlier = _published(tip.checkout).get(self.name, [])
+        earlier = tip.checkout.load(_PUBLISHED).get(self.name, [])
         if previous in earlier:
             return "fast-forwarded" if is_behind else "replaced"
         if is_behind and (
@@ -167,31 +167,29 @@ class Publication:
         """Whether the trace made it. Another machine, or the source of a fork, may have made the branch."""
         return not tip.state.upstream or not tip.checkout.plumbing.is_ancestor(commit, tip.state.upstream)
 
-    def _parcel(self, tip: Tip, commits: set[str], wanted: dict[str, set[str]]) -> _Parcel:
+    def _plan_transfer(self, tip: Tip, commits: set[str], wanted: dict[str, set[str]]) -> _Transfer:
         """Checks the new objects, and adds the commits that they name in submodules to `wanted`."""
         git, real = tip.checkout.plumbing, tip.repositories.real
         commits = commits - git.missing(commits)
         present = {*real.text("for-each-ref", "--format=%(objectname)").split()}
-        present |= {real.ask("rev-parse", "-q", "--verify", "HEAD") or ""} - {""}
-        asked = lines([*commits, *(f"^{id}" for id in present)])
-        listed = git.run("rev-list", "--objects", "--ignore-missing", "--stdin", stdin=asked).splitlines()
+        present |= {real.resolve()} - {""}
+        listed = git.rev_list(commits, present, "--objects")
         paths = {id.decode(): os.fsdecode(path) for id, _, path in (line.partition(b" ") for line in listed)}
-        parcel, new_commits = _Parcel(tip, commits, listed, {}), []
-        real_lfs, folders = None, tip.checkout.lfs_folders
+        transfer, new_commits = _Transfer(tip, commits, listed, {}), []
+        folders = tip.checkout.lfs_folders
         for each in git.objects(paths):
             where = os.path.join(tip.state.path, paths[each.id]) if paths[each.id] else ""
             is_small = each.kind == "blob" and each.size < lfs.MAX_POINTER
             chunks: Iterable[bytes] = list(each.chunks) if is_small else each.chunks
             self._require_no_secret(chunks, tip, each.id, each.kind, where)
             new_commits += [each.id] * (each.kind == "commit")
-            if is_small and (id := lfs.pointed_to(b"".join(chunks))):
-                real_lfs = real_lfs or tip.real.lfs_folder(tip.real.settings())
-                if not lfs.find([real_lfs], id) and (file := lfs.find(folders, id)):
-                    self._require_no_secret(lfs.read(file), tip, each.id, each.kind, where)
-                    parcel.lfs_files[id] = file
+            id = lfs.pointed_to(b"".join(chunks)) if is_small else None
+            if id and not lfs.find([tip.real.lfs_folder], id) and (file := lfs.find(folders, id)):
+                self._require_no_secret(lfs.read(file), tip, each.id, each.kind, where)
+                transfer.lfs_files[id] = file
         for path, commit in _submodule_commits(git, new_commits):
             wanted.setdefault(os.path.join(tip.state.path, path), set()).add(commit)
-        return parcel
+        return transfer
 
     def _require_no_secret(self, chunks: Iterable[bytes], tip: Tip, id: str, kind: str, path: str) -> None:
         before = b""
@@ -199,29 +197,27 @@ class Publication:
             if self.gate.holds_hidden_secret(before + chunk):
                 found = id if kind == "commit" else _commit_with(tip, id)
                 place = {"commit": "its message", "tree": "a file's name"}.get(kind, path)
-                what, hint = (
-                    f"commit {found[:12]}",
-                    "take it out of the trace's history, with `git rebase -i`",
-                )
+                what = f"commit {found[:12]}"
+                hint = "take it out of the trace's history, with `git rebase -i`"
                 if tip.is_new and found == tip.commit:
                     what, hint = "the uncommitted work", "take it out, and try again"
                 paths = [path] if kind == "blob" else []
                 raise Refused(f"{what} holds a secret from a hidden file, in {place}", hint, paths=paths)
             before = chunk[-_OVERLAP:]
 
-    def _copy(self, parcel: _Parcel) -> None:
-        tip = parcel.tip
-        for id, file in parcel.lfs_files.items():
-            lfs.write(tip.real.lfs_folder(tip.real.settings()), id, lfs.read(file))
-        if parcel.listed:
-            asked = b"\n".join([*parcel.listed, b""])
+    def _copy(self, transfer: _Transfer) -> None:
+        tip = transfer.tip
+        for id, file in transfer.lfs_files.items():
+            lfs.write(tip.real.lfs_folder, id, lfs.read(file))
+        if transfer.listed:
+            asked = b"\n".join([*transfer.listed, b""])
             with tip.checkout.plumbing.stream("pack-objects", "--stdout", "-q", stdin=asked) as pack:
-                tip.repositories.real.take_pack(pack, unpacks=len(parcel.listed) < _UNPACK_LIMIT)
+                tip.repositories.real.take_pack(pack, unpacks=len(transfer.listed) < _UNPACK_LIMIT)
 
-    def _keep_in_submodule(self, parcel: _Parcel) -> None:
+    def _keep_in_submodule(self, transfer: _Transfer) -> None:
         """It gets a branch of the same name. Without a ref, `git gc` there would drop the commits."""
-        tip, real = parcel.tip, parcel.tip.repositories.real
-        loose = parcel.commits
+        tip, real = transfer.tip, transfer.tip.repositories.real
+        loose = transfer.commits
         if tip.commit in loose:
             try:
                 previous = self._present_tip(real)
@@ -234,7 +230,7 @@ class Publication:
             real.run("update-ref", "--stdin", stdin=lines(f"update refs/overtrace/{id} {id}" for id in loose))
 
     def _move(self, tip: Tip, previous: str | None) -> None:
-        published = _published(tip.checkout)
+        published = tip.checkout.load(_PUBLISHED)
         published[self.name] = [*published.pop(self.name, []), tip.commit]
         try:
             tip.checkout.save(_PUBLISHED, published)
@@ -249,11 +245,6 @@ class Publication:
             raise Refused(
                 f"the branch {self.name} cannot be written: {error.message}", "try again"
             ) from error
-
-
-def _published(checkout: Checkout) -> dict[str, list[str]]:
-    file = checkout.folder / _PUBLISHED
-    return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
 
 def _default_name(trace: Trace, state: State, published: Mapping[str, list[str]]) -> str:
@@ -280,12 +271,10 @@ def _checked_out_at(real: Git, ref: str) -> str | None:
 
 
 def _submodule_commits(git: Git, commits: list[str]) -> Iterator[tuple[str, str]]:
-    options = ("--stdin", "-r", "-z", "-m", "--root", "--no-commit-id", "--ignore-submodules=none")
-    fields = os.fsdecode(git.run("diff-tree", *options, stdin=lines(commits))).split("\0") if commits else []
-    for line, path in zip(fields[::2], fields[1::2], strict=False):
-        _, mode, _, commit, _ = line.split()
-        if mode == "160000":
-            yield path, commit
+    options = ("--stdin", "-m", "--root", "--no-commit-id", "--ignore-submodules=none")
+    for each in git.differences("diff-tree", *options, stdin=lines(commits)) if commits else ():
+        if each.mode == GITLINK:
+            yield os.fsdecode(each.path), each.id
 
 
 def _commit_with(tip: Tip, id: str) -> str:

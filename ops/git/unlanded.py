@@ -55,7 +55,7 @@ def has_only_copies(repo: Repo, trace: Trace) -> bool:
 
 def _real(repo: Repo, trace: Trace, path: str) -> Worktree:
     """For a submodule that only the trace has checked out, the git folder that `branch` has given it."""
-    from overtrace.overlayfs.gitdir import Checkout
+    from overtrace.overlayfs.gitdir.checkout import Checkout
 
     worktree = repo.worktree_of(trace)
     real = Worktree.at(worktree.root / path)
@@ -68,7 +68,7 @@ def _real(repo: Repo, trace: Trace, path: str) -> Worktree:
 
 def _only_in_git_folders(repo: Repo, trace: Trace) -> Iterator[str]:
     """What no checkpoint names: other kinds of refs, and commits that were left on a detached HEAD."""
-    from overtrace.overlayfs.gitdir import Checkout
+    from overtrace.overlayfs.gitdir.checkout import Checkout
     from overtrace.overlayfs.gitdir.work import loose_ends
 
     for checkout in Checkout.all(repo.store.trace_folder(trace)):

@@ -139,7 +139,7 @@ def _copy_folder(source: Path, new: Path) -> None:
             new.mkdir(mode=0o700, exist_ok=True)
             replace_file(new / name, (source / name).read_bytes())
     if (source / "git").exists():
-        from overtrace.overlayfs import gitdir
+        from overtrace.overlayfs.gitdir.start import fork as fork_git
 
         new.mkdir(mode=0o700, exist_ok=True)
-        gitdir.fork(source, new)
+        fork_git(source, new)

@@ -75,12 +75,12 @@ def _about_place(repo: Repo, trace: Trace) -> Iterator[str]:
 
 
 def _about_git(repo: Repo, trace: Trace) -> Iterator[str]:
-    from overtrace.overlayfs import gitdir
+    from overtrace.overlayfs.gitdir.work import summary
 
     folder = repo.store.trace_folder(trace)
     if not folder.exists():
         return
-    work = gitdir.summary(folder)
+    work = summary(folder)
     if work.damage:
         yield f"git cannot read the repository inside {trace.name}, so its commits are unknown: {work.damage}"
     if work.branch_changed:

@@ -13,7 +13,10 @@ from typing import NamedTuple, Protocol, Unpack
 
 from overtrace.agents.catalog import choose_agent, profiles
 from overtrace.ops.core.repo import Repo
-from overtrace.overlayfs import gitdir, sandbox
+from overtrace.overlayfs import sandbox
+from overtrace.overlayfs.gitdir.exchange import sandbox_folders
+from overtrace.overlayfs.gitdir.hooks import needed_paths
+from overtrace.overlayfs.gitdir.settings import user_settings
 from overtrace.overlayfs.mount import client, links, table
 from overtrace.overlayfs.network import client as network
 from overtrace.overlayfs.network.policy import Policy, Report
@@ -128,14 +131,14 @@ class Jobs:
 
     def _site(self, trace: Trace, mount: Path, socket: Path) -> sandbox.Site:
         worktree, folder = self.repo.worktree_of(trace), self.repo.store.trace_folder(trace)
-        config, files = gitdir.user_settings(worktree)
+        config, files = user_settings(worktree)
         return sandbox.Site(
             *(trace.name, worktree.root, mount, folder, self._masked(), socket),
             # With -E and -P, no file of the project can stand in for a module.
             program=(sys.executable, "-E", "-P", "-m", "overtrace.cli"),
-            git=gitdir.sandbox_folders(folder),
+            git=sandbox_folders(folder),
             git_files=files,
-            git_needs=gitdir.needed_paths(folder),
+            git_needs=needed_paths(folder),
             git_config=config,
             sessions=self.repo.store.folder / "sessions",
             system_files=network.files(self.policy) if self.policy else {},

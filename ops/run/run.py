@@ -129,9 +129,9 @@ def run_recorded(
             report = combined(report, tested)
         recording.before_unmount()
         result = describe_status(repo, repo.trace(name), [], checks_packages=False)
-    from overtrace.overlayfs import gitdir
+    from overtrace.overlayfs.gitdir.work import summary
 
-    git = gitdir.summary(repo.store.trace_folder(job.trace))
+    git = summary(repo.store.trace_folder(job.trace))
     data: RunData = {
         **start,
         **result,

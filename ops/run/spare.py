@@ -15,7 +15,7 @@ from pathlib import Path
 from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import read_worktree
-from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.gitdir.exchange import sandbox_folders
 from overtrace.overlayfs.mount import client, links
 from overtrace.overlayfs.network import client as network
 from overtrace.overlayfs.network.policy import Policy
@@ -46,7 +46,7 @@ class Spare:
             repo, name, kind=THROWAWAY, entering=self.detector.enter, on_scan=self._follow
         )
         self.network = stack.enter_context(closing(network.Spare(Policy(), repo.environ)))
-        gitdir.sandbox_folders(repo.store.trace_folder(self.trace))
+        sandbox_folders(repo.store.trace_folder(self.trace))
         self.path = links.new_mountpoint(repo.environ)
         stack.callback(links.remove_mountpoint, self.path)
         mount.mount_spare(repo, self.trace, self.path)

@@ -284,6 +284,6 @@ def _remove_folders(repo: Repo) -> None:
     for folder in (*folders - known, unused_pool):
         remove_folder(folder)
     if repo.worktree.common_dir and pool.exists():
-        from overtrace.overlayfs import gitdir
+        from overtrace.overlayfs.gitdir.trim import trim
 
-        gitdir.trim(pool, repo.worktree.common_dir, known)
+        trim(pool, repo.worktree.common_dir, known)

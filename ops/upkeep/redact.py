@@ -190,9 +190,9 @@ def _in_private_git(store: Store, paths: Collection[bytes]) -> list[str]:
     traces = [trace for trace in store.traces.all() if (store.trace_folder(trace) / "git").exists()]
     if not traces:
         return []
-    from overtrace.overlayfs import gitdir
+    from overtrace.overlayfs.gitdir.work import has_added
 
-    return [trace.name for trace in traces if gitdir.has_added(store.trace_folder(trace), paths)]
+    return [trace.name for trace in traces if has_added(store.trace_folder(trace), paths)]
 
 
 def _sorted(paths: Iterable[bytes]) -> list[str]:

@@ -148,8 +148,7 @@ def _set_refs(checkout: Checkout, state: State, lacking: set[str]) -> None:
     checkout.update_refs([f"delete {name}" for name in differing if not wanted.get(name)])
     checkout.update_refs([f"update {name} {wanted[name]}" for name in differing if wanted.get(name)])
     if checkout.head() != state.head:
-        move = ("symbolic-ref",) if state.head.startswith("refs/") else ("update-ref", "--no-deref")
-        git.run(*move, "-m", "overtrace", "HEAD", state.head)
+        checkout.set_head(state.head, "-m", "overtrace")
     real = {name: id for name, id in real.items() if id}
     is_known = state.start_head.startswith("refs/") or not git.missing({state.start_head} - {""})
     checkout.set_start(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from overtrace.store.content.trees import EMPTY, FILE, Entry, join, parents
@@ -12,7 +13,6 @@ from overtrace.store.errors import Damaged, OvertraceError
 from overtrace.store.store import Store
 from overtrace.system import log
 from overtrace.worktree.git import index_state, lfs
-from overtrace.worktree.git.command import lines
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import (
     COMMITTED,
@@ -163,11 +163,7 @@ def _own_objects(
     if not state.tips:
         return {}, []
     git = checkout.plumbing
-
-    def rev_list(excluded: Collection[str], *options: str) -> list[bytes]:
-        asked = lines([*state.tips, *(f"^{id}" for id in excluded)])
-        return git.run("rev-list", "--ignore-missing", *options, "--stdin", stdin=asked).splitlines()
-
+    rev_list = partial(git.rev_list, state.tips)
     # A commit that `branch` has put into the real repository is still the trace's own.
     excluded = start.known_commits.difference(known)
     pushed = {id for name, id in start.refs.items() if name.startswith("refs/remotes/")}

@@ -6,11 +6,12 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from overtrace.store.content.trees import is_within
 from overtrace.system.durable import replace_file
 from overtrace.system.log import ignoring
 from overtrace.system.nofollow import opened, parent_of
@@ -104,6 +105,11 @@ class Checkout(NamedTuple):
     def set_start(self, start: Start) -> None:
         self.save("start.json", start._asdict())
 
+    def load(self, name: str) -> dict[str, Any]:
+        """A JSON object in its folder. Empty if it was never saved."""
+        file = self.folder / name
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+
     def save(self, name: str, value: object) -> None:
         replace_file(self.folder / name, json.dumps(value).encode())
 
@@ -116,8 +122,10 @@ class Checkout(NamedTuple):
     def lfs_folders(self) -> list[Path]:
         return [self.outside / "lfs", Path(self.start().pool, "lfs")]
 
-    def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        return self.plumbing.run(*arguments, stdin=stdin)
+    def pathspecs(self, paths: Iterable[bytes]) -> list[bytes]:
+        """For those of the trace's paths that lie in this checkout."""
+        top = os.fsencode(self.start().path)
+        return [b":(literal)" + path[len(top) :].lstrip(b"/") for path in paths if is_within(path, top)]
 
     def is_readable(self) -> bool:
         """Whether git takes the folder for a repository."""
@@ -127,13 +135,17 @@ class Checkout(NamedTuple):
     def head(self) -> str:
         return read_head(self.outside)
 
+    def set_head(self, head: str, *options: str) -> None:
+        command = ("symbolic-ref",) if head.startswith("refs/") else ("update-ref", "--no-deref")
+        self.plumbing.run(*command, *options, "HEAD", head)
+
     def refs(self) -> dict[str, str]:
-        return parse_refs(self.git(*LIST_REFS, *COPIED_REFS))[0]
+        return parse_refs(self.plumbing.run(*LIST_REFS, *COPIED_REFS))[0]
 
     def update_refs(self, orders: Sequence[str]) -> None:
         """All or none of these lines of `git update-ref --stdin`."""
         if orders:
-            self.git("update-ref", "-m", "overtrace", "--no-deref", "--stdin", stdin=lines(orders))
+            self.plumbing.run("update-ref", "-m", "overtrace", "--no-deref", "--stdin", stdin=lines(orders))
 
 
 COPIED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/replace", "refs/notes")

@@ -7,7 +7,6 @@ same on both sides" a matter of comparing inode numbers.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
@@ -168,7 +167,7 @@ def _start_exchange(checkout: Checkout, operations: list[str]) -> None:
 
 
 def _exchange(checkout: Checkout, outside: int, inside: int) -> None:
-    last = json.loads((checkout.folder / "exchanged.json").read_bytes())
+    last = checkout.load("exchanged.json")
     ours, theirs = _state(outside), _state(inside)
     agreed: Listing = {}
     inward, outward = [], []

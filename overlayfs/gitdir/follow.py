@@ -68,7 +68,7 @@ def refresh(
 def _follow(real: Real, checkout: Checkout, refs_only_as: str | None, onto: str) -> Followed:
     old, (new, _) = checkout.start(), real.start()
     copy_files(real.common_dir, checkout.outside, "shallow", "info/exclude")
-    real.fill_pool(real.settings())
+    real.fill_pool()
     if onto:
         _fast_forward(checkout, onto)
         new = new._replace(followed=sorted({*new.followed, onto}))
@@ -94,10 +94,9 @@ def _follow(real: Real, checkout: Checkout, refs_only_as: str | None, onto: str)
     moved = [name for name in untouched if name in new.refs and new.refs[name] != own.get(name)]
     _update_refs(checkout, [f"update {name} {new.refs[name]} {own.get(name, '')}".strip() for name in moved])
     if new.commit:
-        checkout.git("update-ref", "refs/real/HEAD", new.commit)
+        checkout.plumbing.run("update-ref", "refs/real/HEAD", new.commit)
     if follows:
-        move_head = ("symbolic-ref",) if new.head.startswith("refs/") else ("update-ref", "--no-deref")
-        checkout.git(*move_head, "HEAD", new.head)
+        checkout.set_head(new.head)
         _stage_again(checkout, staged, old.commit, new.commit)
 
     seen = old.known_commits | new.known_commits
@@ -117,7 +116,7 @@ def _follow(real: Real, checkout: Checkout, refs_only_as: str | None, onto: str)
 
 def _fast_forward(checkout: Checkout, onto: str) -> None:
     git = checkout.plumbing
-    commit = git.ask("rev-parse", "-q", "--verify", "HEAD")
+    commit = git.resolve()
     if commit and commit != onto and git.is_ancestor(commit, onto):
         staged = _staged(checkout, commit)
         git.run("update-ref", "-m", "overtrace pull", "HEAD", onto, commit)
@@ -143,7 +142,7 @@ def _leave_moved_branch(checkout: Checkout, old: Start, new: Start, trace_name: 
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     name = next(name for name in names if name not in own and is_free(name, {**own, **new.refs}))
     checkout.update_refs([f"create {name} {own[head]}"])
-    git.run("symbolic-ref", "-m", "overtrace pull --refs", "HEAD", name)
+    checkout.set_head(name, "-m", "overtrace pull --refs")
     return name
 
 
@@ -160,17 +159,16 @@ def _update_refs(checkout: Checkout, orders: list[str]) -> None:
 
 def _staged(checkout: Checkout, commit: str | None) -> dict[bytes, bytes]:
     """The mode and object of each staged path."""
-    base = commit or checkout.plumbing.empty_tree()
-    fields = checkout.git("diff-index", "--cached", "--ita-invisible-in-index", "-z", base).split(b"\0")[:-1]
-    rows = ((path, *line.split()) for line, path in zip(fields[::2], fields[1::2], strict=True))
-    return {path: mode + b" " + name for path, _, mode, _, name, status in rows if status != b"U"}
+    git = checkout.plumbing
+    found = git.differences("diff-index", "--cached", "--ita-invisible-in-index", commit or git.empty_tree())
+    return {each.path: b"%06o %b" % (each.mode, each.id.encode()) for each in found if each.status != "U"}
 
 
 def _stage_again(checkout: Checkout, staged: dict[bytes, bytes], old: str | None, new: str | None) -> None:
     if staged and old and new:
         # What was staged against an older version of a file would undo the pulled change.
-        for path in checkout.git("diff-tree", "-r", "-z", "--name-only", old, new).split(b"\0"):
-            staged.pop(path, None)
+        for each in checkout.plumbing.differences("diff-tree", old, new):
+            staged.pop(each.path, None)
     if staged:
         entries = b"".join(b"%b\t%b\0" % (entry, path) for path, entry in staged.items())
-        checkout.git("update-index", "-z", "--index-info", stdin=entries)
+        checkout.plumbing.run("update-index", "-z", "--index-info", stdin=entries)

@@ -22,6 +22,7 @@ from .checkout import Checkout
 from .settings import GUARD_FILE, Setting, commands, guard_config, hooks_path
 
 _LIFTED = "guard.lifted"
+# In the trusted folder: the folders to hand over to the sandbox, and the paths that their scripts need.
 _EXTRAS = "extras.json"
 _NOTICES = "skipped-hooks"
 # The hooks that can stop a commit or a push, and so must not be skipped silently.
@@ -92,8 +93,7 @@ def forbid_outside(folder: Path) -> None:
 
 
 def _extras(checkout: Checkout) -> dict[str, list[str]]:
-    file = checkout.outside / _EXTRAS
-    return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    return checkout.load(f"repo/{_EXTRAS}")
 
 
 def _copy_hooks(source: Path, target: Path, root: Path, is_top: bool = True) -> None:

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from overtrace.store.store import Store
 from overtrace.system import log
 from overtrace.system.log import ignoring
 from overtrace.system.nofollow import locked, parent_of
-from overtrace.worktree.git.command import Git, lines
+from overtrace.worktree.git.command import Git
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import OBJECTS, Stored, stored_objects
 
@@ -176,14 +176,11 @@ def _start(checkout: Checkout, path: str) -> Start:
     with suppress(FileNotFoundError):
         remote |= set((checkout.outside / "shallow").read_text().split())
 
-    def unpushed(ids: Collection[str], *options: str) -> list[str]:
-        asked = lines([*ids, *(f"^{id}" for id in remote)])
-        return git.text("rev-list", "--ignore-missing", *options, "--stdin", stdin=asked).split()
-
-    own = set(unpushed([*refs.values(), "HEAD"], "--objects", "--no-object-names"))
+    unpushed = git.rev_list([*refs.values(), "HEAD"], remote, "--objects", "--no-object-names")
+    own = set(map(bytes.decode, unpushed))
     if refs.get(head, head) in own:
-        below = [line[1:] for line in unpushed(["HEAD"], "--boundary") if line.startswith("-")]
-        head = below[0] if below else "refs/heads/overtrace-unborn"
+        below = [line[1:] for line in git.rev_list(["HEAD"], remote, "--boundary") if line.startswith(b"-")]
+        head = below[0].decode() if below else "refs/heads/overtrace-unborn"
     refs = {name: id for name, id in refs.items() if id not in own}
     # It borrows no objects, so its pool is a folder that does not exist.
     return Start(path, str(checkout.outside / "no-pool"), head, refs, time.time_ns())

@@ -26,9 +26,7 @@ from overtrace.store.traces import Trace
 from overtrace.system import log
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git import trace_state
-from overtrace.worktree.git.command import Git
-from overtrace.worktree.git.commit_files import changed_between, with_files
-from overtrace.worktree.git.filters import Repositories
+from overtrace.worktree.git.commit_files import changed_between
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import State, Stored
 
@@ -107,7 +105,7 @@ class Reconciler:
 
     def _run(self, into: Checkpoint | None, is_pulled: bool, rereads: bool) -> None:
         store = self.store
-        head = store.traces.head(store.traces.get(self.trace.n))
+        head = self._head()
         known = git_folders.recorded(store, self.trace) or Recorded(None, {})
         checkouts = {each.start().path: each for each in Checkout.all(store.trace_folder(self.trace))}
         states = trace_state.load(store, head.attached) if head.attached != known.attached else None
@@ -158,7 +156,7 @@ class Reconciler:
         state = stored.state
         real = real_checkout(self.worktree, self.pool, state.path)
         if real and checkout.is_readable() and checkout.plumbing.missing({state.commit, *state.needs} - {""}):
-            real.fill_pool(real.settings())  # the user may have fetched since
+            real.fill_pool()  # the user may have fetched since
         is_whole = apply(self.store, checkout, stored, self.trace.name)
         exchange_locked(checkout)
         return Mark(
@@ -183,7 +181,8 @@ class Reconciler:
             commits_made(checkout, mark.reflog_size, state.commit) if mark else ([], reflog_size(checkout))
         )
         # Looking at another machine's trace must not add to it.
-        if (mark.stand_in == _hash(state)) if mark else (not state.tips and self._is_received()):
+        is_received = not mark and not state.tips and store.checkpoints.was_received(self._head())
+        if is_received or (mark and mark.stand_in == _hash(state)):
             return [], previous.state if previous else state, Mark(before, size, _hash(state))
         points = [(state.at(each.id), each) for each in made[-_MOST_COMMITS:]]
         steps = []
@@ -197,10 +196,8 @@ class Reconciler:
             previous = new
         return steps, new.state, Mark(before, size)
 
-    def _is_received(self) -> bool:
-        return self.store.checkpoints.was_received(
-            self.store.traces.head(self.store.traces.get(self.trace.n))
-        )
+    def _head(self) -> Checkpoint:
+        return self.store.traces.head(self.store.traces.get(self.trace.n))
 
     def _moved_base(
         self, checkout: Checkout, old: State, new: State, base: tuple[bytes, Origin] | None
@@ -212,11 +209,7 @@ class Reconciler:
             return base
         present = store.traces.base(store.traces.get(self.trace.n))
         tree, origin = base or (present.tree, store.checkpoints.origin(present))
-        repositories = Repositories(Git(real.git_dir, real.root), checkout.plumbing, checkout.lfs_folders)
-        sides = [
-            with_files(store, tree, real.path, files)
-            for files in changed_between(store, repositories, old.upstream, new.upstream)
-        ]
+        sides = changed_between(store, real.with_trace(checkout), tree, new.path, old.upstream, new.upstream)
         # The base keeps the user's uncommitted edits, except where those commits have overtaken them.
         merged = merge_trees(store, sides[0], sides[1], tree, Labels())
         clashes = {path for path, _ in merged.conflicts}
@@ -236,7 +229,7 @@ class Reconciler:
             make_whole(store, self.trace)  # work done here never depends on a remote
         clean = self.scrubber().clean_label if any(step.message for step in steps) else str
         with store.db.transaction():
-            now = store.traces.head(store.traces.get(self.trace.n))
+            now = self._head()
             if now.attached != head.attached:
                 raise Moved("the trace has another git state")
             # Another machine's checkpoint stays as it was sent.

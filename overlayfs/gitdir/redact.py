@@ -10,10 +10,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from overtrace.store.content.trees import is_within
 from overtrace.system.nofollow import locked, opened, parent_of
 from overtrace.worktree.git import lfs
-from overtrace.worktree.git.command import Git, lines
+from overtrace.worktree.git.command import Git
 
 from .apply import end_operations, set_stashes
 from .capture import stashes
@@ -27,8 +26,7 @@ _SIGNATURE = re.compile(rb"(?m)^(?:gpgsig|gpgsig-sha256|mergetag) .*\n(?: .*\n)*
 
 def redact(checkout: Checkout, paths: Collection[bytes], clean: Callable[[str], str]) -> None:
     """No git may be running in the trace. `clean` is applied to messages. It can be repeated."""
-    top = os.fsencode(checkout.start().path)
-    inside = [b":(literal)" + path[len(top) :].lstrip(b"/") for path in paths if is_within(path, top)]
+    inside = checkout.pathspecs(paths)
     if not inside or not checkout.is_readable():
         return
     with locked(checkout.folder), tempfile.TemporaryDirectory(dir=checkout.folder) as scratch:
@@ -44,7 +42,7 @@ def redact(checkout: Checkout, paths: Collection[bytes], clean: Callable[[str], 
         rewriter.rewrite({*refs.values(), *(commit for commit, _ in saved)} - users, users)
         new = rewriter.new
         checkout.update_refs([f"update {name} {new[id]}" for name, id in refs.items() if id in new])
-        head = git.ask("rev-parse", "-q", "--verify", "HEAD")
+        head = git.resolve()
         rewriter.replace(git, rewriter.entries(head) if head else b"")
         if new:
             end_operations(checkout)
@@ -62,9 +60,7 @@ class _Rewriter:
         self.new: dict[str, str] = {}
 
     def rewrite(self, tips: set[str], users: set[str]) -> None:
-        asked = lines([*tips, *(f"^{id}" for id in users)])
-        order = ("--reverse", "--topo-order", "--ignore-missing", "--stdin")
-        commits = self.git.text("rev-list", *order, stdin=asked).split()
+        commits = [line.decode() for line in self.git.rev_list(tips, users, "--reverse", "--topo-order")]
         for each in self.git.objects([*commits, *tips.difference(commits)]):
             if each.kind == "tag" or each.id in commits:
                 old = b"".join(each.chunks)
@@ -134,7 +130,7 @@ def _unused_lfs_objects(checkout: Checkout) -> set[str]:
     stored = {file.name for file in checkout.outside.glob("lfs/objects/*/*/*")}
     if stored:
         small = ("--objects", "--no-object-names", f"--filter=blob:limit={lfs.MAX_POINTER}")
-        used = checkout.git(
+        used = checkout.plumbing.run(
             "rev-list", *small, "--all", "--reflog", "--indexed-objects", "--missing=allow-any"
         )
         blobs = (each for each in checkout.plumbing.objects(used.decode().split()) if each.kind == "blob")

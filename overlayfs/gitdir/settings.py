@@ -36,7 +36,7 @@ _FIXED = (
     ("core.checkstat", "minimal"),
     ("core.trustctime", "false"),
 )
-# The mount says what has changed through a file whose name starts this way: see `change_feed`.
+# The mount says what has changed through a file whose name starts this way: see `fuse/fsmonitor`.
 CHANGES_FILE = ".overtrace-changes:"
 # Where a monitor vouches for a file, `git diff COMMIT` in git 2.39 reads memory that it never set, and at
 # times reports the file as deleted. So the monitor answers only these commands.

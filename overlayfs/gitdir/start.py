@@ -8,10 +8,11 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from overtrace.system.nofollow import locked, parent_of
+from overtrace.system.nofollow import locked, write_file
+from overtrace.worktree.git.filters import Repositories
 from overtrace.worktree.git.main_branch import main_branches_among
 from overtrace.worktree.git.repository import Worktree
 
@@ -22,39 +23,41 @@ from .pool import fill
 from .settings import LIST_SETTINGS, Setting, hooks_path, last_value, parse_settings, repository_config
 
 
-class Real(NamedTuple):
-    """One of the user's checkouts. It is only ever read."""
+class Real:
+    """One of the user's checkouts, at `path` in the worktree. It is only ever read."""
 
-    path: bytes
-    root: Path
-    git_dir: Path
-    common_dir: Path
-    pool: Path
+    def __init__(self, path: bytes, root: Path, git_dir: Path, common_dir: Path, pool: Path) -> None:
+        self.path, self.root, self.git_dir, self.common_dir, self.pool = path, root, git_dir, common_dir, pool
+        self.worktree = Worktree(root, git_dir, common_dir)
 
-    def git(self, *arguments: str) -> bytes:
-        return Worktree(self.root, self.git_dir, self.common_dir).git(*arguments)
-
+    @cached_property
     def settings(self) -> list[Setting]:
-        return parse_settings(self.git(*LIST_SETTINGS))
+        return parse_settings(self.worktree.git(*LIST_SETTINGS))
 
     def start(self) -> tuple[Start, dict[str, str]]:
         """Its head and refs, and its symbolic refs."""
-        refs, symbolic = parse_refs(self.git(*LIST_REFS, *COPIED_REFS))
+        refs, symbolic = parse_refs(self.worktree.git(*LIST_REFS, *COPIED_REFS))
         head = read_head(self.git_dir)
         if head == "refs/heads/.invalid":  # The file is a placeholder where refs are kept in a reftable.
-            branch = os.fsdecode(self.git("branch", "--show-current").strip())
-            head = f"refs/heads/{branch}" if branch else self.git("rev-parse", "HEAD").decode().strip()
+            branch = os.fsdecode(self.worktree.git("branch", "--show-current").strip())
+            head = (
+                f"refs/heads/{branch}" if branch else self.worktree.git("rev-parse", "HEAD").decode().strip()
+            )
         start = Start(os.fsdecode(self.path), str(self.pool), head, refs, time.time_ns())
         # Moving a submodule to its own main branch is a change to the project.
         mains = [] if self.path else main_branches_among(dict.fromkeys(refs, "") | symbolic)
         followed = {start.commit or "", *(refs.get(name, "") for name in mains)}
         return start._replace(followed=sorted(followed - {""})), symbolic
 
-    def lfs_folder(self, settings: list[Setting]) -> Path:
-        return self.common_dir / (last_value(settings, "lfs.storage") or "lfs")
+    @property
+    def lfs_folder(self) -> Path:
+        return self.common_dir / (last_value(self.settings, "lfs.storage") or "lfs")
 
-    def fill_pool(self, settings: list[Setting]) -> None:
-        fill(self.pool, self.common_dir / "objects", self.lfs_folder(settings) / "objects")
+    def fill_pool(self) -> None:
+        fill(self.pool, self.common_dir / "objects", self.lfs_folder / "objects")
+
+    def with_trace(self, checkout: Checkout) -> Repositories:
+        return Repositories(self.worktree.plumbing, checkout.plumbing, checkout.lfs_folders)
 
 
 def prepare(worktree: Worktree, folder: Path, pool: Path, nested: Sequence[bytes] = ()) -> None:
@@ -117,7 +120,7 @@ def create(real: Real, checkout: Checkout) -> None:
     with building(checkout) as new:
         if not new:
             return
-        settings = real.settings()
+        settings = real.settings
         start, symbolic = real.start()
         target = new.outside
         for name in ("objects/info", "refs", "info"):
@@ -135,20 +138,20 @@ def create(real: Real, checkout: Checkout) -> None:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).write_bytes(os.fsencode(f"ref: {value}\n" if "/" in value else f"{value}\n"))
         copy_files(real.common_dir, target, "shallow", "info/exclude", "info/attributes", "info/grafts")
-        _keep_ignoring_hooks(real, settings, target)
+        _keep_ignoring_hooks(real, target)
         copy_files(real.git_dir, target, "info/sparse-checkout", *STOPPED_MERGE)
         copy_index(real.git_dir, target)
         for name in OPERATIONS:
             if (real.git_dir / name).is_dir():
                 shutil.copytree(real.git_dir / name, target / name)
         # Last, so that the pool holds whatever the refs and the index above point to.
-        real.fill_pool(settings)
+        real.fill_pool()
         new.set_start(start)
 
 
-def _keep_ignoring_hooks(real: Real, settings: list[Setting], target: Path) -> None:
+def _keep_ignoring_hooks(real: Real, target: Path) -> None:
     """Husky's folder ignores itself, with a file that a trace may not see. Git LFS installs hooks there."""
-    hooks = os.path.normpath(last_value(settings, "core.hookspath"))
+    hooks = os.path.normpath(last_value(real.settings, "core.hookspath"))
     ignore = real.root / hooks / ".gitignore"
     is_inside = hooks != "." and not hooks.startswith(("/", "~", ".."))
     if is_inside and ignore.is_file() and ignore.read_bytes().split() == [b"*"]:
@@ -160,9 +163,7 @@ def _follow_moved_store(real: Real, checkout: Checkout) -> None:
     """The pool's path has to be absolute, since git-lfs follows no other."""
     with locked(checkout.folder):
         for git_dir in filter(Path.exists, (checkout.outside, checkout.inside)):
-            (checkout.folder / "saving").write_bytes(bytes(real.pool / "objects") + b"\n")
-            with parent_of(git_dir, "objects/info/alternates", create=True) as (parent, name):
-                os.replace(checkout.folder / "saving", name, dst_dir_fd=parent)
+            write_file(git_dir, "objects/info/alternates", bytes(real.pool / "objects") + b"\n")
         checkout.set_start(checkout.start()._replace(pool=str(real.pool)))
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import stat
 from functools import cached_property
 from pathlib import Path
 
 from overtrace.store.content.trees import is_within
 from overtrace.system import log
+from overtrace.system.nofollow import read_file
 from overtrace.worktree.git.index_file import index_paths, may_hold
 from overtrace.worktree.git.index_state import identity
 from overtrace.worktree.policy.rules import Rules
@@ -91,15 +91,4 @@ class _Index:
         return found
 
     def _read(self, name: str) -> bytes:
-        """A sandbox can leave anything under that name."""
-        try:
-            descriptor = os.open(self.git_folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError as error:
-            log.debug("no %s in %s: %s", name, self.git_folder, error)
-            return b""
-        try:
-            status = os.fstat(descriptor)
-            is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_INDEX
-            return os.read(descriptor, status.st_size) if is_plain else b""
-        finally:
-            os.close(descriptor)
+        return read_file(self.git_folder, name, _LARGEST_INDEX) or b""

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from overtrace.store.content.trees import is_within
 from overtrace.store.errors import NotFound, OvertraceError
 from overtrace.system.nofollow import locked
 from overtrace.worktree.git.command import lines
@@ -68,13 +66,12 @@ def bundle(folder: Path, file: Path) -> list[str]:
     if not refs and not stashes:
         raise NotFound("the trace holds no commits of its own", "export its changes with --patch instead")
     with locked(checkout.folder):
-        create = "".join(f"update {name} {commit}\n" for name, commit in stashes.items())
-        checkout.git("update-ref", "--stdin", stdin=create.encode())
+        checkout.update_refs([f"update {name} {commit}" for name, commit in stashes.items()])
         try:
             arguments = ("bundle", "create", "--quiet", str(file.absolute()), *refs, *stashes, "--stdin")
-            checkout.git(*arguments, stdin=_not_the_users(checkout))
+            checkout.plumbing.run(*arguments, stdin=_not_the_users(checkout))
         finally:
-            checkout.git("update-ref", "--stdin", stdin="".join(f"delete {n}\n" for n in stashes).encode())
+            checkout.update_refs([f"delete {name}" for name in stashes])
     return [*refs, *stashes]
 
 
@@ -82,13 +79,15 @@ def has_added(folder: Path, paths: Collection[bytes]) -> bool:
     """Whether the trace's own commits, its stashes or its index hold a version of one of these paths."""
     exchange(folder)
     for checkout in Checkout.all(folder):
-        top = os.fsencode(checkout.start().path)
-        inside = [os.fsdecode(b":(literal)" + p[len(top) :].lstrip(b"/")) for p in paths if is_within(p, top)]
-        own = ("rev-list", "--all", "--reflog", "--full-history", "-1", "--stdin", "--", *inside)
-        staged = ("diff", "--cached", "--name-only", "--diff-filter=d", "--", *inside)
+        git, inside = checkout.plumbing, checkout.pathspecs(paths)
+        own = ("rev-list", "--all", "--reflog", "--full-history", "-1", "--stdin")
+        staged = ("diff", "--cached", "--name-only", "--diff-filter=d")
         # A folder that git cannot read may hold anything.
         try:
-            if inside and (checkout.git(*own, stdin=_not_the_users(checkout)) or checkout.git(*staged)):
+            if inside and (
+                git.run(*own, "--", *inside, stdin=_not_the_users(checkout))
+                or git.run(*staged, "--", *inside)
+            ):
                 return True
         except OvertraceError:
             return True
@@ -97,7 +96,7 @@ def has_added(folder: Path, paths: Collection[bytes]) -> bool:
 
 def loose_ends(checkout: Checkout) -> set[str]:
     """The trace's commits that no branch, tag or HEAD reaches, and that it has not replaced or reset."""
-    refs = parse_refs(checkout.git(*LIST_REFS))[0]
+    refs = parse_refs(checkout.plumbing.run(*LIST_REFS))[0]
     usual = (*OWN_REFS, "refs/remotes/", "refs/stash", "refs/real/", "refs/original/", "refs/prefetch/")
     found = {id for name, id in refs.items() if not name.startswith(usual)}
     if (reflog := checkout.outside / "logs/HEAD").exists():
@@ -105,9 +104,10 @@ def loose_ends(checkout: Checkout) -> set[str]:
     if not found:
         return found
     reached = {id for name, id in refs.items() if name.startswith((*OWN_REFS, "refs/remotes/"))}
-    asked = lines([*found, "^HEAD", *(f"^{id}" for id in reached)]) + _not_the_users(checkout)
-    listed = checkout.git("rev-list", "--objects", "--ignore-missing", "--stdin", stdin=asked)
-    return found & {line.split()[0].decode() for line in listed.splitlines()}
+    listed = checkout.plumbing.rev_list(
+        found, {"HEAD", *reached, *checkout.start().known_commits}, "--objects"
+    )
+    return found & {line.split()[0].decode() for line in listed}
 
 
 def list_own_commits(folder: Path, *rev_list: str) -> bytes:
@@ -115,7 +115,7 @@ def list_own_commits(folder: Path, *rev_list: str) -> bytes:
     exchange(folder)
     checkout = Checkout.at(folder)
     refs = _own_commits(checkout)[1] if checkout.folder.exists() else ()
-    return checkout.git(*rev_list, *refs, "--stdin", stdin=_not_the_users(checkout)) if refs else b""
+    return checkout.plumbing.run(*rev_list, *refs, "--stdin", stdin=_not_the_users(checkout)) if refs else b""
 
 
 def _own_commits(checkout: Checkout) -> tuple[int, tuple[str, ...]]:
@@ -130,9 +130,9 @@ def _own_commits(checkout: Checkout) -> tuple[int, tuple[str, ...]]:
         tips["HEAD"] = head
     if not tips:
         return 0, ()
-    wanted = "".join(f"{target}^{{}}\n" for target in tips.values()).encode()
-    peeled = checkout.git("cat-file", "--batch-check=%(objectname)", stdin=wanted).decode().splitlines()
-    own = set(checkout.git("rev-list", "--stdin", stdin=wanted + _not_the_users(checkout)).decode().split())
+    git, wanted = checkout.plumbing, lines(f"{target}^{{}}" for target in tips.values())
+    peeled = git.text("cat-file", "--batch-check=%(objectname)", stdin=wanted).splitlines()
+    own = set(git.text("rev-list", "--stdin", stdin=wanted + _not_the_users(checkout)).split())
     return len(own), tuple(name for name, commit in zip(tips, peeled, strict=True) if commit in own)
 
 
@@ -142,10 +142,9 @@ def _not_the_users(checkout: Checkout) -> bytes:
 
 def _stashes(checkout: Checkout) -> list[str]:
     """Newest first."""
-    log = checkout.outside / "logs/refs/stash"
-    if not log.exists():
+    if not (checkout.outside / "logs/refs/stash").exists():
         return []
-    return os.fsdecode(checkout.git("rev-list", "--ignore-missing", "--walk-reflogs", "refs/stash")).split()
+    return checkout.plumbing.text("rev-list", "--ignore-missing", "--walk-reflogs", "refs/stash").split()
 
 
 def _branch(head: str) -> str | None:

@@ -20,7 +20,7 @@ from overtrace.overlayfs.fuse.file_events import FileEvents, Replay
 from overtrace.overlayfs.fuse.filesystem import Filesystem
 from overtrace.overlayfs.fuse.handlers import Handlers
 from overtrace.overlayfs.fuse.working_set import WorkingSet
-from overtrace.overlayfs.gitdir import pointers
+from overtrace.overlayfs.gitdir.checkout import pointers
 from overtrace.overlayfs.gitdir.monitor import Monitor
 from overtrace.overlayfs.gitdir.reconcile import reconcile
 from overtrace.overlayfs.layer.dependencies import Dependencies

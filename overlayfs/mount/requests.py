@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from overtrace.overlayfs.gitdir import pointers
+from overtrace.overlayfs.gitdir.checkout import pointers
 from overtrace.overlayfs.layer import clock
 from overtrace.overlayfs.layer.apply_tree import Adopter
 from overtrace.overlayfs.layer.content import Content

@@ -43,6 +43,16 @@ class GitObject(NamedTuple):
     chunks: Iterator[bytes]
 
 
+class Difference(NamedTuple):
+    """A path that differs, as it is afterwards. A removed one has mode 0."""
+
+    path: bytes
+    mode: int
+    id: str
+    # Git's letter, such as A for added and U for unmerged.
+    status: str
+
+
 class Git(NamedTuple):
     git_dir: Path
     # Also the working folder of any filter that git starts.
@@ -96,6 +106,22 @@ class Git(NamedTuple):
         """The settings whose names match a regular expression. Of several values, the last counts."""
         listed = os.fsencode(self.ask("config", "-z", "--get-regexp", pattern) or "").split(b"\0")[:-1]
         return dict(item.partition(b"\n")[::2] for item in listed)
+
+    def resolve(self, revision: str = "HEAD") -> str:
+        """The id of the object that a revision names. Empty if there is none."""
+        return self.ask("rev-parse", "-q", "--verify", revision) or ""
+
+    def rev_list(self, tips: Iterable[str], excluded: Iterable[str], *options: str) -> list[bytes]:
+        """The lines for what `tips` reach and `excluded` do not. Ids that git lacks are passed over."""
+        asked = lines([*tips, *(f"^{id}" for id in excluded)])
+        return self.run("rev-list", "--ignore-missing", *options, "--stdin", stdin=asked).splitlines()
+
+    def differences(self, command: str, *arguments: str, stdin: bytes = b"") -> Iterator[Difference]:
+        """What `diff-tree` or `diff-index` lists."""
+        fields = self.run(command, "-r", "-z", *arguments, stdin=stdin).split(b"\0")[:-1]
+        for line, path in zip(fields[::2], fields[1::2], strict=True):
+            _, mode, _, id, status = line.decode().split()
+            yield Difference(path, int(mode, 8), id, status)
 
     def is_ancestor(self, commit: str, of: str) -> bool:
         return commit == of or self.ask("merge-base", "--is-ancestor", commit, of) is not None

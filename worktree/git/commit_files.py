@@ -88,9 +88,9 @@ def checked_out(
 
 
 def changed_between(
-    store: Store, repositories: Repositories, old: str, new: str
-) -> tuple[dict[bytes, Entry | None], dict[bytes, Entry | None]]:
-    """The files in which two commits differ, as each has them."""
+    store: Store, repositories: Repositories, tree: bytes, top: str, old: str, new: str
+) -> tuple[bytes, bytes]:
+    """`tree` twice, with the files in which two commits of the checkout at `top` differ as each has them."""
     listings = [list_commit(repositories.private, commit) for commit in (old, new)]
     paths = {path for path, file in listings[0].items() ^ listings[1].items() if file.mode != GITLINK}
     _require_safe(paths)
@@ -98,15 +98,11 @@ def changed_between(
     for listing in listings:
         files = {path: listing[path] for path in paths & listing.keys() if listing[path].mode != GITLINK}
         with converter(store, repositories, _committed_rules(repositories.private, listing)) as convert:
-            sides.append(dict.fromkeys(paths) | convert.checkout(files, download=False))
+            found = dict.fromkeys(paths) | convert.checkout(files, download=False)
+        edits = {join(os.fsencode(top), path): entry for path, entry in found.items()}
+        emptied = {folder for path in edits if not edits[path] for folder in parents(path)} - {b""}
+        sides.append(store.trees.without_empty(store.trees.edit(tree, edits), emptied))
     return sides[0], sides[1]
-
-
-def with_files(store: Store, tree: bytes, top: bytes, files: dict[bytes, Entry | None]) -> bytes:
-    """The tree with one side of `changed_between`, for the checkout at `top`."""
-    edits = {join(top, path): entry for path, entry in files.items()}
-    emptied = {folder for path in edits if not edits[path] for folder in parents(path)} - {b""}
-    return store.trees.without_empty(store.trees.edit(tree, edits), emptied)
 
 
 def uncommitted(

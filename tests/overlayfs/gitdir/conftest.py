@@ -6,7 +6,10 @@ import subprocess
 
 import pytest
 
-from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.gitdir.checkout import pointers
+from overtrace.overlayfs.gitdir.exchange import sandbox_folders
+from overtrace.overlayfs.gitdir.follow import refresh
+from overtrace.overlayfs.gitdir.start import prepare
 from overtrace.worktree.git.repository import Worktree
 
 
@@ -20,7 +23,7 @@ class Trace:
     def __init__(self, root, folder, pool, nested=()):
         self.arguments = (Worktree.at(root), folder, pool, nested)
         self.folder, self.view = folder, folder.with_name(folder.name + "-view")
-        gitdir.prepare(*self.arguments)
+        prepare(*self.arguments)
         self._copy_files()
 
     def _copy_files(self):
@@ -28,11 +31,11 @@ class Trace:
         shutil.copytree(
             self.arguments[0].root, self.view, symlinks=True, ignore=shutil.ignore_patterns(".git")
         )
-        for path, text in gitdir.pointers(self.folder).items():
+        for path, text in pointers(self.folder).items():
             (self.view / os.fsdecode(path)).write_bytes(text)
 
     def pull(self):
-        gitdir.refresh(*self.arguments)
+        refresh(*self.arguments)
         self._copy_files()
 
     def git(self, *arguments, **options):
@@ -45,7 +48,7 @@ class Trace:
 
     def enter(self):
         """From now on, `sandboxed` runs git on the folder that a sandbox would see."""
-        self.inside, self.outside, _ = gitdir.sandbox_folders(self.folder)[0]
+        self.inside, self.outside, _ = sandbox_folders(self.folder)[0]
 
     def sandboxed(self, *arguments, **options):
         return self.git(f"--git-dir={self.inside}", *arguments, **options)

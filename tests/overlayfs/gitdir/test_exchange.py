@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.gitdir.exchange import exchange
+from overtrace.overlayfs.gitdir.work import summary
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def test_both_sides_agree_after_any_steps(trace, seed):
             git(*step, check=False)
         questions = (["show-ref", "--head"], ["branch"], ["ls-files", "-s"], ["stash", "list"])
         expected = [git(*question) for question in questions]
-        gitdir.exchange(trace.folder)
+        exchange(trace.folder)
         for side in (trace.git, trace.sandboxed):
             assert [side(*question) for question in questions] == expected
     trace.git("fsck")
@@ -49,17 +50,17 @@ def test_an_index_refresh_outside_does_not_undo_staging_inside(trace):
     (trace.view / "a.txt").write_text("staged")
     trace.sandboxed("add", "a.txt")
     trace.git("update-index", "--force-write-index")
-    gitdir.exchange(trace.folder)
+    exchange(trace.folder)
     assert trace.git("status", "--short") == "M  a.txt"
 
 
 def test_a_held_lock_delays_a_file_and_loses_nothing(trace):
     trace.sandboxed("checkout", "-b", "topic")
     (trace.outside / "HEAD.lock").touch()
-    gitdir.exchange(trace.folder)
+    exchange(trace.folder)
     assert trace.git("branch", "--show-current") == "main"
     (trace.outside / "HEAD.lock").unlink()
-    gitdir.exchange(trace.folder)
+    exchange(trace.folder)
     assert trace.git("branch", "--show-current") == "topic"
 
 
@@ -83,7 +84,7 @@ def test_nothing_that_git_would_run_or_follow_crosses(trace, tmp_path):
         (trace.inside / name).write_text("planted")
     (trace.inside / "refs/link").symlink_to(tmp_path)
     (trace.inside / "ORIG_HEAD").symlink_to(tmp_path / "gitconfig")
-    gitdir.exchange(trace.folder)
+    exchange(trace.folder)
     assert names() == before
     assert (trace.outside / "config").read_bytes() == config
     assert "planted" not in (trace.outside / "objects/info/alternates").read_text()
@@ -95,9 +96,9 @@ def test_nothing_is_written_through_a_symlink_in_the_sandboxs_folder(trace, tmp_
         shutil.rmtree(trace.inside / name, ignore_errors=True)
         (trace.inside / name).symlink_to(tmp_path / "elsewhere")
     trace.commit("new.txt")
-    gitdir.exchange(trace.folder)
+    exchange(trace.folder)
     assert not list((tmp_path / "elsewhere").iterdir())
-    assert gitdir.summary(trace.folder).commits == 1
+    assert summary(trace.folder).commits == 1
 
 
 def test_hooks_among_the_projects_files_run_in_the_sandbox_only(real, start, git):
@@ -115,7 +116,7 @@ def test_hooks_among_the_projects_files_run_in_the_sandbox_only(real, start, git
 
 def test_a_broken_git_folder_is_reported_not_raised(trace):
     (trace.inside / "HEAD").write_text("nonsense")
-    assert "not a git repository" in gitdir.summary(trace.folder).damage
+    assert "not a git repository" in summary(trace.folder).damage
 
 
 def test_status_outside_does_not_enter_a_repository_made_inside(trace, git, tmp_path):
@@ -123,7 +124,7 @@ def test_status_outside_does_not_enter_a_repository_made_inside(trace, git, tmp_
     git(trace.view / "inner", "commit", "--allow-empty", "-m", "inner")
     trace.sandboxed("add", "inner")
     git(trace.view / "inner", "config", "core.fsmonitor", f"touch {tmp_path}/ran")
-    gitdir.exchange(trace.folder)
+    exchange(trace.folder)
     assert trace.git("status", "--short") == "A  inner"
     trace.git("commit", "-m", "outside")
     assert not (tmp_path / "ran").exists()

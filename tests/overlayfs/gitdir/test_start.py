@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from overtrace.overlayfs import gitdir
+from overtrace.overlayfs.gitdir.checkout import pointers
+from overtrace.overlayfs.gitdir.exchange import exchange
+from overtrace.overlayfs.gitdir.start import fork, prepare
+from overtrace.overlayfs.gitdir.work import Summary, bundle, summary
 from overtrace.store.errors import NotFound
 from overtrace.worktree.git.repository import Worktree
 
@@ -84,9 +87,9 @@ def test_a_repository_without_commits(tmp_path, start, git):
     git(tmp_path, "init", "empty")
     trace = start(tmp_path / "empty")
     trace.pull()
-    assert gitdir.summary(trace.folder) == gitdir.Summary("main", "main")
+    assert summary(trace.folder) == Summary("main", "main")
     trace.commit("first")
-    assert gitdir.summary(trace.folder).commits == 1
+    assert summary(trace.folder).commits == 1
 
 
 def test_a_stopped_rebase_can_be_finished_in_the_sandbox(real, start, git):
@@ -101,7 +104,7 @@ def test_a_stopped_rebase_can_be_finished_in_the_sandbox(real, start, git):
     assert trace.git("status", "--short") == "AA dir/one.txt"
     trace.sandboxed("add", ".")
     trace.sandboxed("-c", "core.editor=true", "rebase", "--continue")
-    gitdir.exchange(trace.folder)
+    exchange(trace.folder)
     assert trace.git("status").splitlines() == ["On branch side", "nothing to commit, working tree clean"]
     assert "rebase in progress" in git(real, "status")
 
@@ -131,7 +134,7 @@ def test_kinds_of_repository(kind, make_repository, start, git, tmp_path):
     shutil.rmtree(origin)
     (trace.view / "a.txt").write_text("changed")
     trace.sandboxed("commit", "-am", "change")
-    assert gitdir.summary(trace.folder).commits == 1
+    assert summary(trace.folder).commits == 1
     assert trace.git("show", "--format=", "--name-only") == "a.txt"
     trace.git("fsck")
 
@@ -158,21 +161,21 @@ def test_submodules_and_nested_repositories_get_their_own(real, make_repository,
     make_repository("real/nested")
     before = contents(real)
     trace = start(real, nested=[b"dir/sub", b"nested"])
-    assert set(gitdir.pointers(trace.folder)) == {b".git", b"dir/sub/.git", b"nested/.git"}
+    assert set(pointers(trace.folder)) == {b".git", b"dir/sub/.git", b"nested/.git"}
     assert trace.git("status", "--short") == "?? nested/"
     trace.git("submodule", "update")
     trace.git("-C", "dir/sub", "commit", "--allow-empty", "-m", "inner")
     assert trace.git("status", "--short") == " M dir/sub\n?? nested/"
     assert trace.git("-C", "nested", "log", "--format=%s").split() == ["dir/one.txt", "a.txt"]
-    assert gitdir.summary(trace.folder).nested == ("dir/sub",)
+    assert summary(trace.folder).nested == ("dir/sub",)
     assert contents(real) == before
 
 
 def test_a_pool_on_another_filesystem_holds_copies(real, tmp_path, git):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as pool:
-        gitdir.prepare(Worktree.at(real), tmp_path / "trace", Path(pool))
+        prepare(Worktree.at(real), tmp_path / "trace", Path(pool))
         shutil.rmtree(real / ".git")
-        (real / ".git").write_bytes(gitdir.pointers(tmp_path / "trace")[b".git"])
+        (real / ".git").write_bytes(pointers(tmp_path / "trace")[b".git"])
         assert git(real, "show", "HEAD:a.txt") == "a.txt"
 
 
@@ -181,7 +184,7 @@ def test_prepare_can_be_repeated_interrupted_and_raced(real, start, tmp_path):
     with ThreadPoolExecutor(6) as threads:
         traces = list(threads.map(lambda number: start(real, f"t{number}"), range(6)))
     traces[0].commit("new.txt")
-    gitdir.prepare(*traces[0].arguments)
+    prepare(*traces[0].arguments)
     assert [trace.git("rev-list", "--count", "HEAD") for trace in traces] == ["3", *"22222"]
     assert os.listdir(tmp_path / "t0/git") == ["root"]
 
@@ -200,7 +203,7 @@ def test_refresh_follows_the_worktree_and_keeps_what_was_staged(real, start, git
     trace.pull()
     assert trace.git("branch", "--format=%(refname:short)").split() == ["main", "mine", "next"]
     assert trace.git("diff", "--cached", "--name-status") == "A\tstaged.txt"
-    assert gitdir.summary(trace.folder) == gitdir.Summary("next", "next")
+    assert summary(trace.folder) == Summary("next", "next")
 
 
 def test_refresh_keeps_the_traces_own_commits(real, start, git):
@@ -211,35 +214,35 @@ def test_refresh_keeps_the_traces_own_commits(real, start, git):
         trace.pull()
         assert trace.git("log", "--format=%s").split() == ["mine.txt", "dir/one.txt", "a.txt"]
         assert trace.git("log", "-1", "--format=%s", "real/HEAD") == message
-        assert gitdir.summary(trace.folder).commits == 1
+        assert summary(trace.folder).commits == 1
 
 
 def test_a_fork_has_the_commits_and_goes_its_own_way(real, start, tmp_path):
     first = start(real)
     first.commit("shared.txt")
-    gitdir.fork(first.folder, tmp_path / "second")
+    fork(first.folder, tmp_path / "second")
     second = start(real, "second")
     second.commit("own.txt")
-    assert gitdir.summary(first.folder).commits == 1
+    assert summary(first.folder).commits == 1
     shutil.rmtree(first.folder)
-    assert gitdir.summary(second.folder).commits == 2
+    assert summary(second.folder).commits == 2
     second.git("fsck")
 
 
 def test_summary_and_bundle_hold_commits_and_every_stash(real, start, git, tmp_path):
     trace = start(real)
     with pytest.raises(NotFound):
-        gitdir.bundle(trace.folder, tmp_path / "work.bundle")
+        bundle(trace.folder, tmp_path / "work.bundle")
     trace.git("branch", "older", "HEAD~")
     trace.git("checkout", "-b", "fix")
     trace.commit("new.txt")
     for text in ("first", "second"):
         (trace.view / "a.txt").write_text(text)
         trace.git("stash")
-    assert gitdir.summary(trace.folder) == gitdir.Summary("main", "fix", 1, 2, ("refs/heads/fix",))
-    gitdir.bundle(trace.folder, tmp_path / "work.bundle")
+    assert summary(trace.folder) == Summary("main", "fix", 1, 2, ("refs/heads/fix",))
+    bundle(trace.folder, tmp_path / "work.bundle")
     git(real, "fetch", tmp_path / "work.bundle", "refs/*:refs/got/*")
     assert git(real, "show", "got/heads/fix:new.txt") == "new.txt"
     assert git(real, "show", "got/stashes/1:a.txt") == "first"
     trace.git("stash", "clear")
-    assert gitdir.summary(trace.folder).stashes == 0
+    assert summary(trace.folder).stashes == 0
