@@ -28,7 +28,6 @@ ATTRIBUTES_FILE = b".gitattributes"
 
 _CONVERTING = (b"filter", b"ident", b"working-tree-encoding")
 _LINE_ENDS = (b"text", b"eol", b"crlf")
-_TRUE = (b"true", b"yes", b"on", b"1")
 
 # The attributes that convert a file. One that is unspecified is left out.
 Attributes = dict[bytes, bytes]
@@ -142,8 +141,9 @@ class Converter:
         attributes = attributes or {}
         if any(name in attributes for name in _CONVERTING) or attributes.get(b"eol") == b"crlf":
             return True
-        settings = self._settings
-        return settings.get(b"core.autocrlf", b"").lower() in _TRUE or settings.get(b"core.eol") == b"crlf"
+        # Git has many ways to spell true. If in doubt it is asked, which only takes longer.
+        autocrlf, eol = (self._settings.get(key, b"false").lower() for key in (b"core.autocrlf", b"core.eol"))
+        return autocrlf not in (b"false", b"input") or eol == b"crlf"
 
     def _cleans(self, entry: Entry, attributes: Attributes, known: GitFile | None) -> bool:
         if self._is_lfs(attributes):

@@ -27,6 +27,17 @@ def stable(project):
     return project
 
 
+@pytest.mark.parametrize("setting", ["autocrlf", "autocrlf = 2", "autocrlf = input", "eol = CRLF"])
+def test_line_endings_follow_each_spelling_of_a_setting(stable, tmp_path, setting):
+    shell(
+        f"printf '[core]\\n{setting}\\n' >> .git/config; echo '*.txt text' > .git/info/attributes",
+        stable.root,
+    )
+    view = Path(api.mount(stable.repo, "fix", from_ref="v1")["path"])
+    stable.git("worktree", "add", "-q", "--detach", tmp_path / "plain", "v1")
+    assert (view / "a.txt").read_bytes() == (tmp_path / "plain/a.txt").read_bytes()
+
+
 @pytest.mark.parametrize("ref", ["origin/stable", "stable", "v1", "v1^{commit}"])
 def test_the_files_are_as_git_checks_them_out(stable, tmp_path, ref):
     before = contents(stable.root / ".git")
