@@ -49,7 +49,9 @@ def hold_still(repo: Repo, trace: Trace, scan: Scan, had_layer: bool) -> None:
         )
     elif baseline.is_released:
         baseline = _begin(folder, scan, baseline)
-    if baseline.output_time and base_time < baseline.base_time:  # it has gone back to before a pull
+    else:
+        baseline = follow_base(repo, trace) or baseline
+    if baseline.output_time and base_time < baseline.base_time:  # the trace began with newer sources
         (baseline := baseline._replace(output_time=0)).write(folder)
         live.refresh_dependencies(repo, trace)
     _keep_soon(repo, trace, baseline)
@@ -75,9 +77,25 @@ def renew(repo: Repo, trace: Trace, scan: Scan) -> None:
     """The trace has pulled this scan, and now gets the dependencies that go with it."""
     folder = repo.store.trace_folder(trace)
     if old := Baseline.read(folder):
-        pulled = old._replace(output_time=scan.started, base_time=_base_time(repo, trace))
+        now = _base_time(repo, trace)
+        new = old._replace(output_time=scan.started, base_time=now)
+        pulled = old.replaced_by(new, {now}, _base_times(repo, trace))
         _keep_soon(repo, trace, _begin(folder, scan, pulled))
         wait_until_kept(repo, trace)
+
+
+def follow_base(repo: Repo, trace: Trace) -> Baseline | None:
+    """If the trace has gone back to a base that had other dependencies, give it those again."""
+    folder = repo.store.trace_folder(trace)
+    if not (old := Baseline.read(folder)) or not old.others:
+        return None
+    now = _base_time(repo, trace)
+    for times, other in old.others:
+        if now in times:
+            (baseline := old.replaced_by(other, set(times), _base_times(repo, trace))).write(folder)
+            live.refresh_dependencies(repo, trace)
+            return baseline
+    return None
 
 
 def lost(repo: Repo, trace: Trace, checks_files: bool) -> list[str]:
@@ -95,7 +113,7 @@ def lost(repo: Repo, trace: Trace, checks_files: bool) -> list[str]:
 def release_soon(repo: Repo, trace: Trace) -> None:
     """Free the packages of a trace that may just have been closed or unmounted."""
     baseline = Baseline.read(repo.store.trace_folder(trace))
-    if baseline and baseline.manifest and not baseline.is_released and not _is_in_use(repo, trace):
+    if baseline and baseline.manifests and not _is_in_use(repo, trace):
         free_soon(repo, trace)
 
 
@@ -120,7 +138,7 @@ def keep_all(repo: Repo, trace: Trace) -> None:
 
 
 def free_unused(repo: Repo, wait: float = _LOCK_SECONDS) -> None:
-    """Remove what only closed traces, and baselines from before a pull, have kept."""
+    """Remove what no open or mounted trace has, or can go back to."""
     store, pool = repo.store, Pool(repo.store.folder)
     if not pool.folder.exists():
         return
@@ -128,10 +146,13 @@ def free_unused(repo: Repo, wait: float = _LOCK_SECONDS) -> None:
         found = {
             t: baseline for t in store.traces.all() if (baseline := Baseline.read(store.trace_folder(t)))
         }
-        used = {baseline.manifest for trace, baseline in found.items() if _is_in_use(repo, trace)} - {""}
+        used = {name for trace, each in found.items() if _is_in_use(repo, trace) for name in each.manifests}
         for trace, baseline in found.items():
             if baseline.manifest and baseline.manifest not in used:
-                baseline._replace(tops=(), manifest="", is_released=True).write(store.trace_folder(trace))
+                released = baseline._replace(tops=(), manifest="", is_released=True, others=())
+                released.write(store.trace_folder(trace))
+            elif not baseline.manifests <= used:
+                baseline._replace(others=()).write(store.trace_folder(trace))
         manifests = filter(None, (Manifest.read(pool.manifest_file(name)) for name in used))
         files = {name for each in manifests for _, entry in each.files() for name in pool.names(entry)}
         pool.create()
@@ -146,6 +167,15 @@ def _is_in_use(repo: Repo, trace: Trace) -> bool:
 def _base_time(repo: Repo, trace: Trace) -> int:
     traces = repo.store.traces
     return repo.store.checkpoints.origin(traces.base(traces.get(trace.n))).time
+
+
+def _base_times(repo: Repo, trace: Trace) -> set[int]:
+    """The origin time of each base that the trace has had."""
+    checkpoints = repo.store.checkpoints
+    bases = [repo.store.traces.base(repo.store.traces.get(trace.n))]
+    while bases[-1].step is None and (earlier := checkpoints.parent(bases[-1])):
+        bases.append(earlier)
+    return {checkpoints.origin(each).time for each in bases}
 
 
 def _begin(folder: Path, scan: Scan, rest: Baseline) -> Baseline:

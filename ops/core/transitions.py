@@ -13,7 +13,7 @@ from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, DISCARDED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
 
-from . import live
+from . import live, packages
 from .repo import Repo
 
 # Others may be writing to the same trace.
@@ -69,6 +69,8 @@ def move_trace(repo: Repo, trace: Trace, cause: str, aim: Callable[[Trace], Targ
                 )
             except Moved:
                 continue
+        if base and cause in ("undo", "restore"):
+            packages.follow_base(repo, trace)
         return outcome(store, trace, head.tree, new)
     raise Moved(f"{trace.name} is being written to without a pause", "stop what writes to it, and try again")
 

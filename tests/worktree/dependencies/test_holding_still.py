@@ -203,7 +203,28 @@ def test_going_back_to_before_a_pull_drops_the_pulled_output(project, way_back):
     else:
         api.undo(project.repo, "work")
     mount = project.mount("fork" if way_back == "fork" else "work")
-    assert not (mount / "build").exists() and shell("make -s", mount) == "base"
+    assert not (mount / "build/app").exists() and shell("make -s", mount) == "base"
+
+
+def test_packages_go_back_and_forth_with_the_pulls(project, only_links):
+    write(mount := project.mount(), {"new": "new"})
+    states = [(api.log(project.repo, "work")["checkpoints"][0]["id"], INSTALLED)]
+    for version in ("two", "three"):
+        shutil.rmtree(project.root / "node_modules")
+        project.write({"app.src": version, f"node_modules/{version}/index.js": version})
+        states.append((api.pull(project.repo, "work")["id"], installed(project.root)))
+    api.gc(project.repo)
+    for expected in (states[1][1], states[2][1]):  # the second undo reverses the first
+        api.undo(project.repo, "work")
+        assert installed(mount) == expected
+    api.fork(project.repo, states[0][0], "fork")
+    for id, expected in (states[0], states[2], states[1]):
+        api.restore(project.repo, id, in_place=True)
+        assert installed(mount) == expected and lost(project) == []
+    api.discard(project.repo, "work")
+    assert installed(project.mount("fork")) == INSTALLED
+    api.discard(project.repo, "fork")
+    wait_for(lambda: not kept(project))
 
 
 @pytest.mark.parametrize("start", ["ref", "old checkpoint", "format 1"])
