@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from overtrace.ops.core import packages
@@ -17,7 +18,7 @@ def main() -> None:
             packages.free_unused(repo)
         else:
             if trace := repo.store.traces.with_number(int(n)):
-                packages.keep_all(repo, trace)
+                packages.keep_all(repo, trace, once_kept=lambda: os.nice(19))
 
 
 if __name__ == "__main__":

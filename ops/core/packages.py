@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from overtrace.worktree.scan import Scan
     from overtrace.worktree.secrets.scrubber import Scrubber
 
-# With no more entries, or no larger a manifest, the work costs less than starting a process for it.
-_FEW_ENTRIES, _SMALL_MANIFEST = 200, 32 << 10
+# With no more entries or bytes, or no larger a manifest, the work costs less than starting a process for it.
+_FEW_ENTRIES, _FEW_BYTES, _SMALL_MANIFEST = 200, 8 << 20, 32 << 10
 _LOCK = "packages"
 # A background process can wait for another that is working through a large environment.
 _LOCK_SECONDS = 600
@@ -128,13 +129,15 @@ def free_soon(repo: Repo, trace: Trace) -> None:
     _start(repo, trace, "free")
 
 
-def keep_all(repo: Repo, trace: Trace) -> None:
-    from overtrace.worktree.dependencies.keeping import keep
+def keep_all(repo: Repo, trace: Trace, once_kept: Callable[[], object] = lambda: None) -> None:
+    from overtrace.worktree.dependencies.keeping import keep, take_checksums
 
     with repo.store.lock(_LOCK, shared=True, wait=_LOCK_SECONDS):
         baseline = Baseline.read(repo.store.trace_folder(trace))
         if baseline and baseline.manifest and not baseline.is_released:
-            keep(_lister(repo, trace, baseline))
+            keep(lister := _lister(repo, trace, baseline))
+            once_kept()
+            take_checksums(lister.pool, baseline.manifest)
 
 
 def free_unused(repo: Repo, wait: float = _LOCK_SECONDS) -> None:
@@ -188,12 +191,13 @@ def _begin(folder: Path, scan: Scan, rest: Baseline) -> Baseline:
 
 
 def _keep_soon(repo: Repo, trace: Trace, baseline: Baseline) -> None:
-    if not baseline.manifest or Pool(repo.store.folder).done_marker(baseline.manifest).exists():
+    pool, name = Pool(repo.store.folder), baseline.manifest
+    if not name or pool.checksums(name).file.exists():
         return
-    from overtrace.worktree.dependencies.keeping import keep
+    from overtrace.worktree.dependencies.keeping import keep, take_checksums
 
     with suppress(Busy), repo.store.lock(_LOCK, shared=True, wait=0):
-        if keep(_lister(repo, trace, baseline), _FEW_ENTRIES):
+        if keep(_lister(repo, trace, baseline), _FEW_ENTRIES) and take_checksums(pool, name, _FEW_BYTES):
             return
     _start(repo, trace, "keep")
 

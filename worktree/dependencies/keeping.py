@@ -10,6 +10,7 @@ from overtrace.worktree.policy.names import Role
 
 from .listing import Listed, Lister
 from .manifest import Listing, Manifest
+from .pool import Pool
 
 # Installers rewrite a few files in place: launchers, `.pth` files, their own records. Those lie near the top
 # of a package folder, so its first files are copied, and only the rest are linked.
@@ -39,8 +40,16 @@ def keep(lister: Lister, most_entries: int | None = None) -> bool:
         files[top] += is_copied
         sizes[top] += entry.size * is_copied
         pool.keep(entry, lister.rules.absolute(path), is_copied)
-    pool.done_marker(name).touch()
+    if not pool.done_marker(name).exists():  # `Checksums` goes by its time
+        pool.done_marker(name).touch()
     return True
+
+
+def take_checksums(pool: Pool, name: str, most_bytes: int | None = None) -> bool:
+    """Of the files that a manifest has kept as hard links. False if there is more than that to read."""
+    manifest = Manifest.read(pool.manifest_file(name))
+    links = (pool.link_of(entry) for _, entry in manifest.files()) if manifest else ()
+    return pool.checksums(name).record(links, most_bytes)
 
 
 def _list_all(lister: Lister, most_entries: int | None) -> tuple[dict[bytes, Listing], list[bytes]] | None:

@@ -15,6 +15,7 @@ from overtrace.system import log
 from overtrace.system.log import ignoring
 from overtrace.worktree.policy.names import Role
 
+from .checksums import Checksums
 from .manifest import Dependency
 
 # How long the process that links a file can be held up half way, on a busy machine.
@@ -54,8 +55,14 @@ class Pool:
         link = b"%x-%x-%x" % (entry.inode, entry.size, entry.mtime)
         return b"%b-%x" % (link, entry.ctime), link
 
+    def checksums(self, name: str) -> Checksums:
+        return Checksums(self.manifest_file(f"{name}.sums"), self.done_marker(name))
+
+    def link_of(self, entry: Dependency) -> bytes:
+        return self._files + self.names(entry)[1]
+
     def has_link(self, entry: Dependency) -> bool:
-        return os.path.lexists(self._files + self.names(entry)[1])
+        return os.path.lexists(self.link_of(entry))
 
     def find(self, entry: Dependency, original: bytes) -> bytes | None:
         """The path of a file that still has the entry's bytes: a kept one, or else the original."""
@@ -65,8 +72,11 @@ class Pool:
                     return path
         return None
 
-    def read(self, entry: Dependency, original: bytes, offset: int, size: int) -> bytes | None:
+    def read(
+        self, entry: Dependency, original: bytes, offset: int, size: int, sums: Checksums
+    ) -> bytes | None:
         """None if no file has the entry's bytes any more."""
+        copy, link = self.names(entry)
         for path in self._places(entry, original):
             try:
                 descriptor = os.open(path, _OPEN)
@@ -76,7 +86,10 @@ class Pool:
                 raise
             try:
                 with suppress(IsADirectoryError):
-                    data = os.pread(descriptor, size, offset)
+                    if path == self._files + copy:
+                        data: bytes | None = os.pread(descriptor, size, offset)
+                    else:
+                        data = sums.read(link, entry, descriptor, offset, size)
                     # After the read, so that a write during it is noticed too.
                     if _has_bytes(entry, partial(os.fstat, descriptor), path is original):
                         return data
@@ -99,7 +112,7 @@ class Pool:
 
     def remove_all_but(self, manifests: Set[str], files: Set[bytes]) -> None:
         for file in self.folder.glob("manifests/*"):
-            if file.name.removesuffix(".kept") not in manifests:
+            if file.stem not in manifests:
                 file.unlink()
         for name in set(os.listdir(self._files)) - files:
             os.unlink(self._files + name)

@@ -28,6 +28,7 @@ class View:
         self.rules = rules
         self.baseline = Baseline.read(trace_folder) or Baseline()
         self.pool = Pool(store_folder)
+        self._checksums = self.pool.checksums(self.baseline.manifest)
         self._lister = Lister(rules, self.baseline, self.pool, scrubber)
         self._lost_file = trace_folder / LOST_FILE
         self._noted: set[bytes] = set()
@@ -52,10 +53,17 @@ class View:
 
     def read(self, path: bytes, entry: Dependency, offset: int, size: int) -> bytes | None:
         """None if the file has changed, and was not kept."""
-        data = self.pool.read(entry, self.rules.absolute(path), offset, size)
-        if data is None and entry.role is not Role.OUTPUT and not self._load():
+        data = self.pool.read(entry, self.rules.absolute(path), offset, size, self._checksums)
+        if data is None and entry.role is not Role.OUTPUT and self._was_to_be_kept(path):
             self._note_lost(path)
         return data
+
+    def _was_to_be_kept(self, path: bytes) -> bool:
+        folder, _, name = path.rpartition(b"/")
+        if not (manifest := self._load()):
+            return True
+        listing = manifest.listing(folder)
+        return listing is not None and any(each.name == name for each in listing.entries)
 
     def _load(self) -> Manifest | None:
         """Another process may still be making it."""

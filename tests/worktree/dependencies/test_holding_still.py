@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import shutil
+import time
 
 import pytest
 
@@ -95,6 +96,24 @@ def test_a_write_in_place_to_a_linked_file_never_shows_and_is_reported(project, 
     assert "not kept: node_modules/@s/n. To get them: overtrace pull work" in failed.stderr
     api.pull(project.repo, "work")
     assert installed(mount) == installed(project.root) and lost(project) == []
+
+
+def test_a_write_to_a_linked_file_that_keeps_its_size_and_time_is_never_served(project, only_links):
+    large = random.Random(0).randbytes(700_000)
+    project.write({"node_modules/large/same": large, "node_modules/large/patched": large})
+    mount = project.mount()
+    time.sleep(0.02)  # file times are coarse
+    patch = "printf x | dd of=patched bs=1 seek=600000 conv=notrunc; touch -r ../t patched"
+    shell(f"cd node_modules/large; touch -r patched ../t; {patch}", project.root)
+    later = project.mount("later")
+    patched = (project.root / "node_modules/large/patched").read_bytes()
+    time.sleep(0.02)
+    reinstall(project)
+    assert (mount / "node_modules/large/same").read_bytes() == large and lost(project) == []
+    with pytest.raises(OSError, match="Stale"):
+        (mount / "node_modules/large/patched").read_bytes()
+    assert lost(project) == ["node_modules/large"]
+    assert (later / "node_modules/large/patched").read_bytes() == patched != large
 
 
 def test_packages_are_copied_where_they_cannot_be_linked(project, only_links, monkeypatch):
