@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from overtrace.overlayfs.gitdir.settings import without_login
-from overtrace.worktree.secrets.patterns import find_credential, is_secret_variable
+from overtrace.worktree.secrets.patterns import find_credential, is_secret_variable, without_url_tokens
 
 # These name services and places that the sandbox does not have.
 _OUT_OF_REACH = re.compile(
@@ -18,6 +18,8 @@ _OUT_OF_REACH = re.compile(
 _REPOSITORY = re.compile(
     r"GIT_(?:DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|PREFIX|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
 )
+# These say where packages come from.
+_REGISTRY = re.compile(r"(?i)index|registr|find_links|channel|mirror|goproxy|repo|source|feed")
 
 
 def without_repository(environ: Mapping[str, str]) -> dict[str, str]:
@@ -44,4 +46,7 @@ def filter_environment(
 def _is_secret(name: str, value: str) -> bool:
     # A proxy's login is the only way to the network.
     has_login = without_login(value) != value and not name.lower().endswith("_proxy")
-    return has_login or is_secret_variable(name) or find_credential(os.fsencode(value)) is not None
+    has_token = bool(_REGISTRY.search(name)) and without_url_tokens(value) != value
+    return (
+        has_login or has_token or is_secret_variable(name) or find_credential(os.fsencode(value)) is not None
+    )

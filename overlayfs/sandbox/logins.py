@@ -11,7 +11,7 @@ from pathlib import Path
 from overtrace.overlayfs.gitdir.settings import without_login
 from overtrace.system.log import ignoring
 from overtrace.system.settings import parse_toml
-from overtrace.worktree.secrets.patterns import find_credential, is_secret_variable, scrub
+from overtrace.worktree.secrets.patterns import find_credential, is_secret_variable, scrub, without_url_tokens
 from overtrace.worktree.secrets.scrubber import Scrubber
 
 # Files in which a value may go on until a bracket closes.
@@ -87,7 +87,7 @@ def _clean_value(text: str) -> str:
     text = without_login(text)
     for pattern, kept in _IN_VALUES:
         text = pattern.sub(kept, text)
-    return _JAVA_OPTION.sub(_unless_named_secret, text)
+    return _JAVA_OPTION.sub(_unless_named_secret, without_url_tokens(text))
 
 
 def _clean_table(table: dict[str, object]) -> dict[str, object]:

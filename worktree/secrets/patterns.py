@@ -215,6 +215,29 @@ def _without_random(found: re.Match[str]) -> str:
     return REDACTED if looks_random(word) else word
 
 
+def without_url_tokens(text: str) -> str:
+    """Replace each part of a web address's path and query that is not made of words and short numbers.
+
+    Registries put tokens there, in no form that they share.
+    """
+
+    def unless_token(found: re.Match[str]) -> str:
+        word = r"(?:(?:[A-Z]?[a-z]{2,15})(?:[A-Z][a-z]{2,15})*|[A-Z]{1,12}|[a-z])?\d{0,4}|\d{1,9}"
+        parts = _text(r"[A-Za-z0-9]+").findall(_text("%[0-9A-Fa-f]{2}").sub(" ", found[0]))
+        odd = [part for part in parts if len(part) > 100 or not _text(word).fullmatch(part)]
+        return "redacted" if sum(map(len, odd)) >= 10 else found[0]
+
+    def clean(url: re.Match[str]) -> str:
+        return url[1] + _text(r"[^/?&=#]+").sub(unless_token, url[2])
+
+    has_url = "://" in text
+    return (
+        _text(r"""(?i)(https?\\?://[^\s/?]*+)([^\s"'<>,;()\[\]{}\\]*+)""").sub(clean, text)
+        if has_url
+        else text
+    )
+
+
 def looks_random(word: str) -> bool:
     """Random text keeps switching between capitals, small letters and digits; names and paths do not."""
     word = _text(r"(?<![A-Za-z0-9])(?:[0-9a-f]++|[0-9A-F]++)(?![A-Za-z0-9])").sub("", word)

@@ -1,6 +1,9 @@
 """Tools' settings reach the sandbox without logins, and still parse."""
 
+import base64
+import random
 import tomllib
+import uuid
 from pathlib import Path
 
 import pytest
@@ -41,6 +44,45 @@ from overtrace.overlayfs.sandbox.logins import without_logins
 def test_settings_of_every_format_lose_their_logins(text):
     cleaned = without_logins(text.encode(), Path("settings"))
     assert b"kept" in cleaned and b"hunter2" not in cleaned
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".npmrc", "registry=https://npm.example/{}/kept/\n"),
+        ("pip.conf", "[global]\nextra-index-url =\n  https://a.example/kept/simple?sig={}\n"),
+        ("config.toml", '[registries.a]\nindex = "sparse+https://a.example/{}/kept/"\n'),
+        ("NuGet.Config", '<c><add key="a" value="https://a.example/F/kept/auth/{}/index.json" /></c>'),
+        ("gradle.properties", "mirror=https\\://a.example/kept/{}\n"),
+        ("config.json", '{{"repositories": [{{"url": "https://a.example/{}/kept"}}]}}'),
+    ],
+)
+def test_a_token_in_any_registrys_address_goes(name, text):
+    chance = random.Random(name)
+    for _ in range(50):
+        noise = chance.randbytes(16)
+        for token in (noise.hex(), str(uuid.UUID(bytes=noise)), base64.urlsafe_b64encode(noise[1:]).decode()):
+            cleaned = without_logins(text.format(token).encode(), Path(name)).decode()
+            assert "kept" in cleaned and token not in cleaned
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://download.example/whl/nightly/cu121",
+        "https://a.example/artifactory/api/pypi/pypi-remote-cache/simple",
+        "https://a.example/api/v4/projects/41234567/packages/npm/",
+        "https://a.example/MyCompany/_packaging/SharedLibraries%40Local/nuget/v3/index.json",
+        "https://a.example/cran/__linux__/manylinux2014_x86_64/2026-01-15",
+    ],
+)
+def test_an_ordinary_address_stays(url):
+    assert without_logins(text := f"url = {url}\n".encode(), Path("settings")) == text
+
+
+def test_a_variable_with_such_a_token_is_dropped(box):
+    box.environ.update(PIP_INDEX_URL="https://a.example/x7Kq2mPz9LwB4/me/", GOPROXY="https://a.example/go")
+    assert box.plan("true").dropped == ["PIP_INDEX_URL"]
 
 
 def test_toml_keeps_its_shape():
