@@ -40,6 +40,33 @@ def test_a_rule_that_git_took_away_before_any_scan_saw_it_still_hides(project, s
         assert {"local.cfg", "new.txt"} & set(os.listdir(project.mount(name))) == {"new.txt"}
 
 
+@pytest.mark.parametrize("is_first_use", [True, False])
+@pytest.mark.parametrize("way", ["git checkout -q --recurse-submodules old", "git -C lib checkout -q HEAD~"])
+def test_such_a_rule_of_a_submodule_still_hides(project, new_project, way, is_first_use):
+    source = new_project("lib")
+    source.commit()
+    project.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", source.root, "lib")
+    project.commit()
+    if not is_first_use:
+        api.checkpoint(project.repo, "worktree")
+    rule = f"cd lib; echo work > new.txt; {RULE}; {COMMIT}; cd .."
+    shell(f"git branch old; {rule}; git commit -qam Bump; {way}", project.root)
+    for name in ("first", "second"):
+        assert {"local.cfg", "new.txt"} & set(os.listdir(project.mount(name) / "lib")) == {"new.txt"}
+
+
+@pytest.mark.parametrize("way", [f"{COMMIT}; git checkout -q HEAD~", "git add .gitignore; git stash -q"])
+def test_such_a_rule_is_found_in_a_reftable(project, way):
+    if "migrate" not in shell("git refs -h 2>&1", project.root, check=False):
+        (
+            project.root / ".git/reftable"
+        ).mkdir()  # this git is too old for one, but is then asked the same way
+    else:
+        project.git("refs", "migrate", "--ref-format=reftable")
+    shell(f"echo work > new.txt; {RULE}; {way}", project.root)
+    assert {"local.cfg", "new.txt"} & set(os.listdir(project.mount())) == {"new.txt"}
+
+
 def test_such_a_rule_hides_no_later_file_and_none_that_was_freed_by_hand(project):
     shell(f"git branch old; echo later.cfg > .gitignore; {RULE}; {COMMIT}; git checkout -q old", project.root)
     shell("echo work > later.cfg; touch -d '1 minute' later.cfg", project.root)

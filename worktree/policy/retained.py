@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Container, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 from overtrace.store.content.trees import join, parents
 from overtrace.store.store import Store
@@ -20,7 +20,7 @@ from overtrace.worktree.git.repository import Worktree
 
 from .gitignore import MAX_IGNORE_FILE
 from .ignore_memory import IgnoreFile, IgnoreMemory
-from .lost_rules import LostRules, recent_moves
+from .lost_rules import LostRules
 from .names import IGNORE_FILE
 from .other_ignores import OtherIgnores
 from .rules import Rules, Scope
@@ -39,8 +39,7 @@ class Retainer:
         self._former = OtherIgnores(rules, self._former_file)
         self._staged = OtherIgnores(rules, self._staged_file)
         self._files = dict(self.before.files)
-        self._moves = recent_moves(rules.worktree)
-        self._lost = LostRules(rules, [each for each in self._moves if each.key not in self.before.moves])
+        self._lost = cache(lambda top: LostRules(rules, top, self.before.moves))
         self._seen_moves = self.before.moves
 
     def visit(self, scope: Scope, names: Collection[bytes], is_whole: bool) -> None:
@@ -52,7 +51,9 @@ class Retainer:
         if not is_whole:
             return
         if not scope.path:
-            self._seen_moves = frozenset(each.key for each in self._moves)
+            self._seen_moves = frozenset()
+        if scope.is_repository:
+            self._seen_moves = self._seen_moves.union(self._lost(scope.path).keys)
         content = scope.item.ignore_file() if IGNORE_FILE in names else b""
         if not content:
             self._files.pop(scope.path, None)
@@ -71,7 +72,7 @@ class Retainer:
         has_changed = self.before.files and self._former.inside(scope.path) != scope.context.ignores
         if has_changed and self._former.ignores(path, is_folder):
             return not self._was_freed_by_hand(scope, path, is_folder)
-        if scope.repository.path or not self._lost.ignored(path, is_folder):
+        if not self._lost(scope.repository.path).ignored(path, is_folder):
             return False
         return not self._staged.ignores(path, is_folder)  # else the rule is back, and was removed by hand
 
