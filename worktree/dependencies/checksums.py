@@ -1,7 +1,7 @@
 """Tell whether a hard-linked file still has its bytes, when its size and mtime cannot.
 
-A write in place changes the ctime, but so does each link that is made or removed, as by `rm -r node_modules`.
-So after a change of the ctime, what is read is compared with checksums that were taken when the file was kept.
+A write in place changes the ctime, but so does each link that comes or goes, as with `rm -r node_modules`.
+So once the ctime has changed, what is read is compared with checksums from when the file was kept.
 """
 
 from __future__ import annotations
@@ -55,14 +55,19 @@ class Checksums:
     def read(self, link: bytes, entry: Dependency, descriptor: int, offset: int, size: int) -> bytes | None:
         """Read a file that the pool may hold under the name `link`. None if those bytes have changed."""
         data = os.pread(descriptor, size, offset)
-        changed, kept = os.fstat(descriptor).st_ctime_ns, status_of(bytes(self._done_marker))
-        if changed == entry.ctime or not kept or changed <= kept.st_mtime_ns or not (sums := self._of(link)):
+        if not (self._may_have_changed(entry, descriptor) and (sums := self._of(link))):
             return data
         first, skipped = divmod(offset, _BLOCK)
         end = min(offset + size, entry.size)
         blocks = [os.pread(descriptor, _BLOCK, at) for at in range(offset - skipped, end, _BLOCK)]
         is_same = sums.startswith(b"".join(map(_crc, blocks)), first * _DIGITS)
         return b"".join(blocks)[skipped : skipped + size] if is_same else None
+
+    def _may_have_changed(self, entry: Dependency, descriptor: int) -> bool:
+        if (changed := os.fstat(descriptor).st_ctime_ns) == entry.ctime:
+            return False
+        kept = status_of(bytes(self._done_marker))
+        return kept is not None and changed > kept.st_mtime_ns
 
     def _of(self, link: bytes) -> bytes | None:
         if self._lines is None and self.file.exists():  # another process may still be making it
