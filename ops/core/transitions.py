@@ -107,18 +107,6 @@ def is_in_worktree(store: Store, trace: Trace) -> bool:
     return trace.kind in (WORKTREE, UNIT) and not store.checkpoints.was_received(store.traces.base(trace))
 
 
-def base_here(store: Store, trace: Trace) -> Checkpoint:
-    """The base before the accepts that other machines have made, which wrote nothing into this worktree."""
-    checkpoints = store.checkpoints
-    base = store.traces.base(trace)
-    while base.step is None and base.parent and checkpoints.was_received(base):
-        earlier = checkpoints.get(base.parent)
-        if checkpoints.origin(earlier).time != checkpoints.origin(base).time:
-            break
-        base = earlier
-    return base
-
-
 def require_overlay(trace: Trace, action: str) -> None:
     if trace.kind != OVERLAY:
         raise Refused(

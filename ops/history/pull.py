@@ -15,7 +15,6 @@ from overtrace.ops.core.snapshots import read_worktree, record, scan_lock, snaps
 from overtrace.ops.core.transitions import (
     Outcome,
     Target,
-    base_here,
     move_trace,
     outcome,
     require_kept,
@@ -30,6 +29,7 @@ from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import changed_paths
 from overtrace.store.errors import Refused
 from overtrace.store.merge.lines import Labels
+from overtrace.store.merge.local_base import base_here
 from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Operation
 from overtrace.store.store import Store
@@ -182,6 +182,7 @@ def _target(
 ) -> Target:
     old, origin = store.traces.base(trace), store.checkpoints.origin(source)
     has_moved = (base, _git_head(store, source)) != (old.tree, _git_head(store, old))
+    has_moved |= base != base_here(store, trace).tree
     origin = origin._replace(worktree=origin.worktree if base == source.tree else "")
     return Target(tree, f"from {source.short_id}", operation, base if has_moved else None, origin)
 

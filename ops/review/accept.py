@@ -11,7 +11,6 @@ from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.transitions import (
     Outcome,
     Target,
-    base_here,
     decoded,
     mark,
     move_trace,
@@ -30,6 +29,7 @@ from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.selection import Selection
 from overtrace.store.errors import Moved, Refused, Usage
 from overtrace.store.merge.lines import Labels
+from overtrace.store.merge.local_base import base_here
 from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Operation
 from overtrace.store.store import Store

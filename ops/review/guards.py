@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from overtrace.ops.core.transitions import base_here, decoded, is_in_worktree
+from overtrace.ops.core.transitions import decoded, is_in_worktree
 from overtrace.ops.core.worktree_edit import WorktreeEdit
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.diff.files import file_changes
@@ -14,6 +14,7 @@ from overtrace.store.diff.trees import Change, changed_paths, changes
 from overtrace.store.errors import Refused
 from overtrace.store.merge.accepted import accepts
 from overtrace.store.merge.conflicts import is_among, marker_count
+from overtrace.store.merge.local_base import base_here
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.system.settings import REPOSITORY_FILE

@@ -9,9 +9,10 @@ from typing import TypedDict
 from overtrace.ops.core import live
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.snapshots import snapshot
-from overtrace.ops.core.transitions import base_here, require_overlay
+from overtrace.ops.core.transitions import require_overlay
 from overtrace.store.diff.files import file_changes
 from overtrace.store.merge.lines import Labels
+from overtrace.store.merge.local_base import base_here
 from overtrace.store.merge.trees import merge_trees
 from overtrace.store.queries.overview import line_counts, overviews
 from overtrace.store.runs import RUN, Runs

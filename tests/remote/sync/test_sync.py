@@ -212,6 +212,33 @@ def test_what_was_accepted_elsewhere_can_still_be_accepted_here(alice, bob, firs
     assert (alice.root / "b.txt").read_text() == "b\n"
 
 
+@pytest.mark.parametrize("between", ["pull there", "undone pull", "rewound pull", "undone accept"])
+def test_what_was_accepted_elsewhere_is_written_here_after_the_base_has_moved(alice, bob, between):
+    record(alice, "fix", {"b.txt": "new\n"})
+    api.accept(alice.repo, "fix")
+    if between == "pull there":
+        alice.write({"alices": "not the trace's work"})
+        api.pull(alice.repo, "fix")
+    sync(alice), sync(bob)
+    before = api.show(bob.repo, "fix")["id"]
+    if between != "pull there":
+        (api.accept if between == "undone accept" else api.pull)(bob.repo, "fix")
+        api.restore(bob.repo, before, in_place=True) if between == "rewound pull" else api.undo(bob.repo)
+    assert api.accept(bob.repo, "fix")["paths"] == ["b.txt"]
+    assert (bob.root / "b.txt").read_text() == "new\n"
+
+
+def test_the_other_half_of_a_split_does_not_write_this_machines_accept_again(alice, bob):
+    record(alice, "fix", {"b.txt": "new\n"})
+    api.accept(alice.repo, "fix")
+    sync(alice), sync(bob)
+    record(alice, "fix", {"hers": "x"}), record(bob, "fix", {"his": "x"})
+    sync(bob), sync(alice)
+    alice.write({"b.txt": "edited since\n"})
+    [other] = [each for each in names(alice) if each.startswith("fix-")]
+    assert api.accept(alice.repo, other)["paths"] == ["his"]
+
+
 def test_a_bare_undo_passes_over_what_another_machine_did(alice, bob):
     record(alice, "mine", {"b.txt": "new\n"})
     api.accept(alice.repo, "mine")
