@@ -32,6 +32,7 @@ from overtrace.store.merge.trees import merge_trees
 from overtrace.store.operations import Logged, Operation, undone
 from overtrace.store.store import Store
 from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
+from overtrace.worktree.git.trace_state import is_alike
 
 from .losses import Loss, recent_loss
 from .merge import MergeData, Merging
@@ -197,7 +198,7 @@ class _Reversal:
         head = self.store.traces.head(trace)
         tree = self._reverse(last, head.tree, trace.name)
         # What git has done since is later work too.
-        attached = self._parent(last).attached if head.attached == last.attached else None
+        attached = self._parent(last).attached if is_alike(self.store, head.attached, last.attached) else None
         operation = self.merging.noting(self.operation)
         return Target(tree, _message(last), operation, *self._earlier_base(trace, last), attached)
 

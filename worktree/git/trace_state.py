@@ -101,6 +101,15 @@ def load(store: Store, attached: bytes | None) -> dict[str, Stored]:
     return dict(sorted(found.items()))
 
 
+def is_alike(store: Store, first: bytes | None, second: bytes | None) -> bool:
+    """Whether git shows the same in both, whatever objects a commit that was reset has left behind."""
+
+    def shown(attached: bytes | None) -> list[State]:
+        return [each.state._replace(needs=()) for each in load(store, attached).values()]
+
+    return first == second or shown(first) == shown(second)
+
+
 def describe(store: Store, state: State, tree: bytes) -> Stored:
     """`tree` holds the objects."""
     fields = {name: value for name, value in state._asdict().items() if name != "path"}

@@ -114,6 +114,17 @@ def test_undoing_a_pull_takes_head_back_too(project):
     assert shell("git rev-parse HEAD; git status --porcelain", view) == f"{new}\n"
 
 
+def test_undo_takes_git_back_after_a_commit_that_was_reset_again(project):
+    view = project.mount()
+    shell(THREE, view)
+    api.restore(project.repo, commits(project)["c1"]["id"], in_place=True)
+    shell("git commit -q --allow-empty -m trial", view)
+    api.checkpoint(project.repo, "work")
+    shell("git reset -q --hard HEAD~", view)
+    api.undo(project.repo, "work")
+    assert shell("git log -1 --format=%s; git status --porcelain", view) == "c3\n"
+
+
 def test_a_commit_keeps_the_result_of_the_tests(project):
     view = project.mount()
     shell("echo x > x", view)
