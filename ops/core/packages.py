@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,6 +56,12 @@ def hold_still(repo: Repo, trace: Trace, scan: Scan, had_layer: bool) -> None:
         (baseline := baseline._replace(output_time=0)).write(folder)
         live.refresh_dependencies(repo, trace)
     _keep_soon(repo, trace, baseline)
+
+
+def not_freed(repo: Repo, trace: Trace | None) -> AbstractContextManager[object]:
+    """Put it around mounting or forking. Until that is done, a closed trace's packages look unused."""
+    is_closed = trace and trace.state != OPEN
+    return repo.store.lock(_LOCK, shared=True, wait=_LOCK_SECONDS) if is_closed else nullcontext()
 
 
 def wait_until_kept(repo: Repo, trace: Trace) -> None:
@@ -194,11 +200,15 @@ def _keep_soon(repo: Repo, trace: Trace, baseline: Baseline) -> None:
     pool, name = Pool(repo.store.folder), baseline.manifest
     if not name or pool.checksums(name).file.exists():
         return
-    from overtrace.worktree.dependencies.keeping import keep, take_checksums
+    from overtrace.worktree.dependencies.keeping import keep, list_all, take_checksums
 
-    with suppress(Busy), repo.store.lock(_LOCK, shared=True, wait=0):
-        if keep(_lister(repo, trace, baseline), _FEW_ENTRIES) and take_checksums(pool, name, _FEW_BYTES):
-            return
+    lister = _lister(repo, trace, baseline)
+    # With a manifest, another process is at it, or was killed.
+    if not pool.manifest_file(name).exists() and (found := list_all(lister, _FEW_ENTRIES)):
+        with repo.store.lock(_LOCK, shared=True, wait=_LOCK_SECONDS):
+            keep(lister, found)
+            if take_checksums(pool, name, _FEW_BYTES):
+                return
     _start(repo, trace, "keep")
 
 

@@ -177,6 +177,7 @@ def _mount(
         path = Path(running["path"]) if running else wanted or stale or _default_path(repo, name)
         if not running:
             _check_mountpoint(repo, path)
+        stack.enter_context(packages.not_freed(repo, trace))
         trace, scan, lock_files = prepare(repo, name, from_ref)
         if starting:
             place = _behind_link(repo, path) if is_hideable and not stale else path

@@ -17,18 +17,20 @@ from .pool import Pool
 _COPIED_FILES, _COPIED_BYTES, _LARGEST_COPIED = 1000, 8 << 20, 2 << 20
 
 
-def keep(lister: Lister, most_entries: int | None = None) -> bool:
-    """Returns False, having changed nothing, if there are more entries than that."""
+# Each folder's entries, and the paths that had changed before they could be listed.
+Found = tuple[dict[bytes, Listing], list[bytes]]
+
+
+def keep(lister: Lister, found: Found | None = None) -> None:
+    """`found` saves listing them again."""
     pool, name = lister.pool, lister.baseline.manifest
     manifest = Manifest.read(pool.manifest_file(name))
     if manifest is None:
-        if (found := _list_all(lister, most_entries)) is None:
-            return False
+        found = found or list_all(lister)
+        assert found
         pool.create()
         Manifest.write(pool.manifest_file(name), *found)
         manifest = Manifest(pool.manifest_file(name).read_bytes())
-    elif most_entries is not None:  # another process is at it, or was killed
-        return False
     tops = set(lister.baseline.top_paths)
     files: Counter[bytes] = Counter()
     sizes: Counter[bytes] = Counter()
@@ -42,7 +44,6 @@ def keep(lister: Lister, most_entries: int | None = None) -> bool:
         pool.keep(entry, lister.rules.absolute(path), is_copied)
     if not pool.done_marker(name).exists():  # `Checksums` goes by its time
         pool.done_marker(name).touch()
-    return True
 
 
 def take_checksums(pool: Pool, name: str, most_bytes: int | None = None) -> bool:
@@ -52,7 +53,8 @@ def take_checksums(pool: Pool, name: str, most_bytes: int | None = None) -> bool
     return pool.checksums(name).record(links, most_bytes)
 
 
-def _list_all(lister: Lister, most_entries: int | None) -> tuple[dict[bytes, Listing], list[bytes]] | None:
+def list_all(lister: Lister, most_entries: int | None = None) -> Found | None:
+    """None if there are more entries than that."""
     tops: defaultdict[bytes, set[bytes]] = defaultdict(set)
     for folder, _, name in (path.rpartition(b"/") for path in lister.baseline.top_paths):
         tops[folder].add(name)

@@ -4,12 +4,16 @@ import errno
 import os
 import random
 import shutil
+import threading
 import time
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from overtrace import api
 from overtrace.ops.core import packages
+from overtrace.ops.run import mount
+from overtrace.store.sqlite.database import Busy
 from overtrace.worktree.dependencies import keeping
 from overtrace.worktree.dependencies.baseline import BASELINE_FILE, Baseline
 from overtrace.worktree.dependencies.pool import Pool
@@ -280,3 +284,32 @@ def test_random_changes_to_the_worktree_reach_no_trace(project, seed):
         if step % 6 == 1:
             expected[project.mount(f"t{step}")] = installed(project.root)
     assert {mount: installed(mount) for mount in expected} == expected
+
+
+def test_a_few_packages_are_kept_at_once_while_others_are_being_freed(project, monkeypatch):
+    list_all, freeing = keeping.list_all, ExitStack()
+    freeing.enter_context(project.repo.store.lock("packages"))
+    ending = threading.Timer(0.1, freeing.close)
+    monkeypatch.setattr(keeping, "list_all", lambda *arguments: ending.start() or list_all(*arguments))
+    monkeypatch.setattr(packages, "_start", lambda *_: None)  # a background process would come too late
+    view = project.mount()
+    ending.join()
+    shutil.rmtree(project.root / "node_modules")
+    assert installed(view) == INSTALLED
+
+
+def test_a_closed_trace_keeps_the_packages_that_it_is_being_mounted_with(project, monkeypatch):
+    project.mount()
+    api.accept(project.repo, "work")
+    api.unmount(project.repo, "work")
+    order_mount = mount._order_mount
+
+    def free_first(repo, *arguments):
+        with suppress(Busy):
+            packages.free_unused(repo, wait=0)
+        order_mount(repo, *arguments)
+
+    monkeypatch.setattr(mount, "_order_mount", free_first)
+    view = project.mount()
+    shutil.rmtree(project.root / "node_modules")
+    assert installed(view) == INSTALLED
