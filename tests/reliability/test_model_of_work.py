@@ -22,7 +22,8 @@ edit discard undo start reinstall edit run_tests accept commit_worktree repeat_a
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + 40) if IS_LONG else [0])
 def test_a_day_of_work_keeps_the_promises(sidecar, new_project, tmp_path, monkeypatch, seed):
-    monkeypatch.delenv("OVERTRACE_RESIDENT")
+    if os.environ["OVERTRACE_RESIDENT"] == "0":  # with 1, each new mount takes a spare too
+        monkeypatch.delenv("OVERTRACE_RESIDENT")
     numbers = itertools.count()
 
     def play(steps):

@@ -109,9 +109,11 @@ def _check_accepted(clone, trace):
         for line in (line for hunk in file["hunks"] for line in hunk["lines"]):
             shown[line[1:]] += {"+": 1, "-": -1}.get(line[0], 0)
     ever = set()
-    for each in trace.live_accepts():
+    # An undo takes back only what is left of its accept.
+    for each in (each for each in trace.operations if each.effect()[0].kind == "accept"):
         landed.update(oracle.lines(each.after.base))
         landed.subtract(oracle.lines(each.before.base))
+    for each in trace.live_accepts():
         ever |= set(oracle.lines(each.after.base) - oracle.lines(each.before.base))
     what = f"{UNTRUE}: what {trace.name} has landed"
     if trace.has_other_base:

@@ -1,15 +1,13 @@
 """Overtrace's own operations. Real git says what each merge must give, and whether it conflicts."""
 
-from contextlib import contextmanager
-
-import pytest
+from contextlib import contextmanager, suppress
 
 from overtrace import api
 from overtrace.store.errors import Conflict, Refused
 from support.project import shell
 
 from . import checks, oracle
-from .state import OUTPUT, PACKAGES, NotNow, Operation, pick
+from .state import OUTPUT, PACKAGES, NotNow, Operation, Upstream, pick
 from .trace_steps import opened
 
 
@@ -32,8 +30,9 @@ def _logged(clone, trace, kind, undoes=None):
 
 
 def _conflicts(call):
-    with pytest.raises((Conflict, Refused)):
+    with suppress(Conflict, Refused):
         call()
+        raise AssertionError("a conflict went unnoticed")
     return "conflict"
 
 
@@ -49,12 +48,29 @@ def _choose(clone, trace, base, random):
         old, new = ("".join(f"{x[1:]}\n" for x in hunk["lines"] if x[0] != sign) for sign in "+-")
         taken, dropped = base[path].replace(old, new), files[path].replace(new, old)
         return {"hunks": [hunk["id"]]}, base | {path: taken}, files | {path: dropped}
-    # A file's second line never changes, so it finds the other end of a rename.
-    ends = {
-        each: (base | files)[each].splitlines()[1] for each in changed if (each in base) != (each in files)
-    }
-    paths = {path, *(each for each in ends if ends[each] == ends.get(path))}
+    paths = _with_rename(clone, trace, path)
     return {"paths": [path]}, oracle.graft(base, files, paths), oracle.graft(files, base, paths)
+
+
+def _with_rename(clone, trace, path):
+    """The path, and the other end of its rename. A file's second line never changes, so it finds that."""
+    base, files = trace.base, trace.files
+    line = (base | files)[path].splitlines()[1]
+    gone, come = (
+        {each for each in one.keys() - other.keys() if one[each].splitlines()[1] == line}
+        for one, other in ((base, files), (files, base))
+    )
+    if not (gone and come) or path not in gone | come:
+        return {path}
+    # Among copies of one file, any pairs will do, as long as `accept` and `discard` keep to those shown.
+    changes = api.status(clone.repo, trace.name)["changes"]
+    pairs = [
+        {each["old_path"], each["path"]}
+        for each in changes
+        if each["old_path"] in gone and each["path"] in come
+    ]
+    checks.same(len(pairs), min(len(gone), len(come)), f"{checks.UNTRUE}: the renames of {sorted(gone)}")
+    return next((each for each in pairs if path in each), {path})
 
 
 def _exposes(clone, files):
@@ -64,13 +80,13 @@ def _exposes(clone, files):
 
 def _with_work(clone, random):
     """Mostly a trace that has pending changes."""
-    pending = [each for each in clone.kept() if each.files != (each.base_here or each.base)]
+    pending = [each for each in clone.kept() if each.files != each.bases[0]]
     return pick(random, pending * 5 + clone.kept())
 
 
 def accept(clone, random):
     trace = _with_work(clone, random)
-    base = trace.base_here or trace.base
+    base, base_there = trace.bases
     options, taken, _ = _choose(clone, trace, base, random)
     merged = clone.world.git.merge(base, clone.files, taken)
 
@@ -86,8 +102,8 @@ def accept(clone, random):
             assert shell("git status --porcelain", clone.root), "nothing uncommitted was at stake"
             checks.same(clone.read_worktree(), clone.files, "a refused accept has written")
             call(drop_uncommitted=True)
-        trace.base_there = trace.base_there or trace.base
-        clone.files, trace.base, trace.base_here = merged, taken, None
+        clone.files = merged
+        trace.set_base(taken, taken, base_there)
     return trace.name, options
 
 
@@ -105,12 +121,17 @@ def discard(clone, random):
 
 def pull(clone, random):
     trace = opened(clone, random)
-    merged = clone.world.git.merge(trace.base_here or trace.base, trace.files, clone.files)
+    merged = clone.world.git.merge(trace.bases[0], trace.files, clone.files)
     if merged is None:
         return trace.name, _conflicts(lambda: api.pull(clone.repo, trace.name))
     with _logged(clone, trace, "pull"):
+        commit = oracle.users_commit(trace.mount)
         api.pull(clone.repo, trace.name)
-        trace.files, trace.base, trace.base_here, trace.base_there = merged, clone.files, None, None
+        trace.move_base(clone.files, clone.world.git)
+        trace.files, trace.base_here = merged, None
+        if (pulled := oracle.users_commit(trace.mount)) != commit or not trace.upstream:
+            trace.upstream = Upstream(pulled, pulled)
+        trace.upstream = trace.upstream._replace(first=trace.upstream.present)
         trace.packages, trace.output = clone.ignored(PACKAGES), trace.output | clone.ignored(OUTPUT)
         trace.pulls, trace.has_other_base = trace.pulls + 1, True
         before, trace.git = trace.git, oracle.git_state(trace.mount)
@@ -125,14 +146,18 @@ def restore(clone, random):
     with _logged(clone, trace, "restore"):
         api.restore(clone.repo, id, in_place=True)
         trace.files, trace.git = then.files, then.git or oracle.git_state(trace.mount)
-        if any(each.kind == "pull" for each in trace.operations) or trace.is_received:
-            _go_back(clone, trace, then.base if not trace.live_accepts() and not trace.is_received else None)
+        trace.upstream = then.upstream
+        if trace.has_other_base or trace.is_received:
+            # With accepts on the way, the manual leaves open which of the two bases it has.
+            is_open = trace.is_received or any(each.kind == "accept" for each in trace.operations)
+            if not is_open or clone.stored_base(trace) != trace.base:
+                trace.set_base(then.base, *then.bases)
+            _go_back(trace)
     return trace.name, id[:10]
 
 
-def _go_back(clone, trace, base):
-    """Across a pull. None is for a base that the manual leaves open."""
-    trace.base = clone.stored_base(trace) if base is None else base
+def _go_back(trace):
+    """Across a pull."""
     trace.packages, trace.pulls = None, trace.pulls + 1
 
 
@@ -141,7 +166,7 @@ def undo(clone, random):
     (trace, operation), merge = pick(random, choices), clone.world.git.merge
     before, after = operation.before, operation.after
     is_closing = before.state != after.state
-    if (trace.state != after.state if is_closing else trace.state == "discarded") or trace.base_here:
+    if trace.state != after.state if is_closing else trace.state == "discarded":
         raise NotNow
     if trace.state != "discarded":
         checks.look_at_mount(clone, trace)
@@ -160,14 +185,15 @@ def undo(clone, random):
         api.undo(clone.repo, operation=operation.id)
         base = merge(after.base, trace.base, before.base)
         trace.files, clone.files = files, worktree
-        trace.base = clone.stored_base(trace) if base is None else base
+        bases = map(clone.world.git.without, trace.bases, before.bases, after.bases)
+        trace.set_base(clone.world.git.without(trace.base, before.base, after.base), *bases)
         trace.has_other_base |= base is None
         if is_closing:
             trace.state, trace.mount = before.state, None
         if before.pulls != after.pulls:
-            _go_back(clone, trace, trace.base)
-        if before.git != after.git and before.git and after.git:
-            trace.git = before.git if trace.git == after.git else trace.git
+            _go_back(trace)
+        if before.git and trace.git == after.git:
+            trace.git, trace.upstream = before.git, before.upstream
     original, does = trace.operations[-1].effect()
     for each in trace.operations:
         if each.effect()[0] is original:

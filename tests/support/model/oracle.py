@@ -32,6 +32,15 @@ def git_state(folder):
     return GitState(*shell(_STATE, folder).split("=\n"))
 
 
+def users_commit(folder):
+    """The newest commit under HEAD that no trace has made."""
+    return shell("git log -1 --format=%H --invert-grep --grep=^own", folder).strip()
+
+
+def is_ancestor(folder, commit, of):
+    return shell(f"git merge-base {commit} {of}", folder, check=False).strip() == commit
+
+
 def read_files(root):
     """Each file's text, read past the kernel's cache."""
     found = {}
@@ -58,7 +67,8 @@ def graft(files, source, paths):
 
 class Git:
     def __init__(self, folder):
-        self.folder = folder
+        # `plain` holds the last rehearsal.
+        self.folder, self.plain = folder, folder / "plain"
         folder.mkdir()
         shell("git init -q --bare merges; git -C merges config merge.directoryRenames false", folder)
 
@@ -75,16 +85,25 @@ class Git:
         self._git("fast-import", "--quiet", "--force", input=stream, check=True)
         merged = self._git("merge-tree", "--write-tree", "ours", "theirs")
         assert merged.returncode in (0, 1), merged.stderr
-        if merged.returncode:
-            return None
-        shell(
-            f"rm -rf out; mkdir out; git -C merges archive {merged.stdout.strip()} | tar -xC out", self.folder
-        )
+        return None if merged.returncode else self.committed("merges", merged.stdout.strip())
+
+    def without(self, files, old, new):
+        """The files less the change from `old` to `new`. One that has changed again goes back whole."""
+        if (merged := self.merge(new, files, old)) is not None:
+            return merged
+        for path in differing(old, new):
+            sides = [graft({}, each, [path]) for each in (new, files, old)]
+            merged = self.merge(*sides)
+            files = graft(files, old if merged is None else merged, [path])
+        return files
+
+    def committed(self, folder, commit):
+        shell(f"rm -rf out; mkdir out; git -C {folder} archive {commit} | tar -xC out", self.folder)
         return read_files(self.folder / "out")
 
     def rehearse(self, script, mount, files):
         """The files and git state after a script, in a plain copy of the mount. None if it fails there."""
-        plain = self.folder / "plain"
+        plain = self.plain
         shutil.rmtree(plain, ignore_errors=True)
         write(plain, files)
         private = shell("git rev-parse --absolute-git-dir", mount).strip()

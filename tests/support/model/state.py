@@ -35,10 +35,21 @@ def sources(files):
     return sorted(path for path in files if path.endswith(".py"))
 
 
+class Upstream(NamedTuple):
+    """Two of the user's commits."""
+
+    # The one that a trace began at or last pulled, and the one whose files its base has.
+    first: str
+    present: str
+
+
 class Snapshot(NamedTuple):
     files: dict
     base: dict
+    # The base as this clone's worktree has it, and as the other's does.
+    bases: tuple[dict, dict]
     git: oracle.GitState | None
+    upstream: Upstream | None
     state: str
     pulls: int
 
@@ -56,6 +67,7 @@ class Trace:
     own: dict = field(default_factory=dict)
     # None until it is next seen.
     git: oracle.GitState | None = None
+    upstream: Upstream | None = None
     # "open" stands for all that is not "discarded".
     state: str = "open"
     pulls: int = 0
@@ -70,13 +82,25 @@ class Trace:
     is_received: bool = False
     # Whether its base has moved by more than accepts and their exact reversal, as by a pull.
     has_other_base: bool = False
-    # The base before another clone's accepts, which wrote nothing here.
+    # The base less the other clone's accepts, which wrote nothing here. None if that is the base itself.
     base_here: dict | None = None
-    # And the base before this clone's, for the other.
+    # And the base less this clone's, for the other.
     base_there: dict | None = None
 
+    @property
+    def bases(self):
+        return self.base_here or self.base, self.base_there or self.base
+
+    def set_base(self, base, here, there):
+        self.base = base
+        self.base_here, self.base_there = (None if each == base else each for each in (here, there))
+
+    def move_base(self, base, git):
+        """By something other than an accept, so that each clone still lacks the work that it lacked."""
+        self.set_base(base, *(git.without(base, each, self.base) for each in self.bases))
+
     def snapshot(self):
-        return Snapshot(self.files, self.base, self.git, self.state, self.pulls)
+        return Snapshot(self.files, self.base, self.bases, self.git, self.upstream, self.state, self.pulls)
 
     def live_accepts(self):
         return [each for each in self.operations if each.kind == "accept" and not each.is_undone]
@@ -146,7 +170,7 @@ class World:
 
     def secret(self):
         """Only its place in a hidden file makes it a secret: no pattern would."""
-        self.secrets.append(self.name("plum") + "harbour")
+        self.secrets.append(self.name("plum") + "harbour" + self.folder.name)
         return self.secrets[-1]
 
 

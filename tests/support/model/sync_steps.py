@@ -1,9 +1,8 @@
 """Two clones exchange their traces."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-
-import pytest
 
 from overtrace import api
 from overtrace.store.errors import Refused
@@ -33,10 +32,16 @@ def sync(clone, random):
     moved = {
         trace: api.show(side.repo, trace.name)["id"] for side in clones for trace in side.traces.values()
     }
+    numbers = {trace: side.repo.trace(trace.name).n for side in clones for trace in side.traces.values()}
     # Which of them goes first decides whose checkpoints get new ids in a split.
     other = second if clone is first else first
     for side in (clone, other, clone):
         api.sync(side.repo)
+    for side in clones:
+        for trace in list(side.traces.values()):
+            # A trace that arrives may take the name of one that has just gone.
+            if not (found := side.repo.find_trace(trace.name)) or found.n != numbers[trace]:
+                _forget(world, side, trace, moved[trace])
     for pair in world.pairs[:]:
         _reconcile(world, pair, moved)
     paired = {trace for pair in world.pairs for trace in pair.traces}
@@ -51,14 +56,20 @@ def sync(clone, random):
     return [[each.name for each in pair.traces] for pair in world.pairs]
 
 
+def _forget(world, clone, trace, head):
+    """Sync takes a trace away only if the other clone has pruned it, and this one has added nothing."""
+    kept = [each for side in world.clones if side is not clone for each in side.traces.values()]
+    twins = [
+        each for pair in world.pairs if trace in pair.traces and pair.head == head for each in pair.traces
+    ]
+    assert twins and not set(twins) & set(kept), f"{checks.LOST}: sync has removed {trace.name}"
+    del clone.traces[trace.name]
+
+
 def _reconcile(world, pair, heads):
     sides = list(zip(world.clones, pair.traces, strict=True))
-    present = [side.traces.get(trace.name) is trace and trace.name in side.states() for side, trace in sides]
-    if not all(present):
+    if any(side.traces.get(trace.name) is not trace for side, trace in sides):
         world.pairs.remove(pair)
-        for (side, trace), is_present in zip(sides, present, strict=True):
-            if not is_present:
-                side.traces.pop(trace.name, None)
         return
     changed = [heads[trace] != pair.head for trace in pair.traces]
     now = [api.show(side.repo, trace.name)["id"] for side, trace in sides]
@@ -78,6 +89,7 @@ def _reconcile(world, pair, heads):
 def _follow(trace, source):
     trace.files, trace.git, trace.state = source.files, source.git, source.state
     trace.base, trace.seen, trace.is_received = source.base, trace.seen | source.seen, True
+    trace.upstream, trace.has_other_base = source.upstream, source.has_other_base
     trace.base_here, trace.base_there = source.base_there, source.base_here
     trace.operations, trace.packages, trace.pulls = [], None, trace.pulls + 1
 
@@ -97,7 +109,8 @@ def _receive(here, there, source):
 
 def sync_a_pasted_secret(clone, random):
     paste_a_secret(clone, random)
-    with pytest.raises(Refused):
+    with suppress(Refused):
         api.sync(clone.repo)
+        raise AssertionError(f"{checks.LEAKED}: sync has held nothing back")
     found = leaks.places_holding(clone.world.secrets, clone.world.remote)
     assert not found, f"{checks.LEAKED}: {found}"

@@ -10,7 +10,7 @@ from overtrace.store.errors import Refused
 from support.project import shell, write
 
 from . import checks, oracle
-from .state import BROKEN, OUTPUT, PACKAGES, NotNow, Trace, pick, sources
+from .state import BROKEN, OUTPUT, PACKAGES, NotNow, Trace, Upstream, pick, sources
 
 _MOST_TRACES = 4
 _LOOK = "find . -name .git -prune -o -type f -printf '\\0%P\\n' -exec cat {} ';'"
@@ -24,6 +24,7 @@ def start(clone, random):
         clone.world.name("t"), clone.files, clone.files, clone.ignored(PACKAGES), clone.ignored(OUTPUT)
     )
     trace.git = oracle.git_state(clone.root)._replace(stashes="")
+    trace.upstream = Upstream(*[oracle.users_commit(clone.root)] * 2)
     clone.traces[trace.name] = trace
     if random.random() < 0.5:
         clone.mounted(trace)
@@ -42,7 +43,7 @@ def fork(clone, random):
     id, then = pick(random, list(source.past.items())[-4:])
     trace = replace(source, name=clone.world.name("t"), mount=None, past={}, operations=[], written=set())
     trace.files, trace.base, trace.git, trace.own = then.files, then.base, then.git, dict(source.own)
-    trace.seen, trace.is_received = set(source.seen), False
+    trace.seen, trace.is_received, trace.upstream = set(source.seen), False, then.upstream
     trace.base_here = trace.base_there = None
     if then.pulls != source.pulls:
         trace.packages = None
@@ -140,9 +141,23 @@ def use_git(clone, random):
     )
     if not (expected := clone.world.git.rehearse(script, trace.mount, trace.files)):
         raise NotNow
+    before = oracle.users_commit(trace.mount)
+    trace.upstream = trace.upstream or Upstream(before, before)
     how = _perform(clone, trace, script, random)
     trace.files, trace.git = expected
+    if oracle.users_commit(clone.world.git.plain) != before:
+        _follow_head(clone.world.git, trace)
     return trace.name, how, script
+
+
+def _follow_head(git, trace):
+    """The base goes with HEAD to the user's other commits, but never back past the start."""
+    (first, old), new = trace.upstream, oracle.users_commit(git.plain)
+    new = first if oracle.is_ancestor(git.plain, new, first) else new
+    if new != old:
+        base = git.without(trace.base, git.committed(git.plain, new), git.committed(git.plain, old))
+        trace.move_base(base, git)
+        trace.upstream, trace.has_other_base = Upstream(first, new), True
 
 
 def run_tests(clone, random):
