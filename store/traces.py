@@ -129,6 +129,13 @@ class Traces:
     def base(self, trace: Trace) -> Checkpoint:
         return self.checkpoints.get(trace.base)
 
+    def bases(self, trace: Trace) -> list[Checkpoint]:
+        """Each base that it has had, oldest first."""
+        found = [self.base(trace)]
+        while found[-1].step is None and (earlier := self.checkpoints.parent(found[-1])):
+            found.append(earlier)
+        return found[::-1]
+
     def base_of(self, checkpoint: Checkpoint) -> Checkpoint:
         """The trace's base as it was then, or as it is now for the newest checkpoint."""
         trace = self.get(checkpoint.trace)

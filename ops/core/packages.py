@@ -180,11 +180,8 @@ def _base_time(repo: Repo, trace: Trace) -> int:
 
 def _base_times(repo: Repo, trace: Trace) -> set[int]:
     """The origin time of each base that the trace has had."""
-    checkpoints = repo.store.checkpoints
-    bases = [repo.store.traces.base(repo.store.traces.get(trace.n))]
-    while bases[-1].step is None and (earlier := checkpoints.parent(bases[-1])):
-        bases.append(earlier)
-    return {checkpoints.origin(each).time for each in bases}
+    traces = repo.store.traces
+    return {repo.store.checkpoints.origin(each).time for each in traces.bases(traces.get(trace.n))}
 
 
 def _begin(folder: Path, scan: Scan, rest: Baseline) -> Baseline:

@@ -26,7 +26,7 @@ def base_here(store: Store, trace: Trace) -> Checkpoint:
     chains = originals(log)
     # The log is newest first, so each base gets the first operation that had it.
     made_by = {each.checkpoint.base: each for each in log}
-    bases = _bases(store, base)
+    bases = store.traces.bases(trace)
     # What each base is here, by its number, and that before and after each operation, by its id.
     here = {bases[0].n: bases[0].tree}
     moves: dict[str, tuple[bytes, bytes]] = {}
@@ -46,14 +46,6 @@ def base_here(store: Store, trace: Trace) -> Checkpoint:
         if logged:
             moves[logged.operation.id] = before, after
     return base._replace(tree=here[base.n])
-
-
-def _bases(store: Store, base: Checkpoint) -> list[Checkpoint]:
-    """Those that the trace has had up to this one, oldest first."""
-    found = [base]
-    while found[-1].step is None and (earlier := store.checkpoints.parent(found[-1])):
-        found.append(earlier)
-    return found[::-1]
 
 
 def _is_local(store: Store, logged: Logged) -> bool:
