@@ -24,7 +24,7 @@ from overtrace.system.durable import replace_file
 
 _FILE, _STATUS = "remote.json", "status.json"
 # A first upload can be long, and a second sync waits for it.
-_TURN_SECONDS = 3600
+_LOCK_SECONDS = 3600
 _SERVERS = ("http://", "https://")
 
 
@@ -41,7 +41,7 @@ class Address(msgspec.Struct):
     token: str = ""
     token_file: str | None = None
     ca_file: str | None = None
-    # Findings of the credential gate that the user has let through.
+    # Findings of the secret check that the user has let through.
     allowed: list[str] = []
     # Whether it also gets the worktree's own history.
     worktree: bool = False
@@ -146,9 +146,9 @@ class Remotes:
         (self.folder_of(address) / _FILE).unlink()
         remove_folder(self.folder_of(address))
 
-    def turn(self) -> AbstractContextManager[None]:
+    def lock(self) -> AbstractContextManager[None]:
         """Held by whoever syncs, or changes the list of remotes."""
-        return lock(self.folder.with_suffix(".lock"), wait=_TURN_SECONDS)
+        return lock(self.folder.with_suffix(".lock"), wait=_LOCK_SECONDS)
 
     def status(self, address: Address) -> Status:
         file = self.folder_of(address) / _STATUS

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from overtrace.ops.core.repo import Repo
 from overtrace.overlayfs.gitdir.checkout import Checkout
-from overtrace.remote.sync.secret_check import Gate
+from overtrace.remote.sync.secret_check import SecretCheck
 from overtrace.store.errors import OvertraceError, Refused
 from overtrace.store.traces import Trace
 from overtrace.worktree.git import lfs
@@ -61,7 +61,7 @@ class Publication:
     def __init__(self, repo: Repo, trace: Trace, state: State, name: str | None) -> None:
         self.store = repo.store
         self.trace = trace
-        self.gate = Gate(repo.store, repo.worktree_of(trace), ())
+        self.secret_check = SecretCheck(repo.store, repo.worktree_of(trace), ())
         checkout = Checkout.at(repo.store.trace_folder(trace))
         self.name = name or _default_name(trace, state, checkout.load(_PUBLISHED))
         self.ref = f"refs/heads/{self.name}"
@@ -194,7 +194,7 @@ class Publication:
     def _require_no_secret(self, chunks: Iterable[bytes], tip: Tip, id: str, kind: str, path: str) -> None:
         before = b""
         for chunk in chunks:
-            if self.gate.holds_hidden_secret(before + chunk):
+            if self.secret_check.holds_hidden_secret(before + chunk):
                 found = id if kind == "commit" else _commit_with(tip, id)
                 place = {"commit": "its message", "tree": "a file's name"}.get(kind, path)
                 what = f"commit {found[:12]}"

@@ -57,7 +57,7 @@ def add_remote(
     address.repository, address.is_named = repository or DEFAULT_REPOSITORY, repository is not None
     check_repository_name(address.repository)
     remotes = Remotes(repo.store.folder, repo.environ)
-    with remotes.turn():
+    with remotes.lock():
         if any(each.name.lower() == name.lower() for each in remotes.all()):
             raise Refused(f"a remote named {name} exists", f"`overtrace remote remove {name}` removes it")
         if "://" not in address.url:
@@ -77,7 +77,7 @@ def list_remotes(repo: Repo) -> RemotesData:
 def remove_remote(repo: Repo, name: str, force: bool = False) -> RemoteData:
     """Forget a remote, which keeps its data. Unless forced, received traces get all their content first."""
     remotes = Remotes(repo.store.folder, repo.environ)
-    with remotes.turn():
+    with remotes.lock():
         address = remotes.get(name)
         data = _describe(remotes, address)
         try:

@@ -48,15 +48,14 @@ def serve(
 ) -> None:
     """Serve the repositories in a folder or a bucket, until SIGINT or SIGTERM. `on_ready` gets the URL."""
     from overtrace.remote.server.app import server
-    from overtrace.remote.server.hosting import Certificate, host
+    from overtrace.remote.server.hosting import host
 
     if tls_key and not tls_cert:
         raise Usage("a key needs its certificate", "add --tls-cert")
     bucket = _bucket(storage, create=True)
     bucket.sizes("tokens")  # wrong storage should fail now, not at the first request
-    certificate = Certificate(tls_cert, tls_key or tls_cert) if tls_cert else None
     with tempfile.TemporaryDirectory(prefix="overtrace-serve-") as scratch:
-        host(server(bucket, Path(scratch)), listen, on_ready, on_request, certificate)
+        host(server(bucket, Path(scratch)), listen, on_ready, on_request, tls_cert, tls_key)
 
 
 def create_token(

@@ -15,16 +15,16 @@ from overtrace.ops.core.repo import Repo
 from overtrace.remote.errors import Invalid
 from overtrace.remote.remotes import Address, Remotes
 from overtrace.remote.sync.report import Report, Status
-from overtrace.remote.sync.run import Options
 from overtrace.remote.sync.run import sync as run_sync
-from overtrace.remote.sync.send import Selection
+from overtrace.remote.sync.send import Options
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.content.times import timestamp
 from overtrace.store.errors import NotFound, OvertraceError, Refused, Usage
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.system.durable import replace_file
 
-from .sync_errors import scrub_held, shortfall
+from .scrub import scrub_held
+from .sync_errors import shortfall
 
 # Looking through a trace that is held back is costly, so the background does it this seldom.
 _RECHECK_SECONDS = 120
@@ -47,8 +47,8 @@ def sync(
 ) -> SyncData:
     """Send and receive now, with every remote unless one is named.
 
-    All that can move does, before anything that could not is raised. `allow` lets findings of the credential
-    gate through for good, by id. `scrub` removes credentials from messages, annotations and command lines.
+    All that can move does, before anything that could not is raised. `allow` lets findings of the secret
+    check through for good, by id. `scrub` removes credentials from messages, annotations and command lines.
     With `trace`, only those traces are sent. Everything is still received.
     """
     remotes = Remotes(repo.store.folder, repo.environ)
@@ -82,15 +82,18 @@ def sync_with(
     repo: Repo, name: str, allow: Sequence[str] = (), in_background: bool = False, only: Sequence[Trace] = ()
 ) -> Report:
     remotes = Remotes(repo.store.folder, repo.environ)
-    with remotes.turn():
+    with remotes.lock():
         address = remotes.get(name)
         if allow:
             address.allowed = sorted({*address.allowed, *allow})
             remotes.save(address)
-        recheck_after = _RECHECK_SECONDS if in_background else 0
-        selection = Selection([each.uid for each in only], address.worktree)
         options = Options(
-            not address.read_only, not address.is_named, address.allowed, recheck_after, selection
+            sends=not address.read_only,
+            checks_project=not address.is_named,
+            allowed=address.allowed,
+            recheck_after=_RECHECK_SECONDS if in_background else 0,
+            only=[each.uid for each in only],
+            worktrees=address.worktree,
         )
         try:
             showing = nullcontext() if in_background else repo.progress(f"Sending to {name}")

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
-from functools import cache, partial
 
-from overtrace.ops.core.repo import Repo
 from overtrace.remote.errors import Invalid
 from overtrace.remote.sync.report import GIT_PLACE, Finding, Report
-from overtrace.remote.sync.secret_check import UNREADABLE, WITHDRAWN, Gate
-from overtrace.store import git_folders
+from overtrace.remote.sync.secret_check import UNREADABLE, WITHDRAWN
 from overtrace.store.errors import OvertraceError, Refused
-from overtrace.store.store import Store
 
 
 def shortfall(name: str, synced: Report) -> OvertraceError | None:
@@ -60,45 +55,3 @@ def describe_finding(finding: Finding) -> str:
         where = f"the {finding['place']} in {where}"
     checkpoint = f" of checkpoint {finding['checkpoint'][:10]}" if finding["checkpoint"] else ""
     return f"{finding['trace']}: {finding['kind']} in {where}{checkpoint} (id {finding['id']})"
-
-
-def scrub_held(repo: Repo, held: Sequence[Finding]) -> bool:
-    """Returns whether any text changed."""
-    store, gate = repo.store, Gate(repo.store, repo.worktree, ())
-    before = store.db.connection.total_changes()
-    checkpoints = store.checkpoints
-    without_suspects = cache(partial(_without_suspect_commits, store, gate))
-    for name, place in {
-        (each["trace"], each["place"]) for each in held if each["checkpoint"] and not each["path"]
-    }:
-        trace = store.traces.find(name)
-        for each in checkpoints.of_trace(trace.n) if trace else ():
-            key = place.removeprefix("annotation ")
-            if place == GIT_PLACE and each.attached:
-                if (kept := without_suspects(each.attached)) != each.attached:
-                    git_folders.set_attached(store, each, kept)
-            elif place == "message" and (text := _scrubbed(gate, each.message)):
-                checkpoints.set_message(each, text)
-            elif place == "command line" and each.process and (text := _scrubbed(gate, each.process.command)):
-                checkpoints.set_process(each, each.process._replace(command=text))
-            elif key != place and (text := _scrubbed(gate, checkpoints.annotations(each).get(key, ""))):
-                checkpoints.annotate(each, {key: text})
-    return store.db.connection.total_changes() != before
-
-
-def _without_suspect_commits(store: Store, gate: Gate, attached: bytes) -> bytes:
-    """A commit cannot be edited, so it goes. The trace's git folder keeps it."""
-    with store.pinned():
-        suspects = [
-            path
-            for path, entry in store.trees.walk(attached)
-            if path.endswith((b".commit", b".tag"))
-            and not entry.is_folder
-            and gate.find(store.files.read(entry))
-        ]
-        return store.trees.edit(attached, dict.fromkeys(suspects)) if suspects else attached
-
-
-def _scrubbed(gate: Gate, text: str) -> str | None:
-    clean = gate.scrubber.clean(text) if gate.find(text.encode()) else text
-    return clean if clean != text else None

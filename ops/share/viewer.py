@@ -7,7 +7,7 @@ from functools import partial
 
 from overtrace.ops.core.open_store import open_store
 from overtrace.ops.core.repo import Repo
-from overtrace.remote.server.auth import Guard
+from overtrace.remote.server.auth import TokenAuth
 from overtrace.remote.server.hosting import Served, host
 from overtrace.remote.server.tokens import OneToken
 from overtrace.remote.viewer.app import viewer
@@ -31,5 +31,5 @@ def ui(
         raise Usage(f"{port} is not a port", "give one up to 65535, or none for a free one")
     tokens = OneToken()
     store = partial(open_store, repo.store.folder, repo.environ)
-    app = Guard(viewer(Site(repo.worktree.root.name, store, LocalControls(repo))), tokens, "/")
+    app = TokenAuth(viewer(Site(repo.worktree.root.name, store, LocalControls(repo))), tokens, "/")
     host(app, f"127.0.0.1:{port}", lambda url: on_ready(f"{url}/?token={tokens.token}"), on_request)

@@ -42,14 +42,9 @@ def perform(repo: Repo, action: Action) -> Notice:
     except OvertraceError as error:
         return _refusal(repo, trace, action, error)
     after = repo.store.operations.of_traces([trace.n], limit=1)
-    is_undoable = (
-        action.verb in _LOGGED and after and (not before or before[0].operation != after[0].operation)
-    )
-    return (
-        notice._replace(commands=[commands.undo(trace, after[0]), *notice.commands])
-        if is_undoable
-        else notice
-    )
+    if action.verb in _LOGGED and after and (not before or before[0].operation != after[0].operation):
+        return notice._replace(commands=[commands.undo(trace, after[0]), *notice.commands])
+    return notice
 
 
 def _accept(repo: Repo, trace: Trace, action: Action) -> Notice:

@@ -46,7 +46,7 @@ def _replace(repo: Repo, damaged: list[Path], mirrors: list[Path]) -> list[Path]
     folder = repo.store.folder
     if mirrors:
         background_sync(folder).stop()
-    with Remotes(folder, repo.environ).turn():
+    with Remotes(folder, repo.environ).lock():
         moved = {file: set_aside(file) for file in damaged}
         if stories := moved.get(folder / STORIES):
             # A mirror says which records have been received, and would keep the lost ones from coming again.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -10,14 +11,16 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 from msgspec.msgpack import encode
+from msgspec.structs import astuple
 
+from overtrace.remote.errors import Invalid
 from overtrace.remote.sync.mirror import Mirror
 from overtrace.store import replication
-from overtrace.store.checkpoints import Checkpoint
+from overtrace.store.checkpoints import Checkpoint, Origin
+from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, REMOTE_WORKTREE, WORKTREE, Trace
 
-from .operation_facts import encode_operation
 from .records import decode
 
 # Scopes. A trace's is followed by its uid, and a story's or a memory's by the hash of its key.
@@ -35,6 +38,7 @@ GIT = "/g"
 _CheckpointId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{24}\Z")]
 _Number = Annotated[int, Meta(ge=0, le=1 << 62)]
 _Word = Annotated[str, Meta(max_length=200)]
+_Path = Annotated[str, Meta(max_length=1 << 14)]
 
 
 class About(msgspec.Struct, array_like=True):
@@ -66,6 +70,24 @@ class Writer(msgspec.Struct, array_like=True):
     pid: _Number
     name: Annotated[str, Meta(max_length=4096)]
     command: Annotated[str, Meta(max_length=1 << 16)]
+
+
+class _Origin(msgspec.Struct, array_like=True):
+    commit: Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})?\Z")]
+    branch: _Path
+    worktree: _Path
+    time: _Number
+
+
+class _Operation(msgspec.Struct, array_like=True):
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
+    sources: list[_CheckpointId]
+    undoes: Annotated[str, Meta(pattern=r"\A([0-9a-f]{12})?\Z")]
+    state_before: Literal["", "open", "accepted", "discarded", "landed"]
+    worktree: _Path
+    branch: _Path
+    # Bytes, since a path need not be UTF-8, and a reason can name one.
+    conflicts: list[tuple[bytes, bytes]]
 
 
 class Stamp(NamedTuple):
@@ -101,6 +123,27 @@ def split_key(key: str) -> tuple[str, str] | None:
 
 def read_about(value: bytes) -> About:
     return decode(value, About, "a trace's description")
+
+
+def read_operation(value: bytes) -> Operation:
+    *fields, conflicts = astuple(decode(value, _Operation, "an operation"))
+    if not all(path and b"\0" not in path for path, _ in conflicts):
+        raise Invalid("an operation names a conflict at an impossible path")
+    return Operation(*fields)._replace(conflicts=[list(map(os.fsdecode, pair)) for pair in conflicts])
+
+
+def read_origin(value: bytes) -> Origin:
+    return Origin(*astuple(decode(value, _Origin, "a checkpoint's origin")))
+
+
+def read_split(value: bytes) -> str:
+    return decode(value, _CheckpointId, "a checkpoint's earlier id")
+
+
+def _encode_operation(operation: Operation) -> bytes:
+    """The names of uncaptured files stay home: only the machine that wrote them can undo that."""
+    conflicts = [list(map(os.fsencode, pair)) for pair in operation.conflicts]
+    return encode((*operation[:6], conflicts))
 
 
 def about(trace: Trace) -> bytes:
@@ -143,7 +186,7 @@ def checkpoint_facts(store: Store, checkpoints: Iterable[Checkpoint]) -> dict[st
         if (origin := store.checkpoints.origin(each)).time or base is None:
             facts[key + ORIGIN] = encode(origin)
         if operation := store.operations.at(each):
-            facts[key + OPERATION] = encode_operation(operation)
+            facts[key + OPERATION] = _encode_operation(operation)
         if other := store.operations.split_at(each):
             facts[key + SPLIT] = encode(other)
         for name, value in store.checkpoints.annotations(each).items():

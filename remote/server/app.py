@@ -26,7 +26,7 @@ from overtrace.remote.format.records import MAX_RECORD, PACK_NAME, Record
 from overtrace.remote.viewer.app import ERROR_PAGES
 from overtrace.store.errors import OvertraceError, Refused, Usage
 
-from .auth import Guard, refusal
+from .auth import TokenAuth, refusal
 from .repositories import PAGES, Repositories
 from .tokens import Tokens
 
@@ -34,7 +34,7 @@ from .tokens import Tokens
 _AT_ONCE = 4
 _IN_MEMORY = 256 << 10
 _SILENT_SECONDS = 60
-_STATUSES = ((ReadOnly, 403), (Refused, 403), (Stale, 409), (Invalid, 400), (Usage, 400))
+_STATUSES = ((Refused, 403), (Stale, 409), (Invalid, 400), (Usage, 400))
 
 _Handler = Callable[[Request, Repository], Awaitable[Response]]
 
@@ -45,7 +45,7 @@ class _TooLarge(Exception):
 
 def server(bucket: Bucket, scratch: Path) -> ASGIApp:
     """`scratch` is a folder whose content may be lost at any restart."""
-    return Guard(_Server(bucket, scratch).app, Tokens(bucket), PAGES)
+    return TokenAuth(_Server(bucket, scratch).app, Tokens(bucket), PAGES)
 
 
 class _Server:
@@ -53,8 +53,8 @@ class _Server:
         self.bucket = bucket
         self.scratch = scratch
         self._limiter = trio.CapacityLimiter(_AT_ONCE)
-        # Appends take turns, so that only servers race for a number, not all their clients.
-        self._turns: dict[str, trio.Lock] = defaultdict(trio.Lock)
+        # One append at a time, so that only servers race for a number, not all their clients.
+        self._append_locks: dict[str, trio.Lock] = defaultdict(trio.Lock)
         self.app = Starlette(
             routes=[
                 self._route("GET", "log", self._read_log),
@@ -72,8 +72,7 @@ class _Server:
         async def endpoint(request: Request) -> Response:
             name, grant = request.path_params["repository"], request.scope["grant"]
             try:
-                if not grant.covers(name):
-                    raise Refused(f"the token is not for the repository {name}", "ask for one that is")
+                grant.require(name)
                 if method != "GET" and grant.read_only:
                     raise ReadOnly("the token is read-only", "ask for one that may write")
                 return await handler(request, Repository(self.bucket, name))
@@ -104,7 +103,7 @@ class _Server:
 
         with self._spool() as body:
             await _read_body(request, body, MAX_RECORD)
-            async with self._turns[request.path_params["repository"]]:
+            async with self._append_locks[request.path_params["repository"]]:
                 return await self._answer(lambda: append(body))
 
     async def _read_pack(self, request: Request, repository: Repository) -> Response:

@@ -55,7 +55,7 @@ class RateLimit:
         return True
 
 
-class Guard:
+class TokenAuth:
     """Puts the token's `Grant` in `scope["grant"]`. `/health` alone needs none.
 
     A program sends `Authorization: Bearer TOKEN`. A browser signs in once, with `?token=TOKEN` or a form, and

@@ -9,7 +9,8 @@ from pathlib import Path
 from overtrace.remote.format.log import Repository
 from overtrace.remote.sync.fetch import Fetcher
 from overtrace.remote.sync.mirror import Mirror
-from overtrace.remote.sync.run import Options, sync
+from overtrace.remote.sync.run import sync
+from overtrace.remote.sync.send import Options
 from overtrace.store.gc.sweep import shrink, sweep
 from overtrace.store.store import Store
 
@@ -22,12 +23,12 @@ class Cache:
     def __init__(self, repository: Repository, folder: Path) -> None:
         self.repository = repository
         self.folder = folder
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._fresh_until = 0.0
 
     def open(self) -> Store:
         """From any thread. The caller closes the store."""
-        with self._turn:
+        with self._lock:
             if time.monotonic() > self._fresh_until:
                 self._follow()
                 self._fresh_until = time.monotonic() + _FRESH_SECONDS

@@ -44,17 +44,13 @@ class Served(NamedTuple):
     fault: str
 
 
-class Certificate(NamedTuple):
-    file: str
-    key_file: str
-
-
 def host(
     app: ASGIApp,
     listen: str,
     on_ready: Callable[[str], None],
-    on_request: Callable[[Served], None] = lambda _: None,
-    certificate: Certificate | None = None,
+    on_request: Callable[[Served], None],
+    tls_cert: str | None = None,
+    tls_key: str | None = None,
 ) -> None:
     """`listen` is HOST:PORT, where port 0 takes a free one. `on_ready` gets the URL."""
     config = Config()
@@ -62,8 +58,8 @@ def host(
     config.include_server_header = False
     config.alpn_protocols = ["http/1.1"]
     config.keep_alive_timeout = config.ssl_handshake_timeout = _IDLE_SECONDS
-    if certificate:
-        config.certfile, config.keyfile = certificate
+    if tls_cert:
+        config.certfile, config.keyfile = tls_cert, tls_key or tls_cert
         config.keyfile_password = ""  # or else OpenSSL prompts for one
     try:
         tls = config.create_ssl_context()

@@ -16,7 +16,7 @@ from overtrace.remote.format.log import Position, Repository
 from overtrace.remote.viewer.app import static, viewer
 from overtrace.remote.viewer.rendering import SAFETY, http_status, render
 from overtrace.remote.viewer.visit import Site
-from overtrace.store.errors import NotFound, OvertraceError, Refused
+from overtrace.store.errors import NotFound, OvertraceError
 
 from .auth import refusal_for
 from .cache import Cache
@@ -55,10 +55,8 @@ class Repositories:
                 return RedirectResponse(f"{wanted}/", 303, SAFETY)
             except OvertraceError as error:
                 problem = f"{error.message}; {error.hint}"
-        site, covers_all = (
-            SimpleNamespace(title="server", controls=None),
-            EVERY_REPOSITORY in grant.repositories,
-        )
+        site = SimpleNamespace(title="server", controls=None)
+        covers_all = EVERY_REPOSITORY in grant.repositories
         return render("repositories", 200, site=site, names=names, covers_all=covers_all, problem=problem)
 
     async def _view(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -69,8 +67,7 @@ class Repositories:
         await app(scope, receive, send)
 
     async def _viewer(self, grant: Grant, name: str) -> ASGIApp:
-        if not grant.covers(name):
-            raise Refused(f"the token is not for the repository {name}", "ask for one that is")
+        grant.require(name)
         if name not in self._viewers:
             repository = Repository(self.bucket, name)
             # A mistyped name must not cost a store.

@@ -14,7 +14,7 @@ import msgspec
 from overtrace.remote.backends.buckets import Bucket
 from overtrace.remote.errors import Invalid, Unreachable
 from overtrace.remote.format.log import check_repository_name
-from overtrace.store.errors import NotFound, Usage
+from overtrace.store.errors import NotFound, Refused, Usage
 
 EVERY_REPOSITORY = "*"
 
@@ -34,8 +34,9 @@ class Grant(msgspec.Struct, frozen=True):
     # The hash of the token's `cookie_for`.
     cookie: str = ""
 
-    def covers(self, repository: str) -> bool:
-        return repository in self.repositories or EVERY_REPOSITORY in self.repositories
+    def require(self, repository: str) -> None:
+        if repository not in self.repositories and EVERY_REPOSITORY not in self.repositories:
+            raise Refused(f"the token is not for the repository {repository}", "ask for one that is")
 
 
 def new_token() -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from overtrace.remote.errors import Invalid, Stale
 from overtrace.remote.format import facts
@@ -11,12 +12,12 @@ from overtrace.remote.format.packs import read_pack
 from overtrace.remote.format.records import Facts, Pack, Record, decode
 from overtrace.store.content import trees
 from overtrace.store.content.files import CHUNK
-from overtrace.store.content.objects import ID_SIZE
+from overtrace.store.content.objects import ID_SIZE, Objects
 from overtrace.store.errors import Damaged
 from overtrace.store.store import Store
 from overtrace.system.log import ignoring
 
-from .mirror import Mirror, RemoteObjects
+from .mirror import Mirror
 from .upload import Uploader
 
 # What must leave the remote: old values of facts, or also the objects that no fact leads to any more.
@@ -41,7 +42,7 @@ def compact_if_due(store: Store, mirror: Mirror, has_sent: bool) -> None:
     need = mirror.note("compaction", 0)
     if need:
         compact(store, mirror, need)
-        mirror.wipe()
+        mirror.db.rebuild()
         mirror.set_note("compaction", None)
     elif has_sent and mirror.position.number - mirror.epoch > MOST_RECORDS:
         with suppress(Stale):  # another machine is at it
@@ -53,7 +54,7 @@ def compact_if_due(store: Store, mirror: Mirror, has_sent: bool) -> None:
 def compact(store: Store, mirror: Mirror, need: int) -> None:
     """Safe beside any other sync: a writer that has not read the snapshot cannot append after it."""
     mirror.remote.check_writable()
-    reach = _Reach(RemoteObjects(mirror, store.objects))
+    reach = _Reach(mirror, store.objects)
     epoch = mirror.epoch
     repacked: list[Pack] = []
     replaced: set[str] = set()
@@ -119,8 +120,8 @@ def _repack(mirror: Mirror, packs: list[Pack], left_out: Collection[bytes]) -> l
 class _Reach:
     """The objects that facts lead to. Asking again costs only what is new."""
 
-    def __init__(self, objects: RemoteObjects) -> None:
-        self.objects = objects
+    def __init__(self, mirror: Mirror, local: Objects) -> None:
+        self._read = partial(mirror.read, local=local)
         self._live: set[bytes] = set()
         # Apart from `_live`, since a file can have the very bytes of a tree.
         self._trees: set[bytes] = set()
@@ -137,13 +138,13 @@ class _Reach:
         while level := level - self._trees:
             self._trees |= level
             entries: set[trees.Entry] = set()
-            for _, data in self.objects.each(level):
+            for _, data, _ in self._read(level):
                 with ignoring(Damaged):
                     entries.update(trees.decode(data).values())
             self._live.update(level, (entry.id for entry in entries))
             lists |= {entry.id for entry in entries if entry.size > CHUNK}
             level = {entry.id for entry in entries if entry.is_folder}
-        for _, listed in self.objects.each(lists - self._lists):
+        for _, listed, _ in self._read(lists - self._lists):
             self._live.update(listed[at : at + ID_SIZE] for at in range(0, len(listed), ID_SIZE))
         self._lists |= lists
         return self._live

@@ -29,7 +29,6 @@ from overtrace.remote.format.facts import (
     Place,
     State,
 )
-from overtrace.remote.format.operation_facts import read_operation, read_origin, read_split
 from overtrace.remote.format.records import Id, decode
 from overtrace.store import git_folders, replication
 from overtrace.store.checkpoints import KEPT_PATHS, MAX_MESSAGE, Checkpoint, Process
@@ -40,7 +39,7 @@ from overtrace.store.migration import Converter
 from overtrace.store.store import Store
 from overtrace.store.traces import OPEN, OVERLAY, REMOTE_WORKTREE, WORKTREE, check_name
 
-from .mirror import Mirror
+from .mirror import Fact, Mirror
 from .redactions import Redactor, removals
 
 _T = TypeVar("_T")
@@ -57,7 +56,7 @@ class Incoming:
         self.scope = facts.TRACE + uid
         self.trace = None if afresh else store.traces.with_uid(uid)
         self._changed = mirror.changed_facts(self.scope) if self.trace else mirror.facts(self.scope)
-        about = self._theirs(ABOUT)
+        about = self._fact(ABOUT).theirs
         self.is_gone = about is None
         self.name = self.trace.name if self.trace else uid
         if about is None:
@@ -70,8 +69,9 @@ class Incoming:
         self._dropped: list[int] = []
         self._sort_checkpoints()
         if self.new:
-            self._changed[STATE] = self._changed.get(STATE) or mirror.fact(self.scope, STATE)
-        self._has_own_work = self._find_own_work()
+            self._changed[STATE] = self._fact(STATE)
+        ends = (store.traces.base(self.trace), store.traces.head(self.trace)) if self.trace else ()
+        self._has_own_work = not all(map(self.shares, ends))
         self._local = facts.checkpoint_facts(store, self._known.values())
         self._local |= facts.trace_facts(store, self.trace) if self.trace else {}
         self._taken = {
@@ -126,10 +126,9 @@ class Incoming:
         """The trees to take in, each with the git commit whose files it most likely has."""
         if not self.trees and not self.git_states:
             return {}
-        noted = self._theirs(CHECKPOINT + self._line.base + ORIGIN)
-        return dict.fromkeys(
-            (*self.trees.values(), *self.git_states.values()), (noted and read_origin(noted).commit) or "HEAD"
-        )
+        noted = self._fact(CHECKPOINT + self._line.base + ORIGIN).theirs
+        commit = (noted and facts.read_origin(noted).commit) or "HEAD"
+        return dict.fromkeys((*self.trees.values(), *self.git_states.values()), commit)
 
     def prepare(self, redactor: Redactor) -> None:
         """The slow part, which needs the trees and no transaction."""
@@ -184,8 +183,8 @@ class Incoming:
         gone = removed.keys() - own - {folder for path in own for folder in parents(path)}
         return store.trees.edit(checkpoint.tree, dict.fromkeys(gone))
 
-    def _theirs(self, key: str) -> bytes | None:
-        return (self._changed.get(key) or self.mirror.fact(self.scope, key)).theirs
+    def _fact(self, key: str) -> Fact:
+        return self._changed.get(key) or self.mirror.fact(self.scope, key)
 
     def _read(self, key: str, kind: type[_T]) -> _T:
         """The value that the fact has after the merge."""
@@ -198,9 +197,7 @@ class Incoming:
         trace = self.trace
         first = self.store.traces.first(trace) if trace else None
         for id in {split[0] for key in self._changed if (split := facts.split_key(key))}:
-            place, agreed = self._changed.get(CHECKPOINT + id) or self.mirror.fact(
-                self.scope, CHECKPOINT + id
-            )
+            place, agreed = self._fact(CHECKPOINT + id)
             own = facts.find_checkpoint(self.store, id) if trace else None
             if trace and own and own.trace == trace.n:
                 if place:
@@ -213,12 +210,6 @@ class Incoming:
                 if not was_pruned:
                     self.new[id] = new
         self.new = _in_order(self.new)
-
-    def _find_own_work(self) -> bool:
-        if self.trace is None:
-            return False
-        ends = self.store.traces.base(self.trace), self.store.traces.head(self.trace)
-        return not all(map(self.shares, ends))
 
     def _merged(self, key: str) -> bytes | None:
         theirs, agreed = self._changed[key]
@@ -269,15 +260,9 @@ class Incoming:
             step = step if place.step is None else place.step
             parent = rows.get(place.parent or "") or facts.find_checkpoint(store, place.parent)
             base = rows.get(place.base or "") or facts.find_checkpoint(store, place.base)
+            base_number = self._base_number(trace, place, base)
             rows[id] = store.checkpoints.add(
-                *(
-                    trace,
-                    place.step,
-                    parent,
-                    self._base_number(trace, place, base),
-                    self.trees[id],
-                    place.cause,
-                ),
+                *(trace, place.step, parent, base_number, self.trees[id], place.cause),
                 when=place.time,
                 attached=self.git_states.get(id),
                 paths=self._paths[id],
@@ -293,21 +278,20 @@ class Incoming:
 
     def _amend(self, checkpoint: Checkpoint, part: str, key: str) -> None:
         store = self.store
-        is_set = self._taken[key] is not None
+        value = self._taken[key]
         if part == MESSAGE:
-            store.checkpoints.set_message(checkpoint, self._read(key, str) if is_set else "")
-        elif part == PROCESS and is_set:
-            process = Process(*astuple(self._read(key, facts.Writer)))
-            store.checkpoints.set_process(checkpoint, process)
+            store.checkpoints.set_message(checkpoint, "" if value is None else self._read(key, str))
         elif part.startswith(ANNOTATION):
-            value = self._read(key, str) if is_set else ""
-            store.checkpoints.annotate(checkpoint, {part.removeprefix(ANNOTATION): value})
-        elif part == ORIGIN and is_set:
-            store.checkpoints.add_origin(checkpoint, read_origin(self._taken[key] or b""))
-        elif part == OPERATION and is_set and checkpoint.id in self.new:
-            store.operations.add(checkpoint, read_operation(self._taken[key] or b""))
-        elif part == SPLIT and is_set and checkpoint.id in self.new:
-            store.operations.add_split(checkpoint, read_split(self._taken[key] or b""))
+            text = "" if value is None else self._read(key, str)
+            store.checkpoints.annotate(checkpoint, {part.removeprefix(ANNOTATION): text})
+        elif part == PROCESS and value is not None:
+            store.checkpoints.set_process(checkpoint, Process(*astuple(self._read(key, facts.Writer))))
+        elif part == ORIGIN and value is not None:
+            store.checkpoints.add_origin(checkpoint, facts.read_origin(value))
+        elif part == OPERATION and value is not None and checkpoint.id in self.new:
+            store.operations.add(checkpoint, facts.read_operation(value))
+        elif part == SPLIT and value is not None and checkpoint.id in self.new:
+            store.operations.add_split(checkpoint, facts.read_split(value))
         elif part == GIT and self.git_states.get(checkpoint.id, EMPTY) not in (EMPTY, checkpoint.attached):
             git_folders.set_attached(store, checkpoint, self.git_states[checkpoint.id])
         elif part == TREE and checkpoint.tree != self.trees[checkpoint.id]:

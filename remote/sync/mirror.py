@@ -71,10 +71,6 @@ class Mirror:
                 continue
         return self._refresh()
 
-    def wipe(self) -> None:
-        """Leave no old value in free pages or in the log."""
-        self.db.run("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-
     def unmerged(self, prefix: str) -> list[str]:
         """The scopes in which the remote has changed since they were last merged."""
         query = "SELECT DISTINCT scope FROM facts INDEXED BY facts_to_merge WHERE theirs IS NOT agreed"
@@ -118,6 +114,16 @@ class Mirror:
         for name, id in self.db.each("SELECT name, id FROM objects JOIN packs ON n = pack"):
             found[name].append(id)
         return found
+
+    def read(self, ids: Iterable[bytes], local: Objects) -> Iterator[tuple[bytes, bytes, bytes | None]]:
+        """Those of these objects that the store or the remote has: id, bytes, and the base of a delta."""
+        absent = []
+        for id in ids:
+            if id in local:
+                yield id, local.get(id), None
+            else:
+                absent.append(id)
+        yield from ((slot.id, data, slot.base) for slot, data in self.download(absent, local))
 
     def download(self, ids: Iterable[bytes], local: Objects) -> Iterator[tuple[Slot, bytes]]:
         """Those of these objects that the remote has, each checked against its hash."""
@@ -222,15 +228,6 @@ class RemoteObjects(Objects):
         self.local = local
 
     def get(self, id: bytes) -> bytes:
-        for _, data in self.each([id]):
+        for _, data, _ in self.mirror.read([id], self.local):
             return data
         raise Stale(f"object {id.hex()[:12]} is missing from the remote")
-
-    def each(self, ids: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        absent = []
-        for id in ids:
-            if id in self.local:
-                yield id, self.local.get(id)
-            else:
-                absent.append(id)
-        yield from ((slot.id, data) for slot, data in self.mirror.download(absent, self.local))

@@ -26,7 +26,7 @@ from .merge_facts import Incoming
 from .mirror import Mirror
 from .redactions import Redactor
 from .report import Report
-from .validate_trees import Intake
+from .validate_trees import TreeValidator
 
 FORKED_FROM = "sync.forked-from"
 # With this much content missing, another look at the worktree costs less than the download may.
@@ -63,10 +63,10 @@ class _Receiver:
                 self._take(incoming)
             except (Invalid, Usage, Refused, Damaged) as error:
                 self.store.objects.drop_pending()
-                self.__dict__.pop("_intake", None)
+                self.__dict__.pop("_validator", None)
                 self.report["failed"].append({"trace": name, "message": error.message})
             except (Moved, Busy):
-                self.__dict__.pop("_intake", None)
+                self.__dict__.pop("_validator", None)
                 self.report["waiting"].append(name)
 
     def _created(self, scope: str) -> int:
@@ -75,13 +75,13 @@ class _Receiver:
         return 0
 
     @cached_property
-    def _intake(self) -> Intake:
-        intake = Intake(self.store, self.mirror)
+    def _validator(self) -> TreeValidator:
+        validator = TreeValidator(self.store, self.mirror)
         if not self.store.worktrees.scanned_trees():
             self._scan()
         for tree in self.store.worktrees.scanned_trees():
-            intake.trust(tree)
-        return intake
+            validator.trust(tree)
+        return validator
 
     def _scan(self) -> None:
         if self.clone and not self._has_scanned:
@@ -111,11 +111,11 @@ class _Receiver:
     def _admit(self, incoming: Incoming) -> None:
         if not (roots := incoming.roots()):
             return
-        intake = self._intake
+        validator = self._validator
         if incoming.trace:
-            intake.trust(self.store.traces.head(incoming.trace).tree)
-        intake.admit(roots)
-        if sum(size for _, size, _ in intake.promised.values()) > _WORTH_A_SCAN:
+            validator.trust(self.store.traces.head(incoming.trace).tree)
+        validator.admit(roots)
+        if sum(size for _, size, _ in validator.promised.values()) > _WORTH_A_SCAN:
             self._scan()
 
     def _merge(self, incoming: Incoming) -> None:
@@ -124,7 +124,7 @@ class _Receiver:
         incoming.prepare(self.redactor)
         if incoming.roots():
             with store.db.transaction():
-                promised = self._intake.promised
+                promised = self._validator.promised
                 promises.add(store, promised.values())
             promised.clear()
         trace = incoming.trace

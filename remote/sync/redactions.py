@@ -25,7 +25,7 @@ def withdrawn(store: Store, mirror: Mirror, rewritten: Iterable[tuple[bytes, byt
     level = dict(rewritten)
     while level:
         below = {}
-        for id, data in RemoteObjects(mirror, store.objects).each(level):
+        for id, data, _ in mirror.read(level, store.objects):
             kept = encode_tree({}) if level[id] == EMPTY else store.objects.get(level[id])
             for _, old, new in Packed(data).differences(Packed(kept)):
                 if old and old.is_folder:

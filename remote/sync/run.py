@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple
 
 from msgspec.msgpack import encode
 
@@ -24,23 +22,10 @@ from .local import Clone
 from .mirror import Mirror
 from .receive import receive
 from .report import Report, new_report
-from .send import Selection, Sender, changed_traces
+from .send import Options, Sender, changed_traces
 
 _ATTEMPTS = 12
 _ANCHOR = "anchor"
-
-
-class Options(NamedTuple):
-    sends: bool = True
-    # Whether to refuse a remote repository that another project began.
-    checks_project: bool = False
-    # Findings that the user has let through.
-    allowed: Collection[str] = ()
-    # For how many seconds a trace that was held back is left alone.
-    recheck_after: float = 0
-    selection: Selection = Selection()
-    # Takes the objects and bytes sent so far.
-    progress: Callable[[int, int], None] | None = None
 
 
 def sync(store: Store, mirror: Mirror, clone: Clone | None, options: Options) -> Report:
@@ -62,15 +47,10 @@ def _attempt(store: Store, mirror: Mirror, clone: Clone | None, options: Options
     receive(store, mirror, clone, report)
     stories.receive(store, mirror, report)
     if clone is None or not options.sends:
-        changed_traces(store, mirror, Selection(worktrees=True))
+        changed_traces(store, mirror, Options(worktrees=True))
         return report
-    sender = Sender(store, mirror, clone.worktree, after, report, options.progress)
-    sender.run(
-        options.selection,
-        options.allowed,
-        options.recheck_after,
-        {} if after.number else _project(clone.worktree),
-    )
+    extra = {} if after.number else _project(clone.worktree)
+    Sender(store, mirror, options, after, report).run(clone.worktree, extra)
     try:
         compact_if_due(store, mirror, has_sent=mirror.position != after)
     except ReadOnly:

@@ -6,7 +6,6 @@ import io
 import os
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property, lru_cache
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from overtrace.store.content.files import CHUNK
@@ -41,8 +40,8 @@ class Suspect(NamedTuple):
     kind: str
 
 
-class Gate:
-    def __init__(self, store: Store, worktree: Worktree | None, allowed: Collection[str]) -> None:
+class SecretCheck:
+    def __init__(self, store: Store, worktree: Worktree, allowed: Collection[str]) -> None:
         self.store = store
         self.worktree = worktree
         self.allowed = allowed
@@ -54,7 +53,7 @@ class Gate:
     def scrubber(self) -> Scrubber:
         """Knows the hidden files of every worktree and trace, whose values may have been copied anywhere."""
         scrubber = Scrubber(store_folder=self.store.folder)
-        for root in filter(os.path.isdir, set(self.worktree.all_roots())) if self.worktree else ():
+        for root in filter(os.path.isdir, set(self.worktree.all_roots())):
             scrubber.learn_files(find_private_files(Worktree.at(root), self.store.folder))
         for trace in traces_with_layers(self.store):
             scrubber.learn_trace(self.store, trace)
@@ -94,13 +93,13 @@ class Gate:
             self._searched += len(text)
             if self.find(text, path) is None:
                 continue
-            if self._is_committed(entry, commit) or self._is_committed(entry, "HEAD"):
+            if self._is_committed(entry, commit, "HEAD"):
                 return None
             if found := self._unless_allowed(self._suspect(self._new_lines(text, path, commit), path)):
                 return found
         get = self.store.objects.get
         is_archive = archive_format(path, get(chunks[0]), get(chunks[-1]))
-        if not is_archive or self._is_committed(entry, commit) or self._is_committed(entry, "HEAD"):
+        if not is_archive or self._is_committed(entry, commit, "HEAD"):
             return None
         return self._check_archive(path, io.BufferedReader(_StoredFile(self.store, entry)), entry.id)
 
@@ -120,7 +119,7 @@ class Gate:
 
     def _is_in_head(self, value: str) -> bool:
         """Whether the project has committed this value, as `.env.example` does with a default password."""
-        if self.worktree is None or "\n" in value or not self.worktree.commit():
+        if "\n" in value or not self.worktree.commit():
             return False
         search = ("grep", "--fixed-strings", "--word-regexp", "--files-with-matches", "-f", "-", "HEAD")
         return bool(self.worktree.ask(*search, "--", stdin=to_bytes(value)))
@@ -144,15 +143,15 @@ class Gate:
             text = before + get(chunks[at]) + after
             yield text.replace(b"\0", b"") if is_wide else text
 
-    def _is_committed(self, entry: Entry, commit: str) -> bool:
-        blobs = self._blobs(commit)
-        if not blobs:
-            return False
-        object_format = objects.hash_name(next(iter(blobs)).decode())
-        return git_id(self.store, entry, object_format).encode() in blobs
+    def _is_committed(self, entry: Entry, *commits: str) -> bool:
+        """Whether one of these commits has this content, at any path."""
+        return any(
+            git_id(self.store, entry, objects.hash_name(next(iter(blobs)).decode())).encode() in blobs
+            for blobs in filter(None, map(self._blobs, commits))
+        )
 
     def _list_blobs(self, commit: str) -> set[bytes]:
-        if self.worktree is None or not self.worktree.commit(commit):
+        if not self.worktree.commit(commit):
             return set()
         listed = self.worktree.git("ls-tree", "-r", "-z", commit)
         return {line.split(None, 3)[2] for line in listed.split(b"\0") if line}
@@ -173,12 +172,12 @@ class Gate:
 
     def _in_git(self, path: bytes, commit: str) -> tuple[Worktree, str] | None:
         """The checkout that would have committed this path, and its name for the committed version."""
-        if self.worktree is None or b"\n" in path:
+        if b"\n" in path:
             return None
         file = self.worktree.root / os.fsdecode(path)
         checkout = Worktree.around(file.parent) or self.worktree
         if checkout.root != self.worktree.root:  # a submodule has commits of its own
-            commit, path = "HEAD", os.fsencode(Path(file).relative_to(checkout.root).as_posix())
+            commit, path = "HEAD", os.fsencode(file.relative_to(checkout.root).as_posix())
         return checkout, f"{commit}:{os.fsdecode(path)}"
 
 

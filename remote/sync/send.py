@@ -21,8 +21,8 @@ from overtrace.worktree.git.repository import Worktree
 from . import compaction, stories
 from .mirror import Mirror
 from .redactions import withdrawn
-from .report import Finding, Report
-from .secret_check import Gate
+from .report import Report
+from .secret_check import SecretCheck
 from .send_plan import Outgoing
 from .upload import Uploader
 
@@ -32,83 +32,70 @@ ANNOUNCED_BYTES = 16 << 20
 _RECORD_BYTES = 4 << 20
 
 
-class Selection(NamedTuple):
-    """What is meant to be sent."""
-
+class Options(NamedTuple):
+    sends: bool = True
+    # Whether to refuse a remote repository that another project began.
+    checks_project: bool = False
+    # Findings that the user has let through.
+    allowed: Collection[str] = ()
+    # For how many seconds a trace that was held back is not looked at again.
+    recheck_after: float = 0
     # The uids of the only traces to send. Then no story, memory or pruning goes either.
     only: Collection[str] = ()
     # Whether the histories of real folders go too.
     worktrees: bool = False
+    # Takes the objects and bytes sent so far.
+    progress: Callable[[int, int], None] | None = None
 
 
-def changed_traces(store: Store, mirror: Mirror, selection: Selection) -> list[Outgoing]:
+def changed_traces(store: Store, mirror: Mirror, options: Options) -> list[Outgoing]:
     """Those with something to send. The others are noted, so that they cost nothing next time."""
     found = []
     unmerged = set(mirror.unmerged(facts.TRACE))
     for uid, stamp in facts.stamps(store).items():
-        if selection.only and uid not in selection.only:
+        if options.only and uid not in options.only:
             continue
-        if stamp != facts.sent_stamp(mirror, uid) and facts.TRACE + uid not in unmerged:
-            with suppress(NotFound):  # pruned just now
-                if trace := store.traces.with_uid(uid):
-                    stays_home = trace.kind in (WORKTREE, REMOTE_WORKTREE) and not (
-                        selection.only or selection.worktrees
-                    )
-                    if stays_home and not mirror.fact(facts.TRACE + uid, facts.ABOUT).agreed:
-                        continue
-                    outgoing = Outgoing(store, mirror, trace, stamp, stays_home)
-                    if outgoing.facts:
-                        found.append(outgoing)
-                    elif not stays_home:
-                        mirror.set_note(f"stamp/{uid}", stamp)
+        is_changed = stamp != facts.sent_stamp(mirror, uid) and facts.TRACE + uid not in unmerged
+        if not is_changed or not (trace := store.traces.with_uid(uid)):
+            continue
+        stays_home = trace.kind in (WORKTREE, REMOTE_WORKTREE) and not (options.only or options.worktrees)
+        if stays_home and not mirror.fact(facts.TRACE + uid, facts.ABOUT).agreed:
+            continue
+        with suppress(NotFound):  # pruned just now
+            outgoing = Outgoing(store, mirror, trace, stamp, stays_home)
+            if outgoing.facts:
+                found.append(outgoing)
+            elif not stays_home:
+                mirror.set_note(f"stamp/{uid}", stamp)
     return found
-
-
-class _NoRecords:
-    """In place of the stories and memories to send."""
-
-    def __init__(self) -> None:
-        self.facts: dict[str, Facts] = {}
-        self.findings: list[Finding] = []
-        self.takes_back = False
-
-    def note_sent(self) -> None:
-        """They still wait to be sent."""
 
 
 class Sender:
     """One attempt. `Stale` means that the remote moved on: receive again, and make another."""
 
     def __init__(
-        self,
-        store: Store,
-        mirror: Mirror,
-        worktree: Worktree,
-        after: Position,
-        report: Report,
-        progress: Callable[[int, int], None] | None,
+        self, store: Store, mirror: Mirror, options: Options, after: Position, report: Report
     ) -> None:
         """`after` is how far the log had been read when the store last merged it."""
         self.store = store
         self.mirror = mirror
-        self.worktree = worktree
+        self.options = options
         self.after = after
         self.report = report
-        self.progress = progress
         self._unannounced: list[Pack] = []
         self._objects = 0
 
-    def run(
-        self, selection: Selection, allowed: Collection[str], recheck_after: float, extra: dict[str, Facts]
-    ) -> None:
-        """A trace that was held back less than `recheck_after` seconds ago is not looked at again."""
-        store, mirror = self.store, self.mirror
-        gate = Gate(store, self.worktree, allowed)
+    def run(self, worktree: Worktree, extra: dict[str, Facts]) -> None:
+        """`extra` goes along if anything else is sent."""
+        store, mirror, options = self.store, self.mirror, self.options
+        secrets = SecretCheck(store, worktree, options.allowed)
+        records, pruned = stories.Outgoing(mirror), {}
         with store.pinned():
-            ready = self._plan(changed_traces(store, mirror, selection), gate, recheck_after)
-            records = stories.Outgoing(store, mirror, gate) if not selection.only else _NoRecords()
+            ready = self._plan(changed_traces(store, mirror, options), secrets)
+            if not options.only:
+                records.collect(store, secrets)
+                pruned = self._pruned()
             self.report["held"] += records.findings
-            pruned = {} if selection.only else self._pruned()
             scopes = {each.scope: each.facts for each in ready} | records.facts | pruned
             if gone := withdrawn(store, mirror, (pair for each in ready for pair in each.rewritten)):
                 scopes = {facts.WITHDRAWN: gone} | scopes
@@ -138,16 +125,16 @@ class Sender:
             if each.new_checkpoints:
                 mirror.set_note(f"received/{each.trace.uid}", None)
 
-    def _plan(self, changed: list[Outgoing], gate: Gate, recheck_after: float) -> list[Outgoing]:
+    def _plan(self, changed: list[Outgoing], secrets: SecretCheck) -> list[Outgoing]:
         ready = []
         planned: set[bytes] = set()
         for each in changed:
             note = f"held/{each.trace.uid}"
             when, each.findings = self.mirror.note(note, (0, []))
-            if time.time() >= when + recheck_after:
+            if time.time() >= when + self.options.recheck_after:
                 each.findings = []
                 try:
-                    each.plan(gate, planned)
+                    each.plan(secrets, planned)
                 except (Damaged, Invalid) as error:
                     self.report["failed"].append({"trace": each.trace.name, "message": error.message})
                     continue
@@ -185,8 +172,8 @@ class Sender:
         self._unannounced.append(pack)
         self._objects += pack.count
         self.report["uploaded"] += pack.size
-        if self.progress:
-            self.progress(self._objects, self.report["uploaded"])
+        if self.options.progress:
+            self.options.progress(self._objects, self.report["uploaded"])
         if sum(each.size for each in self._unannounced) >= ANNOUNCED_BYTES:
             self._append({})
 

@@ -31,7 +31,7 @@ from overtrace.worktree.git.trace_state import file_of
 
 from .mirror import Mirror
 from .report import GIT_PLACE, Finding
-from .secret_check import Gate, Suspect
+from .secret_check import SecretCheck, Suspect
 from .validate_trees import check_entry
 
 # Past this many, the list would help nobody.
@@ -99,12 +99,12 @@ class Outgoing:
         """Whether something that the remote holds is to go for good."""
         return any(key.endswith((TREE, GIT, PROCESS)) and key in self._agreed for key in self.facts)
 
-    def plan(self, gate: Gate, planned: Collection[bytes]) -> None:
+    def plan(self, secrets: SecretCheck, planned: Collection[bytes]) -> None:
         """List the objects to send, beyond those `planned` for other traces. Use it inside `Store.pinned`."""
-        self._gate, self._planned = gate, planned
+        self._secrets, self._planned = secrets, planned
         self._withdrawn = self.mirror.facts(facts.WITHDRAWN)
-        for checkpoint, place, text in self.texts():
-            self._note(gate.check_text(text.encode()), checkpoint, None, place)
+        for checkpoint, place, text in self._texts():
+            self._note(secrets.check_text(text.encode()), checkpoint, None, place)
         before = EMPTY
         for checkpoint in self.checkpoints:
             if len(self.findings) >= _MOST_FINDINGS:
@@ -120,14 +120,15 @@ class Outgoing:
                 self._walk(checkpoint, checkpoint.attached, before, self._add_git_object)
                 before = checkpoint.attached
 
-    def texts(self) -> Iterator[tuple[Checkpoint | None, str, str]]:
+    def _texts(self) -> Iterator[tuple[Checkpoint | None, str, str]]:
         """Every piece of text among the facts, once, with where it is."""
         seen = set()
         for key, value in self.facts.items():
             id, part = facts.split_key(key) or ("", "")
             if value is None or (part, value) in seen:
                 continue
-            seen.add((part, value) if part else None)
+            if part:
+                seen.add((part, value))
             if key.startswith(HOLD):
                 yield None, "hold", key
             elif key == ABOUT:
@@ -187,7 +188,8 @@ class Outgoing:
             if entry:
                 check_entry(name, entry)  # no other machine would take it
         if names := [name for name, old, _ in changed if old is None]:
-            self._note(self._gate.check_text(b"\n".join(names)), checkpoint, folder or b".", "name of a file")
+            found = self._secrets.check_text(b"\n".join(names))
+            self._note(found, checkpoint, folder or b".", "name of a file")
         return ((join(folder, name), new, old) for name, old, new in changed if new)
 
     def _add_git_object(self, checkpoint: Checkpoint, stored_path: bytes, entry: Entry, commit: str) -> None:
@@ -198,13 +200,13 @@ class Outgoing:
         """Without a path it is a commit, a tag, a git tree or the list of refs."""
         if not entry.size or not self._is_wanted(entry.id):
             return
-        if entry.id.hex() in self._withdrawn and (found := self._gate.check_withdrawn(entry, commit)):
+        if entry.id.hex() in self._withdrawn and (found := self._secrets.check_withdrawn(entry, commit)):
             self._note(found, checkpoint, path, "file")
             return
         chunks = self.store.files.chunk_ids(entry)
         is_whole = len(chunks) == 1
         new = [0] if is_whole else [at for at, id in enumerate(chunks) if self._is_wanted(id)]
-        found = self._gate.check_file(path, entry, new, commit) or self._gate.check_name(path, commit)
+        found = self._secrets.check_file(path, entry, new, commit) or self._secrets.check_name(path, commit)
         self._note(found, checkpoint, path, "file" if path else GIT_PLACE)
         self.contents.update((chunks[at], None) for at in new)
         if not is_whole:

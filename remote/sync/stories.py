@@ -14,7 +14,7 @@ from overtrace.story.db.database import StoryDatabase
 
 from .mirror import Mirror
 from .report import Finding, Report
-from .secret_check import Gate
+from .secret_check import SecretCheck
 
 _KEY = ""
 # Records that are merged in one transaction.
@@ -56,13 +56,15 @@ def _read(value: bytes) -> tuple[str, int, bytes]:
 class Outgoing:
     """The records that are newer here than on the remote."""
 
-    def __init__(self, store: Store, mirror: Mirror, gate: Gate) -> None:
+    def __init__(self, mirror: Mirror) -> None:
         self.mirror = mirror
         self.facts: dict[str, Facts] = {}
         self.findings: list[Finding] = []
         # Whether one of them is there to make an older text go away.
         self.takes_back = False
         self._position = self._sent = mirror.note("stories", 0)
+
+    def collect(self, store: Store, secrets: SecretCheck) -> None:
         if not StoryDatabase.exists(store.folder):
             return
         from overtrace.story.db.exchange import export_records, position
@@ -70,18 +72,18 @@ class Outgoing:
         with StoryDatabase(store.folder) as database:
             self._position = position(database)
             for key, version, body in export_records(database, self._sent):
-                self._add(gate, key, version, body)
+                self._add(secrets, key, version, body)
 
     def note_sent(self) -> None:
         if not self.findings and self._position != self._sent:
             self.mirror.set_note("stories", self._position)
 
-    def _add(self, gate: Gate, key: str, version: int, body: bytes) -> None:
+    def _add(self, secrets: SecretCheck, key: str, version: int, body: bytes) -> None:
         scope = RECORD + object_id(key.encode()).hex()[:32]
         theirs, agreed = self.mirror.fact(scope, _KEY)
         if theirs and theirs == agreed and _read(theirs)[1:] >= (version, body):
             return
-        if found := gate.check_text(body):
+        if found := secrets.check_text(body):
             self.findings.append(
                 Finding(id=found.id, trace=key, checkpoint=None, path=None, place="text", kind=found.kind)
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -102,7 +102,7 @@ class _Spot(NamedTuple):
         return None if b"\n" in self.path else self.commit.encode() + b":" + self.path
 
 
-class Intake:
+class TreeValidator:
     """Use it inside `Store.pinned`.
 
     Having an object proves nothing about it, since a file can have the very bytes of a hostile tree.
@@ -182,18 +182,12 @@ class Intake:
             for at, id in enumerate(self.store.files.chunk_ids(entry)):
                 self._promise(id, min(CHUNK, entry.size - at * CHUNK), spot)
 
-    def _read(self, ids: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, bytes | None]]:
+    def _read(self, ids: Collection[bytes]) -> Iterator[tuple[bytes, bytes, bytes | None]]:
         """Each object, with the one that it is a small change from."""
-        objects = self.store.objects
-        absent = set()
-        for id in ids:
-            if id in objects:
-                yield id, objects.get(id), None
-            else:
-                absent.add(id)
-        for slot, data in self.mirror.download(list(absent), objects):
-            absent.remove(slot.id)
-            yield slot.id, data, slot.base
+        absent = set(ids)
+        for id, data, like in self.mirror.read(ids, self.store.objects):
+            absent.remove(id)
+            yield id, data, like
         if absent:
             raise Invalid(f"a received folder names object {absent.pop().hex()[:12]}, which the remote lacks")
 

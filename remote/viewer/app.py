@@ -41,7 +41,7 @@ _MAX_FORM = 256 << 10
 
 
 def viewer(site: Site) -> ASGIApp:
-    """It checks no token: put it behind a `Guard`. A POST to a page acts, and then gives that page."""
+    """It checks no token: put it behind a `TokenAuth`. A POST to a page acts, and then gives that page."""
     limiter = trio.CapacityLimiter(_AT_ONCE)
 
     async def page(request: Request) -> Response:

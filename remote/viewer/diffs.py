@@ -5,9 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from overtrace.remote.viewer.syntax.highlighting import Highlighter, Line, mark_change, mark_invisible
@@ -106,15 +104,10 @@ class Diff:
         self.whole = visit.here(path="", row="", skip="")
         if self.path and everything and not changed[1:]:
             # Once the file is accepted or discarded, the review goes on from where it was.
-            at = (
-                everything.index(changed[0])
-                if changed
-                else bisect(everything, self.path, key=attrgetter("path"))
-            )
+            at = everything.index(changed[0]) if changed else bisect([c.path for c in everything], self.path)
             near = min(at, len(everything) - 1)
-            self.whole = (
-                f"{visit.here(path='', row='', skip=near // FILES * FILES)}#{file_id(everything[near])}"
-            )
+            page = visit.here(path="", row="", skip=near // FILES * FILES)
+            self.whole = f"{page}#{file_id(everything[near])}"
             previous, following = (
                 visit.here(path=everything[each].path, row="", skip="") if 0 <= each < len(everything) else ""
                 for each in (at - 1, at + len(changed))
@@ -131,11 +124,8 @@ class Diff:
         start, end = self.pager.first - 1, self.pager.last
         if read and not start <= read[0] <= read[-1] < end:
             start = read[0] if read[0] < start else max(read[-1] + 1 - FILES // 2, 0)
-            end = min(start + FILES, len(changed))
-            previous = self._visit.here(skip=max(start - FILES, 0)) if start else ""
-            following = self._visit.here(skip=end) if end < len(changed) else ""
-            self.pager = Pager(previous, following, start + 1, end, len(changed))
-        return changed[start:end]
+            self.pager = Pager.of(start, FILES, len(changed), lambda at: self._visit.here(skip=at))
+        return changed[start : self.pager.last]
 
     def _file(self, change: FileChange) -> FileDiff:
         path, _, old, new = change
@@ -166,9 +156,7 @@ class Diff:
         start = min(self._visit.number("row") if self._is_alone else 0, max(rows - 1, 0) // ROWS * ROWS)
         file.hunk_count = len(found)
         if rows > ROWS:
-            end, page = min(start + ROWS, rows), partial(self._visit.here, path=path, skip="")
-            previous = page(row=max(start - ROWS, 0)) if start else ""
-            file.pager = Pager(previous, page(row=end) if end < rows else "", start + 1, end, rows)
+            file.pager = Pager.of(start, ROWS, rows, lambda at: self._visit.here(path=path, skip="", row=at))
         for hunk in found:
             if -ROWS < start < len(hunk.lines):
                 shown = list(self._rows(change, hunk, before, after, max(start, 0), start + ROWS))

@@ -33,6 +33,8 @@ _STATIC_HASH = object_id(b"".join(STATIC.values()))[:6].hex()
 # What a page holds in itself where no file can be fetched.
 _INLINE = {"style": STATIC["frame.css"], "script": STATIC["early.js"] + STATIC["sign-in.js"]}
 
+_STATUSES = {"usage": 400, "refused": 403, "not_found": 404, "conflict": 409, "moved": 409}
+
 SAFETY = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -69,9 +71,7 @@ def plain_page(status: int, message: str, hint: str, sign_in_to: str = "") -> Re
 
 
 def http_status(error: OvertraceError) -> int:
-    return {"usage": 400, "refused": 403, "not_found": 404, "conflict": 409, "moved": 409}.get(
-        error.code, 503
-    )
+    return _STATUSES.get(error.code, 503)
 
 
 def url(page: str, /, **query: object) -> str:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from overtrace.store.diff.files import FileChange, file_changes
 from overtrace.store.queries.overview import line_counts
@@ -14,6 +12,8 @@ from overtrace.store.store import Store
 
 # A page does not wait for the lines of a larger change to be counted.
 _MOST_BYTES = 64 << 20
+_MOST_KNOWN = 50_000
+_KNOWN: dict[Hashable, Any] = {}
 
 _T = TypeVar("_T")
 
@@ -25,31 +25,17 @@ class Size(NamedTuple):
     removed: int | None
 
 
-class _Memo(Generic[_T]):
-    """Its keys name content, so they hold in every store. `functools.lru_cache` would keep the store open."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._known: OrderedDict[Hashable, _T] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable, work_out: Callable[[], _T]) -> _T:
-        found = self._known.get(key) or work_out()
-        with self._lock:
-            self._known[key] = found
-            self._known.move_to_end(key)
-            if len(self._known) > self._size:
-                self._known.popitem(last=False)
-        return found
-
-
-_FILES: _Memo[tuple[int, int]] = _Memo(50_000)
-_TREES: _Memo[Size] = _Memo(2000)
+def _remembered(key: Hashable, work_out: Callable[[], _T]) -> _T:
+    """`functools.lru_cache` would keep the store open. A key names content, so it holds in every store."""
+    if len(_KNOWN) > _MOST_KNOWN:
+        _KNOWN.clear()
+    found: _T = _KNOWN.get(key) or _KNOWN.setdefault(key, work_out())
+    return found
 
 
 def lines_of(store: Store, change: FileChange) -> tuple[int, int]:
     """Added, then removed."""
-    return _FILES.get((change.old, change.new), partial(line_counts, store, [change]))
+    return _remembered((change.old, change.new), partial(line_counts, store, [change]))
 
 
 def size_of(store: Store, changes: Sequence[FileChange]) -> Size:
@@ -65,4 +51,4 @@ def size_between(store: Store, old: bytes, new: bytes, with_lines: bool = True) 
         changes = file_changes(store, old, new)
         return size_of(store, changes) if with_lines else Size(len(changes), None, None)
 
-    return _TREES.get((old, new, with_lines), work_out)
+    return _remembered((old, new, with_lines), work_out)

@@ -51,6 +51,13 @@ class Pager(NamedTuple):
     last: int
     total: int
 
+    @classmethod
+    def of(cls, start: int, size: int, total: int, address: Callable[[int], str]) -> Pager:
+        """The page of `size` items after the first `start`. `address` takes where a page starts."""
+        end = min(start + size, total)
+        previous = address(max(start - size, 0)) if start else ""
+        return cls(previous, address(end) if end < total else "", start + 1, end, total)
+
 
 class Visit(ExitStack):
     def __init__(self, site: Site, store: Store, name: str, query: bytes, notice: Notice | None) -> None:
@@ -66,8 +73,8 @@ class Visit(ExitStack):
         # One that ends in `.folded` shows no lines, and must not unfold under the reader.
         self.reading = self._query.pop("reading", b"").decode(errors="replace").split()
 
-    def path(self, key: str = "path") -> bytes:
-        return self._query.get(key, b"").strip(b"/")
+    def path(self) -> bytes:
+        return self._query.get("path", b"").strip(b"/")
 
     def text(self, key: str) -> str:
         return self._query.get(key, b"").decode(errors="replace").strip()
@@ -91,12 +98,9 @@ class Visit(ExitStack):
 
     def portion(self, items: Sequence[_T], size: int, **changes: object) -> tuple[Sequence[_T], Pager]:
         """One page of a list, after the items that the query says to `skip`. Past the end, it is the last."""
-        total = len(items)
-        skip = min(self.number("skip"), max(total - 1, 0) // size * size)
-        end = min(skip + size, total)
-        previous = self.here(skip=max(skip - size, 0), **changes) if skip else ""
-        following = self.here(skip=end, **changes) if end < total else ""
-        return items[skip:end], Pager(previous, following, skip + 1, end, total)
+        skip = min(self.number("skip"), max(len(items) - 1, 0) // size * size)
+        pager = Pager.of(skip, size, len(items), lambda at: self.here(skip=at, **changes))
+        return items[skip : pager.last], pager
 
     def trace(self, name: str) -> Trace:
         found = self.store.traces.find(name)

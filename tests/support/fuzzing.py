@@ -22,7 +22,7 @@ import zstandard
 
 from overtrace.agents import hook_events, runner_output
 from overtrace.remote.errors import Invalid
-from overtrace.remote.format import facts, operation_facts, packs, records
+from overtrace.remote.format import facts, packs, records
 from overtrace.remote.sync import validate_trees
 from overtrace.store.content import trees
 from overtrace.store.content.objects import object_id
@@ -101,7 +101,7 @@ def remote_record(data):
         lambda body: records.Record.decode(_RECORD.encode()[:5] + zstandard.compress(body)),
         lambda value: records.decode(value, facts.Place, "a place"),
         lambda tree: [validate_trees.check_entry(*each) for each in validate_trees.parse_tree(tree).items()],
-        *(facts.read_about, operation_facts.read_operation, operation_facts.read_origin),
+        *(facts.read_about, facts.read_operation, facts.read_origin),
     ]
     for reader in readers:
         with suppress(Invalid):

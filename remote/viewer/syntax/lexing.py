@@ -18,13 +18,13 @@ _SECONDS = 5
 
 class _Lexer:
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
         atexit.register(self._stop)
 
     def ask(self, file_name: str, text: str) -> str:
         """Empty if the process failed or was ended."""
-        with self._turn:
+        with self._lock:
             process = self._process = self._process or subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.lexer_process"],
                 stdin=subprocess.PIPE,
