@@ -127,10 +127,9 @@ class Publication:
         parts = self.ref.split("/")
         related = ["/".join(parts[:end]) for end in range(3, len(parts) + 1)]
         found = None
-        for line in real.text(
-            "for-each-ref", "--format=%(refname) %(objectname) %(symref)", *related
-        ).splitlines():
-            name, commit, *target = line.split()
+        listed = real.run("for-each-ref", "--format=%(refname) %(objectname) %(symref)", *related)
+        for line in listed.splitlines():
+            name, commit, *target = map(os.fsdecode, line.split())
             if name in related[:-1] or name.startswith(f"{self.ref}/") or (name == self.ref and target):
                 raise Refused(
                     f"the branch {name.split('/', 2)[2]} is in the way of {self.name}", _ANOTHER_NAME
@@ -259,12 +258,12 @@ def _default_name(trace: Trace, state: State, published: Mapping[str, list[str]]
 def _checked_out_at(real: Git, ref: str) -> str | None:
     """Also while it is being rebased or bisected, when HEAD is detached."""
     for entry in real.text("worktree", "list", "--porcelain").split("\n\n"):
-        if f"branch {ref}" in entry.splitlines():
-            return entry.splitlines()[0].removeprefix("worktree ")
+        if f"branch {ref}" in entry.split("\n"):
+            return entry.split("\n")[0].removeprefix("worktree ")
     common = real.work_tree / real.text("rev-parse", "--git-common-dir")
     for git_dir in (common, *common.glob("worktrees/*")):
         for name in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
-            named = os.fsdecode((git_dir / name).read_bytes()).strip() if (git_dir / name).is_file() else ""
+            named = os.fsdecode((git_dir / name).read_bytes().strip()) if (git_dir / name).is_file() else ""
             if named in (ref, ref.removeprefix("refs/heads/")):
                 return f"{git_dir}, by a rebase or a bisection"
     return None

@@ -48,6 +48,15 @@ def test_commits_come_over_unchanged_and_the_rest_as_a_last_one(project):
     project.git("fsck", "--strict")
 
 
+def test_a_branch_with_unicode_white_space_in_its_name_is_moved(project):
+    view = project.mount()
+    shell("git checkout -qb fix\u3000login", view)
+    for name, outcome in (("one", "created"), ("two", "fast-forwarded")):
+        commit(view, name)
+        assert api.branch(project.repo)["outcome"] == outcome
+    assert subjects(project, "fix\u3000login") == ["two", "one"]
+
+
 def test_the_name_is_that_of_the_traces_own_branch_and_the_message_the_storys(project):
     shell("git checkout -qb fix/login; echo more >> b.txt; git branch -q other", project.mount())
     summary = api.story_draft(project.repo, "work")["story"]["summary"]
