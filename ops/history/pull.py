@@ -121,7 +121,7 @@ def _data(merged: MergeData, git: Followed | None) -> PullData:
 
 def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
     """Keep pulling the files that the trace has not touched, until it is discarded. Yields each change."""
-    from overtrace.worktree.watch.incremental_scan import Follower
+    from overtrace.worktree.watch.incremental_scan import IncrementalScanner
     from overtrace.worktree.watch.source import open_file_events
 
     store = repo.store
@@ -133,16 +133,16 @@ def follow(repo: Repo, trace: str | None = None) -> Iterator[Outcome]:
         )
     worktree = repo.worktree_of(found)
     with closing(open_file_events([worktree.root])) as events:
-        follower = Follower(store, worktree, events)
+        scanner = IncrementalScanner(store, worktree, events)
         while (now := store.traces.with_number(found.n)) and now.state != DISCARDED:
-            if (delay := follower.delay()) != 0:
+            if (delay := scanner.delay()) != 0:
                 select.select([events], [], [], delay or _IDLE_SECONDS)
-                follower.listen()
+                scanner.listen()
                 continue
             with scan_lock(store, worktree), store.pinned():
-                follower.catch_up()
-                source = store.traces.head(record(repo, worktree, follower.tree, follower.nested, "edit"))
-            result = _take_untouched(repo, found, source, list(follower.nested))
+                scanner.catch_up()
+                source = store.traces.head(record(repo, worktree, scanner.tree, scanner.nested, "edit"))
+            result = _take_untouched(repo, found, source, list(scanner.nested))
             if result["paths"]:
                 yield result
 

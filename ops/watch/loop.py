@@ -22,7 +22,7 @@ from overtrace.worktree import registry
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.scan import Progress
 from overtrace.worktree.secrets.scrubber import CurrentScrubber
-from overtrace.worktree.watch.incremental_scan import Follower
+from overtrace.worktree.watch.incremental_scan import IncrementalScanner
 from overtrace.worktree.watch.source import open_file_events
 
 from .hook_server import HookServer
@@ -68,8 +68,8 @@ class Watcher:
             selector = stack.enter_context(selectors.DefaultSelector())
             stack.enter_context(claim(self.repo, self.records))
             events = stack.enter_context(closing(open_file_events(_roots(worktree))))
-            self.follower = Follower(self.repo.store, worktree, events)
-            selector.register(events, selectors.EVENT_READ, self.follower.listen)
+            self.scanner = IncrementalScanner(self.repo.store, worktree, events)
+            selector.register(events, selectors.EVENT_READ, self.scanner.listen)
             if self.records:
                 with self.repo.progress("Reading the worktree") as progress:
                     self.flush(progress)
@@ -92,15 +92,15 @@ class Watcher:
                     time.sleep(_RETRY_SECONDS)  # the rest of an `rm -rf` or a `git init` may be on its way
 
     def _flush_for_hook(self) -> Trace:
-        if not self.follower.events.is_synchronous:
-            self.follower.invalidate()
+        if not self.scanner.events.is_synchronous:
+            self.scanner.invalidate()
         return self.flush()
 
     def flush(self, progress: Progress | None = None) -> Trace:
         store, worktree = self.repo.store, self.repo.worktree
         with scan_lock(store, worktree), store.pinned():
-            self.follower.catch_up(progress)
-            trace = record(self.repo, worktree, self.follower.tree, self.follower.nested, "edit")
+            self.scanner.catch_up(progress)
+            trace = record(self.repo, worktree, self.scanner.tree, self.scanner.nested, "edit")
         if self._head not in (None, trace.head):
             self.on_checkpoint(describe(store, store.traces.head(trace), trace.name))
         self._head = trace.head
@@ -109,7 +109,7 @@ class Watcher:
     def _delay(self) -> float | None:
         if not self.records:
             return max(0.0, self._hooks.idle_at - time.monotonic()) if self._hooks else 0.0
-        delay = self.follower.delay()
+        delay = self.scanner.delay()
         return None if delay is None else max(delay, self._retry_at - time.monotonic())
 
     def _on_due(self) -> None:
@@ -121,7 +121,7 @@ class Watcher:
             self._secrets.get()  # a value that was just pasted stays known when it has left its hidden file
             self._last_error = ""
         except OvertraceError as error:
-            self.follower.invalidate()
+            self.scanner.invalidate()
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             if error.message != self._last_error and self._is_in_place():
                 self.on_error(error)

@@ -36,7 +36,7 @@ POLICY_NAMES = {b".gitignore", b".git", *MARKERS, *map(os.fsencode, (REPOSITORY_
 _GIT = b".git"
 
 
-class Follower:
+class IncrementalScanner:
     """Call `listen` when `events` is readable, and `catch_up` when `delay` is zero."""
 
     def __init__(self, store: Store, worktree: Worktree, events: FileEvents) -> None:

@@ -12,7 +12,7 @@ from overtrace import api
 from overtrace.store.errors import Refused
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import scan
-from overtrace.worktree.watch.incremental_scan import Follower
+from overtrace.worktree.watch.incremental_scan import IncrementalScanner
 from overtrace.worktree.watch.inotify import Inotify
 from overtrace.worktree.watch.portable import RecursiveEvents
 from support.project import OVERTRACE, contents, shell, wait_for
@@ -197,26 +197,26 @@ def test_following_changes_gives_what_a_whole_scan_gives(project, store, seed):
     chance = random.Random(seed)
     worktree = project.repo.worktree
     with closing(Inotify()) as notices:
-        follower = Follower(store, worktree, notices)
-        follower.catch_up()
+        scanner = IncrementalScanner(store, worktree, notices)
+        scanner.catch_up()
         done = []
         for number in range(60):
             a, b = chance.sample(["dir", "x", "y"], 2)
             done.append(chance.choice(STEPS).format(a=a, b=b, n=number))
             shell(done[-1], project.root, check=False)
             if chance.random() < 0.7:
-                follower.catch_up()
+                scanner.catch_up()
                 whole = scan(project.repo.store, Rules(worktree))
-                assert dict(store.trees.walk(follower.tree)) == dict(
+                assert dict(store.trees.walk(scanner.tree)) == dict(
                     project.repo.store.trees.walk(whole.tree)
                 ), done
-                assert follower.nested == set(whole.nested), done
+                assert scanner.nested == set(whole.nested), done
 
 
-def test_the_notices_of_other_systems_drive_the_same_follower(project, store):
+def test_the_notices_of_other_systems_drive_the_same_scanner(project, store):
     with closing(RecursiveEvents([project.root])) as notices:
-        follower = Follower(store, project.repo.worktree, notices)
-        follower.catch_up()
+        scanner = IncrementalScanner(store, project.repo.worktree, notices)
+        scanner.catch_up()
         project.write({"dir/sub/new.txt": "new", "b.txt": None})
-        wait_for(lambda: follower.catch_up() or not store.trees.find(follower.tree, b"b.txt"))
-        wait_for(lambda: follower.catch_up() or store.trees.find(follower.tree, b"dir/sub/new.txt"))
+        wait_for(lambda: scanner.catch_up() or not store.trees.find(scanner.tree, b"b.txt"))
+        wait_for(lambda: scanner.catch_up() or store.trees.find(scanner.tree, b"dir/sub/new.txt"))

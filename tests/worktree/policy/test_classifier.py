@@ -13,7 +13,7 @@ from overtrace.store.errors import Refused
 from overtrace.worktree.git.index_file import index_paths
 from overtrace.worktree.policy.rules import Rules
 from overtrace.worktree.scan import scan
-from overtrace.worktree.watch.incremental_scan import Follower
+from overtrace.worktree.watch.incremental_scan import IncrementalScanner
 from overtrace.worktree.watch.inotify import Inotify
 from support.project import shell, write
 from support.recorded import checkpoints, files_of, newest
@@ -132,13 +132,13 @@ def test_a_hidden_file_stays_hidden_when_git_takes_its_rule_away(project, away, 
     shell("git branch old; echo private/ >> .gitignore; echo '*.csv' >> .gitignore", project.root)
     project.commit()
     with closing(Inotify()) as events:
-        follower = Follower(project.repo.store, project.repo.worktree, events)
+        scanner = IncrementalScanner(project.repo.store, project.repo.worktree, events)
 
         def captured():
             if not is_watched:
                 return scanned(project).keys()
-            follower.catch_up()
-            return files_of(project.repo.store, follower.tree).keys()
+            scanner.catch_up()
+            return files_of(project.repo.store, scanner.tree).keys()
 
         before = captured()
         project.write({"private/pay": "1", "private/more": "2", "dir/pay.csv": "3"})
@@ -172,14 +172,14 @@ def test_a_second_write_through_one_mapping_is_recorded(project, is_watched):
     project.write({"data": bytes(8192)})
     store = project.repo.store
     with closing(Inotify()) as events:
-        follower = Follower(store, project.repo.worktree, events)
+        scanner = IncrementalScanner(store, project.repo.worktree, events)
         with open(project.root / "data", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
             mapping[:1] = b"1"
             shell("sleep 0.05", project.root)  # a younger file is read again in any case
-            follower.catch_up()
+            scanner.catch_up()
             mapping[:1] = b"2"
-        follower.catch_up() if is_watched else None
-        assert (files_of(store, follower.tree) if is_watched else scanned(project))["data"][:1] == b"2"
+        scanner.catch_up() if is_watched else None
+        assert (files_of(store, scanner.tree) if is_watched else scanned(project))["data"][:1] == b"2"
 
 
 def test_generated_source_shows_and_private_settings_do_not(project):
