@@ -38,6 +38,7 @@ def run(
 
     It gets two more arguments: a socket, and whether to take the terminal. On the socket, the leader of the
     command's process group writes a byte once it has started, and then each signal that stops the command.
+    It may end with a zero and the command's status. Its own exit is then not waited for.
     """
     with ExitStack() as stack:
         job = _Job(None if is_alone else stack.enter_context(_terminal()))
@@ -62,7 +63,9 @@ def run(
         )
         theirs.close()
         try:
-            job.follow(ours, tick, on_spawn)
+            if (reported := job.follow(ours, tick, on_spawn)) is not None:
+                process.kill()
+                return reported
         except BaseException:
             job.send(signal.SIGKILL)
             process.kill()
@@ -102,8 +105,8 @@ class _Job:
 
     def follow(
         self, channel: socket.socket, tick: Callable[[], None], on_spawn: Callable[[int], None]
-    ) -> None:
-        """Returns when the group's leader has gone."""
+    ) -> int | None:
+        """Returns the status that the group's leader reports, or None when it has gone."""
         waiting = select.poll()
         waiting.register(channel, select.POLLIN)
         while True:
@@ -112,12 +115,14 @@ class _Job:
                 continue
             report, credentials, _, _ = channel.recvmsg(1, socket.CMSG_SPACE(12))
             if not report:
-                return
+                return None
             if not self.group:
                 self.group = struct.unpack_from("i", credentials[0][2])[0]
                 on_spawn(self.group)
                 for number in self._early:
                     self.send(number)
+            elif report == b"\0":
+                return next(iter(channel.recv(1)), None)
             elif self.terminal is not None:
                 tick()
                 self._after_stop(report[0])

@@ -60,10 +60,13 @@ def memory_file(data: bytes = b"") -> IO[bytes]:
     return file
 
 
-def run_job(order: Order, wrapper: Sequence[str | IO[bytes]], tick: Callable[[], None]) -> Outcome:
+def run_job(
+    order: Order, wrapper: Sequence[str | IO[bytes]], tick: Callable[[], None], held: Sequence[IO[bytes]] = ()
+) -> Outcome:
     """`wrapper` is the program that confines the command, if any. It gets an open file by its number.
 
-    `tick` is called four times a second while the command runs, and when it is stopped.
+    `tick` is called four times a second while the command runs, and when it is stopped. The `held` files stay
+    open until the sandbox's mounts are gone, which can be after this has returned.
     """
     fields = (
         [os.fsencode(word) for word in order.command],
@@ -81,7 +84,8 @@ def run_job(order: Order, wrapper: Sequence[str | IO[bytes]], tick: Callable[[],
         files = [out, complaint.fileno()]
         words: list[str | int] = []
         interpreter = (os.path.realpath(sys.executable), "-I", "-S", "-c", _LOADER)
-        for word in (*wrapper, *interpreter, sent, stack.enter_context(open(os.dup(errors), "wb", 0))):
+        error_file = stack.enter_context(open(os.dup(errors), "wb", 0))
+        for word in (*wrapper, *interpreter, sent, error_file, *held):
             words.append(word if isinstance(word, str) else len(files))
             files += [] if isinstance(word, str) else [word.fileno()]
         on_spawn = order.options.get("on_spawn") or (lambda _: None)

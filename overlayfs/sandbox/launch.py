@@ -20,7 +20,7 @@ from .environment import without_repository
 from .job import JobOptions, NotStarted, Order, Outcome, memory_file, run_job
 from .plan import Plan
 from .seccomp import seccomp_filter
-from .trace_folders import prepared, update_copies
+from .trace_folders import mounts_lock, prepared, update_copies
 from .transcripts import copy_out
 
 
@@ -76,8 +76,12 @@ def _attempt(plan: Plan, entry: Sequence[str], order: Order, slot: Path, caches:
     arguments = bubblewrap.arguments(plan, slot, caches)
     rules = seccomp_filter()
     # Through a file, so that `ps` shows the command and not a page of mounts.
-    with memory_file(rules or b"") as seccomp, memory_file(os.fsencode("\0".join([*arguments, ""]))) as words:
+    with (
+        memory_file(rules or b"") as seccomp,
+        memory_file(os.fsencode("\0".join([*arguments, ""]))) as words,
+        mounts_lock(slot) as lock,
+    ):
         # With no filter, the only safe terminal is one that the command does not control.
         guard: list[str | IO[bytes]] = ["--seccomp", seccomp] if rules else ["--new-session"]
         program = bubblewrap.program(plan, slot, caches)
-        return run_job(order, [*entry, *program, "--args", words, *guard, "--"], tick)
+        return run_job(order, [*entry, *program, "--args", words, *guard, "--"], tick, [lock])

@@ -1,8 +1,8 @@
 """The first process in the sandbox. It starts the command in a process group of its own and waits for it.
 
 This file runs as a script on a bare interpreter, so it imports nothing of ours and nothing slow.
-Its arguments are the file that it was loaded from, the command's standard error, and the two that
-`system.job_control` adds. The loader sets `ORDER`.
+Its arguments are the file that it was loaded from, the command's standard error, any files that it must hold
+until it has exited, and the two that `system.job_control` adds. The loader sets `ORDER`.
 """
 
 import ctypes
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 else:  # the public module's enums would double the time that this process takes to start
     import _signal as signal
 
-READY = b"\0"
+_STARTED = _ENDED = b"\0"
 _HOOK_SECONDS = 5
 _ORPHAN_SECONDS = 10
 _SET_CHILD_SUBREAPER = 36
@@ -101,8 +101,24 @@ def _wait_for_orphans() -> None:
         return
 
 
+def _empty_sandbox(kept: "tuple[int, ...]") -> None:
+    """Do all that our exit would, except to unmount, so that nobody need wait for that.
+
+    Unmounting an overlay flushes the whole disk under it, which takes seconds while others write to it.
+    """
+    assert os.getpid() == 1  # anywhere else, -1 would mean all the user's processes
+    try:
+        os.kill(-1, signal.SIGKILL)
+        while True:
+            os.wait()
+    except (ProcessLookupError, ChildProcessError):
+        os.chdir("/")
+    for file in set(map(int, os.listdir("/proc/self/fd"))) - set(kept):
+        os.closerange(file, file + 1)  # unlike `close`, it passes over the listing's own
+
+
 def main() -> int:
-    errors, channel, takes_terminal = map(int, sys.argv[2:])
+    errors, *held, channel, takes_terminal = map(int, sys.argv[2:])
     command, environ, cwd, confined = ORDER
     os.chdir(cwd)
     if confined and closes_abstract_sockets():
@@ -115,24 +131,28 @@ def main() -> int:
         _take_terminal()
     os.dup2(errors, 2)
     os.close(errors)
-    os.set_inheritable(channel, False)
+    for file in (channel, *held):
+        os.set_inheritable(file, False)
     _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
     child = os.fork()
     if not child:
         _become(command, environ, mask)
-    os.write(channel, READY)
+    os.write(channel, _STARTED)
     while True:
         pid, status = os.waitpid(-1, os.WUNTRACED)
         if pid == child and os.WIFSTOPPED(status):
             os.write(channel, bytes([os.WSTOPSIG(status)]))
         elif pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            code = code if code >= 0 else 128 - code
             if confined:
                 _wait_for_hooks()
+                _empty_sandbox((channel, *held))
+                os.write(channel, _ENDED + bytes([code]))
             elif ends_with_terminal and not _has_terminal():
                 _wait_for_orphans()
-            code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
+            return code
 
 
 if __name__ == "__main__":

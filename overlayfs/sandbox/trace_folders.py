@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from overtrace.overlayfs.gitdir.back_link import link_back
 from overtrace.system.log import ignoring
@@ -80,6 +81,15 @@ def _free_slot(slots: Path) -> Iterator[Path]:
             if _try_lock(descriptor):
                 yield slot
                 return
+
+
+@contextmanager
+def mounts_lock(slot: Path) -> Iterator[IO[bytes]]:
+    """Wait until the slot's last sandbox has unmounted its overlays. Give the next one this file to hold."""
+    # Never a folder, through which the sandbox could climb out.
+    with open(slot / "mounts.lock", "wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
 
 
 def _is_taken(slot: Path) -> bool:

@@ -1,3 +1,4 @@
+import fcntl
 import socket
 import sys
 import tempfile
@@ -122,6 +123,16 @@ def test_a_cache_starts_full_and_its_writes_stay_with_the_trace(box, variable, o
     assert box(f"cd {cache}; cat old; ls").split() == ["trace", "new", "old"]
     assert box(f"cd {cache}; cat old; echo; ls", trace="two").split() == ["user", "old"]
     assert {path.name: path.read_text() for path in cache.iterdir()} == {"old": "user"}
+
+
+def test_a_run_returns_its_status_only_once_all_that_it_started_has_ended(box):
+    box.write(".cache/pip/old")
+    script = "setsid flock held sh -c 'touch began; sleep 600' & until test -e began; do :; done"
+    outcome = box.attempt(f"{script}; ls /proc/self/fd; exit 7")
+    # The last is the listing's own, so the command has none of the supervisor's files.
+    assert (outcome.status, outcome.output.split()) == (7, [b"0", b"1", b"2", b"3"])
+    with open(box.mount / "held") as held:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_package_settings_come_without_logins(box):
