@@ -136,6 +136,7 @@ class Jobs:
             *(trace.name, worktree.root, mount, folder, self._masked(), socket),
             # With -E and -P, no file of the project can stand in for a module.
             program=(sys.executable, "-E", "-P", "-m", "overtrace.cli"),
+            worktrees=worktree.all_roots(),
             git=sandbox_folders(folder),
             git_files=files,
             git_needs=needed_paths(folder),

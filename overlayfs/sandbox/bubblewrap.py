@@ -115,19 +115,25 @@ def arguments(plan: Plan, slot: Path, caches: Caches) -> list[str]:
         # Root needs this to start a sandbox within ours, as Codex does.
         words += ["--cap-add", "CAP_SETFCAP"]
     is_root_private = plan.view.holder(ROOT) is not None
-    for path in () if is_root_private else ROOT.iterdir():
-        if path.is_symlink():
-            words += ["--symlink", path.readlink(), path]
+    words += [] if is_root_private else _symlinks(ROOT)
     for place in plan.places:
         words += _mount(place, slot, caches)
     # Only now, since mountpoints had to be made in them.
     for place in plan.places:
-        if place.kind is Kind.MASK and place.source.is_dir():
+        if place.kind is Kind.FROZEN or (place.kind is Kind.MASK and place.source.is_dir()):
             words += ["--remount-ro", place.path]
     for path in (place.path for place in plan.places if place.kind is Kind.EMPTY):
         if len(path.parts) == 2 and path.name not in ("dev", "proc", "run"):
             words += ["--remount-ro", path]
     return [*map(str, words), *([] if is_root_private else ["--remount-ro", "/"])]
+
+
+def _symlinks(folder: Path) -> list[str | Path]:
+    words: list[str | Path] = []
+    for entry in os.scandir(folder):
+        with ignoring(FileNotFoundError):
+            words += ["--symlink", os.readlink(entry), entry.path] if entry.is_symlink() else []
+    return words
 
 
 def _mount(place: Place, slot: Path, caches: Caches) -> list[str | Path]:
@@ -139,6 +145,8 @@ def _mount(place: Place, slot: Path, caches: Caches) -> list[str | Path]:
             return ["--tmpfs", path]
         case Kind.MASK:
             return ["--tmpfs", path] if source.is_dir() else ["--ro-bind", os.devnull, path]
+        case Kind.FROZEN:
+            return ["--tmpfs", path, *_symlinks(source)]
         case Kind.READ:
             return ["--ro-bind-try", source, path]
         case Kind.TRACE_READ:

@@ -93,6 +93,8 @@ class Site:
     sessions: Path | None = None
     # The text that stands in for some of the system's files, such as /etc/resolv.conf.
     system_files: Mapping[Path, str] = field(default_factory=dict)
+    # The top of each of the repository's worktrees.
+    worktrees: Sequence[Path] = ()
 
 
 class Shared(NamedTuple):
@@ -170,6 +172,9 @@ def plan(
         view.mask(path)
     _add_trace(result, home)
     view.lock_nested_toolchains()
+    # A new worktree is made beside another, as a rule. Anywhere else it shows until `late_masks` has seen it.
+    for folder in sorted({resolved(each).parent for each in site.worktrees}):
+        view.freeze(folder)
     return result
 
 

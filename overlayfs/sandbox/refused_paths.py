@@ -57,7 +57,7 @@ def _refusal(plan: Plan, hidden: Sequence[str], path: Path, is_write: bool) -> R
     holder = plan.view.holder(plan.view.find(path))
     if holder is None or path.is_relative_to("/proc") or plan.view.is_forbidden(resolved(path)):
         return None
-    if is_write and holder.kind is Kind.READ:
+    if is_write and holder.kind in (Kind.READ, Kind.FROZEN):
         existing = next(each for each in (path, *path.parents) if os.path.exists(each))
         return _option("--writable", path, existing) if len(existing.parts) > 2 else None
     is_absent = holder.kind is Kind.MASK or (

@@ -9,9 +9,12 @@ from enum import Enum
 from functools import cache
 from pathlib import Path
 
+from overtrace.system.log import ignoring
+
 
 class Kind(Enum):
     READ = "the user's files, read-only"
+    FROZEN = "a folder of the user's, read-only, with only the entries that it had at the start"
     WRITE = "the user's files"
     CACHE = "the user's files, with writes kept in the trace"
     TOOLCHAIN = "the same, or read-only where the machine cannot do that"
@@ -23,7 +26,9 @@ class Kind(Enum):
 
 
 ROOT = Path("/")
-_USERS = (Kind.READ, Kind.WRITE, Kind.CACHE, Kind.TOOLCHAIN)
+# Each entry of a frozen folder is a mount, which slows the start.
+_MOST_FROZEN = 200
+_USERS = (Kind.READ, Kind.FROZEN, Kind.WRITE, Kind.CACHE, Kind.TOOLCHAIN)
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,20 @@ class View:
         for at in self.showings(source):
             if os.path.exists(source):
                 self.add(at, Kind.MASK, source)
+
+    def freeze(self, folder: Path) -> None:
+        """Keep whatever is later made in a read-only folder from showing. Call it last."""
+        holder = self.holder(folder)
+        if not holder or holder.kind is not Kind.READ or holder.path != holder.source:
+            return
+        with ignoring(OSError):  # one that cannot be listed stays as it is
+            if len(entries := list(os.scandir(folder))) <= _MOST_FROZEN:
+                self.add(folder, Kind.FROZEN, folder)
+                for entry in entries:
+                    path = Path(entry.path)
+                    is_plain = entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
+                    if is_plain and path.parts not in self._places:
+                        self.add(path, Kind.READ, path)
 
     def lock_nested_toolchains(self) -> None:
         """Bubblewrap would follow a symlink that one run had left on the way to another's mountpoint."""

@@ -225,6 +225,19 @@ def test_a_worktree_or_mount_added_during_a_run_is_masked(project, system_folder
     assert said.split() == ["mount", "tree"]
 
 
+def test_a_worktree_added_beside_another_during_a_run_never_shows(project, system_folder):
+    project.git("worktree", "add", "-q", system_folder / "first")
+    shell("mkdir tool; echo old > tool/file; ln -s tool link; ln -s first hidden", system_folder)
+    script = f"echo ready; read line; cd {system_folder}; ls; cat link/file hidden/b.txt; touch new; ls new"
+    command = [OVERTRACE, "run", "work", "--", "sh", "-c", script]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=project.root, **pipes) as run:
+        assert run.stdout.readline() == "ready\n"
+        project.git("worktree", "add", "-q", system_folder / "second")
+        shell("echo live > tool/file", system_folder)
+        assert run.communicate("\n")[0].split() == ["first", "hidden", "link", "tool", "live"]
+
+
 def test_what_vanishes_between_the_plan_and_the_start_is_left_out(box, system_folder):
     box.masked.append(system_folder / "gone")
     for folder in (system_folder / "gone", box.home / ".cache/pip"):
