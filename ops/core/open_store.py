@@ -20,11 +20,18 @@ from overtrace.system.process import Service
 WANTED = Path("remotes", "background")
 # In a remote's folder: why its last sync left something behind. Being offline is no such reason.
 TROUBLE = "trouble"
+# The lock of format 1's background sync, and the mark that it can sync no more.
+_OLDER_SYNC, _OLDER_SYNC_ENDED = "background.lock", "background.ended"
 # Far less than the time for which an idle background sync stays.
 _CHECK_SECONDS = 5
 
 
 def open_store(folder: Path, environ: Mapping[str, str]) -> Store:
+    if (folder / _OLDER_SYNC).exists() and not (folder / _OLDER_SYNC_ENDED).exists():
+        from overtrace.remote.sync.upgrade import migrate_mirrors
+
+        migrate_mirrors(folder)
+        (folder / _OLDER_SYNC_ENDED).touch()
     store = Store(folder)
     after_commit = store.db.after_commit
     next_check = 0.0

@@ -120,6 +120,35 @@ def test_an_older_watcher_records_on_and_an_older_command_is_refused(project, tm
         assert "Traceback" not in watcher.stdout.read()
 
 
+OLD_SYNC = """
+import sys
+from overtrace.api.repo import Repo
+from overtrace.api.syncing import sync_with
+with Repo(".") as repo, repo.store.lock("background"):
+    print(flush=True), sys.stdin.readline()
+    sync_with(repo, "origin", in_background=True)
+"""
+
+
+def test_an_older_background_sync_sends_nothing_after_the_migration(project, new_project, tmp_path):
+    """It would send a checkpoint without its git state, and the worktree's history, past the older search."""
+    old, other = OldProgram(tmp_path / "old"), new_project("other")
+    other.git("pull", "-q", str(project.root))
+    old.run(project, "remote", "add", "origin", str(tmp_path / "remote"), "--manual")
+    old.run(project, "sync")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with old.python(project, "-c", OLD_SYNC, **pipes) as background:
+        background.stdout.readline()
+        shell("echo 1 > f; git add f; git commit -qm one", project.mount())
+        api.unmount(project.repo, "work")
+        complaint = background.communicate("\n")[1]
+    api.sync(project.repo)
+    api.add_remote(other.repo, "origin", str(tmp_path / "remote"), background=False)
+    api.sync(other.repo)
+    assert shell("git log -1 --format=%s", other.mount()) == "one\n"
+    assert "mirror.db has format 2" in complaint
+
+
 def test_an_older_sidecar_takes_no_job_that_it_cannot_do(sidecar, project, tmp_path):
     old, folder = OldProgram(tmp_path / "old"), tmp_path / "mount"
     old.run(project, "mount", "work", "--at", str(folder))

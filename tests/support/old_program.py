@@ -20,8 +20,11 @@ class OldProgram:
         self.folder = folder
 
     def start(self, project, *arguments, **options):
+        return self.python(project, "-m", "overtrace.cli", *arguments, **options)
+
+    def python(self, project, *arguments, **options):
         environ = {**os.environ, "PYTHONPATH": str(self.folder), "OVERTRACE_STANDBY": "0"}
-        command = [sys.executable, "-P", "-m", "overtrace.cli", *arguments]
+        command = [sys.executable, "-P", *arguments]
         return subprocess.Popen(command, cwd=project.root, env=environ, text=True, **options)
 
     def run(self, project, *arguments, status=0):
