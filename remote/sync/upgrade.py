@@ -18,7 +18,7 @@ from .mirror import FORMAT
 def migrate_mirrors(store_folder: Path) -> None:
     """A sync opens the mirror each time, and refuses a newer format. One that is under way ends first."""
     remotes = Remotes(store_folder, {})
-    with remotes.turn():
+    with remotes.lock():
         for folder in remotes.folder.glob("*/"):
             with ignoring(Damaged):  # no version can sync with that
                 Database(folder / "mirror.db", Path(__file__).with_name("mirror.sql"), FORMAT).close()
