@@ -8,7 +8,9 @@ from overtrace.store.errors import Damaged
 from overtrace.story.db import queries
 from overtrace.story.db.database import StoryDatabase
 from overtrace.story.db.exchange import Record, export_records, import_records, position
+from overtrace.story.db.records import load_story
 from overtrace.story.memory.store import Memory
+from overtrace.story.write.validator import problems
 from support.history import record
 from support.stories import KEY_NOTE, KEYED, land_payments, stored_bytes, texts, work_on_payments
 
@@ -78,3 +80,17 @@ def test_redact_reaches_stories_and_their_copies(shop, database, copy):
     assert not any(
         b"zebediah" in file.read_bytes().lower() for file in copy.db.path.parent.glob("stories.db*")
     )
+
+
+def test_a_story_that_lost_a_value_to_redact_is_still_valid(shop, database, copy):
+    value = "walrus-Pony-jumps9"
+    record(shop, "work", {"pay.py": KEYED, "conf.json": f'{{"password": "{value}"}}'})
+    api.story_note(shop.repo, f"Send {value} with the key, because the gateway wants it", trace="work")
+    id = api.story_draft(shop.repo, "work")["story"]["id"]
+    api.redact(shop.repo, ["conf.json"])
+    assert api.story_validate(shop.repo)["valid"]
+    story = api.story_draft(shop.repo, "work")["story"]
+    assert texts(story, "decisions") == ["Send [redacted] with the key, because the gateway wants it"]
+    assert api.story_validate(shop.repo)["valid"]
+    import_records(copy, export_records(database))
+    assert problems(load_story(copy, id)) == []
