@@ -79,6 +79,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
     # Too slight to tell of, such as a changed number. It still shows that what was said of it is stale.
     minor: bool = False
     role: Role = ""
+    # `redact` took a secret out of it afterwards. Claims cite its id, which is no longer its hash.
+    redacted: bool = False
 
     @property
     def headline(self) -> str:

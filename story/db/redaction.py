@@ -19,7 +19,7 @@ from overtrace.story.write.unknowns import unknowns
 from overtrace.story.write.validator import validate
 
 from . import records
-from .database import StoryDatabase
+from .database import Body, StoryDatabase
 
 # The fields by which records are found and read, which hold nobody's words.
 _NAMES = {
@@ -72,8 +72,16 @@ def _clean_records(database: StoryDatabase, clean: Callable[[str], str]) -> None
             continue
         if kind == "memory":
             store_change(database, new, version + 1)
-        else:
-            database.put(kind, key, owner, msgspec.json.encode(new).decode(), version=version + 1)
+            continue
+        for before, after in zip(_events(old), _events(new), strict=True):
+            if after != before:
+                after["redacted"] = True
+        database.put(kind, key, owner, msgspec.json.encode(new).decode(), version=version + 1)
+
+
+def _events(body: Body) -> list[Body]:
+    """A note has one, a story has many, and a link has none."""
+    return [body["event"]] if "event" in body else body.get("events", [])
 
 
 def wipe(database: StoryDatabase) -> None:

@@ -55,9 +55,8 @@ def validate(story: Story, claims: Iterable[Claim]) -> tuple[list[Claim], list[s
 
 def problems(story: Story) -> list[str]:
     """What is wrong with a stored story. A sound one has nothing."""
-    altered = [
-        f"Event {event.id} has been altered." for event in story.events if event.id != event.content_id
-    ]
+    hashed = (event for event in story.events if not event.redacted)
+    altered = [f"Event {event.id} has been altered." for event in hashed if event.id != event.content_id]
     if story.rules < RULES:  # sorted by rules that are gone, but each claim must still be a quotation
         texts = {event.id: flat(event.text) for event in story.events}
         texts |= {each.id: observed("tests", each).text for each in story.events_of("test")}
