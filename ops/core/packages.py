@@ -74,9 +74,8 @@ def wait_until_kept(repo: Repo, trace: Trace) -> None:
         return
     deadline = time.monotonic() + _KEEPING_SECONDS
     while not pool.done_marker(baseline.manifest).exists() and time.monotonic() < deadline:
-        with suppress(FileNotFoundError):  # one was freed just now
-            if any(each.stat().st_size > _LARGE_MANIFEST for each in pool.folder.glob("manifests/*")):
-                return
+        if pool.has_manifest_over(_LARGE_MANIFEST):
+            return
         time.sleep(0.005)
 
 
@@ -197,16 +196,21 @@ def _keep_soon(repo: Repo, trace: Trace, baseline: Baseline) -> None:
     pool, name = Pool(repo.store.folder), baseline.manifest
     if not name or pool.checksums(name).file.exists():
         return
+    # With a manifest, another process is at it, or was killed.
+    is_quick = not pool.manifest_file(name).exists() and not pool.has_manifest_over(_SMALL_MANIFEST)
+    if not (is_quick and _keep_few(repo, _lister(repo, trace, baseline))):
+        _start(repo, trace, "keep")
+
+
+def _keep_few(repo: Repo, lister: Lister) -> bool:
+    """False if there is too much to keep while a command waits."""
     from overtrace.worktree.dependencies.keeping import keep, list_all, take_checksums
 
-    lister = _lister(repo, trace, baseline)
-    # With a manifest, another process is at it, or was killed.
-    if not pool.manifest_file(name).exists() and (found := list_all(lister, _FEW_ENTRIES)):
-        with repo.store.lock(_LOCK, shared=True, wait=_LOCK_SECONDS):
-            keep(lister, found)
-            if take_checksums(pool, name, _FEW_BYTES):
-                return
-    _start(repo, trace, "keep")
+    if not (found := list_all(lister, _FEW_ENTRIES)):
+        return False
+    with repo.store.lock(_LOCK, shared=True, wait=_LOCK_SECONDS):
+        keep(lister, found)
+        return take_checksums(lister.pool, lister.baseline.manifest, _FEW_BYTES)
 
 
 def _start(repo: Repo, trace: Trace, job: str) -> None:

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 
-from overtrace.store.traces import DISCARDED, OVERLAY, UNIT, WORKTREE, Trace
+from overtrace.store.traces import DISCARDED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import queries, records
 from overtrace.story.land.fingerprints import share_held
@@ -72,6 +72,8 @@ def draft_trace(context: StoryContext, trace: Trace) -> Story | None:
 def draft_stale(context: StoryContext, traces: Iterable[Trace]) -> None:
     """Draft those of these traces that have moved on since their story was written."""
     for trace in traces:
+        if trace.state == OPEN and trace.head == context.store.traces.first(trace).n:
+            continue  # it has no story, and would be read anew each time
         stories = context.database.owned_by("story", notes.origin_of(trace))
         is_read = any(story["until"] >= seconds(context.store.traces.head(trace)) for story in stories)
         if trace.kind in (OVERLAY, UNIT) and not is_read:

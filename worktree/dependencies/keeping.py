@@ -30,6 +30,8 @@ def keep(lister: Lister, found: Found | None = None) -> None:
         assert found
         pool.create()
         Manifest.write(pool.manifest_file(name), *found)
+        if pool.reuse_twin(name):
+            return
         manifest = Manifest(pool.manifest_file(name).read_bytes())
     tops = set(lister.baseline.top_paths)
     files: Counter[bytes] = Counter()
@@ -48,6 +50,8 @@ def keep(lister: Lister, found: Found | None = None) -> None:
 
 def take_checksums(pool: Pool, name: str, most_bytes: int | None = None) -> bool:
     """Of the files that a manifest has kept as hard links. False if there is more than that to read."""
+    if pool.checksums(name).file.exists():
+        return True
     manifest = Manifest.read(pool.manifest_file(name))
     links = (pool.link_of(entry) for _, entry in manifest.files()) if manifest else ()
     return pool.checksums(name).record(links, most_bytes)

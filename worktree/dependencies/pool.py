@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from overtrace.system import log
+from overtrace.system.disk import status_of
 from overtrace.system.log import ignoring
 from overtrace.worktree.policy.names import Role
 
@@ -57,6 +58,24 @@ class Pool:
 
     def checksums(self, name: str) -> Checksums:
         return Checksums(self.manifest_file(f"{name}.sums"), self.done_marker(name))
+
+    def has_manifest_over(self, size: int) -> bool:
+        """Whether earlier traces tell that the worktree has that many packages."""
+        found = (status_of(bytes(file)) for file in self.folder.glob("manifests/*"))
+        return any(status and status.st_size > size for status in found)
+
+    def reuse_twin(self, name: str) -> bool:
+        """Finish a manifest at once, if one that lists the very same files is kept and has checksums."""
+        import filecmp
+
+        file = self.manifest_file(name)
+        for sums in file.parent.glob("*.sums"):
+            with ignoring(OSError):  # no hard links here, or another process is at it too
+                if filecmp.cmp(file, sums.with_suffix(""), shallow=False):
+                    for ending in (".kept", ".sums"):
+                        os.link(sums.with_suffix(ending), file.with_suffix(ending))
+                    return True
+        return False
 
     def link_of(self, entry: Dependency) -> bytes:
         return self._files + self.names(entry)[1]

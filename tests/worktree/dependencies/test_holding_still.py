@@ -120,6 +120,17 @@ def test_a_write_to_a_linked_file_that_keeps_its_size_and_time_is_never_served(p
     assert (later / "node_modules/large/patched").read_bytes() == patched != large
 
 
+def test_a_trace_with_the_same_packages_as_another_shares_its_keeping_and_outlasts_it(project, only_links):
+    project.mount("first")  # its links give the files the change times that the others list
+    project.mount("second")
+    third = project.mount("third")
+    sums = list(Pool(project.repo.store.folder).folder.glob("manifests/*.sums"))
+    assert (len(sums), len({file.stat().st_ino for file in sums})) == (3, 2)
+    api.discard(project.repo, ["first", "second"])
+    shutil.rmtree(project.root / "node_modules")
+    assert {path: (third / path).read_text() for path in INSTALLED} == INSTALLED
+
+
 def test_packages_are_copied_where_they_cannot_be_linked(project, only_links, monkeypatch):
     def link(source, *others, real=os.link, **options):
         if b"node_modules" in os.fsencode(source):
