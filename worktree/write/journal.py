@@ -129,7 +129,7 @@ class _Writer:
         if new is None:
             return task
         self._expect(self.disk.is_reachable(task.staged))
-        create_file(self.store, new, self.disk.at(task.staged))
+        create_file(self.store, new, self.disk.at(task.staged), will_sync=True)
         return task._replace(stamp=_stamp(os.lstat(self.disk.at(task.staged))))
 
     def _take(self, task: _Task) -> None:

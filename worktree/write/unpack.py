@@ -13,6 +13,7 @@ from overtrace.store.content.trees import SYMLINK, Entry, join
 from overtrace.store.errors import Refused
 from overtrace.store.store import Store
 from overtrace.system.disk import remove_folder
+from overtrace.system.durable import start_writeback
 from overtrace.worktree.policy.names import is_git_name
 
 _BINARY = getattr(os, "O_BINARY", 0)
@@ -34,8 +35,11 @@ def check_name(folder: bytes, name: bytes) -> None:
         )
 
 
-def create_file(store: Store, entry: Entry, file: bytes) -> None:
-    """Make a new file or symlink, a chunk at a time. Each chunk is checked against its hash."""
+def create_file(store: Store, entry: Entry, file: bytes, will_sync: bool = False) -> None:
+    """Make a new file or symlink, a chunk at a time. Each chunk is checked against its hash.
+
+    With `will_sync` it sets off for the disk at once, so that the fsyncs of many files wait only once.
+    """
     if entry.is_symlink:
         os.symlink(store.files.read(entry), file)
         return
@@ -50,6 +54,8 @@ def create_file(store: Store, entry: Entry, file: bytes) -> None:
                 chunk = chunk[os.write(descriptor, chunk) :]
         if os.fstat(descriptor).st_mode != entry.mode:
             os.chmod(file, stat.S_IMODE(entry.mode))
+        if will_sync:
+            start_writeback(descriptor)
     finally:
         os.close(descriptor)
 
