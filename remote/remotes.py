@@ -26,6 +26,7 @@ _FILE, _STATUS = "remote.json", "status.json"
 # A first upload can be long, and a second sync waits for it.
 _LOCK_SECONDS = 3600
 _SERVERS = ("http://", "https://")
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 class Address(msgspec.Struct):
@@ -71,11 +72,7 @@ def normal_url(given: str, cwd: Path, environ: Mapping[str, str]) -> str:
         raise Usage("a remote's URL takes no credentials", "put a server's token in OVERTRACE_TOKEN")
     options = {}
     if parts.scheme == "s3":
-        endpoint = (
-            environ.get("AWS_ENDPOINT_URL_S3")
-            or environ.get("AWS_ENDPOINT_URL")
-            or environ.get("AWS_ENDPOINT")
-        )
+        endpoint = next(filter(None, map(environ.get, _ENDPOINT_VARIABLES)), None)
         region = environ.get("AWS_REGION") or environ.get("AWS_DEFAULT_REGION")
         options = {key: value for key, value in (("endpoint", endpoint), ("region", region)) if value}
         options |= parse_qsl(parts.query)

@@ -28,12 +28,9 @@ def scrub_held(repo: Repo, held: Sequence[Finding]) -> bool:
                     git_folders.set_attached(store, each, kept)
             elif place == "message" and (text := _scrubbed(secrets, each.message)):
                 checkpoints.set_message(each, text)
-            elif (
-                place == "command line"
-                and each.process
-                and (text := _scrubbed(secrets, each.process.command))
-            ):
-                checkpoints.set_process(each, each.process._replace(command=text))
+            elif place == "command line" and each.process:
+                if text := _scrubbed(secrets, each.process.command):
+                    checkpoints.set_process(each, each.process._replace(command=text))
             elif key != place and (text := _scrubbed(secrets, checkpoints.annotations(each).get(key, ""))):
                 checkpoints.annotate(each, {key: text})
     return store.db.connection.total_changes() != before

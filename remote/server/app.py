@@ -94,8 +94,7 @@ class _Server:
     async def _append(self, request: Request, repository: Repository) -> Response:
         after = _position(request)
 
-        def append(body: IO[bytes]) -> bytes:
-            record = body.read()
+        def append(record: bytes) -> bytes:
             # A record that names a wrong pack would stop every reader.
             for pack in Record.decode(record).packs:
                 fetch_index(repository, pack)
@@ -104,7 +103,7 @@ class _Server:
         with self._spool() as body:
             await _read_body(request, body, MAX_RECORD)
             async with self._append_locks[request.path_params["repository"]]:
-                return await self._answer(lambda: append(body))
+                return await self._answer(lambda: append(body.read()))
 
     async def _read_pack(self, request: Request, repository: Repository) -> Response:
         name = _pack_name(request)
@@ -119,15 +118,14 @@ class _Server:
     async def _write_pack(self, request: Request, repository: Repository) -> Response:
         name = _pack_name(request)
 
-        def write(body: IO[bytes]) -> None:
-            pack = body.read()
-            for _ in read_pack(pack):
+        def write(pack: bytes) -> None:
+            for _ in read_pack(pack):  # it checks each object
                 pass
             repository.write_pack(name, pack)
 
         with self._spool() as body:
             await _read_body(request, body, MAX_PACK)
-            return await self._answer(lambda: write(body))
+            return await self._answer(lambda: write(body.read()))
 
     async def _sweep(self, request: Request, repository: Repository) -> Response:
         return await self._answer(repository.sweep)

@@ -101,7 +101,7 @@ class _Receiver:
         if trace and incoming.has_diverged:
             other = Incoming(self.store, self.mirror, trace.uid, afresh=True)
             self._admit(other)  # nothing changes here for a line that is invalid
-            self._step_aside(incoming, trace)
+            self._fork_local_line(incoming, trace)
             other = Incoming(self.store, self.mirror, trace.uid)
             self._merge(other)
             self.report["forks"].append({"trace": trace.name, "other": other.name})
@@ -132,7 +132,7 @@ class _Receiver:
         head = self._move_layer(incoming, trace) if trace else None
         with store.db.transaction():
             if trace:
-                self._check_still(incoming, trace, head)
+                self._check_unchanged(incoming, trace, head)
             incoming.apply()
         if not was_whole:
             self._keep_whole(incoming)  # work on it may have begun meanwhile
@@ -169,7 +169,7 @@ class _Receiver:
             raise Busy("a mounted trace is not changed unasked")
         return head.n if has_same_files else self.clone.move(head, incoming.head_tree).n
 
-    def _check_still(self, incoming: Incoming, trace: Trace, moved_to: int | None) -> None:
+    def _check_unchanged(self, incoming: Incoming, trace: Trace, moved_to: int | None) -> None:
         """Nobody may have written since the merge was worked out. Takes back the checkpoint of a move."""
         store = self.store
         now = store.traces.get(trace.n)
@@ -182,7 +182,7 @@ class _Receiver:
         if moved_to and moved_to != trace.head:
             replication.take_back(store, trace, moved_to)
 
-    def _step_aside(self, incoming: Incoming, trace: Trace) -> None:
+    def _fork_local_line(self, incoming: Incoming, trace: Trace) -> None:
         """Give the local line an identity of its own. It keeps its name, its history and its mount."""
         store = self.store
         uid = os.urandom(16).hex()

@@ -31,6 +31,7 @@ _ANCHOR = "anchor"
 def sync(store: Store, mirror: Mirror, clone: Clone | None, options: Options) -> Report:
     """Only one may run for a store at a time. Stopping it anywhere leaves both sides sound."""
     report = new_report()
+    # `Stale` means that another machine wrote first. A random pause keeps two from colliding again.
     for attempt in range(_ATTEMPTS - 1):
         with suppress(Stale):
             return _attempt(store, mirror, clone, options, report)
@@ -47,6 +48,7 @@ def _attempt(store: Store, mirror: Mirror, clone: Clone | None, options: Options
     receive(store, mirror, clone, report)
     stories.receive(store, mirror, report)
     if clone is None or not options.sends:
+        # Nothing is sent. This notes the traces that the remote has whole, so that its pruning reaches them.
         changed_traces(store, mirror, Options(worktrees=True))
         return report
     extra = {} if after.number else _project(clone.worktree)

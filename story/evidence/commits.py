@@ -12,6 +12,7 @@ from typing import NamedTuple
 from overtrace.store.diff.patches import blob_id
 from overtrace.store.errors import NotFound, Usage
 from overtrace.worktree.git import objects
+from overtrace.worktree.git.command import parse_differences
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.patterns import is_secret_name
 
@@ -21,7 +22,8 @@ _MOST_STASHES = 5
 MOST_COMMITS = 500
 LIST_COMMITS = ("rev-list", "--no-commit-header", "--encoding=UTF-8", "--format=%x00%H %at %ct %P%x00%B")
 
-_SUBMODULE = "160000"
+# The modes of an absent file and of a submodule.
+_NO_FILE = (0, 0o160000)
 _LARGEST_COMPARED = 16 << 20
 _MOST_LINES_CACHED = 300_000
 
@@ -176,11 +178,9 @@ def blob_sizes(worktree: Worktree, blobs: Iterable[str]) -> dict[str, int]:
 
 
 def _parse_raw(listing: bytes) -> Iterator[_Raw]:
-    fields = listing.split(b"\0")[:-1]
-    for head, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old, new, _ = head.decode().lstrip(":").split()
-        absent = ("000000", _SUBMODULE)
-        yield _Raw(path, None if old_mode in absent else old, None if new_mode in absent else new)
+    for each in parse_differences(listing):
+        old = None if each.old_mode in _NO_FILE else each.old_id
+        yield _Raw(each.path, old, None if each.mode in _NO_FILE else each.id)
 
 
 def _on_disk(file: Path) -> Version | None:

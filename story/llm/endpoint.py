@@ -64,11 +64,9 @@ class Endpoint:
 
     def _post(self, body: bytes) -> bytes:
         policy = self._policy
-        is_near = is_local(policy.endpoint)
-        # `localhost` is pinned, since a resolver could send it anywhere.
-        base = (
-            policy.endpoint.replace("http://localhost", "http://127.0.0.1", 1) if is_near else policy.endpoint
-        )
+        is_near, base = is_local(policy.endpoint), policy.endpoint
+        if is_near:  # `localhost` is pinned, since a resolver could send it anywhere
+            base = base.replace("http://localhost", "http://127.0.0.1", 1)
         base += "" if base.count("/") > 2 else "/v1"
         # Some hosts refuse urllib's own name.
         headers = {"Content-Type": "application/json", "User-Agent": f"overtrace/{version('overtrace')}"}

@@ -8,11 +8,13 @@ import re
 import time
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import NamedTuple
 
 from overtrace.store.errors import NotFound, Refused, Usage
 from overtrace.story.evidence.commits import blob_sizes
 from overtrace.worktree.git import objects
+from overtrace.worktree.git.command import parse_differences
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.secrets.scrubber import Scrubber
 
@@ -151,18 +153,12 @@ def _change(
 def _commits(worktree: Worktree, ref: str) -> list[_Commit]:
     listed = worktree.git("rev-list", "--first-parent", "--reverse", ref, "--")
     options = ("-r", "-z", "--root", "--no-renames", "--diff-merges=first-parent", "--format=%H %at %s")
-    fields = iter(
-        worktree.git("diff-tree", "--stdin", *options, "--", "memories", stdin=listed).split(b"\0")[:-1]
-    )
-    commits: list[_Commit] = []
-    for field in fields:
-        text = field.decode(errors="replace").lstrip("\n")
-        if text.startswith(":"):
-            blob = text.split()[3]
-            commits[-1].files[os.fsdecode(next(fields))] = blob if blob.strip("0") else None
-        else:
-            id, seconds, subject = text.split(" ", 2)
-            commits.append(_Commit(id, int(seconds), subject, {}))
+    output = worktree.git("diff-tree", "--stdin", *options, "--", "memories", stdin=listed)
+    commits = []
+    for line, files in groupby(parse_differences(output), lambda each: each.commit):
+        id, seconds, subject = line.split(" ", 2)
+        blobs = {os.fsdecode(each.path): each.id if each.mode else None for each in files}
+        commits.append(_Commit(id, int(seconds), subject, blobs))
     return commits
 
 

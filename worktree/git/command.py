@@ -51,6 +51,10 @@ class Difference(NamedTuple):
     id: str
     # Git's letter, such as A for added and U for unmerged.
     status: str
+    old_mode: int
+    old_id: str
+    # With `diff-tree --stdin`, the line that names its commit.
+    commit: str
 
 
 class Git(NamedTuple):
@@ -118,10 +122,7 @@ class Git(NamedTuple):
 
     def differences(self, command: str, *arguments: str, stdin: bytes = b"") -> Iterator[Difference]:
         """What `diff-tree` or `diff-index` lists."""
-        fields = self.run(command, "-r", "-z", *arguments, stdin=stdin).split(b"\0")[:-1]
-        for line, path in zip(fields[::2], fields[1::2], strict=True):
-            _, mode, _, id, status = line.decode().split()
-            yield Difference(path, int(mode, 8), id, status)
+        return parse_differences(self.run(command, "-r", "-z", *arguments, stdin=stdin))
 
     def is_ancestor(self, commit: str, of: str) -> bool:
         return commit == of or self.ask("merge-base", "--is-ancestor", commit, of) is not None
@@ -182,6 +183,18 @@ class Git(NamedTuple):
             )
             failure.status, failure.stderr = status, errors
             raise failure
+
+
+def parse_differences(listing: bytes) -> Iterator[Difference]:
+    """Git's raw diff format, with `-z` and without renames."""
+    fields, commit = iter(listing.split(b"\0")[:-1]), ""
+    for field in fields:
+        line = field.decode(errors="replace").lstrip("\n")
+        if line.startswith(":"):
+            old_mode, mode, old_id, id, status = line[1:].split()
+            yield Difference(next(fields), int(mode, 8), id, status, int(old_mode, 8), old_id, commit)
+        else:
+            commit = line
 
 
 def _read_objects(output: IO[bytes], names: Iterator[str], with_content: bool) -> Iterator[GitObject]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
+from itertools import groupby
 from typing import NamedTuple
 
 from overtrace.store.content.trees import Entry, is_within_any, join
@@ -20,7 +21,7 @@ from overtrace.store.store import Store
 from overtrace.store.traces import Trace
 
 from . import lfs, objects
-from .command import records
+from .command import parse_differences, records
 from .main_branch import main_branches
 from .matching import ENOUGH, share_of_edit
 from .repository import Worktree
@@ -225,14 +226,10 @@ def _history(worktree: Worktree, tip: str, since: frozenset[str]) -> _History:
         *("--diff-merges=first-parent", "--format=%H %ct"),
         stdin=listed,
     )
-    fields = iter(output.split(b"\0")[:-1])
     found: _History = []
-    for field in fields:
-        words = field.decode().split()
-        if words[0].startswith(":"):
-            found[-1][2][next(fields)] = _Version(int(words[1], 8), words[3], worktree)
-        else:
-            found.append((words[0], int(words[1]) * 10**9, {}))
+    for line, files in groupby(parse_differences(output), lambda each: each.commit):
+        id, time = line.split()
+        found.append((id, int(time) * 10**9, {f.path: _Version(f.mode, f.id, worktree) for f in files}))
     return found
 
 
