@@ -159,6 +159,7 @@ def test_an_older_sidecar_takes_no_job_that_it_cannot_do(sidecar, project, tmp_p
         api.unmount(project.repo, "work")
         with project.repo.store.lock("sidecar", wait=120):
             assert [job.name[:5] for job in queue.jobs_folder(project.repo.store).iterdir()] == ["draft"]
-    queue.draft(project.repo, project.repo.trace("work"))
+    # The older processes complain of the new format, and one that is still starting has its log open.
     for log in (*store.glob("traces/*/daemon.log"), store / "sidecar.log"):
-        log.write_text("")  # the older processes complained of the new format
+        log.unlink()
+    queue.draft(project.repo, project.repo.trace("work"))
