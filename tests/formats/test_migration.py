@@ -54,7 +54,8 @@ def fresh_copy(tmp_path):
 @pytest.mark.parametrize(("name", "opener"), [("store.db", Store), ("stories.db", StoryDatabase)])
 def test_a_kill_or_an_error_at_any_write_leaves_one_format_or_the_other(fresh_copy, name, opener, way):
     old = dump(fresh_copy() / name)
-    opener(folder := fresh_copy()).close()
+    with opener(folder := fresh_copy()):
+        pass
     new = dump(folder / name)
     for write in count(1, 1 if way == "kill" else 5):
         folder = fresh_copy()
@@ -62,7 +63,8 @@ def test_a_kill_or_an_error_at_any_write_leaves_one_format_or_the_other(fresh_co
             os._exit(open_on(Disk(way, write), opener, folder))
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status in (0, 1, -signal.SIGKILL) and dump(folder / name) in (old, new)
-        opener(folder).close()
+        with opener(folder):
+            pass
         assert dump(folder / name) == new
         if status == 0:
             break
@@ -71,7 +73,8 @@ def test_a_kill_or_an_error_at_any_write_leaves_one_format_or_the_other(fresh_co
 
 def open_on(disk, opener, folder):
     try:
-        opener(folder).close()
+        with opener(folder):
+            pass
     except OvertraceError:
         return 1
     except BaseException:
