@@ -20,7 +20,7 @@ from overtrace.store.diff.patches import git_mode
 from overtrace.store.store import Store
 from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import Git
-from overtrace.worktree.git.objects import GITLINK, is_blob, list_commit
+from overtrace.worktree.git.objects import GITLINK, hash_name, is_blob, list_commit
 from overtrace.worktree.git.trace_state import State
 
 from .last_commit import Tip
@@ -48,7 +48,7 @@ class NewSubmodule(NamedTuple):
         git_dir = place = parent.real.git_dir / "modules" / module.name
         if not (place / "HEAD").exists():
             url = module.origin(parent.repositories.real, parent.real.root)
-            modules.init(git_dir := scratch / "new", len(commit) > 40, url)
+            modules.init(git_dir := scratch / "new", hash_name(commit), url)
             copy_files(clone.outside, git_dir, "shallow")
         real = Real(os.fsencode(path), git_dir, git_dir, git_dir, scratch)
         return cls(Tip(clone, real, State(path, commit, commit), commit), parent, place)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 from overtrace.ops.core import live
@@ -134,12 +133,8 @@ def _is_in_history(real: Worktree, staged: StoredObject) -> bool:
 
 def _links(store: Store, stored: Stored, kind: str, field: bytes) -> dict[str, list[str]]:
     """The ids in one field of each stored commit or tag."""
-    found = {}
-    for each in stored_objects(store, stored.tree, OBJECTS):
-        if each.kind == kind:
-            header = store.files.read(each.entry).partition(b"\n\n")[0]
-            found[each.id] = list(map(os.fsdecode, re.findall(rb"(?m)^%b ([0-9a-f]+)$" % field, header)))
-    return found
+    found = (each for each in stored_objects(store, stored.tree, OBJECTS) if each.kind == kind)
+    return {each.id: objects.header_ids(store.files.read(each.entry), field) for each in found}
 
 
 def _ancestry(store: Store, stored: Stored, commit: str) -> set[str]:

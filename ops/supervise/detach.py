@@ -9,7 +9,7 @@ import os
 import select
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from overtrace.ops.core import packages
 from overtrace.ops.core.repo import Repo
@@ -102,7 +102,7 @@ def start_all(repo: Repo, orders: Sequence[Order]) -> list[StartData]:
         starting = [stack.enter_context(_launch(repo, order)) for order in orders]
         waiting = {each.listener.fileno(): each for each in starting}
         # Each turns readable when a run's process ends.
-        exits = {stack.enter_context(_exit_of(each)): each.listener.fileno() for each in starting}
+        exits = {stack.enter_context(_exit_of(each)).fileno(): each.listener.fileno() for each in starting}
         started: dict[int, StartData] = {}
         while waiting:
             poll = select.poll()
@@ -134,16 +134,11 @@ def _launch(repo: Repo, order: Order) -> Iterator[_Starting]:
         address.unlink(missing_ok=True)
 
 
-@contextmanager
-def _exit_of(starting: _Starting) -> Iterator[int]:
+def _exit_of(starting: _Starting) -> IO[bytes]:
     try:
-        descriptor = linux.pidfd_open(tmux.pid_of_command(starting.client))
+        return open(linux.pidfd_open(tmux.pid_of_command(starting.client)), "rb", buffering=0)
     except ProcessLookupError:
         raise _ended_at_once() from None
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _answer(starting: _Starting) -> Any:

@@ -6,7 +6,6 @@ Every step can be repeated, so an interrupted one is finished by doing it all ag
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -18,14 +17,13 @@ from overtrace.system import log
 from overtrace.system.durable import replace_file
 from overtrace.worktree.git.command import lines
 from overtrace.worktree.git.index_state import GITLINK, REMOVED
+from overtrace.worktree.git.objects import header_ids
 from overtrace.worktree.git.stored_pack import write_objects
 from overtrace.worktree.git.trace_state import OWN_REFS, State, Stored, StoredObject, stored_objects
 
 from .capture import stashes
 from .checkout import Checkout
 from .exchange import OPERATIONS, STOPPED_MERGE
-
-_PARENT = re.compile(rb"(?m)^parent ([0-9a-f]{40,64})$")
 
 
 def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> bool:
@@ -66,10 +64,8 @@ def apply(store: Store, checkout: Checkout, stored: Stored, trace_name: str) -> 
 def _mark_shallow(store: Store, checkout: Checkout, objects: list[StoredObject]) -> None:
     """A submodule that was cloned in the trace is stored without its older history."""
     commits = {each.id: each.entry for each in objects if each.kind == "commit"}
-    headers = {
-        id: store.files.read(commits[id]).partition(b"\n\n")[0] for id in checkout.plumbing.missing(commits)
-    }
-    parents = {id: set(map(bytes.decode, _PARENT.findall(header))) for id, header in headers.items()}
+    new = checkout.plumbing.missing(commits)
+    parents = {id: set(header_ids(store.files.read(commits[id]), b"parent")) for id in new}
     lacking = checkout.plumbing.missing(set().union(*parents.values()) - commits.keys())
     if oldest := [id for id in parents if parents[id] & lacking]:
         file = checkout.outside / "shallow"

@@ -22,6 +22,7 @@ from overtrace.system import log
 from overtrace.system.log import ignoring
 from overtrace.system.nofollow import locked, parent_of
 from overtrace.worktree.git.command import Git
+from overtrace.worktree.git.objects import hash_name
 from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.trace_state import OBJECTS, Stored, stored_objects
 
@@ -73,8 +74,9 @@ def listed_in(git: Git, gitmodules: bytes) -> list[Module]:
     ]
 
 
-def init(git_dir: Path, is_sha256: bool, url: str) -> None:
+def init(git_dir: Path, object_format: str, url: str) -> None:
     """An empty repository."""
+    is_sha256 = object_format == "sha256"
     for name in ("objects", "refs"):
         (git_dir / name).mkdir(parents=True, exist_ok=True)
     settings = {"core.repositoryformatversion": str(int(is_sha256)), "core.bare": "false"}
@@ -147,7 +149,7 @@ def _adopt(parent: Checkout, module: Module, path: str, root: Path, can_rebuild:
         return None
     git, final = parent.plumbing, Checkout.at(parent.folder.parents[1], os.fsencode(path))
     if not (outside / "HEAD").exists():
-        init(outside, len(git.empty_tree()) > 40, module.origin(git, root))
+        init(outside, hash_name(git.empty_tree()), module.origin(git, root))
     with building(final) as new:
         if new:
             (new.folder / MODULE_FILE).write_text(f"{parent.module or parent.folder.name}/{inner}")

@@ -13,6 +13,7 @@ from pathlib import Path
 from overtrace.system.nofollow import locked, opened, parent_of
 from overtrace.worktree.git import lfs
 from overtrace.worktree.git.command import Git
+from overtrace.worktree.git.objects import header_ids
 
 from .apply import end_operations, set_stashes
 from .capture import stashes
@@ -80,8 +81,7 @@ class _Rewriter:
         )
         if kind == "commit":
             # The files stay as the user's commits have them, which is how a parent has them.
-            parents = re.findall(rb"(?m)^parent (\w+)$", header)
-            allowed = [self.entries(parent.decode()) for parent in parents] or [b""]
+            allowed = [self.entries(parent) for parent in header_ids(header, b"parent")] or [b""]
             if self.entries(id) not in allowed:
                 self.git.run("read-tree", id)
                 self.replace(self.git, allowed[0])

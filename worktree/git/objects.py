@@ -64,6 +64,12 @@ def hash_name(id: str) -> str:
     return "sha1" if len(id) == 40 else "sha256"
 
 
+def header_ids(content: bytes, field: bytes) -> list[str]:
+    """The ids in one field of a commit or a tag, such as `parent`."""
+    header = content.partition(b"\n\n")[0]
+    return [id.decode() for id in re.findall(rb"(?m)^%b ([0-9a-f]{40,64})$" % field, header)]
+
+
 def is_blob(store: Store, entry: Entry, blob: str) -> bool:
     """Whether a stored file has exactly this blob's bytes."""
     return git_id(store, entry, hash_name(blob)) == blob
