@@ -1,4 +1,4 @@
-"""Look at, measure and remove files and folders, which a sandbox may have filled with anything."""
+"""Look at, link, measure and remove files and folders, which a sandbox may have filled with anything."""
 
 from __future__ import annotations
 
@@ -15,6 +15,19 @@ def status_of(path: str | bytes | Path, follow_symlinks: bool = False) -> os.sta
         return os.stat(path, follow_symlinks=follow_symlinks)
     except OSError:
         return None
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """For files that never change, such as git's objects. A copy appears whole or not at all."""
+    try:
+        os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
+    except FileExistsError:
+        pass
+    except OSError:  # another filesystem, another user's file, or no hard links at all
+        import shutil
+
+        unfinished = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}")
+        os.replace(shutil.copy2(source, unfinished), target)
 
 
 def folder_size(folder: Path) -> int:

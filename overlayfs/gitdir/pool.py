@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-import errno
 import os
 import re
-import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from overtrace.system.disk import link_or_copy
 
 LOOSE = re.compile(r"[0-9a-f]{38,64}")
 PACKED = re.compile(r"[^.].*\.(?:pack|idx|rev|promisor|mtimes)")
@@ -65,22 +64,8 @@ def _add_folder(source: str, target: str, wanted: re.Pattern[str]) -> bool:
     try:
         for name in sorted(set(os.listdir(source)).difference(present), key=index_last):
             if wanted.fullmatch(name):
-                _link_or_copy(f"{source}/{name}", f"{target}/{name}")
+                link_or_copy(f"{source}/{name}", f"{target}/{name}")
     except FileNotFoundError as error:
         # A dangling symlink would be missing on every pass.
         return os.path.islink(error.filename)
     return True
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
-    except FileExistsError:
-        pass
-    except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP):
-            raise
-        with open(source, "rb") as original:
-            with tempfile.NamedTemporaryFile(dir=os.path.dirname(target), prefix=".", delete=False) as copy:
-                shutil.copyfileobj(original, copy)
-            os.replace(copy.name, target)

@@ -153,8 +153,7 @@ class SecretCheck:
     def _list_blobs(self, commit: str) -> set[bytes]:
         if not self.worktree.commit(commit):
             return set()
-        listed = self.worktree.git("ls-tree", "-r", "-z", commit)
-        return {line.split(None, 3)[2] for line in listed.split(b"\0") if line}
+        return {file.id.encode() for file in objects.list_commit(self.worktree.reader, commit).values()}
 
     def _new_lines(self, text: bytes, path: bytes, commit: str) -> bytes:
         """Without the lines that the committed version has: an edit does not make its fixtures news."""

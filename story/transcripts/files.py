@@ -14,6 +14,8 @@ from typing import BinaryIO
 
 import msgspec
 
+from overtrace.system.disk import status_of
+
 from .claude import Claude
 from .codex import Codex
 from .entries import Entry, Parser
@@ -144,7 +146,8 @@ class TranscriptFolders:
         return Gemini() if path.is_relative_to(self._gemini) else Claude()
 
     def _recent(self, paths: Iterable[Path], since: float) -> list[Path]:
-        return [path for path in filter(None, map(self.admit, paths)) if path.stat().st_mtime >= since]
+        admitted = filter(None, map(self.admit, paths))
+        return [path for path in admitted if (status := status_of(path)) and status.st_mtime >= since]
 
 
 def _head(path: Path) -> bytes:

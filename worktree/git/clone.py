@@ -16,6 +16,7 @@ from pathlib import Path
 from overtrace.store.errors import OvertraceError
 from overtrace.store.store import Store
 from overtrace.system import log
+from overtrace.system.disk import link_or_copy
 
 from . import index_state, objects, trace_state
 from .command import records
@@ -100,7 +101,7 @@ def _copy_repository(origin: Worktree, root: Path) -> Worktree:
     for name in (*_COPIED, *_LINKED):
         item = origin.common_dir / name
         if item.is_dir():
-            copy = _link if name in _LINKED else shutil.copy2
+            copy = link_or_copy if name in _LINKED else shutil.copy2
             skipped = shutil.ignore_patterns("*.lock", "tmp_*", "alternates")
             shutil.copytree(item, git_dir / name, ignore=skipped, copy_function=copy, dirs_exist_ok=True)
         elif item.is_file():
@@ -122,13 +123,6 @@ def _copy_repository(origin: Worktree, root: Path) -> Worktree:
     checkout.git("config", "core.bare", "false")
     checkout.git("update-ref", "-d", "refs/stash")
     return checkout
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # another filesystem, or one without hard links
-        shutil.copy2(source, target)
 
 
 def _set_head(checkout: Worktree, state: GitState) -> None:

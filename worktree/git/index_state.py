@@ -17,6 +17,7 @@ from overtrace.store.content.trees import EMPTY, FILE, Entry, is_within_any, joi
 from overtrace.store.store import Store
 from overtrace.system.disk import status_of
 
+from .command import Difference
 from .repository import Worktree
 
 GITLINK = "160000"
@@ -121,19 +122,19 @@ def _read(checkout: Worktree, path: bytes) -> GitState:
 
 
 def staged_entries(checkout: Worktree, tree: str) -> list[Staged]:
-    def differences(*options: str) -> dict[str, list[str]]:
-        listing = checkout.git("diff-index", "--cached", "--ignore-submodules=none", "-z", *options, tree)
-        fields = os.fsdecode(listing).split("\0")[:-1]
-        return dict(zip(fields[1::2], map(str.split, fields[::2]), strict=True))
+    def differences(*options: str) -> dict[bytes, Difference]:
+        arguments = ("--cached", "--ignore-submodules=none", *options, tree)
+        return {each.path: each for each in checkout.reader.differences("diff-index", *arguments)}
 
     found = differences()
+    statuses = {each.status for each in found.values()}
     # An intent to add looks like a new empty file, until git is asked to leave such entries out.
-    has_new = any(status == "A" for *_, status in found.values())
-    really = differences("--ita-invisible-in-index") if has_new else found
+    really = differences("--ita-invisible-in-index") if "A" in statuses else found
     staged = [
-        Staged(path, 0, mode, blob if path in really else "") for path, (_, mode, _, blob, _) in found.items()
+        Staged(os.fsdecode(path), 0, f"{each.mode:06o}", each.id if path in really else "")
+        for path, each in found.items()
     ]
-    if any(status == "U" for *_, status in found.values()):
+    if "U" in statuses:
         for line in os.fsdecode(checkout.git("ls-files", "--unmerged", "-z")).split("\0")[:-1]:
             fields, _, path = line.partition("\t")
             mode, blob, stage = fields.split()
