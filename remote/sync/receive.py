@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 
 from overtrace.overlayfs.mount import client
@@ -203,8 +203,10 @@ class _Receiver:
         if not self._is_untouched(trace):
             with ignoring(Damaged):  # its content has gone with it
                 promises.make_whole(store, trace)
-        with client.layer_lock(store, trace), store.db.transaction():
-            if self._is_untouched(trace) or promises.is_copy(store, trace):
+        # A mount holds the layer's lock, and a trace that stays must go on syncing meanwhile.
+        may_go = self._is_untouched(trace) or promises.is_copy(store, trace)
+        with client.layer_lock(store, trace) if may_go else nullcontext(), store.db.transaction():
+            if may_go and (self._is_untouched(trace) or promises.is_copy(store, trace)):
                 prune.drop_trace(store, trace)
                 self.report["pruned"].append(trace.name)
             elif self._is_sent(trace) and trace.state != OPEN:

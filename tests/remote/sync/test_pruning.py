@@ -125,6 +125,18 @@ def test_a_trace_that_was_worked_on_here_stays_whole_as_it_grows(alice, bob):
     assert read(alice, "fix", "x") == PRIVATE
 
 
+def test_a_mounted_trace_goes_on_syncing_after_another_machine_has_pruned_it(alice, bob):
+    record(alice, "fix", {"x": PRIVATE})
+    sync(alice), sync(bob)
+    mount = bob.mount("fix")
+    drop(alice, "fix")
+    sync(alice)
+    (mount / "own").write_text("own")
+    assert sync(bob)["waiting"] == []
+    sync(alice)
+    assert (read(alice, "fix", "x"), read(alice, "fix", "own")) == (PRIVATE, b"own")
+
+
 def test_no_work_begins_on_content_that_cannot_be_fetched(alice, bob, folder):
     record(alice, "fix", {"x": PRIVATE})
     sync(alice), sync(bob)
