@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
-from overtrace.ops.core import live
+from overtrace.ops.core import live, packages
 from overtrace.ops.core.repo import Repo
 from overtrace.ops.core.revisions import resolve
 from overtrace.overlayfs.mount import client, table
@@ -55,7 +55,8 @@ def fork(repo: Repo, revision: str, name: str, *, kind: str = OVERLAY) -> ForkDa
         if client.has_layer(store, source):
             store.layers.copy(source, new)
     try:
-        _copy_folder(store.trace_folder(source), store.trace_folder(new))
+        with packages.not_freed(repo, source):
+            _copy_folder(store.trace_folder(source), store.trace_folder(new))
     except BaseException:
         drop_trace(store, new)
         raise
