@@ -131,3 +131,12 @@ def test_a_symlink_in_place_of_its_git_folder_is_not_followed(project, tmp_path)
     api.restore(project.repo, step_of(project, "vendor/lib: more"), in_place=True)
     inside(project, "true")
     assert contents(tmp_path / "lib") == before
+
+
+def test_redact_rewrites_its_commits(project):
+    commit = "cd vendor/lib; echo private > notes; echo more >> l; git add .; git commit -qm own"
+    inside(project, f"{ADD}; {commit}")
+    api.redact(project.repo, ["vendor/lib/notes"])
+    script = "cd vendor/lib; git fsck; git log --format=%s; git cat-file --batch-all-objects --batch"
+    said = project.cli("run", "work", "--", "sh", "-ec", script).stdout
+    assert said.startswith("own\nlib\n") and "private" not in said
