@@ -65,6 +65,15 @@ def test_a_clone_that_lacks_the_base_commit_is_told_to_fetch(project, alice, bob
     assert shell("git log -2 --format=%s", bob.mount()) == "one\nnewer\n"
 
 
+def test_a_trace_with_no_commits_opens_in_a_clone_that_lacks_its_head(alice, bob):
+    alice.write({"unpushed": "x"})
+    alice.commit()
+    shell("echo new > new", alice.mount())
+    hand_over(alice, bob)
+    shown = shell("git rev-parse HEAD; git status --porcelain", bob.mount())
+    assert shown == bob.git("rev-parse", "HEAD") + "?? new\n?? unpushed\n"
+
+
 def test_a_secret_that_only_a_commit_holds_is_held_back_until_it_is_redacted(alice, bob):
     script = f"""blob=$(echo {TOKEN} | git hash-object -w --stdin); echo work >> b.txt
     git update-index --add --cacheinfo 100644,$blob,conf; git commit -qm one; git rm -q --cached conf"""

@@ -155,6 +155,11 @@ class World:
             for trace in clone.traces.values():
                 clone.unmount(trace)
 
+    def share_commits(self):
+        """Each clone fetches from the other. Only a trace with commits of its own carries the user's."""
+        for here, there in (self.clones, self.clones[::-1]):
+            here.project.git("fetch", "-q", str(there.root), f"+main:refs/remotes/other/{self.name('main')}")
+
     def name(self, prefix):
         return f"{prefix}{next(self.numbers)}"
 

@@ -23,8 +23,7 @@ class Pair:
 def sync(clone, random):
     world = clone.world
     first, second = clones = world.clones
-    for here, there in (clones, clones[::-1]):
-        here.project.git("fetch", "-q", str(there.root), f"+main:refs/remotes/other/{world.name('main')}")
+    world.share_commits()
     for pair in world.pairs:
         if any(each.state == "discarded" for each in pair.traces):  # it would wait for the unmount
             for side, trace in zip(clones, pair.traces, strict=True):

@@ -30,6 +30,7 @@ def prune_worktree_git(clone, random):
     """Rewrite the last commit, and have git delete the old one."""
     if shell("git rev-list --count HEAD", clone.root).strip() == "2":
         raise NotNow
+    clone.world.share_commits()
     message = clone.world.name("Reworded")
     script = f"git commit -q --amend --allow-empty -m {message}; git reflog expire --expire=now --all"
     shell(f"{script}; git gc -q --prune=now", clone.root)
