@@ -142,8 +142,8 @@ class Traces:
         return self.checkpoints.get(trace.base if trace.head == checkpoint.n else checkpoint.base)
 
     def first(self, trace: Trace) -> Checkpoint:
-        """The oldest checkpoint on its line that pruning has left."""
-        return self.checkpoints.where("trace = ? AND step >= 0 ORDER BY step LIMIT 1", trace.n)[0]
+        """The oldest checkpoint on its line that pruning has left. `NotFound` if it has taken them all."""
+        return self.checkpoints.first("trace = ? AND step >= 0 ORDER BY step", trace.n) or self.head(trace)
 
     def source(self, trace: Trace) -> Checkpoint | None:
         """The checkpoint of another trace that this one was forked from."""

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 
+from overtrace.store.errors import NotFound
 from overtrace.store.traces import DISCARDED, OPEN, OVERLAY, UNIT, WORKTREE, Trace
 from overtrace.story.context import HOLDER, StoryContext
 from overtrace.story.db import queries, records
@@ -15,6 +16,7 @@ from overtrace.story.write.english import is_go_ahead, words
 from overtrace.story.write.extract import write
 from overtrace.story.write.unknowns import unknowns
 from overtrace.story.write.validator import validate
+from overtrace.system.log import ignoring
 
 from . import notes
 from .checkpoints import as_committed, commits_inside, read_checkpoints, seconds
@@ -72,12 +74,17 @@ def draft_trace(context: StoryContext, trace: Trace) -> Story | None:
 def draft_stale(context: StoryContext, traces: Iterable[Trace]) -> None:
     """Draft those of these traces that have moved on since their story was written."""
     for trace in traces:
-        if trace.state == OPEN and trace.head == context.store.traces.first(trace).n:
-            continue  # it has no story, and would be read anew each time
-        stories = context.database.owned_by("story", notes.origin_of(trace))
-        is_read = any(story["until"] >= seconds(context.store.traces.head(trace)) for story in stories)
-        if trace.kind in (OVERLAY, UNIT) and not is_read:
-            draft_trace(context, trace)
+        with ignoring(NotFound):  # it has been pruned meanwhile
+            if _is_stale(context, trace):
+                draft_trace(context, trace)
+
+
+def _is_stale(context: StoryContext, trace: Trace) -> bool:
+    if trace.state == OPEN and trace.head == context.store.traces.first(trace).n:
+        return False  # it has no story, and would be read anew each time
+    stories = context.database.owned_by("story", notes.origin_of(trace))
+    is_read = any(story["until"] >= seconds(context.store.traces.head(trace)) for story in stories)
+    return trace.kind in (OVERLAY, UNIT) and not is_read
 
 
 def draft_checkout(context: StoryContext, with_uncommitted: bool = True) -> Story | None:

@@ -11,9 +11,12 @@ from pathlib import Path
 import pytest
 
 from overtrace import api
+from overtrace.daemons import story_jobs
 from overtrace.ops.stories import queue
 from overtrace.ops.stories import queue as jobs
+from overtrace.store.gc.prune import drop_trace
 from overtrace.story.write.unknowns import NO_REASON, ONLY_MESSAGE
+from support.editing import work
 from support.project import contents, shell, wait_for, wait_for_sidecar
 from support.sandboxed import attempt
 from support.stories import KEY_NOTE, KEYED, LOCKED, blamed, texts, work_on_payments
@@ -194,3 +197,13 @@ def test_a_job_for_a_process_that_has_gone_ends_at_once(shop):
     jobs.attend(shop.repo, process.pid)
     wait_for_sidecar(shop.repo.store)
     assert wait_for(lambda: sidecar_of(shop) is None)
+
+
+def test_a_sweep_goes_on_past_a_trace_that_has_just_been_pruned(project, monkeypatch):
+    work(project, "echo one > one.py", "gone")
+    work(project, "echo two > two.py", "kept")
+    listed = [project.repo.trace(name) for name in ("gone", "kept")]
+    monkeypatch.setattr(story_jobs.lookup, "held_or_local", lambda *_: listed)
+    drop_trace(project.repo.store, listed[0])
+    story_jobs.sweep(project.repo)
+    assert holders(project, "kept")
