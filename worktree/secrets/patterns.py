@@ -215,10 +215,20 @@ def _without_random(found: re.Match[str]) -> str:
     return REDACTED if looks_random(word) else word
 
 
+# Registries that take their logins in a header, and whose paths are names and ids of any form.
+_NAMED_REGISTRY = (
+    r"(?i)https?\\?://(?:"
+    r"[^/?]*\.(?:pkg\.dev|codeartifact\.[\w.-]+)"  # Google's, and AWS CodeArtifact
+    r"|[^/?]*(?:/[^/?]+){0,3}/_packaging"  # Azure Artifacts, after a collection and a project
+    r"|[^/?]*/(?:artifactory|(?:nexus/)?repository|api/v4|cran)"  # Artifactory, Nexus, GitLab and Posit
+    r")/[^?#]*"
+)
+
+
 def without_url_tokens(text: str) -> str:
     """Replace each part of a web address's path and query that is not made of words and short numbers.
 
-    Registries put tokens there, in no form that they share.
+    Registries put tokens there, in no form that they share. The paths of those known not to do so stay.
     """
 
     def unless_token(found: re.Match[str]) -> str:
@@ -228,7 +238,8 @@ def without_url_tokens(text: str) -> str:
         return "redacted" if sum(map(len, odd)) >= 10 else found[0]
 
     def clean(url: re.Match[str]) -> str:
-        return url[1] + _text(r"[^/?&=#]+").sub(unless_token, url[2])
+        kept = named[0] if (named := _text(_NAMED_REGISTRY).match(url[0])) else url[1]
+        return kept + _text(r"[^/?&=#]+").sub(unless_token, url[0][len(kept) :])
 
     has_url = "://" in text
     return (

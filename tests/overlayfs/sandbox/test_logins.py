@@ -51,6 +51,8 @@ def test_settings_of_every_format_lose_their_logins(text):
     [
         (".npmrc", "registry=https://npm.example/{}/kept/\n"),
         ("pip.conf", "[global]\nextra-index-url =\n  https://a.example/kept/simple?sig={}\n"),
+        ("pip.conf", "[global]\nindex-url = https://a.example/repository/kept/simple?sig={}\n"),
+        (".npmrc", "registry=https://a.example/{}/artifactory/kept/\n"),
         ("config.toml", '[registries.a]\nindex = "sparse+https://a.example/{}/kept/"\n'),
         ("NuGet.Config", '<c><add key="a" value="https://a.example/F/kept/auth/{}/index.json" /></c>'),
         ("gradle.properties", "mirror=https\\://a.example/kept/{}\n"),
@@ -74,6 +76,13 @@ def test_a_token_in_any_registrys_address_goes(name, text):
         "https://a.example/api/v4/projects/41234567/packages/npm/",
         "https://a.example/MyCompany/_packaging/SharedLibraries%40Local/nuget/v3/index.json",
         "https://a.example/cran/__linux__/manylinux2014_x86_64/2026-01-15",
+        "https://a.example/me/3f2504e0-4f89-41d3-9a0c-0305e82c3301/_packaging/8a1b2c3d4e5f@Release/npm/",
+        "https://a.example/_packaging/3f2504e0-4f89-41d3-9a0c-0305e82c3301/pypi/simple/",
+        "https://a.example/artifactory/api/npm/team4Npm2Virtual/",
+        "https://a.example/repository/maven2ThirdPartyReleases/",
+        "https://a.example/api/v4/projects/acme%2Fk8sOperatorsV2/packages/npm/",
+        "https://example.pkg.dev/gen-lang-client-0123456789/python/simple/",
+        "https://me-111122223333.d.codeartifact.example/npm/sharedPackagesV2/",
     ],
 )
 def test_an_ordinary_address_stays(url):
