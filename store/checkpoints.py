@@ -207,6 +207,14 @@ class Checkpoints:
     def annotations(self, checkpoint: Checkpoint) -> dict[str, str]:
         return dict(self.db.rows("SELECT key, value FROM annotations WHERE checkpoint = ?", checkpoint.n))
 
+    def has_label(self, trace: int, key: str, value: str) -> bool:
+        """Whether any checkpoint of the trace has this annotation."""
+        query = (
+            "SELECT 1 FROM annotations CROSS JOIN checkpoints ON n = checkpoint"
+            " WHERE key = ? AND value = ? AND trace = ? ORDER BY checkpoint DESC LIMIT 1"
+        )
+        return bool(self.db.rows(query, key, _storable(value), trace))
+
     def annotate(self, checkpoint: Checkpoint, annotations: Mapping[str, str]) -> None:
         """Set each key. An empty value removes it."""
         with self.db.transaction():

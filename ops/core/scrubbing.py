@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from overtrace.worktree.secrets.scrubber import Scrubber
 
 _LONGEST_COMMAND = 500
+_AUTHOR_KEYS = ("agent", "session", "tool")
 
 
 def scrubber_for(repo: Repo, trace: Trace | None = None) -> Scrubber:
@@ -33,8 +34,8 @@ def clean_labels(
     repo: Repo, message: str, annotations: Mapping[str, str], trace: Trace | None = None
 ) -> tuple[str, dict[str, str]]:
     """A message and annotations as they may be stored."""
-    if not message and not annotations:
-        return "", {}
+    if not message and all(_is_known_author(repo, trace, *pair) for pair in annotations.items()):
+        return "", dict(annotations)
     scrubber = scrubber_for(repo, trace)
     for key in filter(annotations.get, annotations):
         _check_name(scrubber, key, "an annotation's key")
@@ -45,6 +46,11 @@ def clean_labels(
         for key, value in annotations.items()
     }
     return scrubber.clean_label(message), cleaned
+
+
+def _is_known_author(repo: Repo, trace: Trace | None, key: str, value: str) -> bool:
+    """Each MCP edit repeats these labels, and finding the worktree's secrets takes longer than the edit."""
+    return key in _AUTHOR_KEYS and trace is not None and repo.store.checkpoints.has_label(trace.n, key, value)
 
 
 def check_name(repo: Repo, name: str, what: str) -> None:

@@ -66,7 +66,9 @@ def test_annotations_lose_them_and_names_that_hold_one_are_refused(private):
     private.mount()
     api.checkpoint(private.repo, "work", annotations={"first": SAID})
     api.annotate(private.repo, "work", {"why": SAID})
-    api.write_file(private.repo, "work", "b.txt", "new", {"tool": SAID})
+    for text in ("new", "newer"):  # a label that the trace already has is not scrubbed again
+        edit = api.write_file(private.repo, "work", "b.txt", text, {"agent": "mine", "tool": SAID})
+        assert edit["annotations"]["agent"] == "mine"
     with pytest.raises(Refused):
         api.annotate(private.repo, "work", {VALUES[4]: "x"})
     with pytest.raises(Refused):
