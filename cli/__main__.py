@@ -27,6 +27,10 @@ def main() -> None:
 
         resident.hand_over("overtrace.cli.__main__")
     status = work()
+    if status == 130:
+        from overtrace.system.job_control import pass_on_interrupt
+
+        pass_on_interrupt()
     gc.freeze()  # or leaving would walk every object once more
     sys.exit(status)
 

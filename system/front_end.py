@@ -27,6 +27,8 @@ def serve(channel: Channel) -> None:
         while True:
             (request, *values), files = channel.receive()
             if request == "exit":
+                if values[0] == 130:
+                    job_control.pass_on_interrupt()
                 os._exit(values[0])
             _run_job(channel, files, *values)
     except OSError:

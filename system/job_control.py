@@ -21,6 +21,8 @@ from .log import ignoring
 # Seconds between two calls of `tick`.
 _TICK = 0.25
 _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP, signal.SIGWINCH)
+# Who must yet hear of the Ctrl-C that killed the last job, as `os.kill` names them.
+_interrupted: int | None = None
 
 
 def run(
@@ -38,7 +40,8 @@ def run(
 
     It gets two more arguments: a socket, and whether to take the terminal. On the socket, the leader of the
     command's process group writes a byte once it has started, and then each signal that stops the command.
-    It may end with a zero and the command's status. Its own exit is then not waited for.
+    It writes SIGINT if that has killed it. It may end with a zero and the command's status. Its own exit
+    is then not waited for.
     """
     with ExitStack() as stack:
         job = _Job(None if is_alone else stack.enter_context(_terminal()))
@@ -76,6 +79,13 @@ def run(
         if not job.group:
             return None
         return status if status >= 0 else 128 - status
+
+
+def pass_on_interrupt() -> None:
+    """Die of the Ctrl-C that killed the job, if one did. A shell ends its loop or script only then."""
+    if _interrupted is not None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.kill(_interrupted, signal.SIGINT)
 
 
 def _inherited_pipes() -> Iterator[int]:
@@ -123,6 +133,8 @@ class _Job:
                     self.send(number)
             elif report == b"\0":
                 return next(iter(channel.recv(1)), None)
+            elif report[0] == signal.SIGINT:
+                self._after_interrupt()
             elif self.terminal is not None:
                 tick()
                 self._after_stop(report[0])
@@ -155,6 +167,12 @@ class _Job:
         if self._lent:
             self._give_terminal(os.getpgrp())
             self._lent = False
+
+    def _after_interrupt(self) -> None:
+        """While the job had the terminal, the rest of our group heard nothing."""
+        global _interrupted
+        if self._lent or self._is_foreground():
+            _interrupted = 0 if self._lent else os.getpid()
 
     def _after_stop(self, number: int) -> None:
         asked = number in (signal.SIGTTIN, signal.SIGTTOU)

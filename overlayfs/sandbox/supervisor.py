@@ -145,6 +145,8 @@ def main() -> int:
             os.write(channel, bytes([os.WSTOPSIG(status)]))
         elif pid == child:
             code = os.waitstatus_to_exitcode(status)
+            if code == -signal.SIGINT:
+                os.write(channel, bytes([signal.SIGINT]))
             code = code if code >= 0 else 128 - code
             if confined:
                 _wait_for_hooks()

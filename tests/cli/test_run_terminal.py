@@ -36,6 +36,22 @@ def test_ctrl_c_ends_a_command_that_does_not_handle_it(terminal, after):
     assert terminal.status() == 130
 
 
+@pytest.mark.parametrize("shell", ["eval", "bash -c"])
+@pytest.mark.parametrize("after", ["", "< /dev/null"])
+def test_ctrl_c_ends_the_loop_or_script_around_it(terminal, project, shell, after):
+    (project.root / "job").write_text("echo up$((6*7)); exec sleep 1000")
+    terminal.type(f"{shell} 'for n in 1 2; do {RUN} sh job {after}; exit 9; done'\n")
+    terminal.expect("up42")
+    terminal.type("\x03")
+    terminal.expect("no changes")
+    assert terminal.status() == 130
+
+
+def test_a_status_of_130_alone_ends_no_script(terminal):
+    terminal.type(f"""bash -c '{RUN} sh -c "exit 130"; exit 3'\n""")
+    assert terminal.status() == 3
+
+
 @pytest.mark.parametrize("after", ["", "| cat"])
 def test_ctrl_z_stops_it_and_fg_brings_it_back(terminal, after):
     start(terminal, "echo up$((6*7)); while read line; do echo got-$line; done", after)
