@@ -35,7 +35,7 @@ from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, DISCARDED, UNIT, Trace
 
-from .guards import protect_from_conflicts, protect_policy, protect_uncommitted
+from .guards import absent_submodules, protect_from_conflicts, protect_policy, protect_uncommitted
 from .notices import notices
 from .status import ChangeData, describe_change, describe_uncaptured
 
@@ -100,6 +100,8 @@ def accept(
         is_only_named = named and not captured and not hunks
         taken = base if is_only_named else Selection(store, base, head, captured, hunks).taken()
         require_same_change(store, seen, (base, head), taken, None if is_only_named or hunks else captured)
+        absent = set() if hunks else absent_submodules(edit, base, taken, captured)
+        taken = store.trees.graft(taken, base, absent) if absent else taken
         if not markers:
             protect_from_conflicts(store, found, taken, captured)
         merged = merging.tree(merge_trees(store, base, edit.tree, taken, Labels("the worktree", found.name)))
@@ -120,6 +122,10 @@ def accept(
         queue.draft(repo, each)
         packages.release_soon(repo, each)
     reasons = describe_uncaptured([each for each in uncaptured if each.path not in named])
+    is_last = store.trees.graft(taken, head, absent) == head
+    notes = notices(
+        repo, found, result["paths"], decoded(edit.ignored), reasons, decoded(sorted(absent)), is_last
+    )
     return {
         **merging.data(result),
         "trace": found.name,
@@ -128,7 +134,7 @@ def accept(
         "changes": list(map(describe_change, written)),
         "uncaptured": list(reasons),
         "uncaptured_reasons": reasons,
-        "notices": notices(repo, found, result["paths"], decoded(edit.ignored), reasons, taken == head),
+        "notices": notes,
         "discarded": [each.name for each in rivals],
     }
 

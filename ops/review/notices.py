@@ -40,14 +40,23 @@ def notices(
     written: Sequence[str],
     ignored: Sequence[str],
     uncaptured: Mapping[str, str],
+    submodules: Sequence[str],
     is_last: bool,
 ) -> list[str]:
     """`ignored` are the written files that `git add` would skip, and `uncaptured` has each path's reason.
 
+    `submodules` were left out, since the worktree has not cloned them.
     What stays behind in git is said once, with the last of the pending work, and not for every hunk.
     """
     about_git = _about_git(repo, trace) if is_last else ()
     found = [*_about_place(repo, trace), *about_git, *_about_files(written)]
+    if submodules:
+        root = str(repo.worktree_of(trace).root)
+        command = shlex.join(["git", "-C", root, "submodule", "update", "--init", "--recursive"])
+        found.append(
+            f"the worktree has not cloned {', '.join(submodules)}, so those files stay pending in "
+            f"{trace.name}. Run `{command}`, and accept again."
+        )
     if ignored:
         command = shlex.join(["git", "add", "-f", "--", *ignored[:_MOST_NAMED]])
         more = " ..." if len(ignored) > _MOST_NAMED else ""

@@ -177,6 +177,10 @@ def _start(checkout: Checkout, path: str) -> Start:
     # A shallow clone may hold a commit that was fetched by its id, and that no remote ref reaches.
     with suppress(FileNotFoundError):
         remote |= set((checkout.outside / "shallow").read_text().split())
+    # A tag can be off every branch. A clone packs those it brings, and no branch is packed until a `git gc`.
+    with suppress(FileNotFoundError):
+        if b" refs/heads/" not in (packed := (checkout.outside / "packed-refs").read_bytes()):
+            remote |= {id for name, id in refs.items() if os.fsencode(f"{id} {name}\n") in packed}
 
     unpushed = git.rev_list([*refs.values(), "HEAD"], remote, "--objects", "--no-object-names")
     own = set(map(bytes.decode, unpushed))

@@ -47,6 +47,21 @@ def test_files_in_a_submodule_that_nobody_has_cloned_make_no_empty_branch(projec
     assert project.git("branch", "--list", "work") == ""
 
 
+def test_accept_waits_until_the_worktree_has_cloned_it_too(project, tmp_path):
+    tag = "git -C /tmp/lib tag -am off off $(git -C /tmp/lib commit-tree -m off HEAD^{tree})"
+    unclone = "git submodule -q deinit vendor/lib; rm -rf .git/modules"
+    shell(f"{ADD}; {tag}; {unclone}".replace("/tmp/lib", f"{tmp_path}/lib"), project.root)
+    shell(update := f"{GIT} submodule -q update --init", mount := project.mount())
+    (mount / "mine").write_text("mine\n")
+    data = api.accept(project.repo, "work")
+    assert (data["paths"], data["state"]) == (["mine"], "open")
+    (notice,) = data["notices"]  # and none that takes the tag for the trace's work
+    assert "submodule update --init" in notice
+    shell(update, project.root)
+    assert api.accept(project.repo, "work")["state"] == "accepted"
+    assert project.git("status", "-s").split() == ["??", "mine"]
+
+
 def look(project, trace="work", path="vendor/lib"):
     script = f"git status -s; cd {path}; git status -s; git log --format=%s; git stash list --format=%gs"
     return project.cli("run", trace, "--", "sh", "-ec", script).stdout.split()
