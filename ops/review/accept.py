@@ -35,7 +35,8 @@ from overtrace.store.operations import Operation
 from overtrace.store.store import Store
 from overtrace.store.traces import ACCEPTED, DISCARDED, UNIT, Trace
 
-from .guards import absent_submodules, protect_from_conflicts, protect_policy, protect_uncommitted
+from . import submodules
+from .guards import protect_from_conflicts, protect_policy, protect_uncommitted
 from .notices import notices
 from .status import ChangeData, describe_change, describe_uncaptured
 
@@ -100,11 +101,14 @@ def accept(
         is_only_named = named and not captured and not hunks
         taken = base if is_only_named else Selection(store, base, head, captured, hunks).taken()
         require_same_change(store, seen, (base, head), taken, None if is_only_named or hunks else captured)
-        absent = set() if hunks else absent_submodules(edit, base, taken, captured)
+        absent = set() if hunks else submodules.absent(edit, base, taken, captured)
         taken = store.trees.graft(taken, base, absent) if absent else taken
         if not markers:
             protect_from_conflicts(store, found, taken, captured)
-        merged = merging.tree(merge_trees(store, base, edit.tree, taken, Labels("the worktree", found.name)))
+        common = submodules.merge_base(edit, found, base, taken)
+        merged = merging.tree(
+            merge_trees(store, common, edit.tree, taken, Labels("the worktree", found.name))
+        )
         if not drop_uncommitted:
             protect_uncommitted(edit, found, taken, merged)
         prepared = edit.prepare(merged, _new_uncaptured(repo, edit, found, named))

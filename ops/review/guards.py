@@ -9,7 +9,6 @@ from functools import partial
 from overtrace.ops.core.transitions import decoded, is_in_worktree
 from overtrace.ops.core.worktree_edit import WorktreeEdit
 from overtrace.store.checkpoints import Checkpoint
-from overtrace.store.content.trees import EMPTY, is_within, join
 from overtrace.store.diff.files import file_changes
 from overtrace.store.diff.trees import Change, changed_paths, changes
 from overtrace.store.errors import Refused
@@ -19,8 +18,6 @@ from overtrace.store.merge.local_base import base_here
 from overtrace.store.store import Store
 from overtrace.store.traces import OVERLAY, Trace
 from overtrace.system.settings import REPOSITORY_FILE
-from overtrace.worktree.git.objects import GITLINK
-from overtrace.worktree.git.repository import Worktree
 from overtrace.worktree.git.uncommitted import Version, dropped_work
 from overtrace.worktree.policy.rules import ALLOW_FILES
 
@@ -40,32 +37,6 @@ def protect_policy(edit: WorktreeEdit, trace: Trace, written: Sequence[str], nam
             f"read that change, and accept it by name first: overtrace accept {trace.name} -- PATH",
             paths=unnamed,
         )
-
-
-def absent_submodules(edit: WorktreeEdit, base: bytes, taken: bytes, named: Sequence[bytes]) -> set[bytes]:
-    """Those that the trace has cloned and the worktree has not, unless a path in them is named.
-
-    Their files must wait, because git refuses to clone into a folder that holds any.
-    """
-    trees, found, tops = edit.store.trees, set(), [b""]
-
-    def has_files(tree: bytes, path: bytes) -> bool:
-        entry = trees.find(tree, path)
-        return entry is not None and entry.is_folder and entry.id != EMPTY
-
-    for top in tops:
-        checkout = Worktree.at(edit.worktree.root / os.fsdecode(top))
-        if not trees.find(edit.tree, join(top, b".gitmodules")) or not checkout.git_dir:
-            continue
-        for row in checkout.plumbing.run("ls-files", "--stage", "-z").split(b"\0"):
-            if not row.startswith(b"%o " % GITLINK):
-                continue
-            path = join(top, row.partition(b"\t")[2])
-            if has_files(edit.tree, path):
-                tops.append(path)
-            elif has_files(taken, path) and not has_files(base, path):
-                found.add(path)
-    return {path for path in found if not any(is_within(each, path) for each in named)}
 
 
 def protect_from_conflicts(store: Store, trace: Trace, taken: bytes, named: Sequence[bytes]) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from overtrace import api
-from overtrace.store.errors import Refused
+from overtrace.store.errors import Conflict, Refused
 from support.project import contents, shell
 
 GIT = "git -c protocol.file.allow=always"
@@ -50,16 +50,23 @@ def test_files_in_a_submodule_that_nobody_has_cloned_make_no_empty_branch(projec
 def test_accept_waits_until_the_worktree_has_cloned_it_too(project, tmp_path):
     tag = "git -C /tmp/lib tag -am off off $(git -C /tmp/lib commit-tree -m off HEAD^{tree})"
     unclone = "git submodule -q deinit vendor/lib; rm -rf .git/modules"
-    shell(f"{ADD}; {tag}; {unclone}".replace("/tmp/lib", f"{tmp_path}/lib"), project.root)
+    add = ADD.replace("git add l", "echo gone > gone; git add .")
+    shell(f"{add}; {tag}; {unclone}".replace("/tmp/lib", f"{tmp_path}/lib"), project.root)
     shell(update := f"{GIT} submodule -q update --init", mount := project.mount())
-    (mount / "mine").write_text("mine\n")
+    shell("echo mine > mine; echo edited > vendor/lib/l; rm vendor/lib/gone", mount)
     data = api.accept(project.repo, "work")
     assert (data["paths"], data["state"]) == (["mine"], "open")
     (notice,) = data["notices"]  # and none that takes the tag for the trace's work
     assert "submodule update --init" in notice
     shell(update, project.root)
+    (lib := project.root / "vendor/lib").joinpath("l").write_text("the user's\n")
+    with pytest.raises(Conflict):
+        api.accept(project.repo, "work")
+    shell("git checkout -q l", lib)
     assert api.accept(project.repo, "work")["state"] == "accepted"
-    assert project.git("status", "-s").split() == ["??", "mine"]
+    assert shell("git status -s; cat l", lib) == " D gone\n M l\nedited\n"
+    api.undo(project.repo, "work")
+    assert shell("git status -s", lib) == ""
 
 
 def look(project, trace="work", path="vendor/lib"):
