@@ -37,7 +37,7 @@ def old(tmp_path):
 def test_migrated_schemas_equal_new_ones(old, tmp_path):
     for folder in (old, tmp_path / "new"):
         Store(folder).close()
-        stories.StoryDatabase(folder).close()
+        stories.StoryDatabase(folder).db.close()
         (folder / "remotes/origin").mkdir(parents=True, exist_ok=True)
         Mirror(folder / "remotes/origin", remote=None).db.close()
     for name in ("store.db", "stories.db", "remotes/origin/mirror.db"):
