@@ -36,6 +36,7 @@ _SAVE_SECONDS = 2.0
 # Saving takes at most this share of a processor.
 _SAVE_SHARE = 0.02
 _TIMEOUT = 10.0
+_PUSH_TITLE, _POP_TITLE = "\x1b[22;0t", "\x1b[23;0t"
 _SCREEN_HISTORY = 500
 
 
@@ -119,11 +120,12 @@ class OutputSaver:
         with ignoring(OSError, termios.error):  # tmux was killed, so the last copy stays
             termios.tcflow(1, termios.TCOON)
             # The first bytes end any escape sequence that the command left unfinished.
-            os.write(1, f"\x18\x1b\\\x1b]2;{title}\x1b\\".encode())
+            os.write(1, f"\x18\x1b\\{_PUSH_TITLE}\x1b]2;{title}\x1b\\".encode())
             while self._server.ask("display", "-p", "#{pane_title}") not in (None, f"{title}\n"):
                 if time.monotonic() > deadline:
                     break
                 time.sleep(0.01)
+            os.write(1, _POP_TITLE.encode())
 
     def _save(self, run: Run) -> None:
         with self._lock, Store(self._repo.store.folder) as store:  # a connection for this thread
