@@ -23,6 +23,7 @@ from overtrace.ops.core.transitions import (
 from overtrace.ops.git.folders import follow_refs, follow_worktree
 from overtrace.ops.git.from_ref import files_at, followed_ref, origin_at
 from overtrace.ops.git.hints import rebase_steps
+from overtrace.ops.review import submodules
 from overtrace.store.checkpoints import Checkpoint
 from overtrace.store.content.trees import parents
 from overtrace.store.diff.files import file_changes
@@ -68,10 +69,12 @@ def pull(repo: Repo, trace: str | None = None, markers: bool = False, worktree: 
         return _pull_ref(repo, found, ref, markers)
     taken = snapshot(repo, repo.worktree_of(found))
     source = store.traces.head(taken.trace)
+    here = submodules.Scanned(store, repo.worktree_of(found), source.tree)
     merging = Merging(markers, partial(rebase_steps, repo, found))
 
     def aim(now: Trace) -> Target:
         base, head = base_here(store, now).tree, store.traces.head(now).tree
+        base = submodules.merge_base(here, now, base, head)
         tree = merging.tree(merge_trees(store, base, head, source.tree, Labels(now.name, "the worktree")))
         return _target(store, now, source, tree, source.tree, merging.noting(Operation.new(source)))
 

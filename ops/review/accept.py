@@ -101,11 +101,12 @@ def accept(
         is_only_named = named and not captured and not hunks
         taken = base if is_only_named else Selection(store, base, head, captured, hunks).taken()
         require_same_change(store, seen, (base, head), taken, None if is_only_named or hunks else captured)
-        absent = set() if hunks else submodules.absent(edit, base, taken, captured)
+        here = submodules.Scanned(store, edit.worktree, edit.tree)
+        absent = set() if hunks else submodules.absent(here, base, taken, captured)
         taken = store.trees.graft(taken, base, absent) if absent else taken
         if not markers:
             protect_from_conflicts(store, found, taken, captured)
-        common = submodules.merge_base(edit, found, base, taken)
+        common = submodules.merge_base(here, found, base, taken)
         merged = merging.tree(
             merge_trees(store, common, edit.tree, taken, Labels("the worktree", found.name))
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .command import Git, GitFailed
 
 # These only read, but pass a file that they compare through its filter.
-_FILTERING = ("blame", "diff-index", "diff-files")
+_FILTERING = ("blame", "diff-index", "diff-files", "status")
 
 
 class Worktree(NamedTuple):

@@ -69,6 +69,18 @@ def test_accept_waits_until_the_worktree_has_cloned_it_too(project, tmp_path):
     assert shell("git status -s", lib) == ""
 
 
+def test_pull_keeps_the_traces_edits_in_one_that_the_worktree_has_cloned_too(project, tmp_path):
+    add = ADD.replace("git add l", "echo gone > gone; git add .").replace("/tmp/lib", f"{tmp_path}/lib")
+    shell(f"{add}; git submodule -q deinit vendor/lib; rm -rf .git/modules", project.root)
+    shell(update := f"{GIT} submodule -q update --init", mount := project.mount())
+    shell("echo edited > vendor/lib/l; rm vendor/lib/gone", mount)
+    shell(update, project.root)
+    assert api.pull(project.repo, "work")["conflicts"] == []
+    assert shell("git status -s; cat l", mount / "vendor/lib") == " D gone\n M l\nedited\n"
+    changes = api.status(project.repo, "work")["changes"]
+    assert [each["path"] for each in changes] == ["vendor/lib/gone", "vendor/lib/l"]
+
+
 def look(project, trace="work", path="vendor/lib"):
     script = f"git status -s; cd {path}; git status -s; git log --format=%s; git stash list --format=%gs"
     return project.cli("run", trace, "--", "sh", "-ec", script).stdout.split()
